@@ -1,0 +1,94 @@
+//! What can stop a crawl. A page that fails is a result, not an error.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+/// Why an operation could not start or go on. Each message names the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting has a value that cannot be used.
+    #[error("invalid `{name}`: {problem}")]
+    #[non_exhaustive]
+    Setting {
+        /// The setting, spelled as its flag is.
+        name: &'static str,
+        /// What is wrong with its value.
+        problem: String,
+    },
+    /// A new crawl was given nothing to start from.
+    #[error("nothing to crawl: give a URL, or a file of them with --seeds")]
+    NoSeeds,
+    /// The folder holds no crawl.
+    #[error("no crawl in {0}; name its folder with --state, or start one with `crawler run`")]
+    NoCrawl(PathBuf),
+    /// The state folder holds files that are not a crawl's.
+    #[error("{0} holds something other than a crawl, and was left alone; choose a new or empty folder with --state")]
+    ForeignFolder(PathBuf),
+    /// Another process is using the state folder.
+    #[error("another crawler is running in {0}; wait for it, stop it, or choose another folder with --state")]
+    Locked(PathBuf),
+    /// A later release wrote this state.
+    #[error("{0} was written in a newer format, and was left alone; upgrade crawler to open it")]
+    NewerFormat(PathBuf),
+    /// The key rules differ from those that the crawl began with.
+    #[error("the key rules differ from those this crawl began with: {}; restore them, or start a new crawl with another --state", .0.join(", "))]
+    KeyRulesChanged(Vec<String>),
+    /// The journal is damaged before its tail.
+    #[error(
+        "{path} is damaged at byte {position}, and nothing was changed; restore it from a backup, or give up \
+         what follows (it will be fetched again) with `truncate -s {position} {path}`"
+    )]
+    #[non_exhaustive]
+    JournalDamaged {
+        /// The journal's file.
+        path: PathBuf,
+        /// Where the first bad frame starts.
+        position: u64,
+    },
+    /// The journal is gone, but what was derived from it is still there.
+    #[error("{0} is missing or empty, so the crawl cannot resume, and nothing was changed; restore it, or start a new crawl with another --state")]
+    JournalMissing(PathBuf),
+    /// The queue does not hold what the journal says it should.
+    #[error("the queue in {0} is damaged; run the same command again to rebuild it from the journal")]
+    QueueDamaged(PathBuf),
+    /// The operating system refused a file operation.
+    #[error("cannot {action} {path}: {source}{}", advice(.source))]
+    #[non_exhaustive]
+    Io {
+        /// What was being done, as a verb.
+        action: &'static str,
+        /// The file or folder.
+        path: PathBuf,
+        /// The operating system's answer.
+        source: io::Error,
+    },
+}
+
+fn advice(error: &io::Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+            "; nothing is lost: make room on the disk, then run the same command again"
+        }
+        _ => "",
+    }
+}
+
+impl Error {
+    pub(crate) fn setting(name: &'static str, problem: impl ToString) -> Self {
+        Self::Setting { name, problem: problem.to_string() }
+    }
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Adds what was being done, and to which file, to an I/O error.
+pub(crate) trait IoContext<T> {
+    fn or_cannot(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
+    fn or_cannot(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::Io { action, path: path.to_owned(), source: source.into() })
+    }
+}

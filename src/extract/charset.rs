@@ -1,0 +1,77 @@
+//! A page's character encoding, by the HTML Standard (13.2.3): BOM, header, `<meta>`, content.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252, X_USER_DEFINED};
+
+use super::scanner::{Element, Scanner};
+use super::tags::{Tag, Tags};
+
+/// How far a browser looks for a `<meta>` before it parses.
+const PRESCAN_BYTES: usize = 1024;
+
+/// A page's bytes, in a form whose markup can be scanned as ASCII.
+pub(crate) struct Source<'a> {
+    pub(super) bytes: Cow<'a, [u8]>,
+    pub(super) xml: bool,
+    /// The encoding that the page came in.
+    pub encoding: &'static Encoding,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(body: &'a [u8], content_type: &str, xml: bool) -> Self {
+        let bom = Encoding::for_bom(body);
+        let body = &body[bom.map_or(0, |(_, length)| length)..];
+        let given = bom.map(|(encoding, _)| encoding).or_else(|| after_word(content_type.as_bytes(), b"charset"));
+        let encoding = given.unwrap_or_else(|| if xml { of_xml(body) } else { of_html(body) });
+        let bytes = match encoding.is_ascii_compatible() {
+            true => Cow::Borrowed(body),
+            false => Cow::Owned(encoding.decode_without_bom_handling(body).0.into_owned().into_bytes()),
+        };
+        Self { bytes, xml, encoding }
+    }
+
+    pub(super) fn decode<'b>(&self, bytes: &'b [u8]) -> Cow<'b, str> {
+        let held_as = if self.encoding.is_ascii_compatible() { self.encoding } else { UTF_8 };
+        held_as.decode_without_bom_handling(bytes).0
+    }
+}
+
+fn of_xml(body: &[u8]) -> &'static Encoding {
+    let declaration = body.strip_prefix(b"<?xml").and_then(|rest| rest.split(|&byte| byte == b'>').next());
+    declaration.and_then(|text| after_word(text, b"encoding")).map_or(UTF_8, Encoding::output_encoding)
+}
+
+fn of_html(body: &[u8]) -> &'static Encoding {
+    let early = Tags::new(&body[..body.len().min(PRESCAN_BYTES)]).find_map(declared);
+    // A browser that meets a later declaration starts over with it.
+    let late = || Scanner::new(body, false).find_map(|found| if let Element::Html(tag) = found { declared(tag) } else { None });
+    match early.or_else(late) {
+        Some(encoding) if encoding == X_USER_DEFINED => WINDOWS_1252,
+        Some(encoding) if encoding.name().starts_with("UTF-16") => UTF_8,
+        Some(encoding) => encoding,
+        // The standard allows a guess here. The last character may have been cut.
+        None if !body.is_ascii() && Encoding::utf8_valid_up_to(body) + 3 >= body.len() => UTF_8,
+        None => WINDOWS_1252,
+    }
+}
+
+fn declared(tag: Tag) -> Option<&'static Encoding> {
+    if tag.is_end || !tag.is("meta") {
+        return None;
+    }
+    tag.get("charset").and_then(Encoding::for_label).or_else(|| {
+        tag.get("http-equiv").filter(|name| name.eq_ignore_ascii_case(b"content-type"))?;
+        after_word(tag.get("content")?, b"charset")
+    })
+}
+
+/// The encoding named by `word=label` in `text`, the label with or without quotes.
+fn after_word(text: &[u8], word: &[u8]) -> Option<&'static Encoding> {
+    let mut places = (0..text.len()).filter(|&at| text[at..].get(..word.len()).is_some_and(|found| found.eq_ignore_ascii_case(word)));
+    let value = places.find_map(|at| text[at + word.len()..].trim_ascii_start().strip_prefix(b"="))?.trim_ascii_start();
+    Encoding::for_label(match value {
+        [quote @ (b'"' | b'\''), rest @ ..] => &rest[..memchr::memchr(*quote, rest)?],
+        _ => value.split(|&byte| byte == b';' || byte.is_ascii_whitespace()).next()?,
+    })
+}

@@ -1,0 +1,184 @@
+//! CSS selectors, on scraper's tree.
+//!
+//! Building that tree takes time quadratic in the nesting, so the page is fed in pieces and given
+//! up as soon as it passes a limit.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use html5ever::tendril::TendrilSink;
+use html5ever::tree_builder::{Tracer, TreeBuilderOpts, TreeSink};
+use scraper::{ElementRef, Html, HtmlTreeSink, Selector};
+use serde_json::{Map, Value};
+
+use super::Source;
+use super::values::collapse;
+use crate::{Error, Settings};
+
+const PIECE_BYTES: usize = 2048;
+/// Browsers stop nesting at 512 elements. Formatting elements count twice here.
+const MAX_OPEN_ELEMENTS: usize = 1024;
+const MAX_NODES: usize = 2_000_000;
+/// For what the limits above miss, such as a tag with a million attributes.
+const MAX_PARSE_TIME: Duration = Duration::from_secs(10);
+/// The most text in a field that lists every match.
+const MAX_FIELD_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("CSS selectors were not applied: the page {0}")]
+pub(crate) struct TooComplex(&'static str);
+
+/// The user's `--link-selector` and `--extract`.
+pub(crate) struct Selectors {
+    links: Option<Selector>,
+    fields: Vec<Field>,
+}
+
+struct Field {
+    name: String,
+    selector: Selector,
+    attribute: Option<String>,
+    all: bool,
+}
+
+pub(crate) struct Selected {
+    /// `None` without a link selector.
+    pub links: Option<Vec<String>>,
+    pub fields: Map<String, Value>,
+}
+
+fn compile(setting: &'static str, css: &str) -> Result<Selector, Error> {
+    Selector::parse(css).map_err(|_| Error::setting(setting, format!("`{css}` is not a CSS selector; write one such as `main .next`")))
+}
+
+impl Field {
+    fn new(spec: &str) -> Result<Self, Error> {
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "-_:".contains(letter));
+        let malformed = || Error::setting("extract", format!("`{spec}` is not NAME=CSS, NAME=CSS@attribute or NAME[]=CSS"));
+        let (name, css) = spec.split_once('=').ok_or_else(malformed)?;
+        let (name, all) = name.trim().strip_suffix("[]").map_or((name.trim(), false), |name| (name, true));
+        let (css, attribute) = match css.trim().rsplit_once('@').filter(|(_, attribute)| is_name(attribute)) {
+            Some((css, attribute)) => (css, Some(attribute.to_owned())),
+            None => (css, None),
+        };
+        if !is_name(name) {
+            return Err(malformed());
+        }
+        Ok(Self { name: name.to_owned(), selector: compile("extract", css)?, attribute, all })
+    }
+
+    fn value(&self, page: &Html) -> Value {
+        let text = |element: ElementRef| match &self.attribute {
+            Some(name) => element.value().attrs().find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_owned()),
+            None => Some(collapse(&element.text().collect::<String>())),
+        };
+        // `Html::select` goes in the order of creation, which misplaced markup makes differ from the tree's.
+        let root = page.root_element();
+        let mut values = self.selector.matches(&root).then_some(root).into_iter().chain(root.select(&self.selector)).filter_map(text);
+        if !self.all {
+            return values.next().into();
+        }
+        let mut bytes = 0;
+        let has_room = |value: &String| {
+            bytes += value.len() + 3;
+            bytes <= MAX_FIELD_BYTES
+        };
+        values.take_while(has_room).collect()
+    }
+}
+
+impl Selectors {
+    /// `None` if the settings have no selector. No field may have a name among `taken`.
+    pub fn new(settings: &Settings, taken: &[&str]) -> Result<Option<Self>, Error> {
+        let links = settings.link_selector.as_deref().map(|css| compile("link-selector", css)).transpose()?;
+        let mut fields: Vec<Field> = Vec::new();
+        for spec in &settings.extract {
+            let field = Field::new(spec)?;
+            if taken.contains(&field.name.as_str()) || fields.iter().any(|other| other.name == field.name) {
+                return Err(Error::setting("extract", format!("records already have a field `{}`; choose another name", field.name)));
+            }
+            fields.push(field);
+        }
+        Ok((links.is_some() || !fields.is_empty()).then_some(Self { links, fields }))
+    }
+
+    pub fn selects_links(&self) -> bool {
+        self.links.is_some()
+    }
+
+    /// The fields of a page that the selectors were not applied to.
+    pub fn null_fields(&self) -> Map<String, Value> {
+        self.fields.iter().map(|field| (field.name.clone(), Value::Null)).collect()
+    }
+
+    pub fn apply(&self, source: &Source) -> Result<Selected, TooComplex> {
+        let page = parse(&source.decode(&source.bytes))?;
+        Ok(Selected {
+            links: self.links.as_ref().map(|selector| links_within(&page, selector)),
+            fields: self.fields.iter().map(|field| (field.name.clone(), field.value(&page))).collect(),
+        })
+    }
+}
+
+/// The links in or on the elements that match, each once, however the matches nest.
+fn links_within(page: &Html, selector: &Selector) -> Vec<String> {
+    let mut inside: foldhash::HashSet<_> = page.select(selector).map(|element| element.id()).collect();
+    let mut links = Vec::new();
+    for node in page.tree.root().descendants() {
+        if inside.contains(&node.id()) || node.parent().is_some_and(|parent| inside.contains(&parent.id())) {
+            inside.insert(node.id());
+            links.extend(node.value().as_element().and_then(link_of).map(String::from));
+        }
+    }
+    links
+}
+
+fn link_of(element: &scraper::node::Element) -> Option<&str> {
+    let is_html = element.name.ns == html5ever::ns!(html);
+    let xlink = || element.attrs.iter().find(|(name, _)| &name.local == "href").map(|(_, value)| &**value);
+    match element.name() {
+        "a" => element.attr("href").or_else(xlink),
+        "area" if is_html => element.attr("href"),
+        "frame" | "iframe" if is_html => element.attr("src").filter(|url| !url.trim_ascii().is_empty()),
+        _ => None,
+    }
+}
+
+struct OpenElements(Cell<usize>);
+
+impl Tracer for OpenElements {
+    type Handle = <HtmlTreeSink as TreeSink>::Handle;
+
+    fn trace_handle(&self, _: &Self::Handle) {
+        self.0.set(self.0.get() + 1);
+    }
+}
+
+fn parse(mut text: &str) -> Result<Html, TooComplex> {
+    // No script runs here, so what stands in `noscript` is markup.
+    let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..Default::default() };
+    let options = html5ever::ParseOpts { tree_builder, ..Default::default() };
+    let mut parser = html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), options);
+    let started = Instant::now();
+    while !text.is_empty() {
+        let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
+        text = rest;
+        parser.process(piece.into());
+        let open = OpenElements(Cell::new(0));
+        parser.tokenizer.sink.trace_handles(&open);
+        if open.0.get() > MAX_OPEN_ELEMENTS {
+            return Err(TooComplex("is nested too deeply"));
+        } else if parser.tokenizer.sink.sink.0.borrow().tree.nodes().len() > MAX_NODES {
+            return Err(TooComplex("has more than 2 million nodes"));
+        } else if started.elapsed() > MAX_PARSE_TIME {
+            return Err(TooComplex("took more than 10s to parse"));
+        }
+    }
+    Ok(parser.finish())
+}
+
+/// The links that scraper finds, to test the scanner against.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn reference_links(source: &Source) -> Option<Vec<String>> {
+    Some(links_within(&parse(&source.decode(&source.bytes)).ok()?, &Selector::parse("html").ok()?))
+}

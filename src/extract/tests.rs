@@ -1,0 +1,209 @@
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::*;
+use crate::Settings;
+use crate::testing::{pick, shared, shared_archive};
+
+fn scanned(source: &Source, assets: bool) -> Vec<String> {
+    Markup::scan(source, "bot", assets).links.into_iter().map(|(href, _)| href.into_owned()).collect()
+}
+
+fn utf8(html: &str) -> Source<'_> {
+    Source::new(html.as_bytes(), "text/html; charset=utf-8", false)
+}
+
+/// As sets: a browser repeats an `a` that other tags overlap, and moves one out of a table. Line
+/// breaks are left out, since URLs ignore them and the scanner does not normalize them.
+fn both_ways(source: &Source) -> [BTreeSet<String>; 2] {
+    [scanned(source, false), reference_links(source).unwrap()].map(|links| links.iter().map(|href| href.replace(['\r', '\n'], "")).collect())
+}
+
+fn assert_agrees(source: &Source, name: &str) -> usize {
+    let [ours, reference] = both_ways(source);
+    assert_eq!(ours, reference, "{name}");
+    ours.len()
+}
+
+#[test]
+fn links_are_where_a_browser_finds_them() {
+    for (html, expected) in [
+        ("<A HREF=1 href=2><area\nhref = '3'/><a/href=4/ ><a title='>'href=\"5\"><abbr href=6><a href=7", "1 3 4/ 5"),
+        ("<!-- <a href=1> --><!--><a href=2><!--!><a href=3>--!><a href=4><?x <a href=5><a href=6>", "2 4 6"),
+        ("<script>'<a href=1>'<!--<script></script><a href=2>--></script ><a href=3>", "3"),
+        ("<title><a href=1></title><textarea><a href=2></TEXTAREA><style></styles><a href=3></style><noscript><a href=4>", "4"),
+        ("<svg><style><a href=1 /></style><![CDATA[><a href=2>]]><title/><a xlink:href=3></svg><style><a href=4>", "1 3"),
+        ("<div><svg><g></div><script><a href=1></script><svg><desc><style><a href=2></style></desc><a href=3>", "3"),
+        ("<a href='?a&amp;b&copy=1&copy;&#x41;&notit;'><iframe src=2><a href=3></iframe><plaintext><a href=4>", "?a&b&copy=1©A&notit; 2"),
+    ] {
+        assert_eq!(scanned(&utf8(html), false).join(" "), expected, "{html}");
+        assert_agrees(&utf8(html), html);
+    }
+}
+
+/// The differences that `docs/architecture.md` lists.
+#[test]
+fn where_the_scanner_differs_on_purpose() {
+    for html in ["<frameset><a href=1>", "<p>x<frame src=1>", "<svg></div><style><a href=1>"] {
+        let [ours, reference] = both_ways(&utf8(html));
+        assert_ne!(ours, reference, "{html}");
+    }
+}
+
+fn soup(rng: &mut fastrand::Rng, out: &mut String) {
+    const PIECES: &str = "<|>|</|/|/>|=|\"|'| |\n|\0|-|--|<!--|-->|--!>|<!|<?|<![CDATA[|]]>|<!DOCTYPE html>|&|&amp|&lt;|&#0;|&#x80|é|x|\
+        <a|<A |</a>| href| HREF=|<p>|<b title=|<i x=\"|<span class=\"y\">|</span>|<area |<script>|<SCRIPT |</script>|</script|<style>|\
+        </style>|<title>|</title>|<textarea>|</textarea >|<xmp>|</xmp>|<noscript>|</noscript>|<noframes>|</noframes>|<table>|<td>|</table>|\
+        some text that is long enough to reach into the next block";
+    let pieces: Vec<&str> = PIECES.split('|').collect();
+    for _ in 0..rng.usize(..40) {
+        match rng.u8(..6) {
+            0 => *out += &format!("<a href={0}{1}{0}>", pick(rng, &["", "'", "\""]), out.len()),
+            _ => *out += pick(rng, &pieces),
+        }
+    }
+}
+
+fn nested(rng: &mut fastrand::Rng, depth: usize, out: &mut String) {
+    const NAMES: &[&str] = &["svg", "svg", "math", "g", "foreignObject", "desc", "mi", "annotation-xml encoding=text/html"];
+    for _ in 0..rng.usize(1..4) {
+        let link = format!("<a href={}></a>", out.len());
+        match rng.u8(..if depth == 0 { 3 } else { 7 }) {
+            0 => *out += &link,
+            1 => *out += &format!("<{0}>{link}</{0}>", pick(rng, &["title", "style", "script", "textarea"])),
+            2 => *out += &pick(rng, &["<![CDATA[>@]]>", "<svg/>", "<path/>@</path>"]).replace('@', &link),
+            _ => {
+                let tag = pick(rng, NAMES);
+                *out += &format!("<{tag}>");
+                nested(rng, depth - 1, out);
+                *out += &format!("</{}>", tag.split(' ').next().unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn generated_markup_gives_the_links_that_scraper_finds() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    let mut links = 0;
+    for round in 0..20_000 {
+        let mut html = String::new();
+        if round % 4 == 0 { nested(&mut rng, 4, &mut html) } else { soup(&mut rng, &mut html) }
+        links += assert_agrees(&utf8(&html), &format!("{html:?}"));
+    }
+    assert!(links > 20_000, "{links}");
+}
+
+#[test]
+fn base_title_canonical_refresh_and_robots() {
+    let source = utf8(
+        "<svg><title>icon</title></svg><title> A &amp;\n b </title><title>second</title><base target=x><base href=/1><base href=/2>\
+         <link rel='Canonical x' href=/c><meta http-equiv=REFRESH content='0; URL = \"/r\" x'>\
+         <meta name=otherbot content=nofollow><meta name=BOT content='max-image-preview:none, NOINDEX'>",
+    );
+    let markup = Markup::scan(&source, "bot", false);
+    let found = [markup.title.as_deref(), markup.base.as_deref(), markup.canonical.as_deref(), markup.refresh.as_deref()];
+    assert_eq!(found, ["A & b", "/1", "/c", "/r"].map(Some));
+    assert_eq!(markup.robots, RobotsDirectives { nofollow: false, noindex: true });
+}
+
+#[test]
+fn refresh_values_and_robots_headers() {
+    assert_eq!(["5", "x;url=/a", "1,/a?b=c", "0.5;url=/a"].map(refresh_target), [None, None, Some("/a?b=c"), Some("/a")]);
+    for (header, nofollow) in [("none", true), ("otherbot: noindex, nofollow", false), ("otherbot: noindex, Bot: nofollow", true), ("unavailable_after: Fri, 25 Jun 2010 15:00:00 PST, nofollow", true)] {
+        let mut directives = RobotsDirectives::default();
+        directives.add(header, "bot");
+        assert_eq!(directives.nofollow, nofollow, "{header}");
+    }
+}
+
+#[test]
+fn assets_are_found_only_when_wanted() {
+    let source = utf8("<img src=1 srcset='2,3 2x,4, 5 1w'><script src=6></script><link rel=stylesheet href=7><link rel=next href=8><img src=''>");
+    assert_eq!(scanned(&source, true), ["1", "2,3", "4", "5", "6", "7"]);
+    assert_eq!(scanned(&source, false), [""; 0]);
+}
+
+#[test]
+fn xhtml_has_empty_elements_and_its_own_declaration() {
+    let page = b"<?xml version='1.0' encoding='koi8-r'?><script src='s'/><title/><![CDATA[><a href='1'>]]><a href='\xc1'/>";
+    assert_eq!(scanned(&Source::new(page, "", true), false), ["а"]);
+}
+
+#[test]
+fn the_bom_beats_the_header_which_beats_the_meta_which_beats_the_guess() {
+    let utf16: Vec<u8> = "\u{feff}<a href=é>".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let late = [" ".repeat(2000).as_bytes(), b"<meta charset=koi8-r><a href=\xc1>"].concat();
+    for (body, header, expected) in [
+        (&utf16[..], "text/html; charset=koi8-r", "é"),
+        (b"<meta charset=utf-8><a href=\xc1>", "text/html;Charset=\"koi8-r\"", "а"),
+        (&late, "text/html; charset=nonsense", "а"),
+        (b"<a href=\xc3\xa9>", "", "é"),
+        (b"<a href=\xe9>", "", "é"),
+    ] {
+        assert_eq!(scanned(&Source::new(body, header, false), false), [expected]);
+    }
+}
+
+fn selectors(link_selector: &str, extract: &[&str]) -> Result<Selectors, crate::Error> {
+    let extract = extract.iter().map(|spec| spec.to_string()).collect();
+    Selectors::new(&Settings { link_selector: Some(link_selector.into()), extract, ..Settings::default() }, &["url"]).map(Option::unwrap)
+}
+
+#[test]
+fn selectors_choose_links_and_fields() {
+    let page = utf8("<html lang=en><a href=1></a><div><div><a href=2>x\n <b>y</b></a></div></div><a class=n href='m@n'></a>");
+    let selectors = selectors("div, .n", &["text=div", "to=a[href='m@n']@href", "all[]=a@href", "none=h1", "lang=html@lang"]).unwrap();
+    let selected = selectors.apply(&page).unwrap();
+    assert_eq!(selected.links.unwrap(), ["2", "m@n"]);
+    let expected = serde_json::json!({"text": "x y", "to": "m@n", "all": ["1", "2", "m@n"], "none": null, "lang": "en"});
+    assert_eq!(Some(&selected.fields), expected.as_object());
+    assert!(selectors.apply(&utf8(&"<div>".repeat(1_000_000))).is_err());
+}
+
+#[test]
+fn bad_selectors_are_refused() {
+    for (links, field) in [("a[", "x=a"), ("a", "x"), ("a", "=a"), ("a", "x=@href"), ("a", "url=a")] {
+        assert!(selectors(links, &[field]).is_err(), "{links} {field}");
+    }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn shared_real_pages_give_the_links_that_scraper_finds() {
+    let pages = shared_archive("html/pages.tar.gz");
+    assert_eq!(pages.len(), 32);
+    assert!(pages.iter().map(|(name, page)| assert_agrees(&Source::new(page, "", false), name)).sum::<usize>() > 3000);
+}
+
+#[test]
+#[ignore = "needs ../shared and the rust-docs component"]
+fn shared_rust_docs_give_the_links_that_scraper_finds() {
+    let sysroot = std::process::Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout;
+    let root = Path::new(std::str::from_utf8(&sysroot).unwrap().trim()).join("share/doc/rust/html");
+    let list = flate2::read::GzDecoder::new(std::fs::File::open(shared("rust-docs/reachable-1.95.0.txt.gz")).unwrap());
+    let mut pages = 0;
+    for path in std::io::read_to_string(list).unwrap().lines().filter(|path| path.ends_with(".html")) {
+        // Some links in the docs are dead.
+        if let Ok(page) = std::fs::read(root.join(&path[1..])) {
+            assert_agrees(&Source::new(&page, "", false), path);
+            pages += 1;
+        }
+    }
+    assert!(pages > 31_000, "{pages}");
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn shared_html5lib_encodings() {
+    let mut cases = 0;
+    for file in ["tests1.dat", "tests2.dat", "test-yahoo-jp.dat"] {
+        let data = std::fs::read(shared("html5lib-encoding").join(file)).unwrap();
+        for case in regex::bytes::Regex::new(r"(?s-u)#data\n(.*?)\n#encoding\n(\S+)").unwrap().captures_iter(&data) {
+            let expected = encoding_rs::Encoding::for_label(&case[2]).unwrap();
+            assert_eq!(Source::new(&case[1], "", false).encoding, expected, "{}", String::from_utf8_lossy(&case[1]));
+            cases += 1;
+        }
+    }
+    assert_eq!(cases, 82);
+}

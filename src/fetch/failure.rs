@@ -1,0 +1,112 @@
+//! Why a URL gave no usable page.
+
+use std::error::Error as StdError;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::dns::DnsError;
+
+/// The kind of a page's error. In JSON it is the name in snake case.
+// The order of the variants is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The host's name has no address.
+    Dns,
+    /// No connection could be made.
+    Connect,
+    /// The TLS handshake failed, or the certificate is not trusted.
+    Tls,
+    /// The response was not complete in time.
+    Timeout,
+    /// The connection ended before the response did.
+    Reset,
+    /// The answer is not valid HTTP, or the URL cannot be put in a request.
+    Protocol,
+    /// The body is not in the `Content-Encoding` that it claims.
+    Decode,
+    /// The host has a private address and is not a seed's.
+    PrivateAddress,
+    /// The redirect has no usable target, or is the eleventh in a row.
+    Redirect,
+    /// The page is too deep or too large for CSS selectors.
+    TooComplex,
+}
+
+impl ErrorKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Dns => "dns",
+            Self::Connect => "connect",
+            Self::Tls => "tls",
+            Self::Timeout => "timeout",
+            Self::Reset => "reset",
+            Self::Protocol => "protocol",
+            Self::Decode => "decode",
+            Self::PrivateAddress => "private_address",
+            Self::Redirect => "redirect",
+            Self::TooComplex => "too_complex",
+        }
+    }
+
+    /// Whether trying again soon may help.
+    pub(crate) fn may_pass(self) -> bool {
+        matches!(self, Self::Dns | Self::Connect | Self::Timeout | Self::Reset)
+    }
+}
+
+/// Whether a response with `status` asks to be tried again.
+pub(crate) fn status_may_pass(status: u16) -> bool {
+    matches!(status, 408 | 429 | 500..600)
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}: {cause}", kind.name())]
+pub(crate) struct Failure {
+    pub kind: ErrorKind,
+    pub cause: String,
+}
+
+impl Failure {
+    pub fn new(kind: ErrorKind, cause: impl ToString) -> Self {
+        Self { kind, cause: cause.to_string() }
+    }
+
+    pub fn private_address() -> Self {
+        Self::new(ErrorKind::PrivateAddress, DnsError::Private)
+    }
+}
+
+/// `io::Error::source` skips the error that it wraps.
+fn cause_of<'a>(error: &&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
+    match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+        Some(inner) => Some(inner),
+        None => error.source(),
+    }
+}
+
+impl From<reqwest::Error> for Failure {
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let chain = || std::iter::successors(Some(&error as &(dyn StdError + 'static)), cause_of);
+        let root = chain().last().map(ToString::to_string).unwrap_or_default();
+        if let Some(dns) = chain().find_map(|error| error.downcast_ref::<DnsError>()) {
+            return Self::new(if matches!(dns, DnsError::Private) { ErrorKind::PrivateAddress } else { ErrorKind::Dns }, dns);
+        }
+        match chain().find_map(|error| error.downcast_ref::<rustls::Error>()) {
+            Some(rustls::Error::InvalidMessage(_)) => Self::new(ErrorKind::Tls, format!("{root}; if the server speaks plain HTTP, use http://")),
+            Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
+                Self::new(ErrorKind::Tls, "the certificate's issuer is not trusted; to trust it, use --ca-cert")
+            }
+            Some(_) => Self::new(ErrorKind::Tls, root),
+            None if error.is_timeout() => Self::new(ErrorKind::Timeout, root),
+            None if error.is_connect() => Self::new(ErrorKind::Connect, root),
+            None if error.is_builder() || chain().any(|error| error.downcast_ref().is_some_and(hyper::Error::is_parse)) => {
+                Self::new(ErrorKind::Protocol, root)
+            }
+            None => Self::new(ErrorKind::Reset, root),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Sizing a scalable filter so that the requested rate bounds all of its layers together.
+//!
+//! growable-bloom-filter derives a key's `k` bits from two hashes. Two keys whose hashes agree
+//! modulo the slice length share all their bits far more often than chance would have it, which
+//! puts a floor of about `3 / (k² n)` under a layer of `n` keys however many bits it has: asked for
+//! 1e-8, a layer of 4,000 keys measures 7e-7. So where that is cheaper than a larger layer, a
+//! shard holds several independently hashed filters, its *votes*, and their rates multiply.
+
+use std::f64::consts::LN_2;
+
+use growable_bloom_filter::{GrowableBloom, GrowableBloomBuilder};
+use serde::{Deserialize, Serialize};
+
+use super::Spec;
+
+/// Each layer has twice the capacity of the one before, and this fraction of its error rate.
+const TIGHTENING: f64 = 0.8;
+/// The floor's numerator, rounded up from the 1.5 to 3 measured for 7 to 40 hashes.
+const FLOOR: f64 = 3.5;
+const MAX_SHARDS: u64 = 64;
+const MIN_LAYER_KEYS: f64 = 64.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Layout {
+    /// Shards keep each allocation, and each step of a snapshot, short.
+    pub(super) shards: usize,
+    pub(super) votes: usize,
+    /// The capacity and the hash count of each vote's first layer.
+    keys: u64,
+    hashes: u32,
+}
+
+struct Layer {
+    capacity: f64,
+    hashes: f64,
+}
+
+impl Layer {
+    fn slice_bits(&self) -> f64 {
+        (self.capacity / LN_2).ceil()
+    }
+
+    fn error_rate(&self, keys: f64) -> f64 {
+        let fill = -(keys * (-1.0 / self.slice_bits()).ln_1p()).exp_m1();
+        fill.powf(self.hashes) + FLOOR * keys / (self.hashes * self.capacity).powi(2)
+    }
+}
+
+impl Layout {
+    /// The smallest layout that stays within `spec` however far it grows.
+    pub fn of(spec: Spec) -> Self {
+        let shards = (spec.capacity / 4096).clamp(1, MAX_SHARDS);
+        let share = spec.capacity as f64 / shards as f64;
+        // Sized exactly, half of the shards would overflow into a second layer.
+        let headroom = if shards > 1 { 4.0 * share.sqrt() } else { 0.0 };
+        let keys = (share + headroom).max(MIN_LAYER_KEYS).ceil() as u64;
+        let with = |votes, hashes| Self { shards: shards as usize, votes, keys, hashes };
+        (1..=8)
+            .filter_map(|votes| (2..=60).map(|hashes| with(votes, hashes)).find(|it| it.error_rate(u64::MAX) <= spec.error_rate))
+            .min_by_key(|layout| layout.votes as u32 * layout.hashes)
+            .unwrap_or(with(8, 60))
+    }
+
+    /// The library rounds its hash count up, so ask for a hair more than the power of two.
+    fn first_rate(&self) -> f64 {
+        1.001 * 0.5f64.powi(self.hashes as i32)
+    }
+
+    pub(super) fn new_vote(&self) -> GrowableBloom {
+        GrowableBloomBuilder::new()
+            .estimated_insertions(self.keys as usize)
+            .desired_error_ratio(self.first_rate())
+            .growth_factor(2)
+            .tightening_ratio(TIGHTENING)
+            .build()
+    }
+
+    /// The layers of a vote that holds `keys`, each with the number of keys in it.
+    fn layers(&self, keys: f64) -> impl Iterator<Item = (Layer, f64)> {
+        (0..).scan(keys, move |left, index| {
+            let rate = self.first_rate() * TIGHTENING.powi(index);
+            let layer = Layer { capacity: self.keys as f64 * 2f64.powi(index), hashes: (1.0 / rate).log2().ceil() };
+            let held = left.min(layer.capacity);
+            *left -= held;
+            (held > 0.0).then_some((layer, held))
+        })
+    }
+
+    /// The chance that a filter of `held` keys claims a key that it never saw.
+    pub fn error_rate(&self, held: u64) -> f64 {
+        let layers = self.layers(held as f64 / self.shards as f64);
+        layers.fold(0.0, |sum, (layer, keys)| sum + layer.error_rate(keys)).min(1.0).powi(self.votes as i32)
+    }
+
+    /// The expected number of new keys taken for duplicates while the filter grew from `from` to `to` keys.
+    pub fn expected_loss(&self, from: u64, to: u64) -> f64 {
+        const STEPS: u32 = 2000;
+        let step = to.saturating_sub(from) as f64 / f64::from(STEPS);
+        let rates = (0..STEPS).map(|at| self.error_rate(from + (step * (f64::from(at) + 0.5)) as u64));
+        rates.map(|rate| step * rate / (1.0 - rate)).sum()
+    }
+
+    pub(super) fn vote_bytes(&self, keys: f64) -> u64 {
+        self.layers(keys).map(|(layer, _)| (layer.slice_bits() * layer.hashes / 8.0).ceil()).sum::<f64>() as u64
+    }
+
+    /// The size of a filter whose `held` keys are spread evenly over its shards.
+    pub fn bytes(&self, held: u64) -> u64 {
+        self.vote_bytes(held as f64 / self.shards as f64).saturating_mul((self.shards * self.votes) as u64)
+    }
+}

@@ -1,0 +1,102 @@
+//! A Bloom filter that grows: shards of growable-bloom-filter, sized by a [`Layout`].
+
+use growable_bloom_filter::GrowableBloom;
+
+use super::Layout;
+use crate::normalize::Fingerprint;
+
+pub(crate) struct Scalable {
+    layout: Layout,
+    /// Every vote of the first shard, then of the second, and so on.
+    pieces: Vec<GrowableBloom>,
+}
+
+impl Scalable {
+    pub fn new(layout: Layout) -> Self {
+        Self { layout, pieces: vec![layout.new_vote(); layout.shards * layout.votes] }
+    }
+
+    /// Marks `key`, and tells whether it was certainly absent before.
+    pub fn insert(&mut self, key: Fingerprint) -> bool {
+        self.votes(key).fold(false, |new, (piece, item)| self.pieces[piece].insert(item) | new)
+    }
+
+    /// Where `key` goes in each vote, and as what. An integer keeps stored filters independent of
+    /// how `std` hashes strings.
+    fn votes(&self, key: Fingerprint) -> impl Iterator<Item = (usize, u128)> + use<> {
+        let shard = (((key.bits() >> 64) * self.layout.shards as u128) >> 64) as usize;
+        let first = shard * self.layout.votes;
+        (0..self.layout.votes).map(move |vote| (first + vote, key.bits() ^ vote as u128))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.pieces.iter().map(|piece| self.layout.vote_bytes(piece.len() as f64)).sum()
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// The filter in parts that can be stored one at a time.
+    pub fn pieces(&self) -> &[GrowableBloom] {
+        &self.pieces
+    }
+
+    pub fn from_pieces<E>(layout: Layout, mut next: impl FnMut() -> Result<GrowableBloom, E>) -> Result<Self, E> {
+        let pieces = (0..layout.shards * layout.votes).map(|_| next()).collect::<Result<_, E>>()?;
+        Ok(Self { layout, pieces })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filter::{MIN_ERROR_RATE, Spec};
+
+    fn key(number: u64) -> Fingerprint {
+        Fingerprint::of(&number.to_le_bytes())
+    }
+
+    fn filter(capacity: u64, error_rate: f64) -> Scalable {
+        Scalable::new(Layout::of(Spec { capacity, error_rate }))
+    }
+
+    #[test]
+    fn the_rate_bounds_all_layers_and_the_loss_is_as_predicted() {
+        const KEYS: u64 = 200_000;
+        for (capacity, error_rate) in [(100, 0.05), (200, 1e-3), (20_000, 1e-2)] {
+            let mut filter = filter(capacity, error_rate);
+            let lost = (0..KEYS).filter(|&number| !filter.insert(key(number))).count() as f64;
+            let expected = filter.layout.expected_loss(0, KEYS - lost as u64);
+            assert!(lost <= error_rate * KEYS as f64, "{lost} lost at {error_rate}");
+            assert!((lost - expected).abs() < 0.2 * expected + 3.0 * expected.sqrt(), "{lost} lost, {expected} expected");
+            assert!((0..KEYS).step_by(7).all(|number| !filter.insert(key(number))), "a key was forgotten");
+        }
+    }
+
+    /// One filter of this size, however many bits it had, would lose about ten of these keys.
+    #[test]
+    fn a_small_filter_meets_a_low_rate() {
+        let mut filter = filter(64, 1e-8);
+        assert_eq!((0..300_000).filter(|&number| !filter.insert(key(number))).count(), 0);
+    }
+
+    #[test]
+    fn every_allowed_rate_has_a_layout() {
+        for capacity in [1, 1000, 1_000_000, 10_000_000_000] {
+            for error_rate in [0.5, 1e-4, 1e-7, MIN_ERROR_RATE] {
+                let layout = Layout::of(Spec { capacity, error_rate });
+                assert!(layout.error_rate(capacity * 1_000_000) <= error_rate, "{layout:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_reported_size_is_the_real_one() {
+        let mut filter = filter(10_000, 1e-7);
+        (0..100_000).for_each(|number| _ = filter.insert(key(number)));
+        let stored = postcard::to_stdvec(filter.pieces()).unwrap().len() as u64;
+        assert!((0..400).contains(&(stored - filter.bytes())), "{stored} stored, {} reported", filter.bytes());
+        assert_eq!(filter.layout.bytes(100_000), filter.bytes());
+    }
+}

@@ -1,0 +1,34 @@
+//! From a link as written to its key, the form that decides what is a duplicate.
+//!
+//! A key's key is itself. The key is never requested: servers get the URL as it was first found.
+
+mod escapes;
+mod parts;
+mod resolve;
+mod rules;
+mod seed;
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use escapes::push_uniform;
+pub(crate) use parts::Parts;
+pub(crate) use resolve::{Resolver, Unresolved};
+pub use rules::{KeyRules, Merge};
+pub(crate) use seed::MAX_URL_BYTES;
+pub use seed::{Seed, SeedError};
+
+/// The 128-bit hash of a key: XXH3, little-endian.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Fingerprint([u8; 16]);
+
+impl Fingerprint {
+    pub fn of(key: &[u8]) -> Self {
+        Self(twox_hash::XxHash3_128::oneshot(key).to_le_bytes())
+    }
+
+    pub fn bits(self) -> u128 {
+        u128::from_le_bytes(self.0)
+    }
+}

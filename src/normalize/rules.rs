@@ -1,0 +1,167 @@
+//! The rules that turn a URL into its key.
+
+use serde::{Deserialize, Serialize};
+
+use super::escapes::{is_plain, push_uniform};
+use super::{Fingerprint, Parts};
+
+/// Parameters that name a visit or a campaign, and never a page.
+const DROP_PARAMS: &str = "utm_* gclid gclsrc dclid gbraid wbraid fbclid msclkid yclid twclid ttclid igshid \
+    mc_cid mc_eid _ga _gl _hsenc _hsmi mkt_tok jsessionid phpsessid aspsessionid* cfid cftoken";
+
+/// A key rule that is off by default, because it merges different pages on some sites.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Merge {
+    /// `/a/` is `/a`.
+    TrailingSlash,
+    /// `/a/index.html` and `/a/index.htm` are `/a/`.
+    IndexHtml,
+    /// `www.example.com` is `example.com`.
+    Www,
+    /// `/About` is `/about`.
+    PathCase,
+}
+
+impl Merge {
+    pub(crate) const ALL: [Self; 4] = [Self::TrailingSlash, Self::IndexHtml, Self::Www, Self::PathCase];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::TrailingSlash => "trailing-slash",
+            Self::IndexHtml => "index-html",
+            Self::Www => "www",
+            Self::PathCase => "path-case",
+        }
+    }
+}
+
+/// What makes two URLs the same page.
+///
+/// ```
+/// let url = "HTTP://Example.com:80/%7Ea?z=1&utm_source=feed&b=2#top".parse()?;
+/// assert_eq!(crawler::KeyRules::default().key(&url), "http://example.com/~a?b=2&z=1");
+/// # Ok::<(), crawler::SeedError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KeyRules {
+    /// Query and `;path` parameters left out of the key, in any letter case. A final `*` matches any ending.
+    pub drop_params: Vec<String>,
+    /// The optional rules in use.
+    pub merge: Vec<Merge>,
+}
+
+impl Default for KeyRules {
+    fn default() -> Self {
+        Self { drop_params: DROP_PARAMS.split_whitespace().map(String::from).collect(), merge: Vec::new() }
+    }
+}
+
+impl KeyRules {
+    /// The key of `url`.
+    pub fn key(&self, url: &super::Seed) -> String {
+        let mut key = String::new();
+        self.push_key(Parts::of(url.as_str()), &mut key);
+        key
+    }
+
+    /// The fingerprint of the key of `url`, which is in WHATWG form and has no fragment.
+    pub(crate) fn fingerprint(&self, url: &str) -> Fingerprint {
+        let parts = Parts::of(url);
+        let has_userinfo = url.len() != parts.scheme().len() + "://".len() + parts.host.len() + parts.target.len();
+        if self.merge.is_empty() && !has_userinfo && is_plain(parts.target) {
+            return Fingerprint::of(url.as_bytes());
+        }
+        let mut key = String::with_capacity(url.len());
+        self.push_key(parts, &mut key);
+        Fingerprint::of(key.as_bytes())
+    }
+
+    /// Each rule that differs from `stored`, as a phrase for the user.
+    pub(crate) fn differences(&self, stored: &Self) -> Vec<String> {
+        let (now, then) = (self.names(), stored.names());
+        let added = now.difference(&then).map(|rule| format!("`{rule}` was added"));
+        added.chain(then.difference(&now).map(|rule| format!("`{rule}` was removed"))).collect()
+    }
+
+    fn names(&self) -> std::collections::BTreeSet<String> {
+        let params = self.drop_params.iter().map(|name| format!("drop-params {}", name.to_ascii_lowercase()));
+        params.chain(self.merge.iter().map(|rule| format!("merge {}", rule.name()))).collect()
+    }
+
+    fn push_key(&self, url: Parts, key: &mut String) {
+        let mut host = url.host;
+        while let Some(bare) = host.strip_prefix("www.").filter(|bare| self.merges(Merge::Www) && bare.contains('.')) {
+            host = bare;
+        }
+        key.extend([url.scheme(), "://", host]);
+        self.push_path(url.path(), key);
+        if let Some(query) = url.query() {
+            self.push_query(query, key);
+        }
+    }
+
+    fn push_path(&self, path: &str, key: &mut String) {
+        let start = key.len();
+        push_uniform(key, path.as_bytes());
+        if key[start..].contains(';') {
+            let path = key.split_off(start);
+            path.split('/').skip(1).for_each(|segment| self.push_segment(segment, key));
+        }
+        if self.merges(Merge::PathCase) {
+            let lower = key.split_off(start).to_ascii_lowercase();
+            push_uniform(key, lower.as_bytes());
+        }
+        while let Some(ending) = self.mergeable_ending(&key[start..]) {
+            key.truncate(key.len() - ending);
+        }
+    }
+
+    fn push_segment(&self, segment: &str, key: &mut String) {
+        key.push('/');
+        let mut pieces = segment.split(';');
+        let name = pieces.next().unwrap_or_default();
+        key.push_str(name);
+        // Without its parameters, `..;a=1` would become a step up.
+        let keep_all = matches!(name, "." | "..");
+        for piece in pieces.filter(|piece| keep_all || !self.drops(piece)) {
+            key.extend([";", piece]);
+        }
+    }
+
+    /// The length of an ending of `path` that an optional rule removes.
+    fn mergeable_ending(&self, path: &str) -> Option<usize> {
+        match path.rsplit_once('/')? {
+            (folder, "") if !folder.is_empty() && self.merges(Merge::TrailingSlash) => Some(1),
+            (_, file @ ("index.html" | "index.htm")) if self.merges(Merge::IndexHtml) => Some(file.len()),
+            _ => None,
+        }
+    }
+
+    fn push_query(&self, query: &str, key: &mut String) {
+        let mut uniform = String::with_capacity(query.len());
+        push_uniform(&mut uniform, query.as_bytes());
+        let mut params: Vec<&str> = uniform.split('&').filter(|param| !param.is_empty() && !self.drops(param)).collect();
+        params.sort_by_key(|param| param_name(param));
+        for (at, param) in params.into_iter().enumerate() {
+            key.extend([if at == 0 { "?" } else { "&" }, param]);
+        }
+    }
+
+    fn merges(&self, rule: Merge) -> bool {
+        self.merge.contains(&rule)
+    }
+
+    fn drops(&self, param: &str) -> bool {
+        let name = param_name(param);
+        self.drop_params.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(start) => name.get(..start.len()).is_some_and(|name| name.eq_ignore_ascii_case(start)),
+            None => name.eq_ignore_ascii_case(pattern),
+        })
+    }
+}
+
+fn param_name(param: &str) -> &str {
+    param.split_once('=').map_or(param, |(name, _)| name)
+}

@@ -1,0 +1,137 @@
+//! The record of one finished URL.
+
+use std::time::SystemTime;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
+
+use crate::fetch::{ErrorKind, Failure, status_may_pass};
+
+/// One finished URL: a line of `pages.jsonl`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Page {
+    /// The URL that was requested.
+    pub url: String,
+    /// The HTTP status, or `None` if no response came.
+    pub status: Option<u16>,
+    /// What went wrong, as `kind: cause`.
+    pub error: Option<String>,
+    /// The kind of `error`.
+    pub error_kind: Option<ErrorKind>,
+    /// The number of links between a seed and this page.
+    pub depth: u32,
+    /// The page that first linked or redirected here.
+    pub referrer: Option<String>,
+    /// Where a redirect leads.
+    pub redirect_to: Option<String>,
+    /// The `Content-Type` header.
+    pub content_type: Option<String>,
+    /// The length of the body, as far as it was read, after decompression.
+    pub bytes: u64,
+    /// Whether only the start of a wanted body could be used.
+    pub truncated: bool,
+    /// The page's title.
+    pub title: Option<String>,
+    /// When the last request for it started.
+    #[serde(serialize_with = "rfc3339")]
+    pub fetched_at: SystemTime,
+    /// The number of links on the page, skipped and repeated ones included.
+    pub links: u64,
+    /// The number of links that were new to the crawl.
+    pub new_links: u64,
+    /// The number of requests that it took.
+    pub tries: u32,
+    /// The page's `rel="canonical"` link.
+    pub canonical: Option<String>,
+    /// Whether the page asks not to be indexed.
+    pub noindex: bool,
+    /// The XXH3-128 hash of the decompressed body, in hexadecimal. `None` if the body was not wanted and not read.
+    pub content_hash: Option<String>,
+    /// The WARC file that holds the response, relative to the state folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warc_file: Option<String>,
+    /// Where the response record starts in that file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warc_offset: Option<u64>,
+    /// The fields that `extract` asked for.
+    #[serde(flatten)]
+    pub fields: Map<String, Value>,
+}
+
+fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+}
+
+impl Page {
+    /// The names that `--extract` may not use.
+    pub(crate) const FIELDS: &[&str] = &[
+        "url", "status", "error", "error_kind", "depth", "referrer", "redirect_to", "content_type", "bytes", "truncated", "title",
+        "fetched_at", "links", "new_links", "tries", "canonical", "noindex", "content_hash", "warc_file", "warc_offset",
+    ];
+
+    pub(crate) fn new(url: String, depth: u32, referrer: Option<String>, tries: u32) -> Self {
+        Self {
+            url,
+            status: None,
+            error: None,
+            error_kind: None,
+            depth,
+            referrer,
+            redirect_to: None,
+            content_type: None,
+            bytes: 0,
+            truncated: false,
+            title: None,
+            fetched_at: SystemTime::now(),
+            links: 0,
+            new_links: 0,
+            tries,
+            canonical: None,
+            noindex: false,
+            content_hash: None,
+            warc_file: None,
+            warc_offset: None,
+            fields: Map::new(),
+        }
+    }
+
+    pub(crate) fn fail(&mut self, failure: Failure) {
+        (self.error, self.error_kind) = (Some(failure.to_string()), Some(failure.kind));
+    }
+
+    /// Whether the page has an error, or a status that asks to be tried again: 408, 429 or 5xx.
+    pub fn failed(&self) -> bool {
+        self.error.is_some() || self.status.is_some_and(status_may_pass)
+    }
+
+    /// Whether it failed in a way that trying again may mend.
+    pub(crate) fn may_pass(&self) -> bool {
+        self.error_kind.is_some_and(ErrorKind::may_pass) || self.status.is_some_and(status_may_pass)
+    }
+
+    /// What went wrong, for a message.
+    pub(crate) fn problem(&self) -> String {
+        self.error.clone().unwrap_or_else(|| format!("the server answered {}", self.status.unwrap_or_default()))
+    }
+
+    /// The record as a line of JSON.
+    pub(crate) fn line(&self) -> Vec<u8> {
+        let mut line = Vec::with_capacity(768);
+        serde_json::to_writer(&mut line, self).expect("a page has only strings as keys");
+        line.push(b'\n');
+        line
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reserved_names_are_the_records_fields() {
+        let page = Page { warc_file: Some(String::new()), warc_offset: Some(0), ..Page::new(String::new(), 0, None, 1) };
+        let record: Map<String, Value> = serde_json::from_slice(&page.line()).unwrap();
+        assert_eq!(record.keys().collect::<Vec<_>>(), Page::FIELDS);
+    }
+}

@@ -1,0 +1,143 @@
+//! Which URLs a crawl may fetch: scope, patterns, depth, traps, private addresses and robots.txt.
+
+mod address;
+mod robots;
+mod scope;
+mod traps;
+
+use regex::RegexSet;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use address::is_private;
+pub(crate) use robots::{MAX_ROBOTS_BYTES, Robots, product_token};
+pub use scope::Scope;
+pub(crate) use scope::SeedHosts;
+
+use crate::normalize::{KeyRules, MAX_URL_BYTES, Parts, Unresolved};
+use crate::{Error, Settings};
+
+/// Why a URL was not offered to the seen filter. The order of the variants is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Skip {
+    Invalid,
+    Scheme,
+    Scope,
+    Excluded,
+    NotIncluded,
+    Depth,
+    Nofollow,
+    TooLong,
+    RepeatingPath,
+    PrivateAddress,
+    TooManyHops,
+    TooManyLinks,
+}
+
+impl Skip {
+    /// Every reason, with its name in the stats.
+    pub const NAMES: &[(Self, &str)] = &[
+        (Self::Invalid, "invalid"),
+        (Self::Scheme, "scheme"),
+        (Self::Scope, "scope"),
+        (Self::Excluded, "excluded"),
+        (Self::NotIncluded, "not_included"),
+        (Self::Depth, "depth"),
+        (Self::Nofollow, "nofollow"),
+        (Self::TooLong, "too_long"),
+        (Self::RepeatingPath, "repeating_path"),
+        (Self::PrivateAddress, "private_address"),
+        (Self::TooManyHops, "too_many_hops"),
+        (Self::TooManyLinks, "too_many_links"),
+    ];
+}
+
+impl From<Unresolved> for Skip {
+    fn from(why: Unresolved) -> Self {
+        match why {
+            Unresolved::Invalid => Self::Invalid,
+            Unresolved::Scheme => Self::Scheme,
+        }
+    }
+}
+
+/// What a URL is to the crawl. A redirect's target keeps the role of its source.
+/// The order of the variants is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    Seed,
+    Page,
+    Asset,
+    Sitemap,
+}
+
+/// The user's `--include`, `--exclude` and `--max-depth`. They may change between runs, so they
+/// are asked again when a URL's turn comes.
+#[derive(Clone)]
+pub(crate) struct Selection {
+    include: Option<RegexSet>,
+    exclude: Option<RegexSet>,
+    max_depth: u32,
+}
+
+impl Selection {
+    pub fn new(settings: &Settings) -> Result<Self, Error> {
+        let compile = |name, patterns: &[String]| {
+            let set = (!patterns.is_empty()).then(|| RegexSet::new(patterns));
+            set.transpose().map_err(|error| Error::setting(name, error))
+        };
+        Ok(Self {
+            include: compile("include", &settings.include)?,
+            exclude: compile("exclude", &settings.exclude)?,
+            max_depth: settings.max_depth.unwrap_or(u32::MAX),
+        })
+    }
+
+    pub fn check(&self, url: &str, depth: u32, role: Role) -> Result<(), Skip> {
+        // Seeds and sitemaps are how the included pages are found, so they need not match.
+        let leads_the_way = matches!(role, Role::Seed | Role::Sitemap);
+        if self.exclude.as_ref().is_some_and(|set| set.is_match(url)) {
+            Err(Skip::Excluded)
+        } else if !leads_the_way && self.include.as_ref().is_some_and(|set| !set.is_match(url)) {
+            Err(Skip::NotIncluded)
+        } else if depth.saturating_sub(u32::from(role == Role::Asset)) > self.max_depth {
+            Err(Skip::Depth)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Everything that is decided about a URL from its text alone. It does not change during a run.
+pub(crate) struct Policy {
+    pub keys: KeyRules,
+    pub seeds: SeedHosts,
+    pub selection: Selection,
+    pub allow_private: bool,
+}
+
+impl Policy {
+    /// Whether `url` may be admitted.
+    pub fn check(&self, url: &str, depth: u32, role: Role) -> Result<(), Skip> {
+        let parts = Parts::of(url);
+        if !self.seeds.in_scope(parts, role) {
+            Err(Skip::Scope)
+        } else if url.len() > MAX_URL_BYTES {
+            Err(Skip::TooLong)
+        } else if traps::repeats_itself(parts.path()) {
+            Err(Skip::RepeatingPath)
+        } else if self.seeds.is_open_ended() && self.forbids_host(parts) {
+            Err(Skip::PrivateAddress)
+        } else {
+            self.selection.check(url, depth, role)
+        }
+    }
+
+    pub fn may_be_private(&self, url: Parts) -> bool {
+        self.allow_private || self.seeds.has_host(url)
+    }
+
+    /// Whether `url` names a private address outright, and may not.
+    pub fn forbids_host(&self, url: Parts) -> bool {
+        !self.may_be_private(url) && address::is_private_host(url)
+    }
+}

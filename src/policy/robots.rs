@@ -1,0 +1,217 @@
+//! robots.txt, by RFC 9309, with the common `Crawl-delay` and `Sitemap` lines.
+
+use std::time::Duration;
+
+use memchr::memmem;
+
+use crate::normalize::push_uniform;
+
+/// How much of a robots.txt is read: the least that the RFC allows.
+pub(crate) const MAX_ROBOTS_BYTES: usize = 500 * 1024;
+
+/// The rules of one robots.txt that apply to one crawler.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Robots {
+    /// The most specific first, and `Allow` before an equal `Disallow`.
+    rules: Box<[Rule]>,
+    pub crawl_delay: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+struct Rule {
+    /// With uniform escapes. `*` is a wildcard and a final `$` the end; literal ones are escaped.
+    pattern: Box<str>,
+    allow: bool,
+    /// The pattern's length before any `$` inside it was escaped.
+    length: u32,
+}
+
+#[derive(Default)]
+struct Group {
+    named: bool,
+    open: bool,
+    rules: Vec<Rule>,
+    crawl_delay: Option<Duration>,
+}
+
+/// The name in a `User-Agent` value that robots.txt groups are matched by: `FooBot` in
+/// `FooBot/1.0`, and also in `Mozilla/5.0 (compatible; FooBot/1.0)`.
+pub(crate) fn product_token(user_agent: &str) -> &str {
+    let product = user_agent.split_once("compatible;").map_or(user_agent, |(_, product)| product);
+    leading_token(product.trim_start())
+}
+
+fn leading_token(text: &str) -> &str {
+    text.split(|letter: char| !(letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_'))).next().unwrap_or_default()
+}
+
+/// A line's field name, in lower case, and its value. The colon is often forgotten.
+fn field(line: &str) -> Option<(String, &str)> {
+    let line = line.split('#').next()?.trim();
+    let (name, value) = line.split_once(':').or_else(|| line.split_once([' ', '\t']))?;
+    Some((name.trim().to_ascii_lowercase(), value.trim()))
+}
+
+impl Robots {
+    /// The rules for the crawler named `token`, and the sitemaps as written.
+    pub fn parse(text: &[u8], token: &str) -> (Self, Vec<String>) {
+        let (text, ..) = encoding_rs::UTF_8.decode(text);
+        let (mut ours, mut everyones) = (Group::default(), Group::default());
+        let mut sitemaps = Vec::new();
+        let mut after_rule = false;
+        for (name, value) in text.split(['\r', '\n']).filter_map(field) {
+            let open_groups = [&mut ours, &mut everyones].into_iter().filter(|group| group.open);
+            match &name[..] {
+                "user-agent" | "useragent" | "user agent" => {
+                    let is_us = !token.is_empty() && leading_token(value).eq_ignore_ascii_case(token);
+                    let is_everyone = value.split_whitespace().next() == Some("*");
+                    for (group, named) in [(&mut ours, is_us), (&mut everyones, is_everyone)] {
+                        group.open = named || (group.open && !after_rule);
+                        group.named |= named;
+                    }
+                    after_rule = false;
+                }
+                "allow" | "disallow" | "dissallow" | "disalow" => {
+                    after_rule = true;
+                    open_groups.for_each(|group| group.rules.extend(Rule::new(value, name == "allow")));
+                }
+                "crawl-delay" => {
+                    let seconds = value.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
+                    let delay = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+                    open_groups.for_each(|group| group.crawl_delay = group.crawl_delay.or(delay));
+                }
+                "sitemap" if !value.is_empty() => sitemaps.push(value.to_owned()),
+                _ => {}
+            }
+        }
+        let Group { mut rules, crawl_delay, .. } = if ours.named { ours } else { everyones };
+        rules.sort_by_key(|rule| std::cmp::Reverse((rule.length, rule.allow)));
+        (Self { rules: rules.into(), crawl_delay }, sitemaps)
+    }
+
+    /// Whether `target`, a path with its query, may be fetched.
+    pub fn allows(&self, target: &str) -> bool {
+        if self.rules.is_empty() || target == "/robots.txt" {
+            return true;
+        }
+        let mut uniform = String::with_capacity(target.len());
+        push_uniform(&mut uniform, target.as_bytes());
+        if uniform.contains(['*', '$']) {
+            uniform = uniform.replace('*', "%2A").replace('$', "%24");
+        }
+        self.rules.iter().find(|rule| rule.matches(&uniform)).is_none_or(|rule| rule.allow)
+    }
+
+    /// Roughly the memory that these rules take.
+    pub fn bytes(&self) -> usize {
+        self.rules.iter().map(|rule| size_of::<Rule>() + rule.pattern.len()).sum()
+    }
+}
+
+impl Rule {
+    fn new(value: &str, allow: bool) -> Option<Self> {
+        let mut uniform = String::new();
+        push_uniform(&mut uniform, value.as_bytes());
+        let (inner, last) = uniform.split_at(uniform.len().checked_sub(1)?);
+        Some(Self { pattern: (inner.replace('$', "%24") + last).into(), allow, length: uniform.len() as u32 })
+    }
+
+    /// Taking each piece at its first occurrence is enough, so there is no backtracking.
+    fn matches(&self, target: &str) -> bool {
+        let anchored = self.pattern.strip_suffix('$');
+        let mut pieces = anchored.unwrap_or(&self.pattern).split('*');
+        let Some(mut rest) = pieces.next().and_then(|start| target.strip_prefix(start)) else { return false };
+        if anchored.is_some() {
+            let Some(end) = pieces.next_back() else { return rest.is_empty() };
+            let Some(middle) = rest.strip_suffix(end) else { return false };
+            rest = middle;
+        }
+        pieces.try_fold(rest, |rest, piece| Some(&rest[memmem::find(rest.as_bytes(), piece.as_bytes())? + piece.len()..])).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::normalize::{Parts, Seed};
+    use crate::testing::{shared, shared_archive};
+
+    fn allows(text: &str, target: &str) -> bool {
+        Robots::parse(text.as_bytes(), "FooBot").0.allows(target)
+    }
+
+    #[test]
+    fn the_longest_match_wins_and_allow_wins_a_tie() {
+        let text = "\u{feff}User-agent: *\nDisallow:\nDisallow: /a\nAllow: /a/b$\nDisallow: /*.gif$\nAllow: /c\nDisallow: /c";
+        for (target, expected) in [("/", true), ("/a/x", false), ("/a/b", true), ("/a/b?", false), ("/x.gif", false), ("/x.gif2", true), ("/c", true)] {
+            assert_eq!(allows(text, target), expected, "{target}");
+        }
+    }
+
+    #[test]
+    fn our_own_groups_are_merged_and_replace_everyones() {
+        let text = "User-agent: *\nDisallow: /\nUser-agent: foobot/2.0\nUser-agent: b\nDisallow: /a\n\
+            User-agent: FooBotter\nDisallow: /b\nUser-agent: FOOBOT\nCrawl-delay: 1.5\nDisallow: /c\nSitemap: /s.xml";
+        assert_eq!(["/a", "/b", "/c", "/d"].map(|target| allows(text, target)), [false, true, false, true]);
+        let (robots, sitemaps) = Robots::parse(text.as_bytes(), "FooBot");
+        assert_eq!((robots.crawl_delay, sitemaps), (Some(Duration::from_millis(1500)), vec!["/s.xml".to_owned()]));
+    }
+
+    #[test]
+    fn escapes_are_compared_in_one_spelling() {
+        for (pattern, target) in [("/%7ea", "/~a"), ("/ツ", "/%e3%83%84"), ("/a^b", "/a%5Eb"), ("/a%2A", "/a*"), ("/a$b", "/a$b"), ("/a-%24", "/a-$")] {
+            assert!(!allows(&format!("User-agent: *\nDisallow: {pattern}"), target), "{pattern}");
+        }
+        assert!(allows("User-agent: *\nDisallow: /a%2Fb", "/a/b"));
+    }
+
+    #[test]
+    fn wildcards_do_not_backtrack() {
+        assert!(allows(&format!("User-agent: *\nDisallow: /{}b$", "*a".repeat(1000)), &format!("/{}", "a".repeat(4000))));
+    }
+
+    #[test]
+    fn the_token_of_a_user_agent() {
+        assert_eq!(product_token("Foo-Bot/1.0 (+https://a.test)"), "Foo-Bot");
+        assert_eq!(product_token("Mozilla/5.0 (compatible; FooBot/1.0)"), "FooBot");
+    }
+
+    #[test]
+    #[ignore = "needs ../shared"]
+    fn shared_specification_cases() {
+        const DIFFERENT: &[(&str, &str)] = &[
+            ("BOM-characters/1/0", "part of a BOM is not a BOM"),
+            ("BOM-characters/2/0", "part of a BOM is not a BOM"),
+            ("index-page/0/0", "only Google takes /index.html for /"),
+            ("non-ascii-paths/1/1", "the RFC escapes the URL before comparing"),
+            ("non-ascii-paths/2/1", "the RFC escapes the URL before comparing"),
+            ("non-ascii-paths/3/0", "the RFC unescapes unreserved characters before comparing"),
+        ];
+        let cases: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(shared("robots-spec/cases.json")).unwrap()).unwrap();
+        assert_eq!(cases.len(), 146);
+        for case in cases {
+            let text = |name: &str| case[name].as_str().unwrap_or_default();
+            let file = [text("robots").as_bytes(), &data_encoding::HEXLOWER.decode(text("robots_hex").as_bytes()).unwrap()].concat();
+            let url = text("url").parse::<Seed>().ok();
+            let target = url.as_ref().map_or("/", |url| Parts::of(url.as_str()).target);
+            let agrees = Robots::parse(&file, text("user_agent")).0.allows(target) == case["allowed"];
+            assert_eq!(agrees, !DIFFERENT.iter().any(|(id, _)| text("id").ends_with(id)), "{case}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs ../shared"]
+    fn shared_real_files_parse() {
+        let files = shared_archive("robots-real/protego-test_data.tar.gz");
+        assert_eq!(files.len(), 4231);
+        let mut with_rules = 0;
+        for (name, text) in files {
+            let robots = Robots::parse(&text, "crawler").0;
+            with_rules += usize::from(!robots.rules.is_empty());
+            for rule in robots.rules.iter().filter(|rule| !rule.pattern.contains("%24")) {
+                assert!(rule.matches(&rule.pattern.trim_end_matches('$').replace('*', "x")), "{name}: {rule:?}");
+            }
+        }
+        assert!(with_rules > 3000, "{with_rules}");
+    }
+}

@@ -1,0 +1,138 @@
+//! How far from its seeds a crawl may go.
+
+use foldhash::{HashMap, HashSet};
+
+use super::Role;
+use crate::normalize::{Parts, push_uniform};
+
+/// How far from its seeds a crawl may go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// The seeds' hosts, with or without `www.`, over http or https.
+    #[default]
+    Host,
+    /// As `Host`, and only in or below a seed's folder.
+    Prefix,
+    /// The seeds' registrable domains, with every subdomain.
+    Domain,
+    /// Every host.
+    Any,
+}
+
+/// Under which of its twin names and schemes a host was given as a seed.
+#[derive(Clone, Copy, Default)]
+struct Twins([[bool; 2]; 2]);
+
+/// The seeds of every run of a crawl, as far as scope and trust need them.
+pub(crate) struct SeedHosts {
+    scope: Scope,
+    /// By host without `www.`.
+    hosts: HashMap<Box<str>, Twins>,
+    /// Hosts with their folders, or registrable domains, as the scope requires.
+    regions: HashSet<Box<str>>,
+}
+
+fn bare(host: &str) -> (&str, usize) {
+    host.strip_prefix("www.").map_or((host, 0), |bare| (bare, 1))
+}
+
+/// The host and path in one spelling, ending in a slash.
+fn as_folder(url: Parts, path: &str) -> String {
+    let mut folder = bare(url.host).0.to_owned();
+    push_uniform(&mut folder, path.trim_end_matches('/').as_bytes());
+    folder + "/"
+}
+
+impl SeedHosts {
+    pub fn new(scope: Scope) -> Self {
+        Self { scope, hosts: HashMap::default(), regions: HashSet::default() }
+    }
+
+    pub fn add(&mut self, seed: &str) {
+        let url = Parts::of(seed);
+        let (host, www) = bare(url.host);
+        self.hosts.entry(host.into()).or_default().0[www][usize::from(url.secure)] = true;
+        match self.scope {
+            Scope::Prefix => {
+                // `/docs` is a folder; `/docs/intro.html` is a file in one.
+                let file = url.path().rsplit_once('/').filter(|(_, last)| last.contains('.'));
+                self.regions.insert(as_folder(url, file.map_or(url.path(), |(folder, _)| folder)).into());
+            }
+            Scope::Domain => _ = self.regions.insert(url.site().into()),
+            Scope::Host | Scope::Any => {}
+        }
+    }
+
+    pub fn in_scope(&self, url: Parts, role: Role) -> bool {
+        match self.scope {
+            Scope::Any => true,
+            Scope::Domain => self.regions.contains(url.site()),
+            // A site's sitemaps lie at its root, whichever folder is wanted.
+            Scope::Prefix if role != Role::Sitemap => {
+                let folder = as_folder(url, url.path());
+                folder.match_indices('/').any(|(slash, _)| self.regions.contains(&folder[..=slash]))
+            }
+            Scope::Host | Scope::Prefix => self.hosts.contains_key(bare(url.host).0),
+        }
+    }
+
+    /// Whether the scope takes in hosts other than the seeds' and their twins.
+    pub fn is_open_ended(&self) -> bool {
+        matches!(self.scope, Scope::Domain | Scope::Any)
+    }
+
+    fn schemes(&self, url: Parts) -> [bool; 2] {
+        let (host, www) = bare(url.host);
+        self.hosts.get(host).map_or([false; 2], |twins| twins.0[www])
+    }
+
+    /// Whether a seed has exactly this host and port.
+    pub fn has_host(&self, url: Parts) -> bool {
+        self.schemes(url).contains(&true)
+    }
+
+    /// Whether the user's own headers may go to `url`: a seed's host, and no less secure than the seed.
+    pub fn gets_headers(&self, url: Parts) -> bool {
+        let [http, https] = self.schemes(url);
+        http || (https && url.secure)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seeded(scope: Scope, seed: &str) -> SeedHosts {
+        let mut seeds = SeedHosts::new(scope);
+        seeds.add(seed);
+        seeds
+    }
+
+    #[test]
+    fn what_each_scope_takes_in() {
+        for (scope, seed, inside, outside) in [
+            (Scope::Host, "https://a.test/x/", "http://www.a.test/ https://a.test/y", "https://b.a.test/ https://a.test:8/"),
+            (Scope::Host, "http://www.a.test/", "https://a.test/", "http://a.test@b.test/"),
+            (Scope::Prefix, "http://a.test/~d", "https://www.a.test/%7Ed/x http://a.test/~d?q", "http://a.test/~dx http://a.test/"),
+            (Scope::Prefix, "http://a.test/d/i.html", "http://a.test/d/ http://a.test/d/e/f", "http://a.test/e/d/"),
+            (Scope::Domain, "http://b.a.co.uk/", "http://a.co.uk/ https://c.d.a.co.uk/", "http://x.co.uk/"),
+            (Scope::Domain, "http://127.0.0.1/", "http://127.0.0.1/x", "http://127.1.0.1/"),
+        ] {
+            let seeds = seeded(scope, seed);
+            for (urls, expected) in [(inside, true), (outside, false)] {
+                for url in urls.split(' ') {
+                    assert_eq!(seeds.in_scope(Parts::of(url), Role::Page), expected, "{url} from {seed}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn headers_never_leave_the_seeds_host_or_its_encryption() {
+        let seeds = seeded(Scope::Any, "https://a.test/");
+        let gets = |url| seeds.gets_headers(Parts::of(url));
+        assert!(gets("https://a.test/x"));
+        assert!(!gets("http://a.test/") && !gets("https://www.a.test/") && !gets("https://a.test:8/"));
+    }
+}

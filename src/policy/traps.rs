@@ -1,0 +1,38 @@
+//! Paths that a relative link makes longer for ever.
+
+/// How often a segment, or a cycle of segments, may stand in a row.
+const MAX_REPEATS: usize = 3;
+/// A longer cycle runs into the limit on a URL's length instead.
+const MAX_CYCLE: usize = 16;
+
+/// Whether `path` has a segment, or a cycle of segments, more than [`MAX_REPEATS`] times in a row.
+pub(super) fn repeats_itself(path: &str) -> bool {
+    let path = path.as_bytes();
+    let count = path.iter().filter(|&&byte| byte == b'/').count();
+    if count <= MAX_REPEATS {
+        return false;
+    }
+    let segments = || path.split(|&byte| byte == b'/').skip(1);
+    (1..=MAX_CYCLE.min(count / (MAX_REPEATS + 1))).any(|cycle| {
+        let mut run = 0;
+        segments().zip(segments().skip(cycle)).any(|(earlier, later)| {
+            run = if earlier == later { run + 1 } else { 0 };
+            run >= cycle * MAX_REPEATS
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn three_repeats_pass_and_four_do_not() {
+        for path in ["/", "/a/a/a/", "/x/a/b/a/b/a/b/a", "/1/a/1/b/1/c/1/d/1"] {
+            assert!(!repeats_itself(path), "{path}");
+        }
+        for path in ["/a/a/a/a", "/x/a/b/a/b/a/b/a/b/y", "/a/b/c/a/b/c/a/b/c/a/b/c/", "/a/////"] {
+            assert!(repeats_itself(path), "{path}");
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Everything that a user can set about a crawl.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::filter::MIN_ERROR_RATE;
+use crate::{Error, KeyRules, Scope};
+
+pub(crate) const USER_AGENT: &str = concat!("crawler/", env!("CARGO_PKG_VERSION"));
+/// The longest duration that can be set, so that adding it to a clock cannot overflow.
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+pub(crate) const MAX_BODY: u64 = 1 << 30;
+pub(crate) const MAX_CAPACITY: u64 = 1_000_000_000_000_000;
+
+/// The settings of a crawl. Each is the flag of `crawler run` with the same name and default.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The folder that holds the crawl.
+    pub state: PathBuf,
+    /// The most requests in flight.
+    pub concurrency: u32,
+    /// The most requests in flight to one host.
+    pub per_host: u32,
+    /// The least time between the starts of two requests to one host.
+    pub delay: Duration,
+    /// The time allowed for a whole response.
+    pub timeout: Duration,
+    /// How often a URL is tried again after a passing failure.
+    pub retries: u32,
+    /// Whether to queue the failures of earlier runs again.
+    pub retry_failed: bool,
+    /// The `User-Agent` header. Its product name selects the rules in robots.txt.
+    pub user_agent: String,
+    /// Extra request headers as `Name: value`, for the seeds' hosts only.
+    pub headers: Vec<Secret>,
+    /// The URL of an HTTP, HTTPS or SOCKS5 proxy.
+    pub proxy: Option<Secret>,
+    /// PEM files of certificate authorities to trust besides the system's.
+    pub ca_certs: Vec<PathBuf>,
+    /// The most bytes of a body that are received, and the most that are decoded.
+    pub max_body: u64,
+    /// The bound on the seen filter's false-positive rate. `None` keeps the crawl's, at first 1e-7.
+    pub error_rate: Option<f64>,
+    /// The number of URLs that the seen filter is first sized for. `None` keeps the crawl's, at first a million.
+    pub capacity: Option<u64>,
+    /// The time between snapshots.
+    pub snapshot_every: Duration,
+    /// What makes two URLs the same page. It cannot change once a crawl has begun.
+    pub keys: KeyRules,
+    /// How far from its seeds the crawl may go.
+    pub scope: Scope,
+    /// Regular expressions, one of which a link's URL must match.
+    pub include: Vec<String>,
+    /// Regular expressions, none of which a URL may match.
+    pub exclude: Vec<String>,
+    /// The most links between a seed and a page.
+    pub max_depth: Option<u32>,
+    /// The most pages to finish in this run.
+    pub max_pages: Option<u64>,
+    /// The time after which this run starts no more requests.
+    pub max_time: Option<Duration>,
+    /// The most pages to finish on one host, over all runs. The rest stay pending.
+    pub max_pages_per_host: Option<u64>,
+    /// Whether to disregard robots.txt and `nofollow`.
+    pub ignore_robots: bool,
+    /// Whether hosts other than the seeds' may have private addresses.
+    pub allow_private: bool,
+    /// Whether to read sitemaps.
+    pub sitemaps: bool,
+    /// Whether to fetch images, scripts and style sheets too.
+    pub assets: bool,
+    /// Whether to keep requests and responses in WARC files.
+    pub warc: bool,
+    /// The size at which a WARC file is closed and the next begun.
+    pub warc_size: u64,
+    /// A CSS selector. Only links in matching elements are followed.
+    pub link_selector: Option<String>,
+    /// Fields for each page's record, as `NAME=CSS` or `NAME=CSS@attribute`.
+    pub extract: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            state: "crawl".into(),
+            concurrency: 256,
+            per_host: 2,
+            delay: Duration::from_secs(1),
+            timeout: Duration::from_secs(30),
+            retries: 2,
+            retry_failed: false,
+            user_agent: USER_AGENT.into(),
+            headers: Vec::new(),
+            proxy: None,
+            ca_certs: Vec::new(),
+            max_body: 16 << 20,
+            error_rate: None,
+            capacity: None,
+            snapshot_every: Duration::from_secs(30),
+            keys: KeyRules::default(),
+            scope: Scope::Host,
+            include: Vec::new(),
+            exclude: Vec::new(),
+            max_depth: None,
+            max_pages: None,
+            max_time: None,
+            max_pages_per_host: None,
+            ignore_robots: false,
+            allow_private: false,
+            sitemaps: false,
+            assets: false,
+            warc: false,
+            warc_size: 1 << 30,
+            link_selector: None,
+            extract: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    /// Checks the ranges. Patterns, selectors and headers are checked by the code that compiles them.
+    pub(crate) fn check_ranges(&self) -> Result<()> {
+        let require = |holds: bool, name, problem: &str| holds.then_some(()).ok_or_else(|| Error::setting(name, problem));
+        require(!self.state.as_os_str().is_empty(), "state", "name a folder")?;
+        require(self.concurrency > 0, "concurrency", "it must be at least 1")?;
+        require(self.per_host > 0, "per-host", "it must be at least 1")?;
+        require(!self.timeout.is_zero(), "timeout", "it must be more than 0s")?;
+        require(!self.snapshot_every.is_zero(), "snapshot-every", "it must be more than 0s")?;
+        require((1..=MAX_BODY).contains(&self.max_body), "max-body", "it must be from 1 byte to 1GiB")?;
+        require(self.warc_size > 0, "warc-size", "it must be at least 1 byte")?;
+        require(self.capacity.is_none_or(|keys| (1..=MAX_CAPACITY).contains(&keys)), "capacity", "it must be from 1 to 1e15")?;
+        require(
+            self.error_rate.is_none_or(|rate| (MIN_ERROR_RATE..1.0).contains(&rate)),
+            "error-rate",
+            "it must be at least 1e-15 and less than 1, such as 1e-7",
+        )?;
+        [("delay", self.delay), ("timeout", self.timeout), ("snapshot-every", self.snapshot_every), ("max-time", self.max_time.unwrap_or_default())]
+            .into_iter()
+            .try_for_each(|(name, duration)| require(duration <= MAX_DURATION, name, "it must be at most 100 years"))
+    }
+}
+
+/// Text that may hold a password, and so is left out of `Debug` output. Make one with `into()`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub(crate) fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}

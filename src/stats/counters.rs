@@ -1,0 +1,87 @@
+//! The counters, and the changes to them that each frame carries.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::fetch::ErrorKind;
+use crate::policy::Skip;
+
+/// How a URL came to the frontier. The order of the variants is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Via {
+    Seed,
+    Link,
+    Redirect,
+    Sitemap,
+}
+
+/// The order of the variants is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Counter {
+    New(Via),
+    Duplicate(Via),
+    Skipped(Via, Skip),
+    /// Redirects back to a key of their own chain, which pass the filter by.
+    Returned,
+    Pending,
+    Fetched,
+    Failed,
+    Blocked,
+    SetAside,
+    Retries,
+    Status(u16),
+    Error(ErrorKind),
+    BytesReceived,
+    DuplicateBodies,
+    /// Seeds that ended in a page, or in a redirect that was not followed.
+    SeedsReached,
+}
+
+/// Changes to the counters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Counts(Vec<(Counter, i64)>);
+
+impl Counts {
+    pub fn add(&mut self, counter: Counter, change: i64) {
+        match self.0.iter_mut().find(|(known, _)| *known == counter) {
+            Some((_, count)) => *count += change,
+            None if change != 0 => self.0.push((counter, change)),
+            None => {}
+        }
+    }
+
+    pub fn get(&self, counter: Counter) -> i64 {
+        self.iter().find(|(known, _)| *known == counter).map_or(0, |(_, count)| count)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Counter, i64)> {
+        self.0.iter().copied()
+    }
+}
+
+/// The sum of all changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Counters(BTreeMap<Counter, i64>);
+
+impl Counters {
+    pub fn apply(&mut self, counts: &Counts) {
+        for (counter, change) in counts.iter() {
+            *self.0.entry(counter).or_default() += change;
+        }
+    }
+
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.0.get(&counter).map_or(0, |&count| count.max(0) as u64)
+    }
+
+    /// The counters above zero.
+    pub fn iter(&self) -> impl Iterator<Item = (Counter, u64)> {
+        self.0.iter().filter(|(_, count)| **count > 0).map(|(&counter, &count)| (counter, count as u64))
+    }
+
+    /// The number of keys that the filter has been given.
+    pub fn admitted(&self) -> u64 {
+        self.iter().filter(|(counter, _)| matches!(counter, Counter::New(_))).map(|(_, count)| count).sum()
+    }
+}

@@ -1,0 +1,136 @@
+//! What a crawl has done, in figures.
+
+mod counters;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+pub(crate) use counters::{Counter, Counters, Counts, Via};
+
+use crate::fetch::ErrorKind;
+use crate::policy::Skip;
+
+/// The figures of a crawl over all of its runs. Serialized, it is the output of `crawler stats --json`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// What became of the admitted URLs.
+    pub pages: PageStats,
+    /// Pages by HTTP status.
+    pub statuses: BTreeMap<u16, u64>,
+    /// Pages by kind of error.
+    pub errors: BTreeMap<ErrorKind, u64>,
+    /// Every occurrence of a link on a page.
+    pub links: UrlStats,
+    /// The distinct seeds.
+    pub seeds: UrlStats,
+    /// The targets of redirects.
+    pub redirects: UrlStats,
+    /// Sitemaps, and the URLs that they list.
+    pub sitemaps: UrlStats,
+    /// The seen filter.
+    pub filter: FilterStats,
+}
+
+/// What became of the admitted URLs.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PageStats {
+    /// Pages with a record that did not fail. Redirects and 404s are among them.
+    pub fetched: u64,
+    /// Pages with an error, or with 408, 429 or 5xx as their last status.
+    pub failed: u64,
+    /// URLs that robots.txt forbids.
+    pub blocked: u64,
+    /// Queued URLs that the present settings leave out. They return when the settings allow.
+    pub set_aside: u64,
+    /// URLs that wait or are in flight.
+    pub pending: u64,
+    /// Requests that failed and were to be tried again.
+    pub retries: u64,
+    /// Redirects back to a URL of their own chain, each of which was fetched again.
+    pub revisits: u64,
+    /// Bytes of bodies, as they were received.
+    pub bytes_received: u64,
+    /// Successful pages whose body was seen before under another URL.
+    pub duplicate_bodies: u64,
+}
+
+/// What deduplication did with the URLs from one kind of source.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct UrlStats {
+    /// `checked`, and all that were skipped.
+    pub found: u64,
+    /// URLs that passed the policy and were put to the filter: `new` + `duplicate`.
+    pub checked: u64,
+    /// URLs that were admitted.
+    pub new: u64,
+    /// URLs that the filter had seen.
+    pub duplicate: u64,
+    /// `duplicate` / `checked`, or 0 if none was checked.
+    pub hit_rate: f64,
+    /// URLs that did not pass the policy, by reason.
+    pub skipped: BTreeMap<&'static str, u64>,
+}
+
+/// What the seen filter costs and risks.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FilterStats {
+    /// The number of URLs that it holds.
+    pub urls: u64,
+    /// The memory that it takes.
+    pub bytes: u64,
+    /// `bytes` / `urls`, or 0 if it is empty.
+    pub bytes_per_url: f64,
+    /// The number of URLs that it was first sized for.
+    pub capacity: u64,
+    /// The bound on `false_positive_rate`.
+    pub error_rate: f64,
+    /// The chance that it takes the next new URL for a duplicate.
+    pub false_positive_rate: f64,
+    /// The expected number of new URLs that it has taken for duplicates so far.
+    pub expected_wrongly_skipped: f64,
+}
+
+/// `part / whole`, or 0 where there is no whole.
+pub(crate) fn ratio(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
+}
+
+impl Stats {
+    pub(crate) fn new(counters: &Counters, filter: FilterStats) -> Self {
+        let (mut statuses, mut errors) = (BTreeMap::new(), BTreeMap::new());
+        for (counter, count) in counters.iter() {
+            match counter {
+                Counter::Status(status) => _ = statuses.insert(status, count),
+                Counter::Error(kind) => _ = errors.insert(kind, count),
+                _ => {}
+            }
+        }
+        let pages = PageStats {
+            fetched: counters.get(Counter::Fetched),
+            failed: counters.get(Counter::Failed),
+            blocked: counters.get(Counter::Blocked),
+            set_aside: counters.get(Counter::SetAside),
+            pending: counters.get(Counter::Pending),
+            retries: counters.get(Counter::Retries),
+            revisits: counters.get(Counter::Returned),
+            bytes_received: counters.get(Counter::BytesReceived),
+            duplicate_bodies: counters.get(Counter::DuplicateBodies),
+        };
+        let [links, seeds, redirects, sitemaps] = [Via::Link, Via::Seed, Via::Redirect, Via::Sitemap].map(|via| UrlStats::new(counters, via));
+        Self { pages, statuses, errors, links, seeds, redirects, sitemaps, filter }
+    }
+}
+
+impl UrlStats {
+    fn new(counters: &Counters, via: Via) -> Self {
+        let (new, duplicate) = (counters.get(Counter::New(via)), counters.get(Counter::Duplicate(via)));
+        let skipped: BTreeMap<_, _> = Skip::NAMES.iter().map(|&(skip, name)| (name, counters.get(Counter::Skipped(via, skip)))).collect();
+        let checked = new + duplicate;
+        Self { found: checked + skipped.values().sum::<u64>(), checked, new, duplicate, hit_rate: ratio(duplicate, checked), skipped }
+    }
+}
