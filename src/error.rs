@@ -19,6 +19,9 @@ pub enum Error {
     /// A new crawl was given nothing to start from.
     #[error("nothing to crawl: give a URL, or a file of them with --seeds")]
     NoSeeds,
+    /// The run has ended, and no seed has given a page.
+    #[error("no seed could be fetched: {0}; running the same command again retries them")]
+    NoSeedReached(String),
     /// The folder holds no crawl.
     #[error("no crawl in {0}; name its folder with --state, or start one with `crawler run`")]
     NoCrawl(PathBuf),
@@ -47,7 +50,9 @@ pub enum Error {
         position: u64,
     },
     /// The journal is gone, but what was derived from it is still there.
-    #[error("{0} is missing or empty, so the crawl cannot resume, and nothing was changed; restore it, or start a new crawl with another --state")]
+    #[error(
+        "{0} is missing or empty, so the crawl cannot resume, and nothing was changed; restore it, or start a new crawl with another --state"
+    )]
     JournalMissing(PathBuf),
     /// The queue does not hold what the journal says it should.
     #[error("the queue in {0} is damaged; run the same command again to rebuild it from the journal")]

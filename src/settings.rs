@@ -123,7 +123,8 @@ impl Default for Settings {
 impl Settings {
     /// Checks the ranges. Patterns, selectors and headers are checked by the code that compiles them.
     pub(crate) fn check_ranges(&self) -> Result<()> {
-        let require = |holds: bool, name, problem: &str| holds.then_some(()).ok_or_else(|| Error::setting(name, problem));
+        let require =
+            |holds: bool, name, problem: &str| holds.then_some(()).ok_or_else(|| Error::setting(name, problem));
         require(!self.state.as_os_str().is_empty(), "state", "name a folder")?;
         require(self.concurrency > 0, "concurrency", "it must be at least 1")?;
         require(self.per_host > 0, "per-host", "it must be at least 1")?;
@@ -131,15 +132,24 @@ impl Settings {
         require(!self.snapshot_every.is_zero(), "snapshot-every", "it must be more than 0s")?;
         require((1..=MAX_BODY).contains(&self.max_body), "max-body", "it must be from 1 byte to 1GiB")?;
         require(self.warc_size > 0, "warc-size", "it must be at least 1 byte")?;
-        require(self.capacity.is_none_or(|keys| (1..=MAX_CAPACITY).contains(&keys)), "capacity", "it must be from 1 to 1e15")?;
+        require(
+            self.capacity.is_none_or(|keys| (1..=MAX_CAPACITY).contains(&keys)),
+            "capacity",
+            "it must be from 1 to 1e15",
+        )?;
         require(
             self.error_rate.is_none_or(|rate| (MIN_ERROR_RATE..1.0).contains(&rate)),
             "error-rate",
             "it must be at least 1e-15 and less than 1, such as 1e-7",
         )?;
-        [("delay", self.delay), ("timeout", self.timeout), ("snapshot-every", self.snapshot_every), ("max-time", self.max_time.unwrap_or_default())]
-            .into_iter()
-            .try_for_each(|(name, duration)| require(duration <= MAX_DURATION, name, "it must be at most 100 years"))
+        [
+            ("delay", self.delay),
+            ("timeout", self.timeout),
+            ("snapshot-every", self.snapshot_every),
+            ("max-time", self.max_time.unwrap_or_default()),
+        ]
+        .into_iter()
+        .try_for_each(|(name, duration)| require(duration <= MAX_DURATION, name, "it must be at most 100 years"))
     }
 }
 

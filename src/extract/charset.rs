@@ -45,7 +45,9 @@ fn of_xml(body: &[u8]) -> &'static Encoding {
 fn of_html(body: &[u8]) -> &'static Encoding {
     let early = Tags::new(&body[..body.len().min(PRESCAN_BYTES)]).find_map(declared);
     // A browser that meets a later declaration starts over with it.
-    let late = || Scanner::new(body, false).find_map(|found| if let Element::Html(tag) = found { declared(tag) } else { None });
+    let late = || {
+        Scanner::new(body, false).find_map(|found| if let Element::Html(tag) = found { declared(tag) } else { None })
+    };
     match early.or_else(late) {
         Some(encoding) if encoding == X_USER_DEFINED => WINDOWS_1252,
         Some(encoding) if encoding.name().starts_with("UTF-16") => UTF_8,
@@ -68,7 +70,8 @@ fn declared(tag: Tag) -> Option<&'static Encoding> {
 
 /// The encoding named by `word=label` in `text`, the label with or without quotes.
 fn after_word(text: &[u8], word: &[u8]) -> Option<&'static Encoding> {
-    let mut places = (0..text.len()).filter(|&at| text[at..].get(..word.len()).is_some_and(|found| found.eq_ignore_ascii_case(word)));
+    let mut places = (0..text.len())
+        .filter(|&at| text[at..].get(..word.len()).is_some_and(|found| found.eq_ignore_ascii_case(word)));
     let value = places.find_map(|at| text[at + word.len()..].trim_ascii_start().strip_prefix(b"="))?.trim_ascii_start();
     Encoding::for_label(match value {
         [quote @ (b'"' | b'\''), rest @ ..] => &rest[..memchr::memchr(*quote, rest)?],

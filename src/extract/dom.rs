@@ -48,13 +48,17 @@ pub(crate) struct Selected {
 }
 
 fn compile(setting: &'static str, css: &str) -> Result<Selector, Error> {
-    Selector::parse(css).map_err(|_| Error::setting(setting, format!("`{css}` is not a CSS selector; write one such as `main .next`")))
+    Selector::parse(css)
+        .map_err(|_| Error::setting(setting, format!("`{css}` is not a CSS selector; write one such as `main .next`")))
 }
 
 impl Field {
     fn new(spec: &str) -> Result<Self, Error> {
-        let is_name = |name: &str| !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "-_:".contains(letter));
-        let malformed = || Error::setting("extract", format!("`{spec}` is not NAME=CSS, NAME=CSS@attribute or NAME[]=CSS"));
+        let is_name = |name: &str| {
+            !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "-_:".contains(letter))
+        };
+        let malformed =
+            || Error::setting("extract", format!("`{spec}` is not NAME=CSS, NAME=CSS@attribute or NAME[]=CSS"));
         let (name, css) = spec.split_once('=').ok_or_else(malformed)?;
         let (name, all) = name.trim().strip_suffix("[]").map_or((name.trim(), false), |name| (name, true));
         let (css, attribute) = match css.trim().rsplit_once('@').filter(|(_, attribute)| is_name(attribute)) {
@@ -69,12 +73,22 @@ impl Field {
 
     fn value(&self, page: &Html) -> Value {
         let text = |element: ElementRef| match &self.attribute {
-            Some(name) => element.value().attrs().find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value.to_owned()),
+            Some(name) => element
+                .value()
+                .attrs()
+                .find(|(found, _)| found.eq_ignore_ascii_case(name))
+                .map(|(_, value)| value.to_owned()),
             None => Some(collapse(&element.text().collect::<String>())),
         };
         // `Html::select` goes in the order of creation, which misplaced markup makes differ from the tree's.
         let root = page.root_element();
-        let mut values = self.selector.matches(&root).then_some(root).into_iter().chain(root.select(&self.selector)).filter_map(text);
+        let mut values = self
+            .selector
+            .matches(&root)
+            .then_some(root)
+            .into_iter()
+            .chain(root.select(&self.selector))
+            .filter_map(text);
         if !self.all {
             return values.next().into();
         }
@@ -95,7 +109,10 @@ impl Selectors {
         for spec in &settings.extract {
             let field = Field::new(spec)?;
             if taken.contains(&field.name.as_str()) || fields.iter().any(|other| other.name == field.name) {
-                return Err(Error::setting("extract", format!("records already have a field `{}`; choose another name", field.name)));
+                return Err(Error::setting(
+                    "extract",
+                    format!("records already have a field `{}`; choose another name", field.name),
+                ));
             }
             fields.push(field);
         }

@@ -61,7 +61,8 @@ impl<'a> Markup<'a> {
                 if has("name", "robots") || has("name", token) {
                     self.robots.add(&get("content").unwrap_or_default(), token);
                 } else if self.refresh.is_none() && has("http-equiv", "refresh") {
-                    self.refresh = get("content").and_then(|content| values::refresh_target(&content).map(String::from));
+                    self.refresh =
+                        get("content").and_then(|content| values::refresh_target(&content).map(String::from));
                 }
             }
             b"script" if assets => self.push(src(), LinkKind::Asset),

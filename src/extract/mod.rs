@@ -11,9 +11,9 @@ mod tests;
 mod values;
 
 pub(crate) use charset::Source;
+pub(crate) use dom::Selectors;
 #[cfg(any(test, fuzzing))]
 pub(crate) use dom::reference_links;
-pub(crate) use dom::Selectors;
 pub(crate) use markup::Markup;
 pub(crate) use values::{RobotsDirectives, refresh_target};
 

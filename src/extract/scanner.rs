@@ -106,7 +106,9 @@ impl<'a> Scanner<'a> {
     }
 
     fn foreign(&mut self, tag: Tag<'a>, space: Space) -> Element<'a> {
-        let is_html = |kind: &[u8]| kind.eq_ignore_ascii_case(b"text/html") || kind.eq_ignore_ascii_case(b"application/xhtml+xml");
+        let is_html = |kind: &[u8]| {
+            kind.eq_ignore_ascii_case(b"text/html") || kind.eq_ignore_ascii_case(b"application/xhtml+xml")
+        };
         let holds_html = match (space, Name::of(&tag).get()) {
             (Space::Svg, b"foreignobject" | b"desc" | b"title") => true,
             (Space::Math, b"mi" | b"mo" | b"mn" | b"ms" | b"mtext") => true,

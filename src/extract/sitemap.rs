@@ -19,7 +19,10 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<Sitemap> {
         return parse_xml(text);
     }
     let is_url = |line: &&str| line.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("http"));
-    Some(Sitemap { is_index: false, urls: text.split(['\r', '\n']).map(str::trim).filter(is_url).map(String::from).collect() })
+    Some(Sitemap {
+        is_index: false,
+        urls: text.split(['\r', '\n']).map(str::trim).filter(is_url).map(String::from).collect(),
+    })
 }
 
 fn parse_xml(text: &str) -> Option<Sitemap> {
@@ -42,11 +45,16 @@ fn parse_xml(text: &str) -> Option<Sitemap> {
             }
             (Ok(Event::End(_)), _) => {
                 depth = depth.saturating_sub(1);
-                sitemap.as_mut()?.urls.extend(location.take().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty()));
+                sitemap
+                    .as_mut()?
+                    .urls
+                    .extend(location.take().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty()));
             }
             (Ok(Event::Text(text)), Some(url)) => url.push_str(&text.into_inner()),
             (Ok(Event::CData(text)), Some(url)) => url.push_str(&text.into_inner()),
-            (Ok(Event::GeneralRef(name)), Some(url)) => url.push_str(&htmlize::unescape_attribute(format!("&{};", name.into_inner()))),
+            (Ok(Event::GeneralRef(name)), Some(url)) => {
+                url.push_str(&htmlize::unescape_attribute(format!("&{};", name.into_inner())))
+            }
             (Ok(Event::Eof) | Err(_), _) => return sitemap,
             _ => {}
         }
@@ -79,7 +87,13 @@ mod tests {
     #[test]
     #[ignore = "needs ../shared"]
     fn shared_samples() {
-        let samples = [("sitemap.index.xml", "<sitemap>"), ("sitemap.ns.xml", "<url>"), ("sitemap-with-bom.txt", "http"), ("extension/sitemap-images.xml", "<url>"), ("extension/hebdenbridgetimes-articles-sitemap.xml", "<url>")];
+        let samples = [
+            ("sitemap.index.xml", "<sitemap>"),
+            ("sitemap.ns.xml", "<url>"),
+            ("sitemap-with-bom.txt", "http"),
+            ("extension/sitemap-images.xml", "<url>"),
+            ("extension/hebdenbridgetimes-articles-sitemap.xml", "<url>"),
+        ];
         for (name, entry) in samples {
             let text = std::fs::read_to_string(crate::testing::shared("crawler-commons/sitemaps").join(name)).unwrap();
             assert_eq!(urls(&text).len(), text.matches(entry).count(), "{name}");

@@ -16,7 +16,8 @@ fn utf8(html: &str) -> Source<'_> {
 /// As sets: a browser repeats an `a` that other tags overlap, and moves one out of a table. Line
 /// breaks are left out, since URLs ignore them and the scanner does not normalize them.
 fn both_ways(source: &Source) -> [BTreeSet<String>; 2] {
-    [scanned(source, false), reference_links(source).unwrap()].map(|links| links.iter().map(|href| href.replace(['\r', '\n'], "")).collect())
+    [scanned(source, false), reference_links(source).unwrap()]
+        .map(|links| links.iter().map(|href| href.replace(['\r', '\n'], "")).collect())
 }
 
 fn assert_agrees(source: &Source, name: &str) -> usize {
@@ -31,10 +32,19 @@ fn links_are_where_a_browser_finds_them() {
         ("<A HREF=1 href=2><area\nhref = '3'/><a/href=4/ ><a title='>'href=\"5\"><abbr href=6><a href=7", "1 3 4/ 5"),
         ("<!-- <a href=1> --><!--><a href=2><!--!><a href=3>--!><a href=4><?x <a href=5><a href=6>", "2 4 6"),
         ("<script>'<a href=1>'<!--<script></script><a href=2>--></script ><a href=3>", "3"),
-        ("<title><a href=1></title><textarea><a href=2></TEXTAREA><style></styles><a href=3></style><noscript><a href=4>", "4"),
-        ("<svg><style><a href=1 /></style><![CDATA[><a href=2>]]><title/><a xlink:href=3></svg><style><a href=4>", "1 3"),
+        (
+            "<title><a href=1></title><textarea><a href=2></TEXTAREA><style></styles><a href=3></style><noscript><a href=4>",
+            "4",
+        ),
+        (
+            "<svg><style><a href=1 /></style><![CDATA[><a href=2>]]><title/><a xlink:href=3></svg><style><a href=4>",
+            "1 3",
+        ),
         ("<div><svg><g></div><script><a href=1></script><svg><desc><style><a href=2></style></desc><a href=3>", "3"),
-        ("<a href='?a&amp;b&copy=1&copy;&#x41;&notit;'><iframe src=2><a href=3></iframe><plaintext><a href=4>", "?a&b&copy=1©A&notit; 2"),
+        (
+            "<a href='?a&amp;b&copy=1&copy;&#x41;&notit;'><iframe src=2><a href=3></iframe><plaintext><a href=4>",
+            "?a&b&copy=1©A&notit; 2",
+        ),
     ] {
         assert_eq!(scanned(&utf8(html), false).join(" "), expected, "{html}");
         assert_agrees(&utf8(html), html);
@@ -65,7 +75,8 @@ fn soup(rng: &mut fastrand::Rng, out: &mut String) {
 }
 
 fn nested(rng: &mut fastrand::Rng, depth: usize, out: &mut String) {
-    const NAMES: &[&str] = &["svg", "svg", "math", "g", "foreignObject", "desc", "mi", "annotation-xml encoding=text/html"];
+    const NAMES: &[&str] =
+        &["svg", "svg", "math", "g", "foreignObject", "desc", "mi", "annotation-xml encoding=text/html"];
     for _ in 0..rng.usize(1..4) {
         let link = format!("<a href={}></a>", out.len());
         match rng.u8(..if depth == 0 { 3 } else { 7 }) {
@@ -88,7 +99,11 @@ fn generated_markup_gives_the_links_that_scraper_finds() {
     let mut links = 0;
     for round in 0..20_000 {
         let mut html = String::new();
-        if round % 4 == 0 { nested(&mut rng, 4, &mut html) } else { soup(&mut rng, &mut html) }
+        if round % 4 == 0 {
+            nested(&mut rng, 4, &mut html)
+        } else {
+            soup(&mut rng, &mut html)
+        }
         links += assert_agrees(&utf8(&html), &format!("{html:?}"));
     }
     assert!(links > 20_000, "{links}");
@@ -102,15 +117,24 @@ fn base_title_canonical_refresh_and_robots() {
          <meta name=otherbot content=nofollow><meta name=BOT content='max-image-preview:none, NOINDEX'>",
     );
     let markup = Markup::scan(&source, "bot", false);
-    let found = [markup.title.as_deref(), markup.base.as_deref(), markup.canonical.as_deref(), markup.refresh.as_deref()];
+    let found =
+        [markup.title.as_deref(), markup.base.as_deref(), markup.canonical.as_deref(), markup.refresh.as_deref()];
     assert_eq!(found, ["A & b", "/1", "/c", "/r"].map(Some));
     assert_eq!(markup.robots, RobotsDirectives { nofollow: false, noindex: true });
 }
 
 #[test]
 fn refresh_values_and_robots_headers() {
-    assert_eq!(["5", "x;url=/a", "1,/a?b=c", "0.5;url=/a"].map(refresh_target), [None, None, Some("/a?b=c"), Some("/a")]);
-    for (header, nofollow) in [("none", true), ("otherbot: noindex, nofollow", false), ("otherbot: noindex, Bot: nofollow", true), ("unavailable_after: Fri, 25 Jun 2010 15:00:00 PST, nofollow", true)] {
+    assert_eq!(
+        ["5", "x;url=/a", "1,/a?b=c", "0.5;url=/a"].map(refresh_target),
+        [None, None, Some("/a?b=c"), Some("/a")]
+    );
+    for (header, nofollow) in [
+        ("none", true),
+        ("otherbot: noindex, nofollow", false),
+        ("otherbot: noindex, Bot: nofollow", true),
+        ("unavailable_after: Fri, 25 Jun 2010 15:00:00 PST, nofollow", true),
+    ] {
         let mut directives = RobotsDirectives::default();
         directives.add(header, "bot");
         assert_eq!(directives.nofollow, nofollow, "{header}");
@@ -119,14 +143,17 @@ fn refresh_values_and_robots_headers() {
 
 #[test]
 fn assets_are_found_only_when_wanted() {
-    let source = utf8("<img src=1 srcset='2,3 2x,4, 5 1w'><script src=6></script><link rel=stylesheet href=7><link rel=next href=8><img src=''>");
+    let source = utf8(
+        "<img src=1 srcset='2,3 2x,4, 5 1w'><script src=6></script><link rel=stylesheet href=7><link rel=next href=8><img src=''>",
+    );
     assert_eq!(scanned(&source, true), ["1", "2,3", "4", "5", "6", "7"]);
     assert_eq!(scanned(&source, false), [""; 0]);
 }
 
 #[test]
 fn xhtml_has_empty_elements_and_its_own_declaration() {
-    let page = b"<?xml version='1.0' encoding='koi8-r'?><script src='s'/><title/><![CDATA[><a href='1'>]]><a href='\xc1'/>";
+    let page =
+        b"<?xml version='1.0' encoding='koi8-r'?><script src='s'/><title/><![CDATA[><a href='1'>]]><a href='\xc1'/>";
     assert_eq!(scanned(&Source::new(page, "", true), false), ["а"]);
 }
 
@@ -147,16 +174,21 @@ fn the_bom_beats_the_header_which_beats_the_meta_which_beats_the_guess() {
 
 fn selectors(link_selector: &str, extract: &[&str]) -> Result<Selectors, crate::Error> {
     let extract = extract.iter().map(|spec| spec.to_string()).collect();
-    Selectors::new(&Settings { link_selector: Some(link_selector.into()), extract, ..Settings::default() }, &["url"]).map(Option::unwrap)
+    Selectors::new(&Settings { link_selector: Some(link_selector.into()), extract, ..Settings::default() }, &["url"])
+        .map(Option::unwrap)
 }
 
 #[test]
 fn selectors_choose_links_and_fields() {
-    let page = utf8("<html lang=en><a href=1></a><div><div><a href=2>x\n <b>y</b></a></div></div><a class=n href='m@n'></a>");
-    let selectors = selectors("div, .n", &["text=div", "to=a[href='m@n']@href", "all[]=a@href", "none=h1", "lang=html@lang"]).unwrap();
+    let page =
+        utf8("<html lang=en><a href=1></a><div><div><a href=2>x\n <b>y</b></a></div></div><a class=n href='m@n'></a>");
+    let selectors =
+        selectors("div, .n", &["text=div", "to=a[href='m@n']@href", "all[]=a@href", "none=h1", "lang=html@lang"])
+            .unwrap();
     let selected = selectors.apply(&page).unwrap();
     assert_eq!(selected.links.unwrap(), ["2", "m@n"]);
-    let expected = serde_json::json!({"text": "x y", "to": "m@n", "all": ["1", "2", "m@n"], "none": null, "lang": "en"});
+    let expected =
+        serde_json::json!({"text": "x y", "to": "m@n", "all": ["1", "2", "m@n"], "none": null, "lang": "en"});
     assert_eq!(Some(&selected.fields), expected.as_object());
     assert!(selectors.apply(&utf8(&"<div>".repeat(1_000_000))).is_err());
 }

@@ -7,7 +7,9 @@ const MAX_TITLE: usize = 1000;
 pub(crate) fn refresh_target(value: &str) -> Option<&str> {
     let value = value.trim_ascii_start();
     let rest = value.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
-    if rest.len() == value.len() || !rest.starts_with(|letter: char| letter.is_ascii_whitespace() || matches!(letter, ';' | ',')) {
+    if rest.len() == value.len()
+        || !rest.starts_with(|letter: char| letter.is_ascii_whitespace() || matches!(letter, ';' | ','))
+    {
         return None;
     }
     let rest = rest.trim_ascii_start();
@@ -54,7 +56,8 @@ impl RobotsDirectives {
     pub fn add(&mut self, list: &str, token: &str) {
         let mut for_us = true;
         for item in list.to_ascii_lowercase().split(',') {
-            let takes_value = |name: &str| name.starts_with("max-") || name == "unavailable_after" || name.contains(' ');
+            let takes_value =
+                |name: &str| name.starts_with("max-") || name == "unavailable_after" || name.contains(' ');
             let addressed = item.split_once(':').filter(|(name, _)| !takes_value(name.trim()));
             if let Some((name, _)) = addressed {
                 for_us = name.trim().eq_ignore_ascii_case(token);

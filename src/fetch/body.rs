@@ -61,7 +61,12 @@ pub(super) enum Interrupted {
 }
 
 /// Reads up to `limit` bytes. Time spent waiting for the budget does not count against `deadline`.
-pub(super) async fn receive(response: &mut reqwest::Response, limit: usize, mut deadline: Instant, budget: &Budget) -> Result<Body, Interrupted> {
+pub(super) async fn receive(
+    response: &mut reqwest::Response,
+    limit: usize,
+    mut deadline: Instant,
+    budget: &Budget,
+) -> Result<Body, Interrupted> {
     let mut body = Body::default();
     let announced = response.content_length().map_or(0, |length| length.min(limit as u64) as usize);
     let mut joined = Vec::new();

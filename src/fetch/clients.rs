@@ -56,11 +56,17 @@ fn tls_config(settings: &Settings) -> Result<rustls::ClientConfig> {
     for path in &settings.ca_certs {
         let pem = std::fs::read(path).or_cannot("read", path)?;
         if roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten()).0 == 0 {
-            let problem = format!("{} holds no certificate; it needs a -----BEGIN CERTIFICATE----- block", path.display());
+            let problem =
+                format!("{} holds no certificate; it needs a -----BEGIN CERTIFICATE----- block", path.display());
             return Err(Error::setting("ca-cert", problem));
         }
     }
-    let mut config = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    #[allow(
+        deprecated,
+        reason = "ring lacks only post-quantum key exchange, and builds several times faster than aws-lc"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    let mut config = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()
         .map_err(|error| Error::setting("ca-cert", error))?
         .with_root_certificates(roots)
@@ -70,12 +76,14 @@ fn tls_config(settings: &Settings) -> Result<rustls::ClientConfig> {
 }
 
 /// The proxy and its host's name. The error leaves out the value, which may hold a password.
-pub(crate) fn parse_proxy(url: &Secret) -> Result<(Proxy, Arc<str>)> {
+fn parse_proxy(url: &Secret) -> Result<(Proxy, Arc<str>)> {
     let scheme = if url.expose().contains("://") { "" } else { "http://" };
     let url = url::Url::parse(&format!("{scheme}{}", url.expose())).ok();
     url.filter(|url| matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h"))
         .and_then(|url| Some((Proxy::all(url.as_str()).ok()?, url.host_str()?.into())))
-        .ok_or_else(|| Error::setting("proxy", "write it as http://HOST:PORT, https://HOST:PORT or socks5h://HOST:PORT"))
+        .ok_or_else(|| {
+            Error::setting("proxy", "write it as http://HOST:PORT, https://HOST:PORT or socks5h://HOST:PORT")
+        })
 }
 
 /// The headers of every request.
@@ -87,15 +95,21 @@ pub(super) fn common_headers(settings: &Settings) -> Result<HeaderMap> {
     ]))
 }
 
-pub(crate) fn parse_user_agent(text: &str) -> Result<HeaderValue> {
+fn parse_user_agent(text: &str) -> Result<HeaderValue> {
     let value = HeaderValue::from_str(text.trim()).ok().filter(|value| !value.is_empty());
-    value.ok_or_else(|| Error::setting("user-agent", "it must be one line of text, such as `mybot/1.0 (+https://example.com/bot)`"))
+    value.ok_or_else(|| {
+        Error::setting("user-agent", "it must be one line of text, such as `mybot/1.0 (+https://example.com/bot)`")
+    })
 }
 
 /// One of the user's headers. The error leaves out the value, which may be a credential.
-pub(crate) fn parse_header(header: &Secret) -> Result<(HeaderName, HeaderValue)> {
-    let parsed = header.expose().split_once(':').and_then(|(name, value)| Some((name.trim().parse().ok()?, value.trim().parse().ok()?)));
-    let (name, mut value): (HeaderName, HeaderValue) = parsed.ok_or_else(|| Error::setting("header", "write each on one line, as `Name: value`"))?;
+pub(super) fn parse_header(header: &Secret) -> Result<(HeaderName, HeaderValue)> {
+    let parsed = header
+        .expose()
+        .split_once(':')
+        .and_then(|(name, value)| Some((name.trim().parse().ok()?, value.trim().parse().ok()?)));
+    let (name, mut value): (HeaderName, HeaderValue) =
+        parsed.ok_or_else(|| Error::setting("header", "write each on one line, as `Name: value`"))?;
     value.set_sensitive(true);
     Ok((name, value))
 }

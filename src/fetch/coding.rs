@@ -49,7 +49,9 @@ fn decoder<'a>(coding: &str, bytes: &'a [u8]) -> io::Result<Option<Box<dyn Read 
         (_, []) => return Ok(None),
         ("gzip" | "x-gzip", _) => Box::new(MultiGzDecoder::new(bytes)),
         // `deflate` means the zlib format, but some servers leave its header out.
-        ("deflate", &[method, flags, ..]) if method & 15 == 8 && u16::from_be_bytes([method, flags]) % 31 == 0 => Box::new(ZlibDecoder::new(bytes)),
+        ("deflate", &[method, flags, ..]) if method & 15 == 8 && u16::from_be_bytes([method, flags]) % 31 == 0 => {
+            Box::new(ZlibDecoder::new(bytes))
+        }
         ("deflate", _) => Box::new(DeflateDecoder::new(bytes)),
         ("br", _) => Box::new(brotli_decompressor::Decompressor::new(bytes, 8192)),
         ("zstd", _) => {
@@ -102,7 +104,17 @@ mod tests {
     #[test]
     #[ignore = "needs ../shared"]
     fn shared_bodies_from_scrapy() {
-        for (name, codings) in [("br", "br"), ("gzip", "gzip"), ("gzip-deflate", "gzip, deflate"), ("gzip-deflate-gzip", "gzip, deflate, gzip"), ("rawdeflate", "deflate"), ("zlibdeflate", "deflate"), ("zstd-static-content-size", "zstd"), ("zstd-static-no-content-size", "zstd"), ("zstd-streaming-no-content-size", "zstd")] {
+        for (name, codings) in [
+            ("br", "br"),
+            ("gzip", "gzip"),
+            ("gzip-deflate", "gzip, deflate"),
+            ("gzip-deflate-gzip", "gzip, deflate, gzip"),
+            ("rawdeflate", "deflate"),
+            ("zlibdeflate", "deflate"),
+            ("zstd-static-content-size", "zstd"),
+            ("zstd-static-no-content-size", "zstd"),
+            ("zstd-streaming-no-content-size", "zstd"),
+        ] {
             let bytes = std::fs::read(crate::testing::shared(&format!("content-encoding/html-{name}.bin"))).unwrap();
             let decoded = decode(whole(bytes), codings, 1 << 20).unwrap();
             assert!(decoded.complete && decoded.bytes.starts_with(b"<!DOCTYPE"), "{name}");

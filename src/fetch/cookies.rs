@@ -66,7 +66,9 @@ mod tests {
     fn cookies_stay_on_their_site_and_within_their_bound() {
         let cookies = Cookies::new();
         let url = |text| Url::parse(text).unwrap();
-        let set = |cookie: String| cookies.store(&url("http://a.one.co.uk/"), &HeaderMap::from_iter([(SET_COOKIE, cookie.parse().unwrap())]));
+        let set = |cookie: String| {
+            cookies.store(&url("http://a.one.co.uk/"), &HeaderMap::from_iter([(SET_COOKIE, cookie.parse().unwrap())]))
+        };
         set("site=1; Domain=one.co.uk".into());
         assert_eq!(cookies.header(&url("http://b.one.co.uk/")).unwrap(), "site=1");
         set("wide=1; Domain=co.uk".into());

@@ -80,7 +80,7 @@ impl Failure {
 }
 
 /// `io::Error::source` skips the error that it wraps.
-fn cause_of<'a>(error: &&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
+fn cause_of<'a>(&error: &&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
     match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
         Some(inner) => Some(inner),
         None => error.source(),
@@ -93,17 +93,24 @@ impl From<reqwest::Error> for Failure {
         let chain = || std::iter::successors(Some(&error as &(dyn StdError + 'static)), cause_of);
         let root = chain().last().map(ToString::to_string).unwrap_or_default();
         if let Some(dns) = chain().find_map(|error| error.downcast_ref::<DnsError>()) {
-            return Self::new(if matches!(dns, DnsError::Private) { ErrorKind::PrivateAddress } else { ErrorKind::Dns }, dns);
+            return Self::new(
+                if matches!(dns, DnsError::Private) { ErrorKind::PrivateAddress } else { ErrorKind::Dns },
+                dns,
+            );
         }
         match chain().find_map(|error| error.downcast_ref::<rustls::Error>()) {
-            Some(rustls::Error::InvalidMessage(_)) => Self::new(ErrorKind::Tls, format!("{root}; if the server speaks plain HTTP, use http://")),
+            Some(rustls::Error::InvalidMessage(_)) => {
+                Self::new(ErrorKind::Tls, format!("{root}; if the server speaks plain HTTP, use http://"))
+            }
             Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
                 Self::new(ErrorKind::Tls, "the certificate's issuer is not trusted; to trust it, use --ca-cert")
             }
             Some(_) => Self::new(ErrorKind::Tls, root),
             None if error.is_timeout() => Self::new(ErrorKind::Timeout, root),
             None if error.is_connect() => Self::new(ErrorKind::Connect, root),
-            None if error.is_builder() || chain().any(|error| error.downcast_ref().is_some_and(hyper::Error::is_parse)) => {
+            None if error.is_builder()
+                || chain().any(|error| error.downcast_ref().is_some_and(hyper::Error::is_parse)) =>
+            {
                 Self::new(ErrorKind::Protocol, root)
             }
             None => Self::new(ErrorKind::Reset, root),

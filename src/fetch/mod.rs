@@ -19,7 +19,6 @@ use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 pub(crate) use body::{Body, Share};
-pub(crate) use clients::{parse_header, parse_proxy, parse_user_agent};
 pub(crate) use coding::{Decoded, decode};
 pub use failure::ErrorKind;
 pub(crate) use failure::{Failure, status_may_pass};
@@ -67,7 +66,7 @@ impl Fetcher {
     /// Checks the settings now, and gives a constructor for when the policy is known.
     pub fn prepare(settings: &Settings, sockets: &SocketBudget) -> Result<impl FnOnce(Arc<Policy>) -> Self + use<>> {
         let (clients, common_headers) = (clients::Clients::new(settings)?, clients::common_headers(settings)?);
-        let user_headers = settings.headers.iter().map(parse_header).collect::<Result<_>>()?;
+        let user_headers = settings.headers.iter().map(clients::parse_header).collect::<Result<_>>()?;
         let (timeout, kept_hosts) = (settings.timeout, Mutex::new(sockets::KeptHosts::new(sockets, settings.per_host)));
         let (cookies, budget) = (cookies::Cookies::new(), body::Budget::new());
         Ok(move |policy| Self { clients, policy, common_headers, user_headers, timeout, cookies, kept_hosts, budget })
@@ -80,7 +79,9 @@ impl Fetcher {
 
     pub async fn get(&self, url: &str, arrival: Option<Arrival<impl FnOnce()>>) -> Result<Response, Failure> {
         let deadline = Instant::now() + self.timeout;
-        let request = async { Ok::<_, Failure>(timeout_at(deadline, self.request(url)?.send()).await.map_err(|_| self.timed_out())??) };
+        let request = async {
+            Ok::<_, Failure>(timeout_at(deadline, self.request(url)?.send()).await.map_err(|_| self.timed_out())??)
+        };
         let inner = match arrival {
             Some(Arrival { grace, notify }) => Box::pin(arrival::watch(request, grace, notify)).await?,
             None => request.await?,
@@ -102,7 +103,9 @@ impl Fetcher {
         }
         if let Some(cookies) = self.cookies.header(&url) {
             let given = headers.get(header::COOKIE).map(|given| [given.as_bytes(), b"; "].concat()).unwrap_or_default();
-            headers.extend(HeaderValue::from_bytes(&[&given, cookies.as_bytes()].concat()).map(|value| (header::COOKIE, value)));
+            headers.extend(
+                HeaderValue::from_bytes(&[&given, cookies.as_bytes()].concat()).map(|value| (header::COOKIE, value)),
+            );
         }
         let keep_alive = lock(&self.kept_hosts).keeps(parts.host, self.timeout);
         Ok(self.clients.get(self.policy.may_be_private(parts), keep_alive).get(url).headers(headers))
@@ -126,7 +129,10 @@ impl Fetcher {
     }
 
     fn timed_out(&self) -> Failure {
-        Failure::new(ErrorKind::Timeout, format!("no complete response within {}", humantime::format_duration(self.timeout)))
+        Failure::new(
+            ErrorKind::Timeout,
+            format!("no complete response within {}", humantime::format_duration(self.timeout)),
+        )
     }
 }
 
@@ -170,9 +176,10 @@ impl Response {
     /// The wait that `Retry-After` asks for. A date is taken against the server's own clock.
     pub fn retry_after(&self) -> Option<Duration> {
         let date = |name| httpdate::parse_http_date(self.values(name).next()?.trim()).ok();
-        let seconds = self.values(header::RETRY_AFTER).next()?.trim().parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
-        seconds
-            .map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
-            .or_else(|| date(header::RETRY_AFTER)?.duration_since(date(header::DATE).unwrap_or_else(SystemTime::now)).ok())
+        let seconds =
+            self.values(header::RETRY_AFTER).next()?.trim().parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
+        seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)).or_else(|| {
+            date(header::RETRY_AFTER)?.duration_since(date(header::DATE).unwrap_or_else(SystemTime::now)).ok()
+        })
     }
 }

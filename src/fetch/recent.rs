@@ -28,7 +28,8 @@ impl<V> Recent<V> {
     }
 
     pub fn take(&mut self, key: &str) -> Option<V> {
-        let young = self.young.remove(key).inspect(|value| self.weight = self.weight.saturating_sub((self.weigh)(value)));
+        let young =
+            self.young.remove(key).inspect(|value| self.weight = self.weight.saturating_sub((self.weigh)(value)));
         young.or_else(|| self.old.remove(key))
     }
 

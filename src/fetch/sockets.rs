@@ -23,7 +23,11 @@ impl SocketBudget {
         // A quarter is for sockets that are closing, look-ups, and second tries over IPv4.
         let sockets = open_file_limit.saturating_sub(OTHER_FILES) / 4 * 3;
         let in_flight = u64::from(concurrency).min(sockets / 8 * 7).max(1);
-        Self { open_file_limit, in_flight: in_flight as u32, idle: sockets.saturating_sub(in_flight).min(MAX_IDLE) as u32 }
+        Self {
+            open_file_limit,
+            in_flight: in_flight as u32,
+            idle: sockets.saturating_sub(in_flight).min(MAX_IDLE) as u32,
+        }
     }
 }
 

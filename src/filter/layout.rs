@@ -56,7 +56,9 @@ impl Layout {
         let keys = (share + headroom).max(MIN_LAYER_KEYS).ceil() as u64;
         let with = |votes, hashes| Self { shards: shards as usize, votes, keys, hashes };
         (1..=8)
-            .filter_map(|votes| (2..=60).map(|hashes| with(votes, hashes)).find(|it| it.error_rate(u64::MAX) <= spec.error_rate))
+            .filter_map(|votes| {
+                (2..=60).map(|hashes| with(votes, hashes)).find(|it| it.error_rate(u64::MAX) <= spec.error_rate)
+            })
             .min_by_key(|layout| layout.votes as u32 * layout.hashes)
             .unwrap_or(with(8, 60))
     }

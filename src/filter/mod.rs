@@ -26,7 +26,7 @@ impl Default for Spec {
 
 /// The machine's memory in bytes, or its control group's limit where that is lower.
 pub(crate) fn memory_limit() -> u64 {
-    let mut system = sysinfo::System::new();
+    let Ok(mut system) = sysinfo::System::new() else { return u64::MAX };
     system.refresh_memory();
     system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
 }

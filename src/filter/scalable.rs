@@ -29,10 +29,6 @@ impl Scalable {
         (0..self.layout.votes).map(move |vote| (first + vote, key.bits() ^ vote as u128))
     }
 
-    pub fn bytes(&self) -> u64 {
-        self.pieces.iter().map(|piece| self.layout.vote_bytes(piece.len() as f64)).sum()
-    }
-
     pub fn layout(&self) -> Layout {
         self.layout
     }
@@ -69,7 +65,10 @@ mod tests {
             let lost = (0..KEYS).filter(|&number| !filter.insert(key(number))).count() as f64;
             let expected = filter.layout.expected_loss(0, KEYS - lost as u64);
             assert!(lost <= error_rate * KEYS as f64, "{lost} lost at {error_rate}");
-            assert!((lost - expected).abs() < 0.2 * expected + 3.0 * expected.sqrt(), "{lost} lost, {expected} expected");
+            assert!(
+                (lost - expected).abs() < 0.2 * expected + 3.0 * expected.sqrt(),
+                "{lost} lost, {expected} expected"
+            );
             assert!((0..KEYS).step_by(7).all(|number| !filter.insert(key(number))), "a key was forgotten");
         }
     }
@@ -96,7 +95,7 @@ mod tests {
         let mut filter = filter(10_000, 1e-7);
         (0..100_000).for_each(|number| _ = filter.insert(key(number)));
         let stored = postcard::to_stdvec(filter.pieces()).unwrap().len() as u64;
-        assert!((0..400).contains(&(stored - filter.bytes())), "{stored} stored, {} reported", filter.bytes());
-        assert_eq!(filter.layout.bytes(100_000), filter.bytes());
+        let reported = filter.layout.bytes(100_000);
+        assert!((0..400).contains(&(stored - reported)), "{stored} stored, {reported} reported");
     }
 }

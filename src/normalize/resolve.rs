@@ -83,7 +83,8 @@ impl Resolver {
         } else {
             let mut path = href.strip_prefix("./").unwrap_or(href);
             while let Some(rest) = path.strip_prefix("../") {
-                slash = base.as_bytes()[root..slash].iter().rposition(|&byte| byte == b'/').map_or(root, |at| root + at);
+                slash =
+                    base.as_bytes()[root..slash].iter().rposition(|&byte| byte == b'/').map_or(root, |at| root + at);
                 path = rest;
             }
             (&base[..=slash], path)

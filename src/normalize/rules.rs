@@ -24,8 +24,6 @@ pub enum Merge {
 }
 
 impl Merge {
-    pub(crate) const ALL: [Self; 4] = [Self::TrailingSlash, Self::IndexHtml, Self::Www, Self::PathCase];
-
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::TrailingSlash => "trailing-slash",
@@ -142,7 +140,8 @@ impl KeyRules {
     fn push_query(&self, query: &str, key: &mut String) {
         let mut uniform = String::with_capacity(query.len());
         push_uniform(&mut uniform, query.as_bytes());
-        let mut params: Vec<&str> = uniform.split('&').filter(|param| !param.is_empty() && !self.drops(param)).collect();
+        let mut params: Vec<&str> =
+            uniform.split('&').filter(|param| !param.is_empty() && !self.drops(param)).collect();
         params.sort_by_key(|param| param_name(param));
         for (at, param) in params.into_iter().enumerate() {
             key.extend([if at == 0 { "?" } else { "&" }, param]);

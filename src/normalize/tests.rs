@@ -60,7 +60,12 @@ fn noise(rng: &mut fastrand::Rng) -> String {
 fn a_keys_key_is_itself() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..30_000 {
-        let rules = merging(&Merge::ALL.into_iter().filter(|_| rng.bool()).collect::<Vec<_>>());
+        let rules = merging(
+            &[Merge::TrailingSlash, Merge::IndexHtml, Merge::Www, Merge::PathCase]
+                .into_iter()
+                .filter(|_| rng.bool())
+                .collect::<Vec<_>>(),
+        );
         let url = format!("http://{}/{}", pick(&mut rng, &["a.test", "www.www.a.test:81", "[::1]"]), noise(&mut rng));
         let once = key_with(&rules, &url);
         assert_eq!(key_with(&rules, &once), once, "{url} with {:?}", rules.merge);
@@ -82,7 +87,7 @@ fn spellings_of_one_url_agree() {
                 };
                 *word = word.chars().map(escape).collect();
             }
-            let mut params = [&words[2], &words[3], pick(&mut rng, &["", "utm_medium=x", "fbclid=1"])];
+            let mut params = [&*words[2], &words[3], pick(&mut rng, &["", "utm_medium=x", "fbclid=1"])];
             rng.shuffle(&mut params);
             let origin = pick(&mut rng, &["http://a.test", "HTTP://A.TEST:80", "http://a%2Etest:"]);
             let detour = pick(&mut rng, &["/", "/./", "/x/../", "\\"]);
@@ -128,7 +133,20 @@ fn seeds_as_people_type_them() {
     ] {
         assert_eq!(typed.parse::<Seed>().unwrap().as_str(), url);
     }
-    for bad in ["", "url", "42", "1.5", "/a.b/c", "./a", "me@a.test", "ftp://a.test", "mailto:a@b.c", "a.test,b.test", "htp://a.b", "http//a.b"] {
+    for bad in [
+        "",
+        "url",
+        "42",
+        "1.5",
+        "/a.b/c",
+        "./a",
+        "me@a.test",
+        "ftp://a.test",
+        "mailto:a@b.c",
+        "a.test,b.test",
+        "htp://a.b",
+        "http//a.b",
+    ] {
         assert!(bad.parse::<Seed>().is_err(), "{bad}");
     }
 }
@@ -137,7 +155,8 @@ fn seeds_as_people_type_them() {
 #[ignore = "needs ../shared"]
 fn shared_web_platform_tests_resolve() {
     let known = std::fs::read_to_string(shared("wpt-url/rust-url-expected_failures.txt")).unwrap();
-    let cases: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(shared("wpt-url/urltestdata.json")).unwrap()).unwrap();
+    let cases: Vec<serde_json::Value> =
+        serde_json::from_slice(&std::fs::read(shared("wpt-url/urltestdata.json")).unwrap()).unwrap();
     let (mut ran, mut differing) = (0, Vec::new());
     for case in cases.iter().filter(|case| case.is_object()) {
         let input = case["input"].as_str().unwrap();
@@ -148,7 +167,9 @@ fn shared_web_platform_tests_resolve() {
         // Compared as keys, since `url` leaves `^` and `|` in paths where the standard now escapes them.
         let fingerprint = |url: &str| KeyRules::default().fingerprint(url);
         let got = Resolver::new(base.clone(), UTF_8).resolve(input).ok();
-        if got.as_deref().map(fingerprint) != expected.map(fingerprint) && !known.contains(&format!("<{}> against <{base}>", input.escape_default())) {
+        if got.as_deref().map(fingerprint) != expected.map(fingerprint)
+            && !known.contains(&format!("<{}> against <{base}>", input.escape_default()))
+        {
             differing.push(input);
         }
         ran += 1;
@@ -166,7 +187,9 @@ fn shared_crawler_commons_keys() {
     let reason = |url: &str| match url {
         _ if url.starts_with("file:") || url.starts_with("ftp:") => Some("only http and https are crawled"),
         _ if url.starts_with("http:////") => Some("a URL without a host is invalid"),
-        _ if url.contains("//aa") || url.contains("//bb") || url.contains("//foo.html") => Some("an empty segment can name another page"),
+        _ if url.contains("//aa") || url.contains("//bb") || url.contains("//foo.html") => {
+            Some("an empty segment can name another page")
+        }
         _ if url.ends_with("&b=") || url.contains("?b=&") => Some("`b=` and `b` can differ"),
         _ if url.contains("&=1") || url.contains("?=1") => Some("a value without a name can matter"),
         "foo.com/index.html" => Some("a bare host gets https"),

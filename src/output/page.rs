@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use crate::fetch::{ErrorKind, Failure, status_may_pass};
+use crate::stats::{Counter, Counts};
 
 /// One finished URL: a line of `pages.jsonl`.
 #[derive(Clone, Debug, Serialize)]
@@ -66,8 +67,26 @@ fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::
 impl Page {
     /// The names that `--extract` may not use.
     pub(crate) const FIELDS: &[&str] = &[
-        "url", "status", "error", "error_kind", "depth", "referrer", "redirect_to", "content_type", "bytes", "truncated", "title",
-        "fetched_at", "links", "new_links", "tries", "canonical", "noindex", "content_hash", "warc_file", "warc_offset",
+        "url",
+        "status",
+        "error",
+        "error_kind",
+        "depth",
+        "referrer",
+        "redirect_to",
+        "content_type",
+        "bytes",
+        "truncated",
+        "title",
+        "fetched_at",
+        "links",
+        "new_links",
+        "tries",
+        "canonical",
+        "noindex",
+        "content_hash",
+        "warc_file",
+        "warc_offset",
     ];
 
     pub(crate) fn new(url: String, depth: u32, referrer: Option<String>, tries: u32) -> Self {
@@ -105,6 +124,18 @@ impl Page {
         self.error.is_some() || self.status.is_some_and(status_may_pass)
     }
 
+    /// Whether it failed, or the server says that there is no such page.
+    pub(crate) fn is_dead(&self) -> bool {
+        self.error.is_some() || self.status.is_some_and(|status| status >= 400)
+    }
+
+    /// Counts how it ended.
+    pub(crate) fn count(&self, counts: &mut Counts) {
+        let outcome = if self.failed() { Counter::Failed } else { Counter::Fetched };
+        let counters = [Some(outcome), self.status.map(Counter::Status), self.error_kind.map(Counter::Error)];
+        counters.into_iter().flatten().for_each(|counter| counts.add(counter, 1));
+    }
+
     /// Whether it failed in a way that trying again may mend.
     pub(crate) fn may_pass(&self) -> bool {
         self.error_kind.is_some_and(ErrorKind::may_pass) || self.status.is_some_and(status_may_pass)
@@ -130,7 +161,8 @@ mod tests {
 
     #[test]
     fn the_reserved_names_are_the_records_fields() {
-        let page = Page { warc_file: Some(String::new()), warc_offset: Some(0), ..Page::new(String::new(), 0, None, 1) };
+        let page =
+            Page { warc_file: Some(String::new()), warc_offset: Some(0), ..Page::new(String::new(), 0, None, 1) };
         let record: Map<String, Value> = serde_json::from_slice(&page.line()).unwrap();
         assert_eq!(record.keys().collect::<Vec<_>>(), Page::FIELDS);
     }

@@ -33,7 +33,8 @@ impl PagesFile {
     /// Opens the file at its start, for recovery.
     pub fn open(state: &Path) -> Result<Self> {
         let path = state.join(PAGES_FILE);
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path).or_cannot("open", &path)?;
+        let file =
+            File::options().read(true).write(true).create(true).truncate(false).open(&path).or_cannot("open", &path)?;
         let old_lines = Some(BufReader::new(file.try_clone().or_cannot("open", &path)?));
         Ok(Self { path, file, end: PagesEnd::default(), unwritten: Vec::new(), old_lines })
     }
@@ -79,7 +80,9 @@ impl PagesFile {
 
     /// Writes the lines that wait. The journal must have them.
     pub fn write(&mut self) -> Result<()> {
-        self.file.write_all_at(&self.unwritten, self.end.length - self.unwritten.len() as u64).or_cannot("write", &self.path)?;
+        self.file
+            .write_all_at(&self.unwritten, self.end.length - self.unwritten.len() as u64)
+            .or_cannot("write", &self.path)?;
         self.unwritten.clear();
         Ok(())
     }

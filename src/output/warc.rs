@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::SystemTime;
 
 use flate2::Compression;
@@ -13,6 +15,7 @@ use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, TRANSFER_ENCODING};
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
+use crate::disk;
 use crate::error::{IoContext, Result};
 use crate::fetch::{Body, Response};
 use crate::normalize::Parts;
@@ -37,7 +40,10 @@ fn record(out: &mut Vec<u8>, kind: &str, date: SystemTime, fields: &[String], bl
     );
     let mut gzip = GzEncoder::new(out, Compression::new(3));
     let mut parts = [&[head.as_bytes()], block, &[b"\r\n\r\n"]].concat().into_iter();
-    parts.try_for_each(|part| gzip.write_all(part)).and_then(|()| gzip.try_finish()).expect("writing to memory cannot fail");
+    parts
+        .try_for_each(|part| gzip.write_all(part))
+        .and_then(|()| gzip.try_finish())
+        .expect("writing to memory cannot fail");
     id
 }
 
@@ -60,14 +66,21 @@ pub(crate) fn exchange(date: SystemTime, request_headers: &HeaderMap, response: 
     // Readers of WARC files know only the text form of HTTP.
     let version = if response.version() == Version::HTTP_10 { "1.0" } else { "1.1" };
     let status_line = format!("HTTP/{version} {} {}", response.status(), reason.unwrap_or_default());
-    let head = http_head(status_line, response.headers(), |name| name == TRANSFER_ENCODING || (name == CONTENT_LENGTH && !body.complete));
-    let mut fields = vec![target.clone(), "Content-Type: application/http; msgtype=response".into(), format!("WARC-Payload-Digest: {}", digest(&[&body.bytes]))];
+    let head = http_head(status_line, response.headers(), |name| {
+        name == TRANSFER_ENCODING || (name == CONTENT_LENGTH && !body.complete)
+    });
+    let mut fields = vec![
+        target.clone(),
+        "Content-Type: application/http; msgtype=response".into(),
+        format!("WARC-Payload-Digest: {}", digest(&[&body.bytes])),
+    ];
     fields.extend((!body.complete).then(|| "WARC-Truncated: length".into()));
     let mut out = Vec::new();
     let id = record(&mut out, "response", date, &fields, &[&head, &body.bytes]);
 
     let head = http_head(format!("GET {} HTTP/1.1\r\nhost: {}", url.target, url.host), request_headers, |_| false);
-    let fields = [target, "Content-Type: application/http; msgtype=request".into(), format!("WARC-Concurrent-To: {id}")];
+    let fields =
+        [target, "Content-Type: application/http; msgtype=request".into(), format!("WARC-Concurrent-To: {id}")];
     record(&mut out, "request", date, &fields, &[&head]);
     out
 }
@@ -103,7 +116,8 @@ impl Extent {
     pub fn is_stored(self, state: &Path) -> bool {
         let mut bytes = vec![0; self.length as usize];
         let file = File::open(state.join(self.start.file_name()));
-        file.is_ok_and(|file| file.read_exact_at(&mut bytes, self.start.offset).is_ok()) && crc32fast::hash(&bytes) == self.crc
+        file.is_ok_and(|file| file.read_exact_at(&mut bytes, self.start.offset).is_ok())
+            && crc32fast::hash(&bytes) == self.crc
     }
 }
 
@@ -112,8 +126,8 @@ pub(crate) struct WarcFiles {
     roll_at: u64,
     end: Place,
     file: Option<File>,
-    /// The files and folders changed since they were last synced.
-    unsynced: Vec<PathBuf>,
+    /// The first file that may have bytes which are not on the disk.
+    unsynced: Arc<AtomicU32>,
 }
 
 impl WarcFiles {
@@ -124,11 +138,11 @@ impl WarcFiles {
             later.file += 1;
         }
         let path = state.join(end.file_name());
-        let mut unsynced = Vec::new();
+        // A kill may have left the last second in any file.
+        let unsynced = Arc::new(AtomicU32::new(0));
         match File::options().write(true).open(&path) {
             Ok(file) if file.metadata().is_ok_and(|about| about.len() >= end.offset) => {
                 file.set_len(end.offset).or_cannot("write", &path)?;
-                unsynced.push(path);
             }
             // The user has taken the file away.
             _ if end.offset > 0 => end = Place { file: end.file + 1, offset: 0 },
@@ -144,9 +158,11 @@ impl WarcFiles {
         if self.end.offset == 0 {
             let folder = self.state.join(FOLDER);
             fs::create_dir_all(&folder).or_cannot("create", &folder)?;
-            self.unsynced.extend([self.state.clone(), folder]);
             let (mut info, about) = (Vec::new(), format!("software: {USER_AGENT}\r\nformat: WARC File Format 1.1\r\n"));
-            let fields = [format!("WARC-Filename: {}", &self.end.file_name()[FOLDER.len() + 1..]), "Content-Type: application/warc-fields".into()];
+            let fields = [
+                format!("WARC-Filename: {}", &self.end.file_name()[FOLDER.len() + 1..]),
+                "Content-Type: application/warc-fields".into(),
+            ];
             record(&mut info, "warcinfo", SystemTime::now(), &fields, &[about.as_bytes()]);
             self.write(&info)?;
         }
@@ -158,18 +174,26 @@ impl WarcFiles {
         let path = self.state.join(self.end.file_name());
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(File::options().write(true).create(true).truncate(false).open(&path).or_cannot("open", &path)?),
+            none => none
+                .insert(File::options().write(true).create(true).truncate(false).open(&path).or_cannot("open", &path)?),
         };
         file.write_all_at(bytes, self.end.offset).or_cannot("write", &path)?;
         self.end.offset += bytes.len() as u64;
-        if self.unsynced.last() != Some(&path) {
-            self.unsynced.push(path);
-        }
         Ok(())
     }
 
-    /// What must be synced before the journal is.
-    pub fn take_unsynced(&mut self) -> Vec<PathBuf> {
-        std::mem::take(&mut self.unsynced)
+    /// A job that puts all records so far on the disk. It must end before the journal is synced.
+    pub fn sync(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
+        let (state, end, unsynced) = (self.state.clone(), self.end, self.unsynced.clone());
+        move || {
+            if end == Place::default() {
+                return Ok(());
+            }
+            let files = (unsynced.load(Ordering::Acquire)..=end.file)
+                .map(|file| state.join(Place { file, offset: 0 }.file_name()));
+            files.chain([state.join(FOLDER), state.clone()]).try_for_each(|path| disk::sync(&path))?;
+            unsynced.fetch_max(end.file, Ordering::Release);
+            Ok(())
+        }
     }
 }

@@ -19,19 +19,22 @@ pub(super) fn is_private_host(url: Parts) -> bool {
 
 fn is_private_v4(address: Ipv4Addr) -> bool {
     // "This network", carrier-grade NAT, protocol assignments, benchmarking, multicast and reserved.
-    let special = matches!(address.octets(), [0, ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18..20, ..] | [224.., ..]);
+    let special =
+        matches!(address.octets(), [0, ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18..20, ..] | [224..=255, ..]);
     special || address.is_loopback() || address.is_private() || address.is_link_local()
 }
 
 /// Unique-local, link-local, site-local and multicast addresses, and NAT64 for local use.
 fn is_private_v6(address: Ipv6Addr) -> bool {
-    matches!(address.segments(), [0xfc00.., ..] | [0x64, 0xff9b, 1, ..])
+    matches!(address.segments(), [0xfc00..=0xffff, ..] | [0x64, 0xff9b, 1, ..])
 }
 
 /// The IPv4 address inside a mapped, compatible, NAT64 or 6to4 address. `::` and `::1` are among them.
 fn embedded_v4(address: Ipv6Addr) -> Option<Ipv4Addr> {
     match address.segments() {
-        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => Some((u32::from(high) << 16 | u32::from(low)).into()),
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+            Some((u32::from(high) << 16 | u32::from(low)).into())
+        }
         _ => address.to_ipv4(),
     }
 }
@@ -56,7 +59,9 @@ mod tests {
 
     #[test]
     fn hosts_that_are_private_by_their_text() {
-        for (url, expected) in [("http://[::1]:8/", true), ("http://a.localhost./", true), ("http://localhost.test/", false)] {
+        for (url, expected) in
+            [("http://[::1]:8/", true), ("http://a.localhost./", true), ("http://localhost.test/", false)]
+        {
             assert_eq!(is_private_host(Parts::of(url)), expected, "{url}");
         }
     }

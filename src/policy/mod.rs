@@ -83,7 +83,15 @@ impl Selection {
     pub fn new(settings: &Settings) -> Result<Self, Error> {
         let compile = |name, patterns: &[String]| {
             let set = (!patterns.is_empty()).then(|| RegexSet::new(patterns));
-            set.transpose().map_err(|error| Error::setting(name, error))
+            set.transpose().map_err(|error| {
+                // The message draws the pattern over several lines, and gives the cause in the last.
+                let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+                let bad = patterns.iter().find(|pattern| regex::Regex::new(pattern).is_err()).unwrap_or(&patterns[0]);
+                Error::setting(
+                    name,
+                    format!("`{bad}` is not a regular expression ({cause}); write one such as `/blog/|\\.pdf$`"),
+                )
+            })
         };
         Ok(Self {
             include: compile("include", &settings.include)?,

@@ -42,7 +42,9 @@ pub(crate) fn product_token(user_agent: &str) -> &str {
 }
 
 fn leading_token(text: &str) -> &str {
-    text.split(|letter: char| !(letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_'))).next().unwrap_or_default()
+    text.split(|letter: char| !(letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_')))
+        .next()
+        .unwrap_or_default()
 }
 
 /// A line's field name, in lower case, and its value. The colon is often forgotten.
@@ -60,12 +62,12 @@ impl Robots {
         let mut sitemaps = Vec::new();
         let mut after_rule = false;
         for (name, value) in text.split(['\r', '\n']).filter_map(field) {
-            let open_groups = [&mut ours, &mut everyones].into_iter().filter(|group| group.open);
+            let groups = [&mut ours, &mut everyones].into_iter();
             match &name[..] {
                 "user-agent" | "useragent" | "user agent" => {
                     let is_us = !token.is_empty() && leading_token(value).eq_ignore_ascii_case(token);
                     let is_everyone = value.split_whitespace().next() == Some("*");
-                    for (group, named) in [(&mut ours, is_us), (&mut everyones, is_everyone)] {
+                    for (group, named) in groups.zip([is_us, is_everyone]) {
                         group.open = named || (group.open && !after_rule);
                         group.named |= named;
                     }
@@ -73,12 +75,14 @@ impl Robots {
                 }
                 "allow" | "disallow" | "dissallow" | "disalow" => {
                     after_rule = true;
-                    open_groups.for_each(|group| group.rules.extend(Rule::new(value, name == "allow")));
+                    groups
+                        .filter(|group| group.open)
+                        .for_each(|group| group.rules.extend(Rule::new(value, name == "allow")));
                 }
                 "crawl-delay" => {
                     let seconds = value.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
                     let delay = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
-                    open_groups.for_each(|group| group.crawl_delay = group.crawl_delay.or(delay));
+                    groups.filter(|group| group.open).for_each(|group| group.crawl_delay = group.crawl_delay.or(delay));
                 }
                 "sitemap" if !value.is_empty() => sitemaps.push(value.to_owned()),
                 _ => {}
@@ -100,6 +104,10 @@ impl Robots {
             uniform = uniform.replace('*', "%2A").replace('$', "%24");
         }
         self.rules.iter().find(|rule| rule.matches(&uniform)).is_none_or(|rule| rule.allow)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty() && self.crawl_delay.is_none()
     }
 
     /// Roughly the memory that these rules take.
@@ -126,7 +134,9 @@ impl Rule {
             let Some(middle) = rest.strip_suffix(end) else { return false };
             rest = middle;
         }
-        pieces.try_fold(rest, |rest, piece| Some(&rest[memmem::find(rest.as_bytes(), piece.as_bytes())? + piece.len()..])).is_some()
+        pieces
+            .try_fold(rest, |rest, piece| Some(&rest[memmem::find(rest.as_bytes(), piece.as_bytes())? + piece.len()..]))
+            .is_some()
     }
 }
 
@@ -142,8 +152,17 @@ mod tests {
 
     #[test]
     fn the_longest_match_wins_and_allow_wins_a_tie() {
-        let text = "\u{feff}User-agent: *\nDisallow:\nDisallow: /a\nAllow: /a/b$\nDisallow: /*.gif$\nAllow: /c\nDisallow: /c";
-        for (target, expected) in [("/", true), ("/a/x", false), ("/a/b", true), ("/a/b?", false), ("/x.gif", false), ("/x.gif2", true), ("/c", true)] {
+        let text =
+            "\u{feff}User-agent: *\nDisallow:\nDisallow: /a\nAllow: /a/b$\nDisallow: /*.gif$\nAllow: /c\nDisallow: /c";
+        for (target, expected) in [
+            ("/", true),
+            ("/a/x", false),
+            ("/a/b", true),
+            ("/a/b?", false),
+            ("/x.gif", false),
+            ("/x.gif2", true),
+            ("/c", true),
+        ] {
             assert_eq!(allows(text, target), expected, "{target}");
         }
     }
@@ -159,7 +178,14 @@ mod tests {
 
     #[test]
     fn escapes_are_compared_in_one_spelling() {
-        for (pattern, target) in [("/%7ea", "/~a"), ("/ツ", "/%e3%83%84"), ("/a^b", "/a%5Eb"), ("/a%2A", "/a*"), ("/a$b", "/a$b"), ("/a-%24", "/a-$")] {
+        for (pattern, target) in [
+            ("/%7ea", "/~a"),
+            ("/ツ", "/%e3%83%84"),
+            ("/a^b", "/a%5Eb"),
+            ("/a%2A", "/a*"),
+            ("/a$b", "/a$b"),
+            ("/a-%24", "/a-$"),
+        ] {
             assert!(!allows(&format!("User-agent: *\nDisallow: {pattern}"), target), "{pattern}");
         }
         assert!(allows("User-agent: *\nDisallow: /a%2Fb", "/a/b"));
@@ -167,7 +193,10 @@ mod tests {
 
     #[test]
     fn wildcards_do_not_backtrack() {
-        assert!(allows(&format!("User-agent: *\nDisallow: /{}b$", "*a".repeat(1000)), &format!("/{}", "a".repeat(4000))));
+        assert!(allows(
+            &format!("User-agent: *\nDisallow: /{}b$", "*a".repeat(1000)),
+            &format!("/{}", "a".repeat(4000))
+        ));
     }
 
     #[test]
@@ -187,11 +216,14 @@ mod tests {
             ("non-ascii-paths/2/1", "the RFC escapes the URL before comparing"),
             ("non-ascii-paths/3/0", "the RFC unescapes unreserved characters before comparing"),
         ];
-        let cases: Vec<serde_json::Value> = serde_json::from_slice(&std::fs::read(shared("robots-spec/cases.json")).unwrap()).unwrap();
+        let cases: Vec<serde_json::Value> =
+            serde_json::from_slice(&std::fs::read(shared("robots-spec/cases.json")).unwrap()).unwrap();
         assert_eq!(cases.len(), 146);
         for case in cases {
             let text = |name: &str| case[name].as_str().unwrap_or_default();
-            let file = [text("robots").as_bytes(), &data_encoding::HEXLOWER.decode(text("robots_hex").as_bytes()).unwrap()].concat();
+            let file =
+                [text("robots").as_bytes(), &data_encoding::HEXLOWER.decode(text("robots_hex").as_bytes()).unwrap()]
+                    .concat();
             let url = text("url").parse::<Seed>().ok();
             let target = url.as_ref().map_or("/", |url| Parts::of(url.as_str()).target);
             let agrees = Robots::parse(&file, text("user_agent")).0.allows(target) == case["allowed"];

@@ -20,6 +20,17 @@ pub enum Scope {
     Any,
 }
 
+impl Scope {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Prefix => "prefix",
+            Self::Domain => "domain",
+            Self::Any => "any",
+        }
+    }
+}
+
 /// Under which of its twin names and schemes a host was given as a seed.
 #[derive(Clone, Copy, Default)]
 struct Twins([[bool; 2]; 2]);
@@ -49,19 +60,22 @@ impl SeedHosts {
         Self { scope, hosts: HashMap::default(), regions: HashSet::default() }
     }
 
-    pub fn add(&mut self, seed: &str) {
+    /// True if `seed` adds to what the others gave.
+    pub fn add(&mut self, seed: &str) -> bool {
         let url = Parts::of(seed);
         let (host, www) = bare(url.host);
-        self.hosts.entry(host.into()).or_default().0[www][usize::from(url.secure)] = true;
-        match self.scope {
+        let was_seed =
+            std::mem::replace(&mut self.hosts.entry(host.into()).or_default().0[www][usize::from(url.secure)], true);
+        let is_new_region = match self.scope {
             Scope::Prefix => {
                 // `/docs` is a folder; `/docs/intro.html` is a file in one.
                 let file = url.path().rsplit_once('/').filter(|(_, last)| last.contains('.'));
-                self.regions.insert(as_folder(url, file.map_or(url.path(), |(folder, _)| folder)).into());
+                self.regions.insert(as_folder(url, file.map_or(url.path(), |(folder, _)| folder)).into())
             }
-            Scope::Domain => _ = self.regions.insert(url.site().into()),
-            Scope::Host | Scope::Any => {}
-        }
+            Scope::Domain => self.regions.insert(url.site().into()),
+            Scope::Host | Scope::Any => false,
+        };
+        is_new_region || !was_seed
     }
 
     pub fn in_scope(&self, url: Parts, role: Role) -> bool {
@@ -112,9 +126,19 @@ mod tests {
     #[test]
     fn what_each_scope_takes_in() {
         for (scope, seed, inside, outside) in [
-            (Scope::Host, "https://a.test/x/", "http://www.a.test/ https://a.test/y", "https://b.a.test/ https://a.test:8/"),
+            (
+                Scope::Host,
+                "https://a.test/x/",
+                "http://www.a.test/ https://a.test/y",
+                "https://b.a.test/ https://a.test:8/",
+            ),
             (Scope::Host, "http://www.a.test/", "https://a.test/", "http://a.test@b.test/"),
-            (Scope::Prefix, "http://a.test/~d", "https://www.a.test/%7Ed/x http://a.test/~d?q", "http://a.test/~dx http://a.test/"),
+            (
+                Scope::Prefix,
+                "http://a.test/~d",
+                "https://www.a.test/%7Ed/x http://a.test/~d?q",
+                "http://a.test/~dx http://a.test/",
+            ),
             (Scope::Prefix, "http://a.test/d/i.html", "http://a.test/d/ http://a.test/d/e/f", "http://a.test/e/d/"),
             (Scope::Domain, "http://b.a.co.uk/", "http://a.co.uk/ https://c.d.a.co.uk/", "http://x.co.uk/"),
             (Scope::Domain, "http://127.0.0.1/", "http://127.0.0.1/x", "http://127.1.0.1/"),

@@ -42,7 +42,24 @@ pub(crate) enum Counter {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Counts(Vec<(Counter, i64)>);
 
+impl Counter {
+    /// Whether it counts how a URL ended, and so is taken back when the URL is queued again.
+    pub fn is_outcome(self) -> bool {
+        matches!(self, Self::Fetched | Self::Failed | Self::Blocked | Self::SetAside | Self::Status(_) | Self::Error(_))
+    }
+}
+
+impl<const N: usize> From<[(Counter, i64); N]> for Counts {
+    fn from(changes: [(Counter, i64); N]) -> Self {
+        Self(changes.into())
+    }
+}
+
 impl Counts {
+    pub fn admitting(via: Via, urls: usize) -> Self {
+        [(Counter::New(via), urls as i64), (Counter::Pending, urls as i64)].into()
+    }
+
     pub fn add(&mut self, counter: Counter, change: i64) {
         match self.0.iter_mut().find(|(known, _)| *known == counter) {
             Some((_, count)) => *count += change,

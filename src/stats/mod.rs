@@ -121,7 +121,8 @@ impl Stats {
             bytes_received: counters.get(Counter::BytesReceived),
             duplicate_bodies: counters.get(Counter::DuplicateBodies),
         };
-        let [links, seeds, redirects, sitemaps] = [Via::Link, Via::Seed, Via::Redirect, Via::Sitemap].map(|via| UrlStats::new(counters, via));
+        let [links, seeds, redirects, sitemaps] =
+            [Via::Link, Via::Seed, Via::Redirect, Via::Sitemap].map(|via| UrlStats::new(counters, via));
         Self { pages, statuses, errors, links, seeds, redirects, sitemaps, filter }
     }
 }
@@ -129,8 +130,16 @@ impl Stats {
 impl UrlStats {
     fn new(counters: &Counters, via: Via) -> Self {
         let (new, duplicate) = (counters.get(Counter::New(via)), counters.get(Counter::Duplicate(via)));
-        let skipped: BTreeMap<_, _> = Skip::NAMES.iter().map(|&(skip, name)| (name, counters.get(Counter::Skipped(via, skip)))).collect();
+        let skipped: BTreeMap<_, _> =
+            Skip::NAMES.iter().map(|&(skip, name)| (name, counters.get(Counter::Skipped(via, skip)))).collect();
         let checked = new + duplicate;
-        Self { found: checked + skipped.values().sum::<u64>(), checked, new, duplicate, hit_rate: ratio(duplicate, checked), skipped }
+        Self {
+            found: checked + skipped.values().sum::<u64>(),
+            checked,
+            new,
+            duplicate,
+            hit_rate: ratio(duplicate, checked),
+            skipped,
+        }
     }
 }

@@ -1,0 +1,76 @@
+//! Text files and standard input, as people save them: gzipped or not, with any BOM and any line ending.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+
+/// The rest of a longer line is skipped unread.
+pub(super) const MAX_LINE_BYTES: usize = 64 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// `path` for a message.
+pub(super) fn name_of(path: &Path) -> &Path {
+    if path == Path::new("-") { Path::new("standard input") } else { path }
+}
+
+pub(super) fn open(path: &Path) -> io::Result<BufReader<Box<dyn Read + Send>>> {
+    let source: Box<dyn Read + Send> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = BufReader::new(source);
+    let bytes: Box<dyn Read + Send> =
+        if bytes.fill_buf()?.starts_with(b"\x1f\x8b") { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
+}
+
+pub(super) struct Lines<R> {
+    source: R,
+    line: Vec<u8>,
+    number: u64,
+    after_return: bool,
+}
+
+impl<R: BufRead> Lines<R> {
+    pub fn new(source: R) -> Self {
+        Self { source, line: Vec::new(), number: 0, after_return: false }
+    }
+
+    /// The next line and its number. One that is too long is cut a byte after [`MAX_LINE_BYTES`].
+    pub fn next(&mut self) -> io::Result<Option<(u64, &[u8])>> {
+        self.line.clear();
+        loop {
+            let bytes = self.source.fill_buf()?;
+            let start = usize::from(std::mem::take(&mut self.after_return) && bytes.starts_with(b"\n"));
+            let end = memchr::memchr2(b'\n', b'\r', &bytes[start..]).map(|end| start + end);
+            let piece = &bytes[start..end.unwrap_or(bytes.len())];
+            self.line.extend_from_slice(&piece[..piece.len().min(MAX_LINE_BYTES + 1 - self.line.len())]);
+            self.after_return = end.is_some_and(|end| bytes[end] == b'\r');
+            let used = end.map_or(bytes.len(), |end| end + 1);
+            self.source.consume(used);
+            if end.is_some() || used == 0 {
+                self.number += 1;
+                return Ok((end.is_some() || !self.line.is_empty()).then_some((self.number, &self.line)));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_ending_ends_a_line_wherever_the_buffer_does() {
+        for buffer in 1..8 {
+            let mut lines = Lines::new(BufReader::with_capacity(buffer, &b"a\r\nbc\r\rd\n\ne"[..]));
+            let all: Vec<_> = std::iter::from_fn(|| {
+                lines.next().unwrap().map(|(number, line)| format!("{number}{}", line.escape_ascii()))
+            })
+            .collect();
+            assert_eq!(all, ["1a", "2bc", "3", "4d", "5", "6e"]);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The progress line of a run: live on a terminal, and a plain line every few seconds elsewhere.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use humantime::format_duration;
+use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::terminal::{BARS, counted, percent, say};
+use crate::Settings;
+use crate::crawl::Progress;
+use crate::frontier::Brake;
+use crate::stats::{Counter, Via, ratio};
+
+const PLAIN_EVERY: Duration = Duration::from_secs(5);
+/// The rate is taken over this long.
+const WINDOW: Duration = Duration::from_secs(10);
+
+pub(super) struct ProgressLine {
+    bar: ProgressBar,
+    last_plain: Instant,
+    samples: VecDeque<(Instant, u64)>,
+    delay: Duration,
+    per_host: u32,
+    concurrency: u32,
+}
+
+impl ProgressLine {
+    pub fn new(settings: &Settings) -> Self {
+        let style = ProgressStyle::with_template("{wide_msg}").expect("the template is valid");
+        let bar = BARS.add(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear));
+        let &Settings { delay, per_host, concurrency, .. } = settings;
+        Self { bar, last_plain: Instant::now(), samples: VecDeque::new(), delay, per_host, concurrency }
+    }
+
+    pub fn show(&mut self, progress: Progress) {
+        let now = Instant::now();
+        self.samples.push_back((now, progress.pages_this_run));
+        self.samples.pop_front_if(|(then, _)| now - *then > WINDOW);
+        if !self.bar.is_hidden() {
+            self.bar.set_message(self.line(&progress, now));
+        } else if now - self.last_plain >= PLAIN_EVERY {
+            self.last_plain = now;
+            say(self.line(&progress, now));
+        }
+    }
+
+    fn line(&self, progress: &Progress, now: Instant) -> String {
+        let get = |counter| progress.counters.get(counter);
+        let (then, pages_then) = self.samples[0];
+        let rate = (progress.pages_this_run - pages_then) as f64 / (now - then).as_secs_f64().max(0.001);
+        let duplicates = get(Counter::Duplicate(Via::Link));
+        format!(
+            "{}, {rate:.*}/s, {} pending, {} hit rate, {}",
+            counted(get(Counter::Fetched) + get(Counter::Failed), "page"),
+            usize::from(rate < 10.0),
+            HumanCount(get(Counter::Pending)),
+            percent(ratio(duplicates, duplicates + get(Counter::New(Via::Link)))),
+            self.brake(progress)
+        )
+    }
+
+    fn brake(&self, progress: &Progress) -> String {
+        match progress.brake {
+            None => format!("finishing {}", counted(progress.in_flight.into(), "request")),
+            Some(Brake::Delay) => format!("held by --delay {}", format_duration(self.delay)),
+            Some(Brake::PerHost) => format!("held by --per-host {}", self.per_host),
+            Some(Brake::Concurrency) => format!("held by --concurrency {}", self.concurrency),
+            Some(Brake::CrawlDelay) => "held by Crawl-delay (--ignore-robots)".into(),
+            Some(Brake::Pause) => "waiting to retry (--retries)".into(),
+            Some(Brake::Answers) => "waiting for answers (--timeout)".into(),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! `crawler run`.
+
+use std::cell::Cell;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::runtime;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::progress::ProgressLine;
+use super::run_args::RunArgs;
+use super::terminal::{BARS, counted, say};
+use super::{Failure, seeds, stats};
+use crate::error::IoContext;
+use crate::frontier::LeftHost;
+use crate::output::PAGES_FILE;
+use crate::{Crawl, End, Settings, Summary};
+
+const SIGINT_EXIT: u8 = 130;
+const SIGTERM_EXIT: u8 = 143;
+/// The summary names this many hosts of each kind.
+const HOSTS_SHOWN: usize = 5;
+
+pub(super) fn run(mut args: RunArgs) -> Result<ExitCode, Failure> {
+    let mut all_seeds = std::mem::take(&mut args.urls);
+    for path in &args.seeds {
+        all_seeds.append(&mut seeds::read(path, args.seeds_column.as_deref())?);
+    }
+    let settings = args.into_settings();
+    let limit = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+
+    let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut builder =
+        if has_one_core { runtime::Builder::new_current_thread() } else { runtime::Builder::new_multi_thread() };
+    let runtime = builder.enable_all().build().or_cannot("start threads for", &settings.state)?;
+    let (started, code) = (Instant::now(), Cell::new(0));
+    let mut line = ProgressLine::new(&settings);
+    let crawl = Crawl::new(settings.clone()).seeds(all_seeds).on_progress(move |progress| line.show(progress));
+    let summary = runtime
+        .block_on(async { crawl.run(stop_signal(&code).or_cannot("listen for signals in", &settings.state)?).await });
+    // A look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    summarize(&summary?, &settings, started.elapsed());
+    Ok(ExitCode::from(code.get()))
+}
+
+/// Completes at the first SIGINT or SIGTERM, with the exit code in `code`. A second one ends the process.
+fn stop_signal(code: &Cell<u8>) -> std::io::Result<impl Future<Output = ()>> {
+    // With a listener, a limit on file size is an error from the write and not the end of the process.
+    drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut next =
+        async move || tokio::select! { _ = interrupt.recv() => SIGINT_EXIT, _ = terminate.recv() => SIGTERM_EXIT };
+    Ok(async move {
+        code.set(next().await);
+        say("stopping when the requests in flight have ended; a second signal stops at once");
+        tokio::spawn(async move {
+            let code = next().await;
+            _ = BARS.clear();
+            std::process::exit(code.into());
+        });
+    })
+}
+
+fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration) {
+    let (pending, left) = (summary.stats.pages.pending, &summary.leftovers);
+    let how = match summary.end {
+        End::Drained if pending == 0 => "Done",
+        End::Drained => "Ended with URLs pending",
+        End::MaxPages => "Reached --max-pages",
+        End::MaxTime => "Reached --max-time",
+        End::Stopped => "Stopped",
+    };
+    let pages = counted(summary.pages_this_run, "page");
+    say(format_args!(
+        "{how}: {pages} in {:.1}s. Records are in {}",
+        elapsed.as_secs_f64(),
+        settings.state.join(PAGES_FILE).display()
+    ));
+    stats::lines(&summary.stats).iter().for_each(say);
+    list(&left.parked, "parked for failing; their URLs stay pending for the next run");
+    list(&left.over_budget, "at --max-pages-per-host; their URLs stay pending until it is raised");
+    list(&left.endless, "that may be endless; limit them with --exclude, --max-depth or --max-pages-per-host");
+    if summary.end != End::Drained {
+        say("To resume, run the same command again.");
+    } else if summary.pages_this_run == 0 && pending == 0 {
+        say("This crawl was already complete. To crawl afresh, choose a new folder with --state.");
+    }
+}
+
+fn list(hosts: &[LeftHost], what: &str) {
+    if hosts.is_empty() {
+        return;
+    }
+    say(format_args!("Hosts {what}:"));
+    let mut hosts: Vec<_> = hosts.iter().collect();
+    hosts.sort_by_key(|host| (host.problem.is_none(), std::cmp::Reverse(host.facts.pending)));
+    for LeftHost { name, facts, problem } in hosts.iter().take(HOSTS_SHOWN) {
+        let detail =
+            problem.clone().unwrap_or_else(|| format!("{} fetched, down to depth {}", facts.finished, facts.deepest));
+        say(format_args!("  {name}: {} pending; {detail}", counted(facts.pending, "URL")));
+    }
+    if hosts.len() > HOSTS_SHOWN {
+        say(format_args!("  and {} more", hosts.len() - HOSTS_SHOWN));
+    }
+}

@@ -1,0 +1,211 @@
+//! The flags of `crawler run`. Each is also a key of the settings file.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args};
+
+use super::values::{Named, count, duration, rate, size};
+use crate::settings::USER_AGENT;
+use crate::{KeyRules, Merge, Scope, Secret, Seed, Settings};
+
+const EXAMPLES: &str = "\
+Examples:
+  crawler run https://books.toscrape.com/ --max-pages 50
+  crawler run --seeds seeds.txt --state news --scope domain --warc
+  crawler run localhost:8000 --delay 0s --per-host 16 --extract 'heading=h1'
+
+To resume, run the same command again.";
+
+/// Where a crawl and its settings are.
+#[derive(Args)]
+pub(super) struct StateArgs {
+    /// The folder that holds the crawl
+    #[arg(long, value_name = "DIR", default_value = "crawl")]
+    pub state: PathBuf,
+    /// Read settings from this file [default: ./config.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+/// What makes two URLs the same page.
+#[derive(Args)]
+pub(super) struct KeyArgs {
+    /// Also leave these query parameters out of a URL's key; a final * matches any ending
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    drop_params: Vec<String>,
+    /// Replace the built-in list of tracking and session parameters, which are left out too
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_values = KeyRules::default().drop_params, hide_default_value = true)]
+    tracking_params: Vec<String>,
+    /// Take URLs that differ only in these ways for one page, which on some sites they are not
+    #[arg(long, value_name = "RULES", value_delimiter = ',')]
+    merge: Vec<Named<Merge>>,
+}
+
+impl KeyArgs {
+    pub fn rules(&self) -> KeyRules {
+        let names = self.tracking_params.iter().chain(&self.drop_params).map(|name| name.trim().to_owned());
+        KeyRules {
+            drop_params: names.filter(|name| !name.is_empty()).collect(),
+            merge: self.merge.iter().map(|rule| rule.0).collect(),
+        }
+    }
+}
+
+/// `--name` turns it on, and `--name=false` turns off what the settings file turned on.
+fn switch(arg: clap::Arg) -> clap::Arg {
+    if !matches!(arg.get_action(), ArgAction::SetTrue) {
+        return arg;
+    }
+    let arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
+    arg.default_value("false").default_missing_value("true").hide_default_value(true).hide_possible_values(true)
+}
+
+/// Start a crawl, or resume one
+#[derive(Args)]
+#[command(after_help = EXAMPLES, mut_args = switch)]
+pub(super) struct RunArgs {
+    /// Where to start
+    #[arg(value_name = "URL")]
+    pub urls: Vec<Seed>,
+    /// A file of URLs, one a line, or a .csv or .tsv table; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub seeds: Vec<PathBuf>,
+    /// The table's column that holds the seeds, by heading or by number from 1
+    #[arg(long, value_name = "COLUMN")]
+    pub seeds_column: Option<String>,
+    #[command(flatten)]
+    place: StateArgs,
+
+    /// The most requests in flight
+    #[arg(long, value_name = "N", default_value = "256", value_parser = count::<u32>, help_heading = "Pace")]
+    concurrency: u32,
+    /// The most requests in flight to one host
+    #[arg(long, value_name = "N", default_value = "2", value_parser = count::<u32>, help_heading = "Pace")]
+    per_host: u32,
+    /// The least time between the starts of two requests to one host
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration, help_heading = "Pace")]
+    delay: Duration,
+    /// Disregard robots.txt and nofollow, for a site of your own
+    #[arg(long, help_heading = "Pace")]
+    ignore_robots: bool,
+
+    /// How far from its seeds the crawl may go
+    #[arg(long, default_value = "host", help_heading = "Reach")]
+    scope: Named<Scope>,
+    /// Follow only links that match one of these regular expressions
+    #[arg(long, value_name = "REGEX", help_heading = "Reach")]
+    include: Vec<String>,
+    /// Fetch no URL that matches one of these regular expressions
+    #[arg(long, value_name = "REGEX", help_heading = "Reach")]
+    exclude: Vec<String>,
+    /// Follow only links in elements that match this selector
+    #[arg(long, value_name = "CSS", help_heading = "Reach")]
+    link_selector: Option<String>,
+    /// The most links between a seed and a page
+    #[arg(long, value_name = "N", value_parser = count::<u32>, help_heading = "Reach")]
+    max_depth: Option<u32>,
+    /// End this run after so many pages
+    #[arg(long, value_name = "N", value_parser = count::<u64>, help_heading = "Reach")]
+    max_pages: Option<u64>,
+    /// End this run after so long
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Reach")]
+    max_time: Option<Duration>,
+    /// The most pages from one host, over all runs; the rest stay pending
+    #[arg(long, value_name = "N", value_parser = count::<u64>, help_heading = "Reach")]
+    max_pages_per_host: Option<u64>,
+    /// Also read sitemaps, from robots.txt and /sitemap.xml
+    #[arg(long, help_heading = "Reach")]
+    sitemaps: bool,
+    /// Also fetch images, scripts and style sheets
+    #[arg(long, help_heading = "Reach")]
+    assets: bool,
+    /// Let hosts other than the seeds' have loopback, private or link-local addresses
+    #[arg(long, help_heading = "Reach")]
+    allow_private: bool,
+
+    /// The time allowed for a whole response
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Requests")]
+    timeout: Duration,
+    /// How often to try again after a timeout, a reset, 408, 429 or 5xx
+    #[arg(long, value_name = "N", default_value = "2", value_parser = count::<u32>, help_heading = "Requests")]
+    retries: u32,
+    /// Queue the failures of earlier runs again
+    #[arg(long, help_heading = "Requests")]
+    retry_failed: bool,
+    /// The most bytes of a body to receive, and to decompress
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = size, help_heading = "Requests")]
+    max_body: u64,
+    /// The User-Agent header; its first word selects the rules in robots.txt
+    #[arg(long, value_name = "TEXT", default_value = USER_AGENT, help_heading = "Requests")]
+    user_agent: String,
+    /// A header for the seeds' hosts only; it is never stored or shown
+    #[arg(long, value_name = "NAME: VALUE", hide_default_value = true, help_heading = "Requests")]
+    header: Vec<String>,
+    /// Send all requests through this http, https or socks5h proxy
+    #[arg(long, value_name = "URL", hide_default_value = true, help_heading = "Requests")]
+    proxy: Option<String>,
+    /// Also trust the certificate authorities in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = "Requests")]
+    ca_cert: Vec<PathBuf>,
+
+    /// Add a field to each record: NAME=CSS for text, NAME=CSS@attribute, NAME[]=CSS for every match
+    #[arg(long, value_name = "NAME=CSS", help_heading = "Output")]
+    extract: Vec<String>,
+    /// Keep requests and responses in WARC files, in the state folder
+    #[arg(long, help_heading = "Output")]
+    warc: bool,
+    /// The size at which the next WARC file is begun
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = size, help_heading = "Output")]
+    warc_size: u64,
+
+    /// The most that the seen filter may take new URLs for duplicates [default: the crawl's, at first 1e-7]
+    #[arg(long, value_name = "RATE", value_parser = rate, help_heading = "Deduplication")]
+    error_rate: Option<f64>,
+    /// The URLs that the filter is first sized for; it grows past that [default: the crawl's, at first 1000000]
+    #[arg(long, value_name = "N", value_parser = count::<u64>, help_heading = "Deduplication")]
+    capacity: Option<u64>,
+    /// The time between snapshots, which shorten a resume
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Deduplication")]
+    snapshot_every: Duration,
+    #[command(flatten, next_help_heading = "Deduplication")]
+    keys: KeyArgs,
+}
+
+impl RunArgs {
+    pub fn into_settings(self) -> Settings {
+        Settings {
+            state: self.place.state,
+            concurrency: self.concurrency,
+            per_host: self.per_host,
+            delay: self.delay,
+            timeout: self.timeout,
+            retries: self.retries,
+            retry_failed: self.retry_failed,
+            user_agent: self.user_agent,
+            headers: self.header.into_iter().map(Secret::from).collect(),
+            proxy: self.proxy.filter(|url| !url.is_empty()).map(Secret::from),
+            ca_certs: self.ca_cert,
+            max_body: self.max_body,
+            error_rate: self.error_rate,
+            capacity: self.capacity,
+            snapshot_every: self.snapshot_every,
+            keys: self.keys.rules(),
+            scope: self.scope.0,
+            include: self.include,
+            exclude: self.exclude,
+            max_depth: self.max_depth,
+            max_pages: self.max_pages,
+            max_time: self.max_time,
+            max_pages_per_host: self.max_pages_per_host,
+            ignore_robots: self.ignore_robots,
+            allow_private: self.allow_private,
+            sitemaps: self.sitemaps,
+            assets: self.assets,
+            warc: self.warc,
+            warc_size: self.warc_size,
+            link_selector: self.link_selector,
+            extract: self.extract,
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! A crawl's state in a folder.
+//!
+//! The journal is the truth. Every change is a frame, appended first and then applied to the
+//! counters and the queue by the same code that replays it after a crash. All else in the folder
+//! is derived, and is published only once the journal is synced past it.
+
+mod background;
+mod chunk;
+mod contents;
+pub(crate) mod folder;
+pub(crate) mod frame;
+mod journal;
+mod ledger;
+mod queue;
+pub(crate) mod reader;
+mod recovery;
+mod seen;
+mod shelf;
+#[cfg(test)]
+mod simulation;
+mod snapshots;
+mod steps;
+mod survey;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use background::Background;
+use frame::{Event, Frame, Head};
+use journal::Journal;
+use ledger::Ledger;
+
+use super::{HostFacts, HostId, Next, Ticket, Time};
+use crate::error::{IoContext, Result};
+use crate::normalize::KeyRules;
+use crate::output::PagesFile;
+use crate::output::warc::WarcFiles;
+use crate::stats::{Counters, Stats};
+use crate::{Error, disk};
+
+const SYNC_EVERY: Duration = Duration::from_secs(1);
+/// How often a snapshot's writer is asked whether it wants the next piece.
+const SAVE_POLL: Duration = Duration::from_millis(2);
+/// A snapshot is due early when the journal has grown by this much, which bounds the replay after a crash.
+const MAX_REPLAY_BYTES: u64 = 256 << 20;
+
+pub(crate) struct Local {
+    state: PathBuf,
+    keys: KeyRules,
+    journal: Journal,
+    ledger: Ledger,
+    contents: contents::Contents,
+    queue: queue::Queue,
+    seen: seen::Seen,
+    pages: PagesFile,
+    warc: WarcFiles,
+    /// Tells how far it has synced the journal.
+    syncer: Background<Result<u64>>,
+    next_sync: Time,
+    saver: snapshots::Saver,
+    snapshot_every: Duration,
+    next_snapshot: Time,
+    _lock: File,
+}
+
+impl Drop for Local {
+    /// No thread may write to the folder once the lock is gone.
+    fn drop(&mut self) {
+        self.saver.cancel();
+        self.syncer.finish();
+    }
+}
+
+impl Local {
+    pub fn hosts(&self) -> usize {
+        self.queue.hosts()
+    }
+
+    pub fn host_id(&mut self, name: &str) -> HostId {
+        self.queue.host_id(name)
+    }
+
+    pub fn name(&self, host: HostId) -> &str {
+        self.queue.name(host)
+    }
+
+    pub fn facts(&self, host: HostId) -> &HostFacts {
+        self.queue.facts(host)
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.ledger.counters
+    }
+
+    pub fn take_woken(&mut self) -> Vec<HostId> {
+        self.queue.take_woken()
+    }
+
+    pub fn has_waiting(&self, host: HostId) -> bool {
+        self.queue.has_waiting(host)
+    }
+
+    pub(super) fn take(&mut self, host: HostId, now: Time) -> Result<Next> {
+        match self.queue.take(host, now) {
+            Err(Error::QueueDamaged(_)) => self.rebuild_queue().and_then(|()| self.queue.take(host, now)),
+            next => next,
+        }
+    }
+
+    pub fn give_back(&mut self, host: HostId, ticket: &Ticket) {
+        self.queue.give_back(host, ticket);
+    }
+
+    pub fn referrer(&mut self, ticket: &Ticket) -> Result<Option<String>> {
+        Ok(Some(self.journal.url_at(ticket.source)?).filter(|url| !url.is_empty()).map(String::from))
+    }
+
+    fn record(&mut self, frame: &Frame) -> Result<()> {
+        let position = self.journal.append(frame);
+        self.tally(&frame.head);
+        match self.queue.apply(position, frame) {
+            Err(Error::QueueDamaged(_)) => self.rebuild_queue(),
+            result => result,
+        }
+    }
+
+    fn tally(&mut self, head: &Head) {
+        self.ledger.apply(head);
+        if let Event::Page { content: Some(hash), .. } = head.event {
+            self.contents.insert(hash);
+        }
+    }
+
+    /// After this, a kill loses nothing that has been recorded.
+    pub fn commit(&mut self) -> Result<()> {
+        self.journal.write()?;
+        self.pages.write_some()
+    }
+
+    /// A job that puts all committed frames on the disk, after the WARC records that they name.
+    fn journal_sync(&self) -> impl FnOnce() -> Result<u64> + Send + use<> {
+        let (warc_sync, path, end) = (self.warc.sync(), self.journal.path().to_owned(), self.journal.end().end);
+        move || warc_sync().and_then(|()| disk::sync(&path)).map(|()| end)
+    }
+
+    /// Syncs and snapshots as they fall due, and tells when to be called again.
+    pub fn maintain(&mut self, now: Time) -> Result<Time> {
+        if !self.syncer.is_busy() {
+            self.end_sync()?;
+            if now >= self.next_sync && !self.journal.is_synced() {
+                self.commit()?;
+                self.pages.write()?;
+                (self.syncer, self.next_sync) = (Background::start(self.journal_sync()), now + SYNC_EVERY);
+            }
+        }
+        let unsaved = self.journal.end().end - self.saver.position;
+        if self.saver.is_saving() {
+            self.next_snapshot = now + self.snapshot_every;
+        } else if (now >= self.next_snapshot && unsaved > 0) || unsaved > MAX_REPLAY_BYTES {
+            self.saver.begin();
+        }
+        if self.saver.is_saving() && !self.saver.is_busy() {
+            self.save_step()?;
+        }
+        let next = if unsaved > 0 { self.next_snapshot } else { Time::NEVER };
+        let next = if self.journal.is_synced() { next } else { next.min(self.next_sync.max(now + SYNC_EVERY / 20)) };
+        Ok(if self.saver.is_saving() { now + SAVE_POLL } else { next })
+    }
+
+    fn end_sync(&mut self) -> Result<()> {
+        if let Some(synced) = self.syncer.finish() {
+            self.journal.set_synced(synced?);
+        }
+        Ok(())
+    }
+
+    fn finish_saving(&mut self) -> Result<()> {
+        while self.saver.is_saving() {
+            self.save_step()?;
+        }
+        Ok(())
+    }
+
+    /// Takes a last snapshot.
+    pub fn close(mut self) -> Result<Stats> {
+        self.end_sync()?;
+        self.finish_saving()?;
+        if self.journal.end().end > self.saver.position || self.saver.held != Some(self.ledger.counters.admitted()) {
+            self.saver.begin();
+            self.finish_saving()?;
+        }
+        Ok(self.ledger.stats())
+    }
+}
+
+/// The figures of the crawl in `state`, as far as its journal goes now. It takes no lock and changes nothing.
+pub(crate) fn read_stats(state: &Path) -> Result<Stats> {
+    let path = state.join(folder::JOURNAL);
+    if !folder::holds_crawl(state)? || !path.exists() {
+        return Err(Error::NoCrawl(state.to_owned()));
+    }
+    let file = File::open(&path).or_cannot("open", &path)?;
+    let opening = snapshots::read_opening(state).ok().map(|(opening, _)| opening);
+    let snapshots::Opening { start, mut ledger, .. } =
+        opening.filter(|opening| journal::has_mark(&file, opening.start)).unwrap_or_default();
+    let mut reader = reader::Reader::open(&path, start.end)?;
+    while let Some(raw) = reader.next()? {
+        ledger.apply(&raw.decode()?);
+    }
+    reader.check_tail(0).map(|()| ledger.stats())
+}

@@ -1,0 +1,219 @@
+//! Opening a state folder. A new crawl, a clean resume and a crash all take this one path.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use super::Local;
+use super::background::Background;
+use super::contents::Contents;
+use super::folder::{self, JOURNAL, PREVIOUS_SNAPSHOT, SNAPSHOT};
+use super::frame::{Event, Frame, Head};
+use super::journal::Journal;
+use super::queue::Queue;
+use super::reader::Reader;
+use super::seen::Seen;
+use super::shelf::Shelf;
+use super::snapshots::{FilterOpening, Opening, Saver, load_checkpoint, load_snapshot};
+use super::survey::Survey;
+use crate::error::{IoContext, Result};
+use crate::filter::{Layout, Scalable, Spec, memory_limit};
+use crate::frontier::Time;
+use crate::output::warc::WarcFiles;
+use crate::output::{PAGES_FILE, PagesFile};
+use crate::policy::{SeedHosts, Selection};
+use crate::stats::{Counter, Counts};
+use crate::{Error, Settings, disk};
+
+/// The filter's settings for this run: those given, and for the rest those `stored`.
+fn choose_spec(settings: &Settings, stored: Option<Spec>) -> Result<Spec> {
+    let kept = stored.unwrap_or_default();
+    let spec = Spec {
+        capacity: settings.capacity.unwrap_or(kept.capacity),
+        error_rate: settings.error_rate.unwrap_or(kept.error_rate),
+    };
+    let (needed, memory) = (Layout::of(spec).bytes(spec.capacity), memory_limit());
+    if needed > memory {
+        let [needed, memory] = [needed, memory].map(bytesize::ByteSize);
+        return Err(Error::setting(
+            "capacity",
+            format!("a filter for {} URLs takes {needed}, and the memory is {memory}; lower it", spec.capacity),
+        ));
+    }
+    Ok(spec)
+}
+
+fn reason(error: &io::Error) -> String {
+    if error.kind() == ErrorKind::NotFound { "it is missing".into() } else { error.to_string() }
+}
+
+/// The newest snapshot that can be used. Those that cannot are removed.
+fn newest_snapshot(state: &Path, journal: &Journal, spec: Spec, expected: bool) -> Option<(FilterOpening, Scalable)> {
+    let mut problem = None;
+    let found = [SNAPSHOT, PREVIOUS_SNAPSHOT].into_iter().find_map(|name| {
+        let loaded = load_snapshot(&state.join(name), journal, spec).unwrap_or_else(|error| {
+            problem.get_or_insert(reason(&error));
+            None
+        });
+        if loaded.is_none() {
+            _ = fs::remove_file(state.join(name));
+        }
+        loaded
+    });
+    if let Some(problem) = problem.filter(|_| expected) {
+        tracing::warn!("the filter snapshot cannot be used ({problem}); rebuilding it from the journal");
+    }
+    found
+}
+
+/// Appends the frames that bring back the URLs of `survey.to_requeue`.
+fn requeue(journal: &mut Journal, survey: &mut Survey) -> Result<()> {
+    let mut reader = Reader::open(journal.path(), 0)?;
+    for undoes in std::mem::take(&mut survey.to_requeue) {
+        let head: Head = reader.frame_at(undoes)?.decode()?;
+        let had_record = matches!(head.event, Event::Page { .. });
+        let (Event::Page { ticket, .. } | Event::Refused { ticket, .. }) = head.event else { continue };
+        let mut counts = Counts::default();
+        head.counts
+            .iter()
+            .filter(|(counter, _)| counter.is_outcome())
+            .for_each(|(counter, change)| counts.add(counter, -change));
+        counts.add(Counter::Pending, 1);
+        let position =
+            journal.append(&Frame::new(head.url, Time::now(), Event::Requeue { ticket, undoes, had_record }, counts));
+        survey.undo(position, undoes, had_record);
+    }
+    Ok(())
+}
+
+impl Local {
+    /// Also adds the seeds of earlier runs to `seed_hosts`.
+    pub fn open(
+        settings: &Settings,
+        selection: &Selection,
+        seed_hosts: &mut SeedHosts,
+        has_new_seeds: bool,
+    ) -> Result<Self> {
+        let state = &settings.state;
+        if !folder::holds_crawl(state)? {
+            choose_spec(settings, None)?;
+            has_new_seeds.then_some(()).ok_or(Error::NoSeeds)?;
+        }
+        let lock = folder::claim(state)?;
+        let mut survey = Survey::take(settings, selection, seed_hosts)?;
+        let changes = survey.keys.as_ref().map(|stored| settings.keys.differences(stored));
+        match changes {
+            Some(changes) if !changes.is_empty() => return Err(Error::KeyRulesChanged(changes)),
+            None if fs::metadata(state.join(PAGES_FILE)).is_ok_and(|about| about.len() > 0) => {
+                return Err(Error::JournalMissing(state.join(JOURNAL)));
+            }
+            _ if !survey.has_seeds && !has_new_seeds => return Err(Error::NoSeeds),
+            _ => {}
+        }
+        let spec = choose_spec(settings, survey.spec)?;
+
+        // From here on the folder is changed.
+        folder::make_room(state, JOURNAL)?;
+        let mut journal = Journal::open(state.join(JOURNAL), survey.end)?;
+        let warc = WarcFiles::open(state, survey.warc_end, settings.warc_size)?;
+        if survey.keys.is_none() {
+            journal.append(&Frame::new("", Time::now(), Event::Begin(settings.keys.clone()), Counts::default()));
+        }
+        if survey.spec != Some(spec) {
+            journal.append(&Frame::new("", Time::now(), Event::Filter(spec), Counts::default()));
+        }
+        requeue(&mut journal, &mut survey)?;
+        journal.write()?;
+        warc.sync()()?;
+        [journal.path(), disk::folder_of(journal.path()), state].into_iter().try_for_each(disk::sync)?;
+        journal.set_synced(journal.end().end);
+
+        let snapshot = newest_snapshot(state, &journal, spec, survey.has_seeds && survey.spec == Some(spec));
+        let (opening, contents, queue) = match load_checkpoint(state, &journal) {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                if survey.has_seeds {
+                    tracing::warn!("the queue cannot be used ({}); rebuilding it from the journal", reason(&error));
+                }
+                (Opening::default(), Contents::default(), Queue::new(Shelf::create(state)?))
+            }
+        };
+        let held = snapshot.as_ref().map(|(filter, _)| filter.held);
+        let (filter_from, filter) = match snapshot {
+            // No snapshot is written while nothing is admitted.
+            Some((filter, keys)) if held == Some(opening.ledger.counters.admitted()) => {
+                (filter.start.end.max(opening.start.end), keys)
+            }
+            Some((filter, keys)) => (filter.start.end, keys),
+            None => (0, Scalable::new(Layout::of(spec))),
+        };
+        let mut pages = PagesFile::open(state)?;
+        let has_undone_lines = survey.last_undoing.is_some_and(|position| position >= opening.start.end);
+        let pages_from = if !has_undone_lines && pages.skip_to(opening.pages) { opening.start.end } else { 0 };
+        let now = Time::now();
+        let mut local = Self {
+            state: state.clone(),
+            keys: settings.keys.clone(),
+            journal,
+            ledger: opening.ledger,
+            contents,
+            queue,
+            seen: Seen::new(filter),
+            pages,
+            warc,
+            syncer: Background::Idle,
+            next_sync: now,
+            saver: Saver::new(opening.start.end, held),
+            snapshot_every: settings.snapshot_every,
+            next_snapshot: now + settings.snapshot_every,
+            _lock: lock,
+        };
+        local.replay(&survey, opening.start.end, filter_from, pages_from)?;
+        Ok(local)
+    }
+
+    /// Brings each derived part from its own position to the journal's end.
+    fn replay(&mut self, survey: &Survey, queue_from: u64, filter_from: u64, pages_from: u64) -> Result<()> {
+        let mut reader = Reader::open(self.journal.path(), queue_from.min(filter_from).min(pages_from))?;
+        let mut queue_is_good = true;
+        while let Some(raw) = reader.next()? {
+            let (position, frame) = (raw.position, raw.decode::<Frame>()?);
+            if position >= filter_from {
+                frame.admitted.iter().for_each(|new| _ = self.seen.insert(new.fingerprint));
+            }
+            if position >= queue_from {
+                self.tally(&frame.head);
+                match queue_is_good.then(|| self.queue.apply(position, &frame)) {
+                    Some(Err(Error::QueueDamaged(_))) => queue_is_good = false,
+                    result => _ = result.transpose()?,
+                }
+            }
+            if let (Event::Page { line, .. }, true) =
+                (frame.head.event, position >= pages_from && !survey.undone.contains(&position))
+            {
+                self.pages.push(line)?;
+                self.pages.write_some()?;
+            }
+        }
+        self.pages.cut()?;
+        self.pages.write()?;
+        if queue_is_good { Ok(()) } else { self.rebuild_queue() }
+    }
+
+    /// For damage that shows only when a chunk is read.
+    pub(super) fn rebuild_queue(&mut self) -> Result<()> {
+        tracing::warn!("the queue cannot be used (a chunk is missing); rebuilding it from the journal");
+        self.saver.cancel();
+        self.saver.position = 0;
+        self.commit()?;
+        let out = self.queue.clear(Shelf::create(&self.state)?);
+        let mut reader = Reader::open(self.journal.path(), 0)?;
+        while let Some(raw) = reader.next()? {
+            self.queue.apply(raw.position, &raw.decode()?)?;
+        }
+        if reader.position() < self.journal.end().end {
+            return Err(io::Error::other("it has changed under the crawl")).or_cannot("read", self.journal.path());
+        }
+        out.iter().try_for_each(|(host, ticket)| self.queue.lease_again(*host, ticket))
+    }
+}

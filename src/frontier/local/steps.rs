@@ -1,0 +1,130 @@
+//! Turning what happened into frames. This is where URLs meet the seen filter.
+
+use super::Local;
+use super::frame::{Admitted, Event, Frame};
+use crate::error::Result;
+use crate::frontier::{Entry, Found, HostId, Outcome, Refusal, Time};
+use crate::normalize::Seed;
+use crate::output::Page;
+use crate::policy::{Role, SeedHosts};
+use crate::stats::{Counter, Counts, Via};
+
+const SEEDS_PER_FRAME: usize = 4096;
+
+impl Local {
+    /// Only new seeds are counted, so that giving the same seeds again changes nothing.
+    pub fn admit_seeds(&mut self, seeds: &[Seed], seed_hosts: &mut SeedHosts) -> Result<()> {
+        for seeds in seeds.chunks(SEEDS_PER_FRAME) {
+            let (mut admitted, mut known) = (Vec::new(), Vec::new());
+            for url in seeds.iter().map(Seed::as_str) {
+                let (widens_scope, fingerprint) = (seed_hosts.add(url), self.keys.fingerprint(url));
+                if self.seen.insert(fingerprint) {
+                    admitted.push(Admitted { url, fingerprint, depth: 0, role: Role::Seed, chain: Vec::new() });
+                } else if widens_scope {
+                    known.push(url);
+                }
+            }
+            if !admitted.is_empty() || !known.is_empty() {
+                let counts = Counts::admitting(Via::Seed, admitted.len());
+                self.record(&Frame { admitted, ..Frame::new("", Time::now(), Event::Seeds { known }, counts) })?;
+                self.commit()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every run reads robots.txt again, so here too only what is new is counted.
+    pub fn admit_sitemaps(&mut self, robots_url: &str, found: &Found, now: Time) -> Result<()> {
+        let admitted = self.sift(found, &mut Counts::default());
+        if admitted.is_empty() {
+            return Ok(());
+        }
+        let counts = Counts::admitting(Via::Sitemap, admitted.len());
+        self.record(&Frame { admitted, ..Frame::new(robots_url, now, Event::Sitemaps, counts) })
+    }
+
+    fn sift<'a>(&mut self, found: &'a Found, counts: &mut Counts) -> Vec<Admitted<'a>> {
+        let new = found.links.iter().filter(|link| self.seen.insert(link.fingerprint));
+        let admitted: Vec<_> = new
+            .map(|link| Admitted {
+                url: found.url(link),
+                fingerprint: link.fingerprint,
+                depth: link.depth,
+                role: link.role,
+                chain: Vec::new(),
+            })
+            .collect();
+        let checked: i64 = found.links.iter().map(|link| i64::from(link.occurrences)).sum();
+        counts.add(Counter::New(found.via), admitted.len() as i64);
+        counts.add(Counter::Duplicate(found.via), checked - admitted.len() as i64);
+        admitted
+    }
+
+    /// A redirect's target carries its chain along, and passes the filter by if it is in that chain.
+    fn follow<'a>(&mut self, source: &Entry, found: &'a Found, counts: &mut Counts) -> Vec<Admitted<'a>> {
+        let chain = [&source.ticket.chain[..], &[self.keys.fingerprint(&source.url)]].concat();
+        match found.links.first().filter(|link| chain.contains(&link.fingerprint)) {
+            Some(link) => {
+                counts.add(Counter::Returned, 1);
+                vec![Admitted {
+                    url: found.url(link),
+                    fingerprint: link.fingerprint,
+                    depth: link.depth,
+                    role: link.role,
+                    chain,
+                }]
+            }
+            None => {
+                self.sift(found, counts).into_iter().map(|target| Admitted { chain: chain.clone(), ..target }).collect()
+            }
+        }
+    }
+
+    pub fn finish(
+        &mut self,
+        entry: Entry,
+        outcome: Outcome,
+        now: Time,
+        on_page: &mut dyn FnMut(&Page, &[u8]),
+    ) -> Result<()> {
+        let Outcome { mut page, body, content, mut found, warc, .. } = outcome;
+        let mut counts = std::mem::take(&mut found.counts);
+        let is_redirect = found.via == Via::Redirect;
+        let admitted =
+            if is_redirect { self.follow(&entry, &found, &mut counts) } else { self.sift(&found, &mut counts) };
+        page.new_links = if is_redirect { 0 } else { admitted.len() as u64 };
+        let content = content.map(|hash| hash.bits() as u64);
+        let reaches_seed = entry.ticket.role == Role::Seed && !page.is_dead() && (!is_redirect || admitted.is_empty());
+        counts.add(Counter::Pending, admitted.len() as i64 - 1);
+        counts.add(Counter::SeedsReached, reaches_seed.into());
+        counts.add(Counter::DuplicateBodies, content.is_some_and(|hash| self.contents.contains(hash)).into());
+        page.count(&mut counts);
+
+        let warc = warc.map(|records| self.warc.append(&records)).transpose()?;
+        (page.warc_file, page.warc_offset) = warc.map(|extent| (extent.start.file_name(), extent.start.offset)).unzip();
+        on_page(&page, &body);
+        let line = page.line();
+        let event = Event::Page { ticket: entry.ticket, line: &line, content, warc };
+        self.record(&Frame { admitted, ..Frame::new(&entry.url, now, event, counts) })?;
+        self.pages.push(&line)
+    }
+
+    pub fn retry(&mut self, Entry { url, ticket }: Entry, not_before: Time, now: Time) -> Result<()> {
+        self.record(&Frame::new(&url, now, Event::Retry { ticket, not_before }, [(Counter::Retries, 1)].into()))
+    }
+
+    pub fn refuse(&mut self, Entry { url, ticket }: Entry, why: Refusal, now: Time) -> Result<()> {
+        let counter = if why == Refusal::Robots { Counter::Blocked } else { Counter::SetAside };
+        self.record(&Frame::new(
+            &url,
+            now,
+            Event::Refused { ticket, why },
+            [(counter, 1), (Counter::Pending, -1)].into(),
+        ))
+    }
+
+    pub fn pause(&mut self, host: HostId, until: Time, now: Time) -> Result<()> {
+        let name = self.name(host).to_owned();
+        self.record(&Frame::new(&name, now, Event::Pause { until }, Counts::default()))
+    }
+}

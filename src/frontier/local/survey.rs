@@ -1,0 +1,126 @@
+//! One pass over the whole journal, before anything is changed.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::Path;
+
+use foldhash::HashSet;
+
+use super::folder::JOURNAL;
+use super::frame::{Event, Frame, Head};
+use super::journal::Mark;
+use super::reader::Reader;
+use super::snapshots::read_opening;
+use crate::Settings;
+use crate::error::Result;
+use crate::filter::Spec;
+use crate::frontier::Refusal;
+use crate::normalize::KeyRules;
+use crate::output::warc::{Extent, Place};
+use crate::policy::{Role, SeedHosts, Selection};
+use crate::stats::Counter;
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// The end of the frames that count.
+    pub end: Mark,
+    pub keys: Option<KeyRules>,
+    pub spec: Option<Spec>,
+    pub has_seeds: bool,
+    pub warc_end: Place,
+    /// The frames whose records no longer count, and the last frame that made one so.
+    pub undone: HashSet<u64>,
+    pub last_undoing: Option<u64>,
+    /// The frames whose URLs this run's settings bring back.
+    pub to_requeue: BTreeSet<u64>,
+    /// The frames of seeds that gave no page, for as long as no seed has.
+    dead_seeds: BTreeSet<u64>,
+    seed_reached: bool,
+}
+
+impl Survey {
+    /// Also adds the crawl's seeds to `seed_hosts`.
+    pub fn take(settings: &Settings, selection: &Selection, seed_hosts: &mut SeedHosts) -> Result<Self> {
+        let (mut survey, path) = (Self::default(), settings.state.join(JOURNAL));
+        if !path.exists() {
+            return Ok(survey);
+        }
+        let synced = read_opening(&settings.state).map_or(0, |(opening, _)| opening.start.end);
+        let mut reader = Reader::open(&path, 0)?;
+        // The WARC records that are not known to be on the disk, each with the journal's end before its frame.
+        let mut unsure = VecDeque::<(Mark, Extent)>::new();
+        while let Some(raw) = reader.next()? {
+            let head: Head = raw.decode()?;
+            match &head.event {
+                Event::Seeds { known } => {
+                    let admitted = raw.decode::<Frame>()?.admitted;
+                    admitted.iter().map(|seed| &seed.url).chain(known).for_each(|seed| _ = seed_hosts.add(seed));
+                }
+                Event::Page { warc: Some(extent), .. } => unsure.push_back((survey.end, *extent)),
+                _ => {}
+            }
+            while let Some((_, extent)) = unsure.pop_front_if(|(before, _)| before.end < synced.max(raw.vouches_for()))
+            {
+                survey.warc_end = extent.end();
+            }
+            survey.note(raw.position, head, settings, selection);
+            survey.end = raw.mark();
+        }
+        reader.check_tail(synced)?;
+        survey.cut_at_missing_warc(&settings.state, unsure);
+        if !survey.seed_reached {
+            survey.to_requeue.append(&mut survey.dead_seeds);
+        }
+        survey.to_requeue.split_off(&survey.end.end);
+        Ok(survey)
+    }
+
+    /// A power cut can keep a frame and lose the records that it names. The frame is then part of the torn tail.
+    fn cut_at_missing_warc(&mut self, state: &Path, unsure: VecDeque<(Mark, Extent)>) {
+        for (before, extent) in unsure {
+            if !extent.is_stored(state) {
+                self.end = before;
+                return;
+            }
+            self.warc_end = extent.end();
+        }
+    }
+
+    fn note(&mut self, position: u64, head: Head, settings: &Settings, selection: &Selection) {
+        self.seed_reached |= head.counts.get(Counter::SeedsReached) > 0;
+        let failed = head.counts.get(Counter::Failed) > 0;
+        let (ticket, comes_back, is_dead) = match head.event {
+            Event::Page { ticket, .. } => {
+                let is_dead =
+                    failed || head.counts.iter().any(|(counter, _)| matches!(counter, Counter::Status(400..)));
+                (ticket, failed && settings.retry_failed, is_dead)
+            }
+            Event::Refused { ticket, why: Refusal::Robots } => (ticket, settings.ignore_robots, true),
+            Event::Refused { ticket, why: Refusal::SetAside } => {
+                let is_wanted = selection.check(head.url, ticket.depth, ticket.role).is_ok();
+                (ticket, is_wanted, true)
+            }
+            Event::Requeue { undoes, had_record, .. } => {
+                self.to_requeue.remove(&undoes);
+                self.dead_seeds.remove(&undoes);
+                return self.undo(position, undoes, had_record);
+            }
+            Event::Begin(keys) => return self.keys = Some(keys),
+            Event::Filter(spec) => return self.spec = Some(spec),
+            Event::Seeds { .. } => return self.has_seeds = true,
+            Event::Sitemaps | Event::Retry { .. } | Event::Pause { .. } => return,
+        };
+        if comes_back {
+            self.to_requeue.insert(position);
+        } else if is_dead && ticket.role == Role::Seed && !self.seed_reached {
+            self.dead_seeds.insert(position);
+        }
+    }
+
+    /// The frame at `position` undoes the one at `undoes`.
+    pub fn undo(&mut self, position: u64, undoes: u64, had_record: bool) {
+        if had_record {
+            self.undone.insert(undoes);
+            self.last_undoing = Some(position);
+        }
+    }
+}
