@@ -1,6 +1,6 @@
 //! Seed files: lists with a URL on each line, and tables with a column of them.
 
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 
 use super::Failure;
@@ -13,6 +13,8 @@ use crate::error::IoContext;
 const MAX_REPORTS: u64 = 100;
 /// A table's column is chosen by this many rows.
 const SAMPLE_ROWS: usize = 1000;
+/// Its delimiter is chosen by this many bytes.
+const SAMPLE_BYTES: u64 = 16 << 10;
 const SHOWN_LETTERS: usize = 200;
 
 struct Collector<'a> {
@@ -99,7 +101,9 @@ impl Collector<'_> {
 
     fn table(&mut self, mut source: impl BufRead, wanted: Option<&str>) -> Result<(), Failure> {
         let name = self.name;
-        let delimiter = delimiter_of(source.fill_buf().or_cannot("read", name)?);
+        let mut start = Vec::new();
+        source.by_ref().take(SAMPLE_BYTES).read_to_end(&mut start).or_cannot("read", name)?;
+        let (delimiter, source) = (delimiter_of(&start), start.chain(source));
         let reader =
             csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source);
         let rows = reader.into_byte_records().map(|record| {
@@ -189,8 +193,6 @@ fn choose_column(sample: &[Row], wanted: Option<&str>) -> Result<usize, String> 
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
-
     use super::*;
 
     const BOTH: &str = "https://a.test/x,y https://b.test/";

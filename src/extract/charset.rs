@@ -53,7 +53,7 @@ fn of_html(body: &[u8]) -> &'static Encoding {
         Some(encoding) if encoding.name().starts_with("UTF-16") => UTF_8,
         Some(encoding) => encoding,
         // The standard allows a guess here. The last character may have been cut.
-        None if !body.is_ascii() && Encoding::utf8_valid_up_to(body) + 3 >= body.len() => UTF_8,
+        None if !body.is_ascii() && str::from_utf8(body).err().is_none_or(|error| error.error_len().is_none()) => UTF_8,
         None => WINDOWS_1252,
     }
 }

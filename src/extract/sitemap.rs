@@ -39,8 +39,9 @@ fn parse_xml(text: &str) -> Option<Sitemap> {
                     (1, "sitemapindex") => sitemap.get_or_insert_default().is_index = true,
                     (1, _) => return sitemap,
                     // The `loc` of an image or a video lies one level deeper.
-                    (3, "loc") => location = Some(String::new()),
-                    _ => {}
+                    // Some sites leave the `loc` out, and put its text in its place.
+                    (2, _) | (3, "loc") => location = Some(String::new()),
+                    _ => location = None,
                 }
             }
             (Ok(Event::End(_)), _) => {
@@ -89,7 +90,7 @@ mod tests {
     fn shared_samples() {
         let samples = [
             ("sitemap.index.xml", "<sitemap>"),
-            ("sitemap.ns.xml", "<url>"),
+            ("sitemap.ns.xml", "<sit:url>"),
             ("sitemap-with-bom.txt", "http"),
             ("extension/sitemap-images.xml", "<url>"),
             ("extension/hebdenbridgetimes-articles-sitemap.xml", "<url>"),

@@ -54,7 +54,12 @@ fn links_are_where_a_browser_finds_them() {
 /// The differences that `docs/architecture.md` lists.
 #[test]
 fn where_the_scanner_differs_on_purpose() {
-    for html in ["<frameset><a href=1>", "<p>x<frame src=1>", "<svg></div><style><a href=1>"] {
+    for html in [
+        "<frameset><a href=1>",
+        "<p>x<frame src=1>",
+        "<svg></div><style><a href=1>",
+        "<math><annotation-xml encoding=text/html><style><a href=1>",
+    ] {
         let [ours, reference] = both_ways(&utf8(html));
         assert_ne!(ours, reference, "{html}");
     }
@@ -75,8 +80,7 @@ fn soup(rng: &mut fastrand::Rng, out: &mut String) {
 }
 
 fn nested(rng: &mut fastrand::Rng, depth: usize, out: &mut String) {
-    const NAMES: &[&str] =
-        &["svg", "svg", "math", "g", "foreignObject", "desc", "mi", "annotation-xml encoding=text/html"];
+    const NAMES: &[&str] = &["svg", "svg", "math", "g", "foreignObject", "desc", "mi", "annotation-xml"];
     for _ in 0..rng.usize(1..4) {
         let link = format!("<a href={}></a>", out.len());
         match rng.u8(..if depth == 0 { 3 } else { 7 }) {
@@ -228,10 +232,10 @@ fn shared_rust_docs_give_the_links_that_scraper_finds() {
 #[test]
 #[ignore = "needs ../shared"]
 fn shared_html5lib_encodings() {
-    let mut cases = 0;
+    let (mut cases, pattern) = (0, regex::bytes::Regex::new(r"(?s-u)#data\n(.*?)\n#encoding\n(\S+)").unwrap());
     for file in ["tests1.dat", "tests2.dat", "test-yahoo-jp.dat"] {
         let data = std::fs::read(shared("html5lib-encoding").join(file)).unwrap();
-        for case in regex::bytes::Regex::new(r"(?s-u)#data\n(.*?)\n#encoding\n(\S+)").unwrap().captures_iter(&data) {
+        for case in pattern.captures_iter(&data) {
             let expected = encoding_rs::Encoding::for_label(&case[2]).unwrap();
             assert_eq!(Source::new(&case[1], "", false).encoding, expected, "{}", String::from_utf8_lossy(&case[1]));
             cases += 1;

@@ -1,0 +1,12 @@
+//! The binary as users run it, against servers on loopback.
+
+mod crawl;
+mod faults;
+mod keeping;
+mod pages;
+mod resume;
+mod robots;
+mod settings;
+mod soak;
+mod support;
+mod transport;
