@@ -44,6 +44,8 @@ mod normalize;
 
 mod disk;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod sealed;
 mod settings;
 #[cfg(test)]

@@ -1,35 +1,23 @@
 //! The thread that owns the frontier.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::visit::{Visited, Visitor};
+use super::inbox::{Event, Inbox};
+use super::visit::Visitor;
 use super::{Crawl, End, OnPage, OnProgress, Progress, Summary};
 use crate::Error;
 use crate::error::Result;
 use crate::fetch::{Arrival, SocketBudget};
-use crate::frontier::{Entry, Errand, Frontier, HostId, Job, Lease, RobotsAnswer, Time};
+use crate::frontier::{Frontier, Job, Lease, Time};
 use crate::policy::Selection;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 /// The most requests started in one round, so that outcomes never wait long.
 const MAX_LEASES: usize = 1024;
-
-pub(super) enum Event {
-    Arrived(HostId, Time),
-    Page(HostId, Entry, Box<Visited>),
-    Robots(HostId, Errand, RobotsAnswer),
-    /// The request's task ended without an outcome.
-    Lost {
-        host: HostId,
-        is_page: bool,
-    },
-    Stop,
-}
 
 /// Sends exactly one event for a lease, whatever becomes of its task.
 struct Reply {
@@ -57,12 +45,7 @@ struct Coordinator {
     pages_in_flight: u64,
 }
 
-pub(super) fn run(
-    crawl: Crawl,
-    runtime: Handle,
-    events: UnboundedSender<Event>,
-    inbox: Receiver<Vec<Event>>,
-) -> Result<Summary> {
+pub(super) fn run(crawl: Crawl, runtime: Handle, inbox: Inbox) -> Result<Summary> {
     let Crawl { settings, seeds, on_page, on_progress } = crawl;
     settings.check_ranges()?;
     let (selection, sockets) = (Selection::new(&settings)?, SocketBudget::new(settings.concurrency));
@@ -80,7 +63,7 @@ pub(super) fn run(
         visitor: Arc::new(visitor(frontier.policy().clone())),
         frontier,
         runtime,
-        events,
+        events: inbox.events.clone(),
         on_page: on_page.unwrap_or_else(|| Box::new(|_, _| ())),
         on_progress,
         max_pages: settings.max_pages.unwrap_or(u64::MAX),
@@ -100,16 +83,11 @@ pub(super) fn run(
 }
 
 impl Coordinator {
-    fn run(&mut self, inbox: &Receiver<Vec<Event>>) -> Result<End> {
+    fn run(&mut self, inbox: &Inbox) -> Result<End> {
         let (mut wake_at, mut next_progress) = (Time::ZERO, Time::ZERO);
         loop {
-            let first = inbox.recv_timeout(wake_at.since(Time::now()));
-            // The runtime has shut down, and the tasks with it.
-            if matches!(first, Err(RecvTimeoutError::Disconnected)) {
-                return Ok(End::Stopped);
-            }
-            let now = Time::now();
-            first.into_iter().chain(inbox.try_iter()).flatten().try_for_each(|event| self.handle(event, now))?;
+            let Some(mut events) = inbox.receive(wake_at, self.frontier.in_flight()) else { return Ok(End::Stopped) };
+            events.try_for_each(|event| self.handle(event, Time::now()))?;
             self.frontier.commit()?;
             let (now, mut next_lease) = (Time::now(), None);
             if self.limit(now).is_none() {

@@ -23,7 +23,13 @@ pub(super) struct Links<'a> {
 
 impl<'a> Links<'a> {
     pub fn new(policy: &'a Policy, resolver: &'a Resolver, via: Via, depth: u32, expected: usize) -> Self {
-        Self { policy, resolver, depth, found: Found::new(via), known: HashMap::with_capacity(expected.min(256)) }
+        let expected = expected.min(256);
+        let found = Found {
+            text: String::with_capacity(expected * 80),
+            links: Vec::with_capacity(expected),
+            ..Found::new(via)
+        };
+        Self { policy, resolver, depth, found, known: HashMap::with_capacity(expected) }
     }
 
     pub fn add(&mut self, href: &'a str, role: Role) -> Result<(), Skip> {

@@ -4,19 +4,19 @@
 //! is a task on the caller's tokio runtime, and sends its outcome back to that thread.
 
 mod coordinator;
+mod inbox;
 mod links;
 mod reading;
 mod robots;
 mod visit;
 
 use std::path::Path;
-use std::sync::mpsc;
 
 use crate::error::{IoContext, Result};
 use crate::frontier::{Brake, Leftovers, local};
 use crate::stats::Counters;
 use crate::{Page, Seed, Settings, Stats};
-use coordinator::Event;
+use inbox::Inbox;
 
 type OnPage = Box<dyn FnMut(&Page, &[u8]) + Send>;
 type OnProgress = Box<dyn FnMut(Progress) + Send>;
@@ -65,15 +65,6 @@ pub(crate) struct Progress<'a> {
     pub brake: Option<Brake>,
 }
 
-/// Stops the coordinator when the run's future is dropped, too.
-struct Stopper(mpsc::Sender<Vec<Event>>);
-
-impl Drop for Stopper {
-    fn drop(&mut self) {
-        _ = self.0.send(vec![Event::Stop]);
-    }
-}
-
 impl Crawl {
     /// A run with no seeds of its own.
     pub fn new(settings: Settings) -> Self {
@@ -104,22 +95,11 @@ impl Crawl {
     /// then finished and recorded. It must be polled in a tokio runtime with I/O and time enabled.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<Summary> {
         let (runtime, state) = (tokio::runtime::Handle::current(), self.settings.state.clone());
-        let (batches, inbox) = mpsc::channel();
-        let stopper = Stopper(batches.clone());
-        let (events, mut relay) = tokio::sync::mpsc::unbounded_channel();
-        // Waking the coordinator costs as much as a small page, so it is woken once for all that is ready.
-        runtime.spawn(async move {
-            let mut batch = Vec::new();
-            while relay.recv_many(&mut batch, usize::MAX).await > 0 {
-                tokio::task::yield_now().await;
-                batch.extend(std::iter::from_fn(|| relay.try_recv().ok()));
-                _ = batches.send(std::mem::take(&mut batch));
-            }
-        });
+        let (inbox, stopper) = Inbox::new(&runtime);
         let (finished, result) = tokio::sync::oneshot::channel();
         let thread = std::thread::Builder::new().name("coordinator".into());
         let thread = thread
-            .spawn(move || _ = finished.send(coordinator::run(self, runtime, events, inbox)))
+            .spawn(move || _ = finished.send(coordinator::run(self, runtime, inbox)))
             .or_cannot("start a thread for", &state)?;
         let stopping = async {
             stop.await;

@@ -17,7 +17,7 @@ use crate::policy::Policy;
 use crate::stats::Counter;
 
 /// A larger body is read on another thread, so that sockets never wait long. Compressed bytes count eightfold.
-const INLINE_BYTES: usize = 256 << 10;
+const INLINE_BYTES: usize = 1 << 20;
 const MAX_CONTENT_TYPE: usize = 256;
 
 pub(super) struct Visitor {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::scanner::{Element, Name, Scanner};
+use super::search::find;
 use super::tags::Tag;
 use super::values::{self, RobotsDirectives};
 use super::{LinkKind, Source};
@@ -22,9 +23,12 @@ pub(crate) struct Markup<'a> {
 impl<'a> Markup<'a> {
     /// Reads `source` for the crawler named `token`.
     pub fn scan(source: &'a Source, token: &str, assets: bool) -> Self {
-        let mut markup = Self::default();
+        let mut markup = Self { links: Vec::with_capacity(128), ..Self::default() };
         for element in Scanner::new(&source.bytes, source.xml) {
             match element {
+                Element::Html(tag) if tag.name == b"a" => {
+                    markup.push(tag.href().map(|raw| text(source, raw)), LinkKind::Page)
+                }
                 Element::Html(tag) => markup.read(source, tag, token, assets),
                 Element::Foreign(tag) if tag.is("a") => {
                     let href = attribute(source, &tag, "href").or_else(|| attribute(source, &tag, "xlink:href"));
@@ -80,12 +84,15 @@ impl<'a> Markup<'a> {
     }
 }
 
-#[inline]
 fn attribute<'a>(source: &Source, tag: &Tag<'a>, name: &str) -> Option<Cow<'a, str>> {
-    let raw = tag.get(name)?;
-    let text = source.decode(raw);
-    Some(match memchr::memchr2(b'&', 0, raw) {
-        None => text,
-        Some(_) => htmlize::unescape_attribute(text.replace('\0', "\u{fffd}")),
-    })
+    tag.get(name).map(|raw| text(source, raw))
+}
+
+/// An attribute's value as text.
+#[inline(always)]
+fn text<'a>(source: &Source, raw: &'a [u8]) -> Cow<'a, str> {
+    if find(raw, 0, b'&', 0).is_some() {
+        return htmlize::unescape_attribute(source.decode(raw).replace('\0', "\u{fffd}"));
+    }
+    source.decode(raw)
 }

@@ -4,6 +4,7 @@ mod charset;
 mod dom;
 mod markup;
 mod scanner;
+mod search;
 pub(crate) mod sitemap;
 mod tags;
 #[cfg(test)]

@@ -8,6 +8,44 @@ use super::tags::{Tag, Tags};
 /// SVG or MathML nested deeper than this is taken to stay at this depth.
 const MAX_FOREIGN_DEPTH: usize = 64;
 
+/// The HTML elements that this module or its users act on. The scanner may pass over any other.
+const NAMES: [&[u8]; 19] = [
+    b"a",
+    b"area",
+    b"base",
+    b"frame",
+    b"iframe",
+    b"img",
+    b"link",
+    b"math",
+    b"meta",
+    b"noembed",
+    b"noframes",
+    b"plaintext",
+    b"script",
+    b"source",
+    b"style",
+    b"svg",
+    b"textarea",
+    b"title",
+    b"xmp",
+];
+
+/// Whether a name that starts with these bytes, in any case, may be among [`NAMES`].
+#[inline(always)]
+fn may_matter(first: u8, second: u8) -> bool {
+    const SECONDS: [u32; 32] = {
+        let (mut table, mut at) = ([0; 32], 0);
+        while at < NAMES.len() {
+            table[NAMES[at][0] as usize % 32] |=
+                if let [_, second, ..] = NAMES[at] { 1 << (*second % 32) } else { u32::MAX };
+            at += 1;
+        }
+        table
+    };
+    SECONDS[usize::from(first % 32)] >> (second % 32) & 1 == 1
+}
+
 pub(super) enum Element<'a> {
     Html(Tag<'a>),
     /// An element of SVG or MathML.
@@ -64,6 +102,9 @@ impl<'a> Iterator for Scanner<'a> {
     #[inline]
     fn next(&mut self) -> Option<Element<'a>> {
         loop {
+            if self.open.is_empty() {
+                self.tags.skip_unwanted(may_matter);
+            }
             self.tags.cdata = self.xml || self.open.last().is_some_and(|open| open.space != Space::Html);
             let tag = self.tags.next()?;
             if !tag.is_end {
@@ -83,6 +124,9 @@ impl<'a> Scanner<'a> {
 
     #[inline]
     fn start(&mut self, tag: Tag<'a>) -> Element<'a> {
+        if self.open.is_empty() && tag.name == b"a" {
+            return Element::Html(tag);
+        }
         let name = Name::of(&tag);
         if let Some(parent) = self.open.last().filter(|parent| !parent.holds_html) {
             if !leaves_foreign_content(&tag, name.get()) {

@@ -4,6 +4,8 @@
 
 use memchr::{memchr, memchr2, memmem};
 
+use super::search::{find, skip_tags};
+
 fn is_space(byte: u8) -> bool {
     byte.is_ascii_whitespace()
 }
@@ -17,12 +19,28 @@ fn until(html: &[u8], at: usize, stops: impl Fn(u8) -> bool) -> usize {
     html[at..].iter().position(|&byte| stops(byte)).map_or(html.len(), |found| at + found)
 }
 
+/// Where a tag's `>` is, if all values from `at` on are written `name="value"`.
+#[inline(always)]
+fn plain_end(html: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        let stop = find(html, at, b'>', b'=')?;
+        if html[stop] == b'>' {
+            return Some(stop);
+        }
+        let follows_name = html[stop - 1].is_ascii_alphanumeric() && stop > at;
+        if !follows_name || html.get(stop + 1) != Some(&b'"') {
+            return None;
+        }
+        at = find(html, stop + 2, b'"', b'"')? + 1;
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Tag<'a> {
     pub name: &'a [u8],
     pub is_end: bool,
     pub self_closing: bool,
-    /// What stands after the name, up to and with the `>`.
+    /// The document from the end of the name on.
     rest: &'a [u8],
 }
 
@@ -31,7 +49,17 @@ impl<'a> Tag<'a> {
         self.name.eq_ignore_ascii_case(name.as_bytes())
     }
 
+    /// As `get("href")`, and quicker for the two ways in which nearly all links are written.
+    #[inline(always)]
+    pub fn href(&self) -> Option<&'a [u8]> {
+        let quoted = |text: &'a [u8]| text.split_at_checked(find(text, 0, b'"', b'"')?);
+        let after_class =
+            self.rest.strip_prefix(b" class=\"").and_then(quoted).map_or(self.rest, |(_, rest)| &rest[1..]);
+        after_class.strip_prefix(b" href=\"").and_then(quoted).map(|(href, _)| href).or_else(|| self.get("href"))
+    }
+
     /// The value of the first attribute called `name`, with its entities as they are written.
+    #[inline]
     pub fn get(&self, name: &str) -> Option<&'a [u8]> {
         let mut attributes = Attributes { html: self.rest, at: 0, self_closing: false };
         attributes.find(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
@@ -48,7 +76,7 @@ struct Attributes<'a> {
 impl<'a> Iterator for Attributes<'a> {
     type Item = (&'a [u8], &'a [u8]);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let html = self.html;
         let start = until(html, self.at, |byte| !is_space(byte) && byte != b'/');
@@ -64,7 +92,7 @@ impl<'a> Iterator for Attributes<'a> {
         }
         let from = until(html, self.at + 1, |byte| !is_space(byte));
         let value = if let Some(&quote @ (b'"' | b'\'')) = html.get(from) {
-            let to = memchr(quote, &html[from + 1..]).map_or(html.len(), |found| from + 1 + found);
+            let to = find(html, from + 1, quote, quote).unwrap_or(html.len());
             self.at = html.len().min(to + 1);
             &html[from + 1..to]
         } else {
@@ -88,7 +116,7 @@ impl<'a> Iterator for Tags<'a> {
     #[inline]
     fn next(&mut self) -> Option<Tag<'a>> {
         loop {
-            self.at += memchr(b'<', &self.html[self.at..])? + 1;
+            self.at = find(self.html, self.at, b'<', b'<')? + 1;
             match &self.html[self.at..] {
                 [first, ..] if first.is_ascii_alphabetic() => return self.tag(false),
                 [b'/', first, ..] if first.is_ascii_alphabetic() => return self.tag(true),
@@ -106,16 +134,25 @@ impl<'a> Tags<'a> {
         Self { html, at: 0, cdata: false }
     }
 
+    /// Skips some or all of the tags before the next comment, or start tag whose first two letters are `wanted`.
+    #[inline]
+    pub fn skip_unwanted(&mut self, wanted: impl Fn(u8, u8) -> bool) {
+        self.at = skip_tags(self.html, self.at, |first, second| wanted(first, second) | (first == b'!'));
+    }
+
     /// A tag that the input ends in does not count.
     #[inline]
     fn tag(&mut self, is_end: bool) -> Option<Tag<'a>> {
         let (html, start) = (self.html, self.at + usize::from(is_end));
         let end = until(html, start, ends_name);
-        let mut attributes = Attributes { html, at: end, self_closing: false };
-        while attributes.next().is_some() {}
-        self.at = html.len().min(attributes.at + 1);
-        let rest = html.get(end..=attributes.at)?;
-        Some(Tag { name: &html[start..end], is_end, self_closing: attributes.self_closing, rest })
+        let plain = plain_end(html, end).map(|close| (close, html[close - 1] == b'/'));
+        let (close, self_closing) = plain.unwrap_or_else(|| {
+            let mut attributes = Attributes { html, at: end, self_closing: false };
+            while attributes.next().is_some() {}
+            (attributes.at, attributes.self_closing)
+        });
+        self.at = html.len().min(close + 1);
+        (close < html.len()).then(|| Tag { name: &html[start..end], is_end, self_closing, rest: &html[end..] })
     }
 
     fn skip_past(&mut self, end: &[u8]) {

@@ -67,11 +67,11 @@ fn where_the_scanner_differs_on_purpose() {
 
 fn soup(rng: &mut fastrand::Rng, out: &mut String) {
     const PIECES: &str = "<|>|</|/|/>|=|\"|'| |\n|\0|-|--|<!--|-->|--!>|<!|<?|<![CDATA[|]]>|<!DOCTYPE html>|&|&amp|&lt;|&#0;|&#x80|é|x|\
-        <a|<A |</a>| href| HREF=|<p>|<b title=|<i x=\"|<span class=\"y\">|</span>|<area |<script>|<SCRIPT |</script>|</script|<style>|\
+        <a|<A |</a>| href| HREF=|<p>|<b title=|<i x=\"|<span class=\"y\">|<a class=\"| href=\"|=\"| \"|<u y = '|</span>|<area |<script>|<SCRIPT |</script>|</script|<style>|\
         </style>|<title>|</title>|<textarea>|</textarea >|<xmp>|</xmp>|<noscript>|</noscript>|<noframes>|</noframes>|<table>|<td>|</table>|\
         some text that is long enough to reach into the next block";
     let pieces: Vec<&str> = PIECES.split('|').collect();
-    for _ in 0..rng.usize(..40) {
+    for _ in 0..rng.usize(..80) {
         match rng.u8(..6) {
             0 => *out += &format!("<a href={0}{1}{0}>", pick(rng, &["", "'", "\""]), out.len()),
             _ => *out += pick(rng, &pieces),

@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 /// What all bodies in flight may hold beyond their allowances.
-const BUDGET_BYTES: usize = 128 << 20;
+const BUDGET_BYTES: usize = 64 << 20;
 /// What each body may hold without asking, so that large ones never hold up small ones.
 const ALLOWANCE_BYTES: usize = 32 << 10;
 

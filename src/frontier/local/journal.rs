@@ -53,14 +53,14 @@ impl Header {
 
 /// A position between frames, with enough of the frame before it to tell this journal from any other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Mark {
+pub(crate) struct Mark {
     pub end: u64,
     last: u64,
     crc: u32,
 }
 
 /// Appends `body` to `out` as the frame at `position`.
-pub(super) fn push_frame(out: &mut Vec<u8>, position: u64, synced: u64, body: &impl Serialize) -> Mark {
+pub(crate) fn push_frame(out: &mut Vec<u8>, position: u64, synced: u64, body: &impl Serialize) -> Mark {
     let start = out.len();
     out.extend([0; HEADER_BYTES]);
     postcard::to_io(body, &mut *out).expect("writing to memory cannot fail");

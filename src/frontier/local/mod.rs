@@ -9,7 +9,7 @@ mod chunk;
 mod contents;
 pub(crate) mod folder;
 pub(crate) mod frame;
-mod journal;
+pub(crate) mod journal;
 mod ledger;
 mod queue;
 pub(crate) mod reader;

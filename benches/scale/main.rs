@@ -1,0 +1,142 @@
+//! The crawler at scale, against a generated web. It needs Linux.
+//!
+//! `cargo bench --bench scale -- polite|stalling|few-files|10m|100m|hosts`
+
+mod process;
+mod web;
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use indicatif::HumanBytes;
+use process::{Crawler, Scratch};
+use web::{Report, Shape, Web};
+
+const POLL: Duration = Duration::from_millis(50);
+const OPEN_FILES: u32 = 4096;
+
+const HOSTS: u32 = 10_000;
+const DELAY: Duration = Duration::from_secs(2);
+
+/// Crawls 100 pages on each of 10,000 hosts, or for `limit`, and returns the rate on each host that answers.
+fn polite(stalls: bool, open_files: u32, limit: Duration) -> f64 {
+    let mut web = Web::start(Shape { pages_per_host: 100, fan: 10, latency: Duration::from_millis(50), stalls });
+    let (scratch, hosts) = (Scratch::new(&web.seeds(HOSTS)), if stalls { HOSTS / 10 * 9 } else { HOSTS });
+    web.take();
+    let (started, mut crawler) = (Instant::now(), scratch.start(open_files, "--delay 2s --concurrency 2048"));
+    let mut peak = 0;
+    while crawler.is_running() && web.peek().pages < u64::from(hosts) * 100 && started.elapsed() < limit {
+        peak = peak.max(crawler.peak());
+        sleep(POLL);
+    }
+    let Report { pages, last, shortest_gap, .. } = web.take();
+    let rate = pages as f64 / last.as_secs_f64();
+    let share = rate * DELAY.as_secs_f64() / f64::from(hosts);
+    scratch
+        .log()
+        .lines()
+        .filter(|line| line.starts_with("warning") || line.starts_with("error"))
+        .for_each(|line| println!("  {line}"));
+    println!(
+        "{pages} pages from {hosts} hosts in {last:.0?}: {rate:.0}/s, {:.1}% of what politeness allows",
+        share * 100.0
+    );
+    println!(
+        "  shortest gap on a host {:.4?}; peak memory {}; {} retries",
+        shortest_gap.unwrap(),
+        HumanBytes(peak),
+        scratch.stats().pages.retries
+    );
+    share
+}
+
+fn until_first_page(web: &mut Web, crawler: &mut Crawler, scratch: &Scratch) -> Duration {
+    loop {
+        assert!(crawler.is_running(), "{}", scratch.log());
+        match web.peek().first {
+            Some(first) => return first,
+            None => sleep(POLL),
+        }
+    }
+}
+
+/// Fills the frontier with `urls` on 100,000 hosts, kills the crawler, resumes it, and watches it take snapshots.
+fn pending(urls: u64) -> f64 {
+    const HOSTS: u32 = 100_000;
+    // Each host's first five pages have all of its links.
+    let per_host = urls / u64::from(HOSTS) + 6;
+    let mut web = Web::start(Shape { pages_per_host: per_host, fan: per_host.div_ceil(5), ..Shape::default() });
+    let scratch = Scratch::new(&web.seeds(HOSTS));
+    let (started, mut crawler) = (Instant::now(), scratch.start(OPEN_FILES, "--delay 0s"));
+    while web.peek().pages < 5 * u64::from(HOSTS) || scratch.stats().pages.pending < urls {
+        assert!(crawler.is_running() && web.peek().pages < 7 * u64::from(HOSTS), "{}", scratch.log());
+        sleep(POLL);
+    }
+    let (cpu, peak, elapsed) = (crawler.cpu(), crawler.peak(), started.elapsed());
+    drop(crawler);
+    let (pending, disk) = (scratch.stats().pages.pending, scratch.disk_bytes());
+    let cost = cpu.as_secs_f64() * 1e6 / pending as f64;
+    println!(
+        "{pending} URLs pending after {elapsed:.0?}: peak memory {}, {} bytes of disk and {cost:.2} µs of CPU a URL",
+        HumanBytes(peak),
+        disk / pending
+    );
+    println!("  longest pause in fetching while filling {:.0?}", web.take().longest_pause);
+
+    let mut crawler = scratch.start(OPEN_FILES, "--delay 0s --snapshot-every 5s --sitemaps");
+    let first = until_first_page(&mut web, &mut crawler, &scratch);
+    println!("  fetching again {first:.1?} after kill -9, with a peak of {}", HumanBytes(crawler.peak()));
+    let before = crawler.resident();
+    crawler.reset_peak();
+    web.take();
+    sleep(Duration::from_secs(40));
+    let report = web.take();
+    println!(
+        "  with a snapshot every 5s: {} pages/s, longest pause {:.0?}, memory from {} to at most {}",
+        report.pages / 40,
+        report.longest_pause,
+        HumanBytes(before),
+        HumanBytes(crawler.peak())
+    );
+    assert!(
+        !scratch.log().contains("the queue cannot be used") || elapsed < Duration::from_secs(40),
+        "{}",
+        scratch.log()
+    );
+    cost
+}
+
+fn seed_hosts() {
+    let mut web = Web::start(Shape { pages_per_host: 1, ..Shape::default() });
+    let [(_, few), (first, many)] = [10_000, 1_000_000].map(|hosts| {
+        let scratch = Scratch::new(&web.seeds(hosts));
+        web.take();
+        let mut crawler = scratch.start(OPEN_FILES, "");
+        (until_first_page(&mut web, &mut crawler, &scratch), crawler.peak())
+    });
+    println!(
+        "1,000,000 seed hosts: first page after {first:.1?}; peak memory {}, {} bytes for each host",
+        HumanBytes(many),
+        (many - few) / 990_000
+    );
+}
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [web::SERVE, shape] => web::serve(serde_json::from_str(shape).unwrap()),
+        ["polite"] => _ = polite(false, OPEN_FILES, Duration::MAX),
+        ["stalling"] => {
+            let [healthy, stalling] = [false, true].map(|stalls| polite(stalls, OPEN_FILES, Duration::MAX));
+            println!("the hosts that answer keep {:.1}% of their rate", 100.0 * stalling / healthy);
+        }
+        ["few-files"] => _ = polite(false, 512, Duration::from_secs(30)),
+        ["10m"] => _ = pending(10_000_000),
+        ["100m"] => {
+            let [small, large] = [10_000_000, 100_000_000].map(pending);
+            println!("a URL costs {:.2} times as much CPU at 100 million as at 10 million", large / small);
+        }
+        ["hosts"] => seed_hosts(),
+        _ => println!("usage: cargo bench --bench scale -- polite|stalling|few-files|10m|100m|hosts"),
+    }
+}

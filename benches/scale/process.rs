@@ -1,0 +1,89 @@
+//! The real binary in a scratch folder, and what Linux says that it costs.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+pub struct Scratch(tempfile::TempDir);
+
+pub struct Crawler(Child);
+
+fn disk_bytes(path: &Path) -> u64 {
+    let inside: u64 = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| disk_bytes(&entry.path())).sum();
+    inside + fs::metadata(path).map_or(0, |about| about.blocks() * 512)
+}
+
+impl Scratch {
+    pub fn new(seeds: &str) -> Self {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        fs::write(folder.path().join("seeds.txt"), seeds).unwrap();
+        Self(folder)
+    }
+
+    pub fn start(&self, open_files: u32, flags: &str) -> Crawler {
+        let line = format!("ulimit -n {open_files} && exec \"$0\" run --seeds seeds.txt {flags} 2>>log");
+        let mut command = Command::new("sh");
+        Crawler(
+            command
+                .args(["-c", &line, env!("CARGO_BIN_EXE_crawler")])
+                .current_dir(self.0.path())
+                .stdin(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.0.path().join("log")).unwrap()
+    }
+
+    pub fn stats(&self) -> crawler::Stats {
+        crawler::Stats::read(self.0.path().join("crawl")).unwrap()
+    }
+
+    pub fn disk_bytes(&self) -> u64 {
+        disk_bytes(&self.0.path().join("crawl"))
+    }
+}
+
+impl Crawler {
+    pub fn is_running(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_none()
+    }
+
+    fn status(&self, name: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
+        status.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse().ok()).unwrap_or(0)
+            * 1024
+    }
+
+    pub fn resident(&self) -> u64 {
+        self.status("VmRSS:")
+    }
+
+    pub fn peak(&self) -> u64 {
+        self.status("VmHWM:")
+    }
+
+    /// Starts the peak again from what is resident now.
+    pub fn reset_peak(&self) {
+        fs::write(format!("/proc/{}/clear_refs", self.0.id()), "5").unwrap();
+    }
+
+    pub fn cpu(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id())).unwrap();
+        let ticks =
+            stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
+        Duration::from_millis(ticks.sum::<u64>() * 10)
+    }
+}
+
+impl Drop for Crawler {
+    /// `kill -9`.
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}

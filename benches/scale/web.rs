@@ -1,0 +1,181 @@
+//! A generated web on loopback. It runs as its own process, and keeps its own count of the requests.
+//!
+//! Every address of 127.0.0.0/8 is a host. Page `n` of a host links to the pages `fan * n + 1` to
+//! `fan * n + fan`, as far as the host has them, and back to its root.
+
+use std::collections::HashMap;
+use std::fmt::Write as _;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{IpAddr, Ipv4Addr};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+
+/// The first argument of this program when it is the web.
+pub const SERVE: &str = "--serve";
+const FIRST_HOST: u32 = Ipv4Addr::new(127, 1, 0, 0).to_bits();
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Shape {
+    pub pages_per_host: u64,
+    pub fan: u64,
+    pub latency: Duration,
+    /// Every tenth host never answers a request for a page.
+    pub stalls: bool,
+}
+
+/// What the web saw since it was last asked.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Report {
+    /// Requests for pages that were answered.
+    pub pages: u64,
+    /// When the first and the last of those came, counted from the last report.
+    pub first: Option<Duration>,
+    pub last: Duration,
+    /// The longest time between two of those.
+    pub longest_pause: Duration,
+    /// The shortest time between two requests to one host, robots.txt included.
+    pub shortest_gap: Option<Duration>,
+}
+
+struct Log {
+    since: Instant,
+    report: Report,
+    last_request: HashMap<IpAddr, Instant>,
+}
+
+pub struct Web {
+    process: Child,
+    answers: BufReader<ChildStdout>,
+    port: u16,
+}
+
+impl Web {
+    pub fn start(shape: Shape) -> Self {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command.args([SERVE, &serde_json::to_string(&shape).unwrap()]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = command.spawn().unwrap();
+        let mut web = Self { answers: BufReader::new(process.stdout.take().unwrap()), process, port: 0 };
+        web.port = web.read();
+        web
+    }
+
+    fn read<T: serde::de::DeserializeOwned>(&mut self) -> T {
+        let mut line = String::new();
+        self.answers.read_line(&mut line).unwrap();
+        serde_json::from_str(&line).unwrap()
+    }
+
+    fn ask(&mut self, question: &str) -> Report {
+        writeln!(self.process.stdin.as_mut().unwrap(), "{question}").unwrap();
+        self.read()
+    }
+
+    pub fn peek(&mut self) -> Report {
+        self.ask("peek")
+    }
+
+    /// The report so far. The next one starts from nothing.
+    pub fn take(&mut self) -> Report {
+        self.ask("take")
+    }
+
+    /// The roots of the first `hosts` hosts, one a line.
+    pub fn seeds(&self, hosts: u32) -> String {
+        (0..hosts).map(|host| format!("http://{}:{}/\n", Ipv4Addr::from_bits(FIRST_HOST + host), self.port)).collect()
+    }
+}
+
+impl Drop for Web {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+fn page(shape: Shape, number: u64) -> String {
+    let mut html = format!("<!doctype html><title>Page {number}</title><a href=\"/\">Home</a>");
+    for child in (shape.fan * number + 1..shape.pages_per_host).take(shape.fan as usize) {
+        // The slug differs from link to link, so that the queue cannot store the URLs for less than real ones.
+        let slug = child.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        _ = write!(html, "<li><a href=\"/articles/{slug:016x}/read-more-{child}\">Read on</a>");
+    }
+    html
+}
+
+async fn answer(mut stream: TcpStream, shape: Shape, log: Arc<Mutex<Log>>) -> std::io::Result<()> {
+    let host = stream.local_addr()?.ip();
+    let stalls = shape.stalls && matches!(host, IpAddr::V4(host) if host.to_bits() % 10 == 0);
+    let mut request = [0; 1024];
+    loop {
+        let length = stream.read(&mut request).await?;
+        let Some(path) = str::from_utf8(&request[..length]).ok().and_then(|head| head.split(' ').nth(1)) else {
+            return Ok(());
+        };
+        let is_page = path != "/robots.txt";
+        log.lock().unwrap().note(host, is_page && !stalls);
+        if is_page && stalls {
+            continue;
+        }
+        let body =
+            if is_page { page(shape, path.rsplit('-').next().unwrap().parse().unwrap_or(0)) } else { String::new() };
+        if !shape.latency.is_zero() {
+            tokio::time::sleep(shape.latency).await;
+        }
+        let head = format!(
+            "HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\nContent-Length: {}\r\n\r\n",
+            body.len()
+        );
+        stream.write_all((head + &body).as_bytes()).await?;
+    }
+}
+
+impl Log {
+    fn note(&mut self, host: IpAddr, is_answered_page: bool) {
+        let (now, report) = (Instant::now(), &mut self.report);
+        let gap = self.last_request.insert(host, now).map(|before| now - before);
+        report.shortest_gap = report.shortest_gap.into_iter().chain(gap).min();
+        if is_answered_page {
+            let at = now - self.since;
+            report.longest_pause = report.longest_pause.max(report.first.map_or(Duration::ZERO, |_| at - report.last));
+            (report.pages, report.first, report.last) = (report.pages + 1, report.first.or(Some(at)), at);
+        }
+    }
+}
+
+/// Serves until standard input ends, and answers each line there with a report.
+pub fn serve(shape: Shape) {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    _ = rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: limit.maximum, ..limit },
+    );
+    let log =
+        Arc::new(Mutex::new(Log { since: Instant::now(), report: Report::default(), last_request: HashMap::new() }));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let (_inside, socket) = (runtime.enter(), TcpSocket::new_v4().unwrap());
+    // One socket takes all addresses, but only those of the loopback device.
+    #[cfg(target_os = "linux")]
+    socket.bind_device(Some(b"lo")).unwrap();
+    socket
+        .bind((if cfg!(target_os = "linux") { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }, 0).into())
+        .unwrap();
+    let (listener, shared) = (socket.listen(8192).unwrap(), log.clone());
+    println!("{}", listener.local_addr().unwrap().port());
+    runtime.spawn(async move {
+        loop {
+            tokio::spawn(answer(listener.accept().await.unwrap().0, shape, shared.clone()));
+        }
+    });
+    for question in std::io::stdin().lines().map_while(Result::ok) {
+        let mut log = log.lock().unwrap();
+        println!("{}", serde_json::to_string(&log.report).unwrap());
+        if question == "take" {
+            (log.since, log.report) = (Instant::now(), Report::default());
+        }
+    }
+}

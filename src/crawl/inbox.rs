@@ -1,0 +1,73 @@
+//! How the coordinator hears from the requests' tasks.
+//!
+//! Waking a thread costs as much as reading a small page, so events are handed over in batches:
+//! when a quarter of the requests in flight have ended, or after a millisecond.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+use super::visit::Visited;
+use crate::frontier::{Entry, Errand, HostId, RobotsAnswer, Time};
+
+const MAX_WAIT: Duration = Duration::from_millis(1);
+
+pub(super) enum Event {
+    Arrived(HostId, Time),
+    Page(HostId, Entry, Box<Visited>),
+    Robots(HostId, Errand, RobotsAnswer),
+    /// The request's task ended without an outcome.
+    Lost {
+        host: HostId,
+        is_page: bool,
+    },
+    Stop,
+}
+
+pub(super) struct Inbox {
+    pub events: UnboundedSender<Event>,
+    batches: mpsc::Receiver<Vec<Event>>,
+    batch_size: Arc<AtomicUsize>,
+}
+
+/// Stops the coordinator when it is dropped, even if the runtime is gone.
+pub(super) struct Stopper(mpsc::Sender<Vec<Event>>);
+
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        _ = self.0.send(vec![Event::Stop]);
+    }
+}
+
+impl Inbox {
+    pub fn new(runtime: &Handle) -> (Self, Stopper) {
+        let ((events, mut singles), (relay, batches)) = (unbounded_channel(), mpsc::channel());
+        let (stopper, batch_size) = (Stopper(relay.clone()), Arc::new(AtomicUsize::new(1)));
+        let wanted = batch_size.clone();
+        runtime.spawn(async move {
+            let mut batch = Vec::new();
+            while singles.recv_many(&mut batch, usize::MAX).await > 0 {
+                let fill = async {
+                    while batch.len() < wanted.load(Ordering::Relaxed)
+                        && singles.recv_many(&mut batch, usize::MAX).await > 0
+                    {}
+                };
+                _ = tokio::time::timeout(MAX_WAIT, fill).await;
+                _ = relay.send(std::mem::take(&mut batch));
+            }
+        });
+        (Self { events, batches, batch_size }, stopper)
+    }
+
+    /// The events that have come, after waiting for some until `until`. `None` if the runtime has shut down.
+    pub fn receive(&self, until: Time, in_flight: u32) -> Option<impl Iterator<Item = Event>> {
+        self.batch_size.store(in_flight as usize / 4, Ordering::Relaxed);
+        match self.batches.recv_timeout(until.since(Time::now())) {
+            Err(mpsc::RecvTimeoutError::Disconnected) => None,
+            first => Some(first.into_iter().chain(self.batches.try_iter()).flatten()),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Vector searches in markup.
+
+use wide::u8x32;
+
+const BLOCK: usize = 64;
+
+/// The first position from `at` that holds `one` or `other`.
+///
+/// It is mostly a few bytes away, so the first 32 are compared in line before `memchr` is called.
+#[inline(always)]
+pub(super) fn find(html: &[u8], at: usize, one: u8, other: u8) -> Option<usize> {
+    let rest = html.get(at..)?;
+    if let Some(&near) = rest.first_chunk() {
+        let found = (is(u8x32::from_array(near), one) | is(u8x32::from_array(near), other)).to_bitmask();
+        if found != 0 {
+            return Some(at + found.trailing_zeros() as usize);
+        }
+    }
+    memchr::memchr2(one, other, rest).map(|found| at + found)
+}
+
+#[inline(always)]
+fn is(bytes: u8x32, byte: u8) -> u8x32 {
+    bytes.simd_eq(u8x32::splat(byte))
+}
+
+/// One bit for each byte of a block.
+#[derive(Default)]
+struct Masks {
+    /// `<`, unless `/` follows.
+    starts: u64,
+    /// `>`.
+    ends: u64,
+    /// `"`.
+    quotes: u64,
+    /// `"` and `'` after `=` or white space, which is where a quoted value can begin.
+    opening_quotes: u64,
+}
+
+impl Masks {
+    /// `window` has one byte before the block and two after it.
+    #[inline(always)]
+    fn of(window: &[u8; BLOCK + 3]) -> Self {
+        let mut masks = Self::default();
+        for half in [0, 32] {
+            let [before, here, after] =
+                [0, 1, 2].map(|shift| u8x32::from_array(std::array::from_fn(|at| window[half + shift + at])));
+            let bits = |vector: u8x32| u64::from(vector.to_bitmask()) << half;
+            let may_open = is(before, b'=') | before.min(u8x32::splat(b' ')).simd_eq(before);
+            masks.starts |= bits(is(here, b'<') & !is(after, b'/'));
+            masks.ends |= bits(is(here, b'>'));
+            masks.quotes |= bits(is(here, b'"'));
+            masks.opening_quotes |= bits((is(here, b'"') | is(here, b'\'')) & may_open);
+        }
+        masks
+    }
+}
+
+/// Passes over tags from `from`, which is outside any, without reading them. It returns a later
+/// place that is outside any tag, and before the next `<` whose two following bytes are `wanted`.
+///
+/// A `>` ends a tag unless it is in a quoted value. So every `>` is a safe place, up to the first
+/// that follows a possible opening quote with no closing one between. No more than one tag lies
+/// between the result and the place where the search stopped, so reading that tag next keeps the time linear.
+#[inline]
+pub(super) fn skip_tags(html: &[u8], from: usize, wanted: impl Fn(u8, u8) -> bool) -> usize {
+    let (mut safe, mut at, mut in_value) = (from, from, false);
+    while let Some(window) = at.checked_sub(1).and_then(|before| html[before..].first_chunk()) {
+        let Masks { mut starts, ends, quotes, opening_quotes } = Masks::of(window);
+        // Adding a bit to a run of ones carries it to the run's end: from an opening quote to the next `"` or `>`.
+        let (opening, stops) = (opening_quotes & quotes, quotes | ends);
+        let (reached, carry) = (!stops).overflowing_add(opening << 1 | u64::from(in_value));
+        in_value = carry || opening >> 63 == 1;
+        let mut alarms = (reached & ends) | (opening_quotes & !quotes);
+        while starts != 0 {
+            let start = starts.trailing_zeros() as usize;
+            alarms |= u64::from(wanted(window[start + 2], window[start + 3])) << start;
+            starts &= starts - 1;
+        }
+        let safe_ends = ends & !alarms & alarms.wrapping_sub(1);
+        if safe_ends != 0 {
+            safe = at + BLOCK - safe_ends.leading_zeros() as usize;
+        }
+        if alarms != 0 {
+            break;
+        }
+        at += BLOCK;
+    }
+    safe
+}
