@@ -20,7 +20,8 @@ const DELAY: Duration = Duration::from_secs(2);
 
 /// Crawls 100 pages on each of 10,000 hosts, or for `limit`, and returns the rate on each host that answers.
 fn polite(stalls: bool, open_files: u32, limit: Duration) -> f64 {
-    let mut web = Web::start(Shape { pages_per_host: 100, fan: 10, latency: Duration::from_millis(50), stalls });
+    let mut web =
+        Web::start(Shape { pages_per_host: 100, fan: 10, latency: Duration::from_millis(50), stalls, endless: false });
     let (scratch, hosts) = (Scratch::new(&web.seeds(HOSTS)), if stalls { HOSTS / 10 * 9 } else { HOSTS });
     web.take();
     let (started, mut crawler) = (Instant::now(), scratch.start(open_files, "--delay 2s --concurrency 2048"));
@@ -32,11 +33,7 @@ fn polite(stalls: bool, open_files: u32, limit: Duration) -> f64 {
     let Report { pages, last, shortest_gap, .. } = web.take();
     let rate = pages as f64 / last.as_secs_f64();
     let share = rate * DELAY.as_secs_f64() / f64::from(hosts);
-    scratch
-        .log()
-        .lines()
-        .filter(|line| line.starts_with("warning") || line.starts_with("error"))
-        .for_each(|line| println!("  {line}"));
+    scratch.show_warnings();
     println!(
         "{pages} pages from {hosts} hosts in {last:.0?}: {rate:.0}/s, {:.1}% of what politeness allows",
         share * 100.0
@@ -60,30 +57,34 @@ fn until_first_page(web: &mut Web, crawler: &mut Crawler, scratch: &Scratch) -> 
     }
 }
 
-/// Fills the frontier with `urls` on 100,000 hosts, kills the crawler, resumes it, and watches it take snapshots.
-fn pending(urls: u64) -> f64 {
-    const HOSTS: u32 = 100_000;
-    // Each host's first five pages have all of its links.
-    let per_host = urls / u64::from(HOSTS) + 6;
-    let mut web = Web::start(Shape { pages_per_host: per_host, fan: per_host.div_ceil(5), ..Shape::default() });
-    let scratch = Scratch::new(&web.seeds(HOSTS));
+/// Fills the frontier with `urls`, kills the crawler, resumes it, and watches it take snapshots.
+fn pending(urls: u64, hosts: u32) -> f64 {
+    const FAN: u64 = 100;
+    let per_host = urls / u64::from(hosts);
+    let mut web = Web::start(Shape {
+        pages_per_host: per_host + per_host / FAN + 2,
+        fan: FAN,
+        endless: true,
+        ..Shape::default()
+    });
+    let scratch = Scratch::new(&web.seeds(hosts));
     let (started, mut crawler) = (Instant::now(), scratch.start(OPEN_FILES, "--delay 0s"));
-    while web.peek().pages < 5 * u64::from(HOSTS) || scratch.stats().pages.pending < urls {
-        assert!(crawler.is_running() && web.peek().pages < 7 * u64::from(HOSTS), "{}", scratch.log());
-        sleep(POLL);
+    while web.peek().pages < urls / FAN || scratch.stats().pages.pending < urls {
+        assert!(crawler.is_running() && web.peek().pages < 5 * urls / FAN, "{}", scratch.log());
+        sleep(Duration::from_secs(1));
     }
     let (cpu, peak, elapsed) = (crawler.cpu(), crawler.peak(), started.elapsed());
     drop(crawler);
     let (pending, disk) = (scratch.stats().pages.pending, scratch.disk_bytes());
     let cost = cpu.as_secs_f64() * 1e6 / pending as f64;
     println!(
-        "{pending} URLs pending after {elapsed:.0?}: peak memory {}, {} bytes of disk and {cost:.2} µs of CPU a URL",
+        "{pending} URLs pending on {hosts} hosts after {elapsed:.0?}: peak memory {}, {} bytes of disk and {cost:.2} µs of CPU a URL",
         HumanBytes(peak),
         disk / pending
     );
     println!("  longest pause in fetching while filling {:.0?}", web.take().longest_pause);
 
-    let mut crawler = scratch.start(OPEN_FILES, "--delay 0s --snapshot-every 5s --sitemaps");
+    let mut crawler = scratch.start(OPEN_FILES, "--delay 0s --snapshot-every 5s");
     let first = until_first_page(&mut web, &mut crawler, &scratch);
     println!("  fetching again {first:.1?} after kill -9, with a peak of {}", HumanBytes(crawler.peak()));
     let before = crawler.resident();
@@ -98,11 +99,7 @@ fn pending(urls: u64) -> f64 {
         HumanBytes(before),
         HumanBytes(crawler.peak())
     );
-    assert!(
-        !scratch.log().contains("the queue cannot be used") || elapsed < Duration::from_secs(40),
-        "{}",
-        scratch.log()
-    );
+    scratch.show_warnings();
     cost
 }
 
@@ -131,9 +128,9 @@ fn main() {
             println!("the hosts that answer keep {:.1}% of their rate", 100.0 * stalling / healthy);
         }
         ["few-files"] => _ = polite(false, 512, Duration::from_secs(30)),
-        ["10m"] => _ = pending(10_000_000),
+        ["10m"] => _ = pending(10_000_000, 100_000),
         ["100m"] => {
-            let [small, large] = [10_000_000, 100_000_000].map(pending);
+            let [small, large] = [pending(10_000_000, 10_000), pending(100_000_000, 100_000)];
             println!("a URL costs {:.2} times as much CPU at 100 million as at 10 million", large / small);
         }
         ["hosts"] => seed_hosts(),

@@ -39,6 +39,13 @@ impl Scratch {
         fs::read_to_string(self.0.path().join("log")).unwrap()
     }
 
+    pub fn show_warnings(&self) {
+        let log = self.log();
+        log.lines()
+            .filter(|line| line.starts_with("warning") || line.starts_with("error"))
+            .for_each(|line| println!("  {line}"));
+    }
+
     pub fn stats(&self) -> crawler::Stats {
         crawler::Stats::read(self.0.path().join("crawl")).unwrap()
     }

@@ -26,6 +26,8 @@ pub struct Shape {
     pub latency: Duration,
     /// Every tenth host never answers a request for a page.
     pub stalls: bool,
+    /// A page with no pages below it links to one new page, so that the number pending stays as it is.
+    pub endless: bool,
 }
 
 /// What the web saw since it was last asked.
@@ -99,7 +101,9 @@ impl Drop for Web {
 
 fn page(shape: Shape, number: u64) -> String {
     let mut html = format!("<!doctype html><title>Page {number}</title><a href=\"/\">Home</a>");
-    for child in (shape.fan * number + 1..shape.pages_per_host).take(shape.fan as usize) {
+    let below = shape.fan * number + 1..shape.pages_per_host;
+    let next = (shape.endless && below.is_empty()).then_some(number + shape.pages_per_host);
+    for child in below.take(shape.fan as usize).chain(next) {
         // The slug differs from link to link, so that the queue cannot store the URLs for less than real ones.
         let slug = child.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         _ = write!(html, "<li><a href=\"/articles/{slug:016x}/read-more-{child}\">Read on</a>");

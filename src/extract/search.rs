@@ -43,8 +43,8 @@ impl Masks {
     fn of(window: &[u8; BLOCK + 3]) -> Self {
         let mut masks = Self::default();
         for half in [0, 32] {
-            let [before, here, after] =
-                [0, 1, 2].map(|shift| u8x32::from_array(std::array::from_fn(|at| window[half + shift + at])));
+            let load = |shift: usize| u8x32::from_array(window[half + shift..].as_chunks().0[0]);
+            let (before, here, after) = (load(0), load(1), load(2));
             let bits = |vector: u8x32| u64::from(vector.to_bitmask()) << half;
             let may_open = is(before, b'=') | before.min(u8x32::splat(b' ')).simd_eq(before);
             masks.starts |= bits(is(here, b'<') & !is(after, b'/'));
