@@ -3,6 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use indicatif::{HumanBytes, HumanCount};
+
 /// Why an operation could not start or go on. Each message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -57,6 +59,49 @@ pub enum Error {
     /// The queue does not hold what the journal says it should.
     #[error("the queue in {0} is damaged; run the same command again to rebuild it from the journal")]
     QueueDamaged(PathBuf),
+    /// There is no filter file at this path.
+    #[error("there is no filter {0}; make one with `crawler filter reserve`")]
+    NoFilter(PathBuf),
+    /// A new filter's path is taken.
+    #[error("{0} exists, and was left alone; remove it, or choose another name")]
+    FilterExists(PathBuf),
+    /// The file is not a filter.
+    #[error(
+        "{0} is not a filter, and was left alone; make one with `crawler filter reserve`, and fill it with `crawler filter add`"
+    )]
+    NotAFilter(PathBuf),
+    /// The filter's file is cut or damaged.
+    #[error("the filter {path} cannot be used: {problem}; restore it from a copy, or make it again")]
+    #[non_exhaustive]
+    FilterDamaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A fixed filter holds as many keys as it was sized for.
+    #[error("the fixed filter is full at {} keys; resume a crawl with a larger --capacity, or for other work make a larger filter", HumanCount(*.capacity))]
+    #[non_exhaustive]
+    FilterFull {
+        /// The number of keys that it was sized for.
+        capacity: u64,
+    },
+    /// There is no room for a filter of this size. Nothing was allocated.
+    #[error("a filter for {} keys takes {}, and the {place} is {}; lower --capacity or raise --error-rate", HumanCount(*.capacity), HumanBytes(*.needed), HumanBytes(*.room))]
+    #[non_exhaustive]
+    FilterTooLarge {
+        /// The number of keys that was asked for.
+        capacity: u64,
+        /// The bytes that it would take.
+        needed: u64,
+        /// The bytes that there are.
+        room: u64,
+        /// Where: the memory or the disk.
+        place: &'static str,
+    },
+    /// A key for a filter of URLs is not one.
+    #[error("{0:?} is not an http or https URL; for other keys, make a filter of raw keys")]
+    NotAUrl(String),
     /// The operating system refused a file operation.
     #[error("cannot {action} {path}: {source}{}", advice(.source))]
     #[non_exhaustive]

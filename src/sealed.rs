@@ -7,8 +7,8 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::disk;
 use crate::error::{IoContext, Result};
@@ -23,6 +23,12 @@ pub(crate) fn push_block(out: &mut Vec<u8>, value: &impl Serialize) {
     let (head, body) = out[start..].split_at_mut(HEAD_BYTES);
     head[..8].copy_from_slice(&(body.len() as u64).to_le_bytes());
     head[8..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+}
+
+/// The value in `block`, which is one whole block.
+pub(crate) fn open_block<'a, T: Deserialize<'a>>(block: &'a [u8]) -> Option<T> {
+    let (head, body) = block.split_at_checked(HEAD_BYTES)?;
+    postcard::from_bytes(body).ok().filter(|_| head[8..] == crc32fast::hash(body).to_le_bytes())
 }
 
 /// A file that is being written. Dropped unpublished, it is removed.
@@ -55,6 +61,7 @@ impl Drop for Draft {
 
 pub(crate) struct Blocks {
     file: BufReader<File>,
+    length: u64,
     left: u64,
     body: Vec<u8>,
 }
@@ -65,8 +72,21 @@ pub(crate) fn damaged(how: &'static str) -> io::Error {
 
 impl Blocks {
     pub fn open(path: &Path, tag: &[u8]) -> io::Result<Self> {
-        let file = File::open(path)?;
-        let mut blocks = Self { left: file.metadata()?.len(), file: BufReader::new(file), body: Vec::new() };
+        Self::new(File::open(path)?, tag)
+    }
+
+    pub fn position(&self) -> u64 {
+        self.length - self.left
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.left == 0
+    }
+
+    /// `file` is at its start.
+    pub fn new(file: File, tag: &[u8]) -> io::Result<Self> {
+        let length = file.metadata()?.len();
+        let mut blocks = Self { length, left: length, file: BufReader::new(file), body: Vec::new() };
         if blocks.take(tag.len() as u64)? != tag {
             return Err(damaged("it is a file of another kind"));
         }

@@ -4,15 +4,15 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Result;
-use crate::filter::MIN_ERROR_RATE;
-use crate::{Error, KeyRules, Scope};
+use crate::{Error, FilterKind, KeyRules, Scope};
 
 pub(crate) const USER_AGENT: &str = concat!("crawler/", env!("CARGO_PKG_VERSION"));
 /// The longest duration that can be set, so that adding it to a clock cannot overflow.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 pub(crate) const MAX_BODY: u64 = 1 << 30;
-pub(crate) const MAX_CAPACITY: u64 = 1_000_000_000_000_000;
 
 /// The settings of a crawl. Each is the flag of `crawler run` with the same name and default.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +46,12 @@ pub struct Settings {
     pub error_rate: Option<f64>,
     /// The number of URLs that the seen filter is first sized for. `None` keeps the crawl's, at first a million.
     pub capacity: Option<u64>,
+    /// Whether the seen filter grows. `None` keeps the crawl's, at first scalable. The flag is `--fixed`.
+    pub filter_kind: Option<FilterKind>,
+    /// Whether the filter's word is final. `None` keeps the crawl's, at first [`Dedup::Bloom`].
+    pub dedup: Option<Dedup>,
+    /// A filter file of URLs that are not to be fetched, unless they are seeds or sitemaps.
+    pub blocklist: Option<PathBuf>,
     /// The time between snapshots.
     pub snapshot_every: Duration,
     /// What makes two URLs the same page. It cannot change once a crawl has begun.
@@ -99,6 +105,9 @@ impl Default for Settings {
             max_body: 16 << 20,
             error_rate: None,
             capacity: None,
+            filter_kind: None,
+            dedup: None,
+            blocklist: None,
             snapshot_every: Duration::from_secs(30),
             keys: KeyRules::default(),
             scope: Scope::Host,
@@ -121,7 +130,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Checks the ranges. Patterns, selectors and headers are checked by the code that compiles them.
+    /// Checks the ranges. The filter, patterns, selectors and headers are checked by the code that makes them.
     pub(crate) fn check_ranges(&self) -> Result<()> {
         let require =
             |holds: bool, name, problem: &str| holds.then_some(()).ok_or_else(|| Error::setting(name, problem));
@@ -132,16 +141,6 @@ impl Settings {
         require(!self.snapshot_every.is_zero(), "snapshot-every", "it must be more than 0s")?;
         require((1..=MAX_BODY).contains(&self.max_body), "max-body", "it must be from 1 byte to 1GiB")?;
         require(self.warc_size > 0, "warc-size", "it must be at least 1 byte")?;
-        require(
-            self.capacity.is_none_or(|keys| (1..=MAX_CAPACITY).contains(&keys)),
-            "capacity",
-            "it must be from 1 to 1e15",
-        )?;
-        require(
-            self.error_rate.is_none_or(|rate| (MIN_ERROR_RATE..1.0).contains(&rate)),
-            "error-rate",
-            "it must be at least 1e-15 and less than 1, such as 1e-7",
-        )?;
         [
             ("delay", self.delay),
             ("timeout", self.timeout),
@@ -151,6 +150,19 @@ impl Settings {
         .into_iter()
         .try_for_each(|(name, duration)| require(duration <= MAX_DURATION, name, "it must be at most 100 years"))
     }
+}
+
+/// What decides that a URL is a duplicate.
+// The order of the variants is a stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Dedup {
+    /// The seen filter, which takes new URLs for duplicates at its error rate.
+    #[default]
+    Bloom,
+    /// A set of fingerprints on disk, which is asked only when the filter has perhaps seen a URL.
+    Exact,
 }
 
 /// Text that may hold a password, and so is left out of `Debug` output. Make one with `into()`.

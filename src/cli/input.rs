@@ -31,11 +31,17 @@ pub(super) struct Lines<R> {
     line: Vec<u8>,
     number: u64,
     after_return: bool,
+    may_wait: bool,
 }
 
 impl<R: BufRead> Lines<R> {
     pub fn new(source: R) -> Self {
-        Self { source, line: Vec::new(), number: 0, after_return: false }
+        Self { source, line: Vec::new(), number: 0, after_return: false, may_wait: true }
+    }
+
+    /// Whether [`Self::next`] may have to wait for its source.
+    pub fn may_wait(&self) -> bool {
+        self.may_wait
     }
 
     /// The next line and its number. One that is too long is cut a byte after [`MAX_LINE_BYTES`].
@@ -49,6 +55,7 @@ impl<R: BufRead> Lines<R> {
             self.line.extend_from_slice(&piece[..piece.len().min(MAX_LINE_BYTES + 1 - self.line.len())]);
             self.after_return = end.is_some_and(|end| bytes[end] == b'\r');
             let used = end.map_or(bytes.len(), |end| end + 1);
+            self.may_wait = memchr::memrchr2(b'\n', b'\r', &bytes[used..]).is_none_or(|end| end == 0);
             self.source.consume(used);
             if end.is_some() || used == 0 {
                 self.number += 1;

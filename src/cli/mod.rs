@@ -1,11 +1,15 @@
 //! The command line: flags, settings, progress, printing and exit codes.
 
 mod config;
+mod filter;
 mod input;
+mod key_stream;
+mod plan;
 mod progress;
 mod run;
 mod run_args;
 mod seeds;
+mod signals;
 mod stats;
 mod terminal;
 mod values;
@@ -30,6 +34,9 @@ struct Cli {
 enum Command {
     Run(Box<run_args::RunArgs>),
     Stats(stats::StatsArgs),
+    #[command(subcommand)]
+    Filter(filter::FilterCommand),
+    Dedup(filter::DedupArgs),
 }
 
 /// Why a command ends early.
@@ -65,6 +72,8 @@ fn execute() -> Result<ExitCode, Failure> {
     let result = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
         Command::Run(args) => run::run(*args),
         Command::Stats(args) => stats::run(&args),
+        Command::Filter(command) => filter::run(command),
+        Command::Dedup(args) => filter::dedup(args),
     };
     result.map_err(|failure| match failure {
         Failure::Library(Error::Setting { name, problem }) => Failure::Usage(config.blame(&matches, name, &problem)),

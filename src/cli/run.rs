@@ -4,21 +4,18 @@ use std::cell::Cell;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::progress::ProgressLine;
 use super::run_args::RunArgs;
-use super::terminal::{BARS, counted, say};
-use super::{Failure, seeds, stats};
+use super::terminal::{counted, say};
+use super::{Failure, seeds, signals, stats};
 use crate::error::IoContext;
 use crate::frontier::LeftHost;
 use crate::output::PAGES_FILE;
 use crate::{Crawl, End, Settings, Summary};
 
-const SIGINT_EXIT: u8 = 130;
-const SIGTERM_EXIT: u8 = 143;
 /// The summary names this many hosts of each kind.
 const HOSTS_SHOWN: usize = 5;
 
@@ -38,30 +35,18 @@ pub(super) fn run(mut args: RunArgs) -> Result<ExitCode, Failure> {
     let (started, code) = (Instant::now(), Cell::new(0));
     let mut line = ProgressLine::new(&settings);
     let crawl = Crawl::new(settings.clone()).seeds(all_seeds).on_progress(move |progress| line.show(progress));
-    let summary = runtime
-        .block_on(async { crawl.run(stop_signal(&code).or_cannot("listen for signals in", &settings.state)?).await });
+    let summary = runtime.block_on(async {
+        let signal = signals::first()?;
+        let stop = async {
+            code.set(signal.await);
+            say("stopping when the requests in flight have ended; a second signal stops at once");
+        };
+        crawl.run(stop).await
+    });
     // A look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     summarize(&summary?, &settings, started.elapsed());
     Ok(ExitCode::from(code.get()))
-}
-
-/// Completes at the first SIGINT or SIGTERM, with the exit code in `code`. A second one ends the process.
-fn stop_signal(code: &Cell<u8>) -> std::io::Result<impl Future<Output = ()>> {
-    // With a listener, a limit on file size is an error from the write and not the end of the process.
-    drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut next =
-        async move || tokio::select! { _ = interrupt.recv() => SIGINT_EXIT, _ = terminate.recv() => SIGTERM_EXIT };
-    Ok(async move {
-        code.set(next().await);
-        say("stopping when the requests in flight have ended; a second signal stops at once");
-        tokio::spawn(async move {
-            let code = next().await;
-            _ = BARS.clear();
-            std::process::exit(code.into());
-        });
-    })
 }
 
 fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration) {

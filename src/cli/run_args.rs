@@ -7,7 +7,7 @@ use clap::{ArgAction, Args};
 
 use super::values::{Named, count, duration, rate, size};
 use crate::settings::USER_AGENT;
-use crate::{KeyRules, Merge, Scope, Secret, Seed, Settings};
+use crate::{Dedup, FilterKind, KeyRules, Merge, Scope, Secret, Seed, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -165,6 +165,15 @@ pub(super) struct RunArgs {
     /// The URLs that the filter is first sized for; it grows past that [default: the crawl's, at first 1000000]
     #[arg(long, value_name = "N", value_parser = count::<u64>, help_heading = "Deduplication")]
     capacity: Option<u64>,
+    /// Use a filter that is smaller and faster, and stops the crawl when it is full [default: the crawl's]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, help_heading = "Deduplication")]
+    fixed: Option<bool>,
+    /// With exact, a set on disk confirms each duplicate, and no URL is lost [default: the crawl's, at first bloom]
+    #[arg(long, value_name = "MODE", help_heading = "Deduplication")]
+    dedup: Option<Named<Dedup>>,
+    /// Skip the links that this filter file holds
+    #[arg(long, value_name = "FILE", help_heading = "Deduplication")]
+    blocklist: Option<PathBuf>,
     /// The time between snapshots, which shorten a resume
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Deduplication")]
     snapshot_every: Duration,
@@ -189,6 +198,9 @@ impl RunArgs {
             max_body: self.max_body,
             error_rate: self.error_rate,
             capacity: self.capacity,
+            filter_kind: self.fixed.map(|fixed| if fixed { FilterKind::Fixed } else { FilterKind::Scalable }),
+            dedup: self.dedup.map(|dedup| dedup.0),
+            blocklist: self.blocklist,
             snapshot_every: self.snapshot_every,
             keys: self.keys.rules(),
             scope: self.scope.0,

@@ -45,7 +45,7 @@ pub(super) fn read(path: &Path, column: Option<&str>) -> Result<Vec<Seed>, Failu
 }
 
 /// `None` for a blank line or a comment.
-fn parse(text: &str) -> Option<Result<Seed, String>> {
+pub(super) fn parse(text: &str) -> Option<Result<Seed, String>> {
     let is_blank = |letter: char| letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}');
     let comment = text.match_indices('#').map(|(at, _)| at).find(|&at| at == 0 || text[..at].ends_with(is_blank));
     let mut text = text[..comment.unwrap_or(text.len())].trim_matches(is_blank);
@@ -67,6 +67,11 @@ fn parse(text: &str) -> Option<Result<Seed, String>> {
     })
 }
 
+/// As much of a line as a message quotes.
+pub(super) fn shown(line: &str) -> String {
+    line.trim().chars().take(SHOWN_LETTERS).collect()
+}
+
 fn is_seed(cell: &str) -> bool {
     matches!(parse(cell), Some(Ok(_)))
 }
@@ -83,7 +88,7 @@ impl Collector<'_> {
             Some(Err(problem)) => {
                 self.bad_lines += 1;
                 if self.bad_lines <= MAX_REPORTS {
-                    let shown: String = text.trim().chars().take(SHOWN_LETTERS).collect();
+                    let shown = shown(text);
                     tracing::warn!("{}, line {line}: skipped `{shown}`: {problem}", self.name.display());
                 }
             }

@@ -9,8 +9,8 @@ use indicatif::{HumanBytes, HumanCount};
 
 use super::Failure;
 use super::run_args::StateArgs;
-use super::terminal::{counted, percent, small};
-use crate::{Stats, UrlStats};
+use super::terminal::{counted, percent, print_json, small};
+use crate::{Dedup, Stats, UrlStats};
 
 /// Show a crawl's figures, while it runs or afterwards
 #[derive(Args)]
@@ -25,12 +25,11 @@ pub(super) struct StatsArgs {
 
 pub(super) fn run(args: &StatsArgs) -> Result<ExitCode, Failure> {
     let stats = Stats::read(&args.place.state)?;
-    let text = if args.json {
-        serde_json::to_string_pretty(&stats).map_err(io::Error::from)?
+    if args.json {
+        print_json(&stats)?
     } else {
-        lines(&stats).join("\n")
-    };
-    writeln!(io::stdout(), "{text}")?;
+        writeln!(io::stdout(), "{}", lines(&stats).join("\n"))?
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -97,6 +96,18 @@ pub(super) fn lines(stats: &Stats) -> Vec<String> {
                 small(filter.error_rate),
                 small(filter.expected_wrongly_skipped)
             ),
+        ),
+        (
+            "Exact set",
+            if filter.dedup == Dedup::Exact {
+                format!(
+                    "{} saved, {} caught",
+                    counted(filter.lookups_saved, "look-up"),
+                    counted(filter.false_positives_caught, "false positive")
+                )
+            } else {
+                String::new()
+            },
         ),
     ];
     rows.into_iter()

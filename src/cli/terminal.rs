@@ -1,4 +1,4 @@
-//! Everything that goes to standard error, and how figures are written there.
+//! Messages, warnings and live lines on standard error, and how figures are written.
 
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write as _};
@@ -27,6 +27,11 @@ pub(super) fn inert(text: &str) -> String {
 pub(super) fn say(message: impl Display) {
     let line = inert(&message.to_string()) + "\n";
     BARS.suspend(|| _ = io::stderr().write_all(line.as_bytes()));
+}
+
+/// Prints `value` on standard output.
+pub(super) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
 }
 
 struct Warnings;

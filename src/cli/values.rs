@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use clap::builder::PossibleValue;
 
-use crate::{Merge, Scope};
+use crate::filter::Part;
+use crate::{Dedup, Merge, Scope};
 
 /// A whole number, such as `5000`, `10_000_000`, `1e10` or `10M`.
 pub(super) fn count<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
@@ -43,6 +44,14 @@ pub(super) fn rate(text: &str) -> Result<f64, String> {
     rate.ok_or("write a rate between 0 and 1, such as 1e-7, 0.001 or 0.1%".into())
 }
 
+/// `2/3`: the second of three parts.
+pub(super) fn part(text: &str) -> Result<Part, String> {
+    let part = text.split_once('/').and_then(|(number, of)| {
+        Some(Part { index: number.parse::<u32>().ok()?.checked_sub(1)?, of: of.parse().ok()? })
+    });
+    part.filter(|part| part.index < part.of).ok_or("write which part of how many, such as 2/3".into())
+}
+
 /// Gives a library type its spelling on the command line, without making clap part of the library's interface.
 #[derive(Clone, Copy)]
 pub(super) struct Named<T>(pub T);
@@ -64,6 +73,16 @@ impl clap::ValueEnum for Named<Merge> {
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(PossibleValue::new(self.0.name()))
+    }
+}
+
+impl clap::ValueEnum for Named<Dedup> {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self(Dedup::Bloom), Self(Dedup::Exact)]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(if self.0 == Dedup::Exact { "exact" } else { "bloom" }))
     }
 }
 

@@ -1,31 +1,90 @@
-//! Bloom filters and their sizing. Nothing here knows of crawling.
+//! Bloom filters, their sizing and their files. Nothing here knows of crawling.
 
-mod layout;
+mod bloom;
+mod file;
+mod fixed;
+mod fixed_layout;
+mod handle;
+mod paged;
+pub(crate) mod plan;
 mod scalable;
+mod scalable_layout;
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use layout::Layout;
-pub(crate) use scalable::Scalable;
+pub(crate) use bloom::{Bloom, Layout};
+pub(crate) use handle::Part;
+pub use handle::{Filter, FilterInfo, FilterSettings};
+
+use crate::Error;
+use crate::error::Result;
 
 /// The lowest false-positive rate that can be asked for.
-pub(crate) const MIN_ERROR_RATE: f64 = 1e-15;
+const MIN_ERROR_RATE: f64 = 1e-15;
+const MAX_CAPACITY: u64 = 1_000_000_000_000_000;
+
+/// The two kinds of filter.
+// The order of the variants is a stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FilterKind {
+    /// Grows past its capacity, and stays within its error rate. For an unknown number of keys.
+    #[default]
+    Scalable,
+    /// Smaller and several times faster, and refuses keys past its capacity. For a known, large number.
+    Fixed,
+}
 
 /// What a filter was asked to do.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spec {
     pub capacity: u64,
     pub error_rate: f64,
+    pub kind: FilterKind,
 }
 
 impl Default for Spec {
     fn default() -> Self {
-        Self { capacity: 1_000_000, error_rate: 1e-7 }
+        Self { capacity: 1_000_000, error_rate: 1e-7, kind: FilterKind::Scalable }
+    }
+}
+
+impl FilterKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Scalable => "scalable",
+            Self::Fixed => "fixed",
+        }
+    }
+}
+
+impl Spec {
+    pub fn check_ranges(self) -> Result<()> {
+        if !(1..=MAX_CAPACITY).contains(&self.capacity) {
+            Err(Error::setting("capacity", "it must be from 1 to 1e15"))
+        } else if !(MIN_ERROR_RATE..1.0).contains(&self.error_rate) {
+            Err(Error::setting("error-rate", "it must be at least 1e-15 and less than 1, such as 1e-7"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Refuses a filter that would not fit in memory when it holds its capacity.
+    pub fn check_memory(self) -> Result<()> {
+        self.check_ranges()?;
+        self.check_room(Layout::of(self).bytes(self.capacity), memory_limit(), "memory")
+    }
+
+    fn check_room(self, needed: u64, room: u64, place: &'static str) -> Result<()> {
+        (needed <= room).then_some(()).ok_or(Error::FilterTooLarge { capacity: self.capacity, needed, room, place })
     }
 }
 
 /// The machine's memory in bytes, or its control group's limit where that is lower.
-pub(crate) fn memory_limit() -> u64 {
+fn memory_limit() -> u64 {
     let Ok(mut system) = sysinfo::System::new() else { return u64::MAX };
     system.refresh_memory();
     system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)

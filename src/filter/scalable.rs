@@ -1,24 +1,28 @@
-//! A Bloom filter that grows: shards of growable-bloom-filter, sized by a [`Layout`].
+//! A Bloom filter that grows: shards of growable-bloom-filter, sized by a [`ScalableLayout`].
 
 use growable_bloom_filter::GrowableBloom;
 
-use super::Layout;
+use super::scalable_layout::ScalableLayout;
 use crate::normalize::Fingerprint;
 
 pub(crate) struct Scalable {
-    layout: Layout,
+    layout: ScalableLayout,
     /// Every vote of the first shard, then of the second, and so on.
     pieces: Vec<GrowableBloom>,
 }
 
 impl Scalable {
-    pub fn new(layout: Layout) -> Self {
+    pub fn new(layout: ScalableLayout) -> Self {
         Self { layout, pieces: vec![layout.new_vote(); layout.shards * layout.votes] }
     }
 
     /// Marks `key`, and tells whether it was certainly absent before.
     pub fn insert(&mut self, key: Fingerprint) -> bool {
         self.votes(key).fold(false, |new, (piece, item)| self.pieces[piece].insert(item) | new)
+    }
+
+    pub fn contains(&self, key: Fingerprint) -> bool {
+        self.votes(key).all(|(piece, item)| self.pieces[piece].contains(item))
     }
 
     /// Where `key` goes in each vote, and as what. An integer keeps stored filters independent of
@@ -29,7 +33,7 @@ impl Scalable {
         (0..self.layout.votes).map(move |vote| (first + vote, key.bits() ^ vote as u128))
     }
 
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self) -> ScalableLayout {
         self.layout
     }
 
@@ -38,7 +42,10 @@ impl Scalable {
         &self.pieces
     }
 
-    pub fn from_pieces<E>(layout: Layout, mut next: impl FnMut() -> Result<GrowableBloom, E>) -> Result<Self, E> {
+    pub fn from_pieces<E>(
+        layout: ScalableLayout,
+        mut next: impl FnMut() -> Result<GrowableBloom, E>,
+    ) -> Result<Self, E> {
         let pieces = (0..layout.shards * layout.votes).map(|_| next()).collect::<Result<_, E>>()?;
         Ok(Self { layout, pieces })
     }
@@ -47,14 +54,14 @@ impl Scalable {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::filter::{MIN_ERROR_RATE, Spec};
+    use crate::filter::{Layout, MIN_ERROR_RATE, Spec};
 
     fn key(number: u64) -> Fingerprint {
         Fingerprint::of(&number.to_le_bytes())
     }
 
     fn filter(capacity: u64, error_rate: f64) -> Scalable {
-        Scalable::new(Layout::of(Spec { capacity, error_rate }))
+        Scalable::new(ScalableLayout::of(Spec { capacity, error_rate, ..Spec::default() }))
     }
 
     #[test]
@@ -63,7 +70,7 @@ mod tests {
         for (capacity, error_rate) in [(100, 0.05), (200, 1e-3), (20_000, 1e-2)] {
             let mut filter = filter(capacity, error_rate);
             let lost = (0..KEYS).filter(|&number| !filter.insert(key(number))).count() as f64;
-            let expected = filter.layout.expected_loss(0, KEYS - lost as u64);
+            let expected = Layout::Scalable(filter.layout).expected_loss(0, KEYS - lost as u64);
             assert!(lost <= error_rate * KEYS as f64, "{lost} lost at {error_rate}");
             assert!(
                 (lost - expected).abs() < 0.2 * expected + 3.0 * expected.sqrt(),
@@ -84,7 +91,7 @@ mod tests {
     fn every_allowed_rate_has_a_layout() {
         for capacity in [1, 1000, 1_000_000, 10_000_000_000] {
             for error_rate in [0.5, 1e-4, 1e-7, MIN_ERROR_RATE] {
-                let layout = Layout::of(Spec { capacity, error_rate });
+                let layout = ScalableLayout::of(Spec { capacity, error_rate, ..Spec::default() });
                 assert!(layout.error_rate(capacity * 1_000_000) <= error_rate, "{layout:?}");
             }
         }

@@ -28,7 +28,7 @@ impl Frontier {
         &mut self,
         host: HostId,
         entry: Entry,
-        outcome: Outcome,
+        mut outcome: Outcome,
         now: Time,
         on_page: &mut dyn FnMut(&Page, &[u8]),
     ) -> Result<bool> {
@@ -48,6 +48,7 @@ impl Frontier {
             self.note_seed(&outcome, is_final || self.scheduler.is_parked(host));
         }
         if is_final {
+            self.blocklist.as_mut().map(|list| list.sift(&mut outcome.found)).transpose()?;
             self.store.finish(entry, outcome, now, on_page)?;
         } else {
             let not_before = now + back_off(entry.ticket.tries + 1);

@@ -5,6 +5,7 @@
 //! must outlive it is in the store.
 
 mod answers;
+mod blocklist;
 pub(crate) mod local;
 mod origins;
 mod scheduler;
@@ -26,6 +27,7 @@ use crate::error::Result;
 use crate::normalize::{Parts, Seed};
 use crate::policy::{Policy, Role, SeedHosts, Selection};
 use crate::stats::{Counter, Counters, Stats};
+use blocklist::Blocklist;
 use local::Local;
 use origins::{Origins, Verdict};
 use scheduler::{MAX_PAUSE, Scheduler};
@@ -39,6 +41,7 @@ pub(crate) struct Frontier {
     store: Local,
     scheduler: Scheduler,
     origins: Origins,
+    blocklist: Option<Blocklist>,
     policy: Arc<Policy>,
     settings: Settings,
     /// Why hosts were given up on in this run.
@@ -66,6 +69,7 @@ pub(crate) struct LeftHost {
 impl Frontier {
     /// Opens or begins the crawl, and adds `seeds` to it.
     pub fn open(settings: &Settings, selection: Selection, concurrency: u32, seeds: Vec<Seed>) -> Result<Self> {
+        let blocklist = settings.blocklist.as_deref().map(|path| Blocklist::open(path, &settings.keys)).transpose()?;
         let mut seed_hosts = SeedHosts::new(settings.scope);
         let mut store = Local::open(settings, &selection, &mut seed_hosts, !seeds.is_empty())?;
         let mut scheduler = Scheduler::new(concurrency, settings.per_host, settings.delay);
@@ -82,6 +86,7 @@ impl Frontier {
             store,
             scheduler,
             origins: Origins::default(),
+            blocklist,
             policy: Arc::new(policy),
             settings: settings.clone(),
             troubles: BTreeMap::new(),
@@ -145,11 +150,18 @@ impl Frontier {
             Next::Nothing => return Ok(None),
         };
         let url = Parts::of(&entry.url);
+        let is_listed = self
+            .blocklist
+            .as_mut()
+            .map(|list| list.blocks(&entry.url, entry.ticket.role, &self.policy.keys))
+            .transpose()?;
         // Sitemaps are named in robots.txt, so it is read for them even where its rules are not.
         let reads_robots = !self.settings.ignore_robots || self.settings.sitemaps;
         let (refusal, problem) =
             match if reads_robots { self.origins.verdict(host, url, now) } else { Verdict::Allowed } {
-                _ if self.policy.selection.check(&entry.url, entry.ticket.depth, entry.ticket.role).is_err() => {
+                _ if is_listed == Some(true)
+                    || self.policy.selection.check(&entry.url, entry.ticket.depth, entry.ticket.role).is_err() =>
+                {
                     (Refusal::SetAside, "--exclude leaves it out")
                 }
                 Verdict::Allowed => {

@@ -98,6 +98,20 @@ fn is_web(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
 }
 
+/// The query with its `?`, or nothing, if `text` is a URL of a well-formed name that parsing leaves as it is.
+#[inline]
+pub(super) fn canonical_query(text: &str) -> Option<&str> {
+    let (origin, target) = text.split_at(text.len() - after_plain_origin(text)?.len() - 1);
+    let (path, query) = target.split_at(memchr::memchr(b'?', target.as_bytes()).unwrap_or(target.len()));
+    let has_pair = |text: &str, first, second| {
+        text.bytes().zip(text.bytes().skip(1)).fold(false, |has, pair| has | (pair == (first, second)))
+    };
+    let is_odd = has_pair(origin, b'.', b'.') || has_pair(origin, b'/', b'.') || has_pair(path, b'/', b'.');
+    let query_stays =
+        query.bytes().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'#' | b'\'' | b'<' | b'>'));
+    (!is_odd && is_plain(path) && query_stays).then_some(query)
+}
+
 /// What follows `http(s)://name/`, if the name is one that parsing leaves as it is.
 fn after_plain_origin(href: &str) -> Option<&str> {
     let rest = href.strip_prefix("https://").or_else(|| href.strip_prefix("http://"))?;

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::escapes::{is_plain, push_uniform};
-use super::{Fingerprint, Parts};
+use super::resolve::canonical_query;
+use super::{Fingerprint, MAX_URL_BYTES, Parts};
 
 /// Parameters that name a visit or a campaign, and never a page.
 const DROP_PARAMS: &str = "utm_* gclid gclsrc dclid gbraid wbraid fbclid msclkid yclid twclid ttclid igshid \
@@ -74,6 +75,19 @@ impl KeyRules {
         let mut key = String::with_capacity(url.len());
         self.push_key(parts, &mut key);
         Fingerprint::of(key.as_bytes())
+    }
+
+    /// As [`Self::fingerprint`], if `text` is plainly in that form already, as most lines of a list are.
+    #[inline]
+    pub(crate) fn fingerprint_canonical(&self, text: &str) -> Option<Fingerprint> {
+        let query = canonical_query(text).filter(|_| text.len() <= MAX_URL_BYTES)?;
+        let is_key = self.merge.is_empty() && query.is_empty();
+        Some(if is_key { Fingerprint::of(text.as_bytes()) } else { self.fingerprint(text) })
+    }
+
+    /// The fingerprint of a URL as a person types it.
+    pub(crate) fn fingerprint_text(&self, text: &str) -> Option<Fingerprint> {
+        self.fingerprint_canonical(text).or_else(|| Some(self.fingerprint(text.parse::<super::Seed>().ok()?.as_str())))
     }
 
     /// Each rule that differs from `stored`, as a phrase for the user.

@@ -240,3 +240,21 @@ fn shared_crawler_commons_links_resolve() {
         assert_eq!(Resolver::new(base, UTF_8).resolve(cells[0]).ok().as_deref(), expected, "{row}");
     }
 }
+
+#[test]
+fn a_canonical_url_has_the_fingerprint_that_parsing_gives() {
+    let (mut rng, rules, mut quick) = (fastrand::Rng::with_seed(8), KeyRules::default(), 0);
+    let pieces = [
+        "a", "b.c", "x-", ".", "/", "/", "?", "&", "=", "utm_x", "%7e", "%2e", "#", "'", " ", "1", "xn--", "A", ";",
+        "\\", "|",
+    ];
+    for _ in 0..50_000 {
+        let mut text = || (0..rng.usize(..5)).map(|_| pick(&mut rng, &pieces)).collect::<String>();
+        let url = format!("https://{}a.test/{}{}", text(), text(), text());
+        if let Some(fingerprint) = rules.fingerprint_canonical(&url) {
+            assert_eq!(url.parse::<Seed>().map(|url| rules.fingerprint(url.as_str())), Ok(fingerprint), "{url}");
+            quick += 1;
+        }
+    }
+    assert!(quick > 2000, "{quick}");
+}

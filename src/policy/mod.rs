@@ -31,6 +31,7 @@ pub(crate) enum Skip {
     PrivateAddress,
     TooManyHops,
     TooManyLinks,
+    Blocklist,
 }
 
 impl Skip {
@@ -48,6 +49,7 @@ impl Skip {
         (Self::PrivateAddress, "private_address"),
         (Self::TooManyHops, "too_many_hops"),
         (Self::TooManyLinks, "too_many_links"),
+        (Self::Blocklist, "blocklist"),
     ];
 }
 

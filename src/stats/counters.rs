@@ -36,6 +36,9 @@ pub(crate) enum Counter {
     DuplicateBodies,
     /// Seeds that ended in a page, or in a redirect that was not followed.
     SeedsReached,
+    /// With exact deduplication: new keys that the filter knew to be new, and those that it had claimed.
+    LookupsSaved,
+    FalsePositivesCaught,
 }
 
 /// Changes to the counters.
@@ -56,8 +59,10 @@ impl<const N: usize> From<[(Counter, i64); N]> for Counts {
 }
 
 impl Counts {
-    pub fn admitting(via: Via, urls: usize) -> Self {
-        [(Counter::New(via), urls as i64), (Counter::Pending, urls as i64)].into()
+    /// Counts `urls` as new and pending.
+    pub fn admit(&mut self, via: Via, urls: usize) {
+        self.add(Counter::New(via), urls as i64);
+        self.add(Counter::Pending, urls as i64);
     }
 
     pub fn add(&mut self, counter: Counter, change: i64) {

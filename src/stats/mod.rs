@@ -10,6 +10,7 @@ pub(crate) use counters::{Counter, Counters, Counts, Via};
 
 use crate::fetch::ErrorKind;
 use crate::policy::Skip;
+use crate::{Dedup, FilterKind};
 
 /// The figures of a crawl over all of its runs. Serialized, it is the output of `crawler stats --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -93,6 +94,14 @@ pub struct FilterStats {
     pub false_positive_rate: f64,
     /// The expected number of new URLs that it has taken for duplicates so far.
     pub expected_wrongly_skipped: f64,
+    /// Scalable or fixed.
+    pub kind: FilterKind,
+    /// Whether its word is final, or an exact set confirms it.
+    pub dedup: Dedup,
+    /// New URLs for which the exact set did not have to be asked.
+    pub lookups_saved: u64,
+    /// New URLs that the filter took for duplicates, and the exact set let in.
+    pub false_positives_caught: u64,
 }
 
 /// `part / whole`, or 0 where there is no whole.

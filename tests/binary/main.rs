@@ -2,6 +2,7 @@
 
 mod crawl;
 mod faults;
+mod filter;
 mod keeping;
 mod pages;
 mod resume;

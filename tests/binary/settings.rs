@@ -30,7 +30,7 @@ fn a_bad_setting_names_its_place_and_makes_no_folder() {
         "--concurrency 0",
         "--timeout 5",
         "--error-rate 1",
-        "--capacity 1e15",
+        "--capacity 0",
         "--max-body 0",
         "--extract url=a",
         "--link-selector >>",

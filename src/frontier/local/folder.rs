@@ -10,6 +10,7 @@ use crate::{Error, disk};
 pub(crate) const JOURNAL: &str = "journal/frames";
 pub(super) const CHUNKS: &str = "queue/chunks";
 pub(super) const CHECKPOINT: &str = "queue/hosts";
+pub(super) const SNAPSHOTS: &str = "snapshots";
 pub(super) const SNAPSHOT: &str = "snapshots/filter";
 pub(super) const PREVIOUS_SNAPSHOT: &str = "snapshots/filter.previous";
 const FORMAT: &str = "format";

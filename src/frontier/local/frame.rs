@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Dedup;
 use crate::filter::Spec;
 use crate::frontier::{Refusal, Ticket, Time};
 use crate::normalize::{Fingerprint, KeyRules};
@@ -35,7 +36,7 @@ pub(crate) enum Event<'a> {
     /// The first frame.
     Begin(KeyRules),
     /// The filter's settings from here on.
-    Filter(Spec),
+    Filter(Spec, Dedup),
     /// The admitted URLs are seeds. So are the `known` ones, which were seen before but widen the scope.
     Seeds {
         #[serde(borrow)]

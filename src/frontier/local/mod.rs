@@ -7,6 +7,7 @@
 mod background;
 mod chunk;
 mod contents;
+mod exact;
 pub(crate) mod folder;
 pub(crate) mod frame;
 pub(crate) mod journal;

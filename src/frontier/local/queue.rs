@@ -20,10 +20,10 @@ use crate::normalize::Parts;
 const CHUNK_URLS: u8 = if cfg!(test) { 4 } else { 64 };
 const CHUNK_BYTES: usize = 8 << 10;
 /// When all open chunks take more than this, each is shelved as soon as it has [`SMALL_CHUNK_BYTES`].
-const OPEN_BUDGET: usize = 160 << 20;
+const OPEN_BUDGET: usize = 96 << 20;
 const SMALL_CHUNK_BYTES: usize = 256;
 /// For copies of the chunks that are being read. Beyond it, each URL costs a look-up in sled.
-const READING_BUDGET: usize = 64 << 20;
+const READING_BUDGET: usize = 32 << 20;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Line {
@@ -280,7 +280,7 @@ impl Queue {
                 let facts = &mut self.lines[host].facts;
                 facts.paused_until = facts.paused_until.max(*until);
             }
-            Event::Begin(_) | Event::Filter(_) | Event::Seeds { .. } | Event::Sitemaps => {}
+            Event::Begin(_) | Event::Filter(..) | Event::Seeds { .. } | Event::Sitemaps => {}
         }
         for new in admitted {
             let (depth, role, chain) = (new.depth, new.role, new.chain.clone());

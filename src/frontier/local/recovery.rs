@@ -7,7 +7,8 @@ use std::path::Path;
 use super::Local;
 use super::background::Background;
 use super::contents::Contents;
-use super::folder::{self, JOURNAL, PREVIOUS_SNAPSHOT, SNAPSHOT};
+use super::exact::Exact;
+use super::folder::{self, JOURNAL, PREVIOUS_SNAPSHOT, SNAPSHOT, SNAPSHOTS};
 use super::frame::{Event, Frame, Head};
 use super::journal::Journal;
 use super::queue::Queue;
@@ -17,30 +18,28 @@ use super::shelf::Shelf;
 use super::snapshots::{FilterOpening, Opening, Saver, load_checkpoint, load_snapshot};
 use super::survey::Survey;
 use crate::error::{IoContext, Result};
-use crate::filter::{Layout, Scalable, Spec, memory_limit};
+use crate::filter::{Bloom, Layout, Spec};
 use crate::frontier::Time;
 use crate::output::warc::WarcFiles;
 use crate::output::{PAGES_FILE, PagesFile};
 use crate::policy::{SeedHosts, Selection};
 use crate::stats::{Counter, Counts};
-use crate::{Error, Settings, disk};
+use crate::{Dedup, Error, Settings, disk};
 
 /// The filter's settings for this run: those given, and for the rest those `stored`.
-fn choose_spec(settings: &Settings, stored: Option<Spec>) -> Result<Spec> {
-    let kept = stored.unwrap_or_default();
+fn choose_spec(settings: &Settings, stored: Option<(Spec, Dedup)>) -> Result<(Spec, Dedup)> {
+    let (kept, dedup) = stored.unwrap_or_default();
     let spec = Spec {
         capacity: settings.capacity.unwrap_or(kept.capacity),
         error_rate: settings.error_rate.unwrap_or(kept.error_rate),
+        kind: settings.filter_kind.unwrap_or(kept.kind),
     };
-    let (needed, memory) = (Layout::of(spec).bytes(spec.capacity), memory_limit());
-    if needed > memory {
-        let [needed, memory] = [needed, memory].map(bytesize::ByteSize);
-        return Err(Error::setting(
-            "capacity",
-            format!("a filter for {} URLs takes {needed}, and the memory is {memory}; lower it", spec.capacity),
-        ));
-    }
-    Ok(spec)
+    spec.check_memory().map(|()| (spec, settings.dedup.unwrap_or(dedup)))
+}
+
+fn nothing_seen(state: &Path, (spec, dedup): (Spec, Dedup)) -> io::Result<Seen> {
+    let exact = (dedup == Dedup::Exact).then(|| Exact::open(&state.join(SNAPSHOTS), &[])).transpose()?;
+    Ok(Seen::new(Bloom::new(Layout::of(spec))?, exact))
 }
 
 fn reason(error: &io::Error) -> String {
@@ -48,7 +47,12 @@ fn reason(error: &io::Error) -> String {
 }
 
 /// The newest snapshot that can be used. Those that cannot are removed.
-fn newest_snapshot(state: &Path, journal: &Journal, spec: Spec, expected: bool) -> Option<(FilterOpening, Scalable)> {
+fn newest_snapshot(
+    state: &Path,
+    journal: &Journal,
+    spec: (Spec, Dedup),
+    expected: bool,
+) -> Option<(FilterOpening, Seen)> {
     let mut problem = None;
     let found = [SNAPSHOT, PREVIOUS_SNAPSHOT].into_iter().find_map(|name| {
         let loaded = load_snapshot(&state.join(name), journal, spec).unwrap_or_else(|error| {
@@ -113,14 +117,14 @@ impl Local {
         let spec = choose_spec(settings, survey.spec)?;
 
         // From here on the folder is changed.
-        folder::make_room(state, JOURNAL)?;
+        [JOURNAL, SNAPSHOT].into_iter().try_for_each(|file| folder::make_room(state, file))?;
         let mut journal = Journal::open(state.join(JOURNAL), survey.end)?;
         let warc = WarcFiles::open(state, survey.warc_end, settings.warc_size)?;
         if survey.keys.is_none() {
             journal.append(&Frame::new("", Time::now(), Event::Begin(settings.keys.clone()), Counts::default()));
         }
         if survey.spec != Some(spec) {
-            journal.append(&Frame::new("", Time::now(), Event::Filter(spec), Counts::default()));
+            journal.append(&Frame::new("", Time::now(), Event::Filter(spec.0, spec.1), Counts::default()));
         }
         requeue(&mut journal, &mut survey)?;
         journal.write()?;
@@ -139,13 +143,14 @@ impl Local {
             }
         };
         let held = snapshot.as_ref().map(|(filter, _)| filter.held);
-        let (filter_from, filter) = match snapshot {
+        let runs = snapshot.as_ref().map(|(filter, _)| filter.runs.clone()).unwrap_or_default();
+        let (filter_from, seen) = match snapshot {
             // No snapshot is written while nothing is admitted.
             Some((filter, keys)) if held == Some(opening.ledger.counters.admitted()) => {
                 (filter.start.end.max(opening.start.end), keys)
             }
             Some((filter, keys)) => (filter.start.end, keys),
-            None => (0, Scalable::new(Layout::of(spec))),
+            None => (0, nothing_seen(state, spec).or_cannot("find memory for the filter of", state)?),
         };
         let mut pages = PagesFile::open(state)?;
         let has_undone_lines = survey.last_undoing.is_some_and(|position| position >= opening.start.end);
@@ -158,12 +163,12 @@ impl Local {
             ledger: opening.ledger,
             contents,
             queue,
-            seen: Seen::new(filter),
+            seen,
             pages,
             warc,
             syncer: Background::Idle,
             next_sync: now,
-            saver: Saver::new(opening.start.end, held),
+            saver: Saver::new(opening.start.end, held, runs),
             snapshot_every: settings.snapshot_every,
             next_snapshot: now + settings.snapshot_every,
             _lock: lock,
@@ -179,7 +184,7 @@ impl Local {
         while let Some(raw) = reader.next()? {
             let (position, frame) = (raw.position, raw.decode::<Frame>()?);
             if position >= filter_from {
-                frame.admitted.iter().for_each(|new| _ = self.seen.insert(new.fingerprint));
+                self.seen.replay(&frame.admitted.iter().map(|new| new.fingerprint).collect::<Vec<_>>())?;
             }
             if position >= queue_from {
                 self.tally(&frame.head);

@@ -3,6 +3,7 @@
 //! sled is trusted only as far as it has been seen to deserve: it is never dropped after an I/O
 //! error, because that can hang, and what it does with a damaged file is caught.
 
+use std::cell::RefCell;
 use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -18,6 +19,15 @@ const FIRST_WITNESS: u64 = 1 << 63;
 const CACHE_BYTES: u64 = 8 << 20;
 /// With smaller segments, a full disk can leave a write half done.
 const SEGMENT_BYTES: usize = 8 << 20;
+
+/// A chunk is shelved at 8 KiB, so this is room for its last URL and more.
+const MAX_CHUNK_BYTES: usize = 16 << 10;
+
+thread_local! {
+    // A chunk shrinks to about half, and making a context costs more than using it.
+    static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<zstd::bulk::Decompressor<'static>> = RefCell::default();
+}
 
 #[derive(Clone)]
 pub(super) struct Shelf(Arc<Inner>);
@@ -84,11 +94,14 @@ impl Shelf {
     }
 
     pub fn put(&self, key: u64, chunk: &[u8]) -> Result<()> {
-        self.with(|db| db.insert(key.to_be_bytes(), chunk).map(drop))
+        self.with(|db| db.insert(key.to_be_bytes(), COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(chunk))?).map(drop))
     }
 
-    pub fn get(&self, key: u64) -> Result<sled::IVec> {
-        self.with(|db| db.get(key.to_be_bytes()))?.ok_or_else(|| self.damaged())
+    pub fn get(&self, key: u64) -> Result<Vec<u8>> {
+        let packed = self.with(|db| db.get(key.to_be_bytes()))?;
+        let unpack =
+            |packed: sled::IVec| DECOMPRESSOR.with_borrow_mut(|zstd| zstd.decompress(&packed, MAX_CHUNK_BYTES)).ok();
+        packed.and_then(unpack).ok_or_else(|| self.damaged())
     }
 
     pub fn new_witness(&self) -> Result<u64> {

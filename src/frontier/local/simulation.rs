@@ -13,11 +13,11 @@ use fastrand::Rng;
 
 use super::folder::{CHUNKS, JOURNAL};
 use super::*;
-use crate::Settings;
 use crate::frontier::{Entry, Outcome, Refusal};
 use crate::output::{PAGES_FILE, Page};
 use crate::policy::{Role, SeedHosts, Selection};
 use crate::stats::{Counter, Via};
+use crate::{Dedup, FilterKind, Settings};
 
 const URLS: u64 = 90;
 const SEED: &str = "http://h0.test/0";
@@ -43,8 +43,8 @@ struct Run {
     history: BTreeMap<u64, Model>,
 }
 
-fn open(state: &Path) -> (Settings, Local) {
-    let settings = Settings { state: state.to_owned(), capacity: Some(20), ..Settings::default() };
+fn open(state: &Path, like: &Settings) -> (Settings, Local) {
+    let settings = Settings { state: state.to_owned(), ..like.clone() };
     let local = Local::open(&settings, &Selection::new(&settings).unwrap(), &mut SeedHosts::new(settings.scope), true);
     (settings, local.unwrap())
 }
@@ -152,7 +152,7 @@ impl Run {
     /// A run that goes on from a crash of this one.
     fn crashed(&mut self, state: &Path) -> Self {
         let promised = crash(&self.settings.state, state, self.rng.bool(), &mut self.rng);
-        let (settings, local) = open(state);
+        let (settings, local) = open(state, &self.settings);
         let end = local.journal.end().end;
         assert!(end >= promised, "the journal ends at {end}, and {promised} bytes were promised");
         let history: BTreeMap<_, _> = self.history.range(..=end).map(|(&end, model)| (end, model.clone())).collect();
@@ -187,7 +187,7 @@ impl Run {
         assert!(pending.iter().eq(self.model.pending.keys()), "{pending:?}");
         for url in (0..URLS).map(|number| format!("http://h{}.test/{number}", number % 3)) {
             assert_eq!(
-                self.local.seen.insert(self.settings.keys.fingerprint(&url)),
+                self.local.seen.insert(self.settings.keys.fingerprint(&url), &mut Default::default()).unwrap(),
                 !self.model.seen.contains(&url),
                 "{url}"
             );
@@ -197,7 +197,12 @@ impl Run {
 
 fn simulate(seed: u64) {
     let folder = tempfile::tempdir().unwrap();
-    let (settings, mut local) = open(&folder.path().join("start"));
+    let like = match seed % 3 {
+        0 => Settings { capacity: Some(20), ..Settings::default() },
+        1 => Settings { capacity: Some(200), filter_kind: Some(FilterKind::Fixed), ..Settings::default() },
+        _ => Settings { capacity: Some(20), error_rate: Some(0.9), dedup: Some(Dedup::Exact), ..Settings::default() },
+    };
+    let (settings, mut local) = open(&folder.path().join("start"), &like);
     local.admit_seeds(&[SEED.parse().unwrap()], &mut SeedHosts::new(settings.scope)).unwrap();
     local.journal_sync()().unwrap();
     let model = Model { seen: [SEED.into()].into(), pending: [(SEED.into(), (None, 0))].into(), ..Model::default() };

@@ -12,16 +12,18 @@ use serde::{Deserialize, Serialize};
 use super::Local;
 use super::background::Background;
 use super::contents::Contents;
+use super::exact::{self, Exact};
 use super::folder::{self, CHECKPOINT, PREVIOUS_SNAPSHOT, SNAPSHOT};
 use super::journal::{Journal, Mark};
 use super::ledger::Ledger;
 use super::queue::{Closing, Piece, Queue};
+use super::seen::Seen;
 use super::shelf::Shelf;
-use crate::disk;
 use crate::error::{IoContext, Result};
-use crate::filter::{Layout, Scalable, Spec};
+use crate::filter::{Bloom, Layout, Spec};
 use crate::output::PagesEnd;
 use crate::sealed::{Blocks, Draft, damaged, push_block};
+use crate::{Dedup, disk};
 
 const CHECKPOINT_TAG: &[u8] = b"crawler hosts 1\n";
 const SNAPSHOT_TAG: &[u8] = b"crawler seen 1\n";
@@ -41,8 +43,10 @@ pub(super) struct Opening {
 #[derive(Serialize, Deserialize)]
 pub(super) struct FilterOpening {
     pub start: Mark,
-    pub spec: Spec,
+    spec: (Spec, Dedup),
     layout: Layout,
+    /// The runs of the exact set.
+    pub runs: Vec<u64>,
     /// How many keys had been admitted.
     pub held: u64,
 }
@@ -64,11 +68,13 @@ pub(super) struct Saver {
     pub position: u64,
     /// How many keys the last snapshot holds, if it is good.
     pub held: Option<u64>,
+    /// The exact set's runs in the last snapshot, and in the one before.
+    runs: [Vec<u64>; 2],
 }
 
 impl Saver {
-    pub fn new(position: u64, held: Option<u64>) -> Self {
-        Self { stage: Stage::Idle, writer: Background::Idle, position, held }
+    pub fn new(position: u64, held: Option<u64>, runs: Vec<u64>) -> Self {
+        Self { stage: Stage::Idle, writer: Background::Idle, position, held, runs: [runs, Vec::new()] }
     }
 
     pub fn is_saving(&self) -> bool {
@@ -99,7 +105,8 @@ impl Local {
         let mut draft = self.saver.writer.finish().transpose()?.flatten();
         self.commit()?;
         let (mark, held) = (self.journal.end(), self.ledger.counters.admitted());
-        let (mut blocks, mut publish) = (Vec::new(), None);
+        let (mut blocks, mut sort, mut publish) = (Vec::new(), None, None);
+        self.seen.exact.iter_mut().for_each(Exact::end_sorting);
         self.saver.stage = match self.saver.stage {
             Stage::Idle => return Ok(()),
             Stage::BeginQueue => {
@@ -129,20 +136,22 @@ impl Local {
             Stage::BeginFilter => {
                 folder::make_room(&self.state, SNAPSHOT)?;
                 draft = Some(Draft::create(self.state.join(SNAPSHOT), SNAPSHOT_TAG)?);
-                push_block(
-                    &mut blocks,
-                    &FilterOpening { start: mark, spec: self.ledger.spec, layout: self.seen.filter.layout(), held },
-                );
+                let runs;
+                (runs, sort) = self.seen.exact.as_mut().map(Exact::begin_sorting).unzip();
+                let (spec, layout, runs) =
+                    ((self.ledger.spec, self.ledger.dedup), self.seen.filter.layout(), runs.unwrap_or_default());
+                self.saver.runs = [runs.clone(), std::mem::take(&mut self.saver.runs[0])];
+                push_block(&mut blocks, &FilterOpening { start: mark, spec, layout, runs, held });
                 self.saver.held = Some(held);
                 Stage::FilterPiece(0)
             }
             Stage::FilterPiece(mut next) => {
                 let pieces = self.seen.filter.pieces();
-                while next < pieces.len() && blocks.len() < PIECE_BYTES {
-                    push_block(&mut blocks, &pieces[next]);
+                while next < pieces && blocks.len() < PIECE_BYTES {
+                    self.seen.filter.push_piece(next, &mut blocks);
                     next += 1;
                 }
-                if next < pieces.len() {
+                if next < pieces {
                     Stage::FilterPiece(next)
                 } else {
                     publish = Some(self.end_snapshot(&mut blocks));
@@ -152,6 +161,7 @@ impl Local {
         };
         let Some(mut draft) = draft else { return Ok(()) };
         self.saver.writer = Background::start(move || {
+            sort.map(|sort| sort()).transpose()?;
             draft.write(&blocks)?;
             match publish {
                 Some(publish) => publish(draft).map(|()| None),
@@ -180,6 +190,7 @@ impl Local {
         push_block(blocks, &self.journal.end());
         let (sync_journal, latest, previous) =
             (self.journal_sync(), self.state.join(SNAPSHOT), self.state.join(PREVIOUS_SNAPSHOT));
+        let runs = self.saver.runs.concat();
         Box::new(move |draft| {
             sync_journal()?;
             if latest.exists() {
@@ -187,7 +198,7 @@ impl Local {
                 #[cfg(test)]
                 disk::synced::renamed(&latest, &previous);
             }
-            draft.publish()
+            draft.publish().map(|()| exact::sweep(disk::folder_of(&latest), &runs))
         })
     }
 }
@@ -224,14 +235,15 @@ pub(super) fn load_checkpoint(state: &Path, journal: &Journal) -> io::Result<(Op
 pub(super) fn load_snapshot(
     path: &Path,
     journal: &Journal,
-    spec: Spec,
-) -> io::Result<Option<(FilterOpening, Scalable)>> {
+    spec: (Spec, Dedup),
+) -> io::Result<Option<(FilterOpening, Seen)>> {
     let mut blocks = Blocks::open(path, SNAPSHOT_TAG)?;
     let opening: FilterOpening = blocks.next()?;
     if opening.spec != spec {
         return Ok(None);
     }
-    let filter = Scalable::from_pieces(opening.layout, || blocks.next())?;
+    let filter = Bloom::read(opening.layout, &mut blocks)?;
     require_mark(journal, blocks.next()?)?;
-    Ok(Some((opening, filter)))
+    let exact = (spec.1 == Dedup::Exact).then(|| Exact::open(disk::folder_of(path), &opening.runs)).transpose()?;
+    Ok(Some((opening, Seen::new(filter, exact))))
 }

@@ -3,11 +3,12 @@
 use super::Local;
 use super::frame::{Admitted, Event, Frame};
 use crate::error::Result;
-use crate::frontier::{Entry, Found, HostId, Outcome, Refusal, Time};
-use crate::normalize::Seed;
+use crate::filter::Spec;
+use crate::frontier::{Entry, Found, HostId, Link, Outcome, Refusal, Time};
 use crate::output::Page;
 use crate::policy::{Role, SeedHosts};
 use crate::stats::{Counter, Counts, Via};
+use crate::{Error, FilterKind, Seed};
 
 const SEEDS_PER_FRAME: usize = 4096;
 
@@ -15,17 +16,17 @@ impl Local {
     /// Only new seeds are counted, so that giving the same seeds again changes nothing.
     pub fn admit_seeds(&mut self, seeds: &[Seed], seed_hosts: &mut SeedHosts) -> Result<()> {
         for seeds in seeds.chunks(SEEDS_PER_FRAME) {
-            let (mut admitted, mut known) = (Vec::new(), Vec::new());
+            let (mut admitted, mut known, mut counts) = (Vec::new(), Vec::new(), Counts::default());
             for url in seeds.iter().map(Seed::as_str) {
                 let (widens_scope, fingerprint) = (seed_hosts.add(url), self.keys.fingerprint(url));
-                if self.seen.insert(fingerprint) {
+                if self.seen.insert(fingerprint, &mut counts)? {
                     admitted.push(Admitted { url, fingerprint, depth: 0, role: Role::Seed, chain: Vec::new() });
                 } else if widens_scope {
                     known.push(url);
                 }
             }
             if !admitted.is_empty() || !known.is_empty() {
-                let counts = Counts::admitting(Via::Seed, admitted.len());
+                self.count_new(Via::Seed, admitted.len(), &mut counts)?;
                 self.record(&Frame { admitted, ..Frame::new("", Time::now(), Event::Seeds { known }, counts) })?;
                 self.commit()?;
             }
@@ -35,37 +36,45 @@ impl Local {
 
     /// Every run reads robots.txt again, so here too only what is new is counted.
     pub fn admit_sitemaps(&mut self, robots_url: &str, found: &Found, now: Time) -> Result<()> {
-        let admitted = self.sift(found, &mut Counts::default());
+        let mut counts = Counts::default();
+        let admitted = self.sift(found, &mut counts)?;
         if admitted.is_empty() {
             return Ok(());
         }
-        let counts = Counts::admitting(Via::Sitemap, admitted.len());
+        counts.add(Counter::Duplicate(found.via), -counts.get(Counter::Duplicate(found.via)));
         self.record(&Frame { admitted, ..Frame::new(robots_url, now, Event::Sitemaps, counts) })
     }
 
-    fn sift<'a>(&mut self, found: &'a Found, counts: &mut Counts) -> Vec<Admitted<'a>> {
-        let new = found.links.iter().filter(|link| self.seen.insert(link.fingerprint));
-        let admitted: Vec<_> = new
-            .map(|link| Admitted {
-                url: found.url(link),
-                fingerprint: link.fingerprint,
-                depth: link.depth,
-                role: link.role,
-                chain: Vec::new(),
-            })
-            .collect();
-        let checked: i64 = found.links.iter().map(|link| i64::from(link.occurrences)).sum();
-        counts.add(Counter::New(found.via), admitted.len() as i64);
+    /// A full filter stops the crawl before the frame is written. What the filter has marked since the last
+    /// frame is then never stored.
+    fn count_new(&mut self, via: Via, urls: usize, counts: &mut Counts) -> Result<()> {
+        let Spec { capacity, kind, .. } = self.ledger.spec;
+        if kind == FilterKind::Fixed && urls > 0 && self.ledger.counters.admitted() + urls as u64 > capacity {
+            return self.commit().and(Err(Error::FilterFull { capacity }));
+        }
+        counts.admit(via, urls);
+        Ok(())
+    }
+
+    fn sift<'a>(&mut self, found: &'a Found, counts: &mut Counts) -> Result<Vec<Admitted<'a>>> {
+        let (mut admitted, mut checked) = (Vec::new(), 0);
+        for link @ &Link { fingerprint, depth, role, occurrences, .. } in &found.links {
+            checked += i64::from(occurrences);
+            if self.seen.insert(fingerprint, counts)? {
+                admitted.push(Admitted { url: found.url(link), fingerprint, depth, role, chain: Vec::new() });
+            }
+        }
         counts.add(Counter::Duplicate(found.via), checked - admitted.len() as i64);
-        admitted
+        self.count_new(found.via, admitted.len(), counts).map(|()| admitted)
     }
 
     /// A redirect's target carries its chain along, and passes the filter by if it is in that chain.
-    fn follow<'a>(&mut self, source: &Entry, found: &'a Found, counts: &mut Counts) -> Vec<Admitted<'a>> {
+    fn follow<'a>(&mut self, source: &Entry, found: &'a Found, counts: &mut Counts) -> Result<Vec<Admitted<'a>>> {
         let chain = [&source.ticket.chain[..], &[self.keys.fingerprint(&source.url)]].concat();
-        match found.links.first().filter(|link| chain.contains(&link.fingerprint)) {
+        Ok(match found.links.first().filter(|link| chain.contains(&link.fingerprint)) {
             Some(link) => {
                 counts.add(Counter::Returned, 1);
+                counts.add(Counter::Pending, 1);
                 vec![Admitted {
                     url: found.url(link),
                     fingerprint: link.fingerprint,
@@ -74,10 +83,12 @@ impl Local {
                     chain,
                 }]
             }
-            None => {
-                self.sift(found, counts).into_iter().map(|target| Admitted { chain: chain.clone(), ..target }).collect()
-            }
-        }
+            None => self
+                .sift(found, counts)?
+                .into_iter()
+                .map(|target| Admitted { chain: chain.clone(), ..target })
+                .collect(),
+        })
     }
 
     pub fn finish(
@@ -91,11 +102,11 @@ impl Local {
         let mut counts = std::mem::take(&mut found.counts);
         let is_redirect = found.via == Via::Redirect;
         let admitted =
-            if is_redirect { self.follow(&entry, &found, &mut counts) } else { self.sift(&found, &mut counts) };
+            if is_redirect { self.follow(&entry, &found, &mut counts) } else { self.sift(&found, &mut counts) }?;
         page.new_links = if is_redirect { 0 } else { admitted.len() as u64 };
         let content = content.map(|hash| hash.bits() as u64);
         let reaches_seed = entry.ticket.role == Role::Seed && !page.is_dead() && (!is_redirect || admitted.is_empty());
-        counts.add(Counter::Pending, admitted.len() as i64 - 1);
+        counts.add(Counter::Pending, -1);
         counts.add(Counter::SeedsReached, reaches_seed.into());
         counts.add(Counter::DuplicateBodies, content.is_some_and(|hash| self.contents.contains(hash)).into());
         page.count(&mut counts);

@@ -10,7 +10,6 @@ use super::frame::{Event, Frame, Head};
 use super::journal::Mark;
 use super::reader::Reader;
 use super::snapshots::read_opening;
-use crate::Settings;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::frontier::Refusal;
@@ -18,13 +17,14 @@ use crate::normalize::KeyRules;
 use crate::output::warc::{Extent, Place};
 use crate::policy::{Role, SeedHosts, Selection};
 use crate::stats::Counter;
+use crate::{Dedup, Settings};
 
 #[derive(Default)]
 pub(super) struct Survey {
     /// The end of the frames that count.
     pub end: Mark,
     pub keys: Option<KeyRules>,
-    pub spec: Option<Spec>,
+    pub spec: Option<(Spec, Dedup)>,
     pub has_seeds: bool,
     pub warc_end: Place,
     /// The frames whose records no longer count, and the last frame that made one so.
@@ -105,7 +105,7 @@ impl Survey {
                 return self.undo(position, undoes, had_record);
             }
             Event::Begin(keys) => return self.keys = Some(keys),
-            Event::Filter(spec) => return self.spec = Some(spec),
+            Event::Filter(spec, dedup) => return self.spec = Some((spec, dedup)),
             Event::Seeds { .. } => return self.has_seeds = true,
             Event::Sitemaps | Event::Retry { .. } | Event::Pause { .. } => return,
         };

@@ -21,7 +21,7 @@ const MAX_SHARDS: u64 = 64;
 const MIN_LAYER_KEYS: f64 = 64.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Layout {
+pub(crate) struct ScalableLayout {
     /// Shards keep each allocation, and each step of a snapshot, short.
     pub(super) shards: usize,
     pub(super) votes: usize,
@@ -46,7 +46,7 @@ impl Layer {
     }
 }
 
-impl Layout {
+impl ScalableLayout {
     /// The smallest layout that stays within `spec` however far it grows.
     pub fn of(spec: Spec) -> Self {
         let shards = (spec.capacity / 4096).clamp(1, MAX_SHARDS);
@@ -94,15 +94,7 @@ impl Layout {
         layers.fold(0.0, |sum, (layer, keys)| sum + layer.error_rate(keys)).min(1.0).powi(self.votes as i32)
     }
 
-    /// The expected number of new keys taken for duplicates while the filter grew from `from` to `to` keys.
-    pub fn expected_loss(&self, from: u64, to: u64) -> f64 {
-        const STEPS: u32 = 2000;
-        let step = to.saturating_sub(from) as f64 / f64::from(STEPS);
-        let rates = (0..STEPS).map(|at| self.error_rate(from + (step * (f64::from(at) + 0.5)) as u64));
-        rates.map(|rate| step * rate / (1.0 - rate)).sum()
-    }
-
-    pub(super) fn vote_bytes(&self, keys: f64) -> u64 {
+    fn vote_bytes(&self, keys: f64) -> u64 {
         self.layers(keys).map(|(layer, _)| (layer.slice_bits() * layer.hashes / 8.0).ceil()).sum::<f64>() as u64
     }
 

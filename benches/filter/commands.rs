@@ -1,0 +1,118 @@
+//! Benchmarks of the real binary. They need GNU time and GNU sort.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use indicatif::HumanBytes;
+
+const CRAWLER: &str = env!("CARGO_BIN_EXE_crawler");
+const TEMPLATE: &[u8; 54] = b"https://site-0000.example.com/items/0000000000000000/\n";
+
+/// The line of URL `number`, with its line feed.
+#[inline]
+fn url(number: u64) -> [u8; 54] {
+    // Each four bits become a letter from a to p.
+    let letters = |bits: u32| {
+        let spread = (u64::from(bits) | u64::from(bits) << 16) & 0x0000_ffff_0000_ffff;
+        let spread = (spread | spread << 8) & 0x00ff_00ff_00ff_00ff;
+        (((spread | spread << 4) & 0x0f0f_0f0f_0f0f_0f0f) + 0x6161_6161_6161_6161).to_le_bytes()
+    };
+    let (mut line, mixed) = (*TEMPLATE, number.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    line[36..44].copy_from_slice(&letters((mixed >> 32) as u32));
+    line[44..52].copy_from_slice(&letters(mixed as u32));
+    line.copy_within(40..44, 13);
+    line
+}
+
+fn write_lines(mut out: impl Write, lines: impl Iterator<Item = [u8; 54]>) {
+    let mut buffer = Vec::new();
+    for line in lines {
+        buffer.extend_from_slice(&line);
+        if buffer.len() > 60_000 {
+            out.write_all(&buffer).unwrap();
+            buffer.clear();
+        }
+    }
+    out.write_all(&buffer).unwrap();
+}
+
+/// The seconds and the peak bytes that `line` takes in `sh`, and the number of lines that it prints.
+fn measure(folder: &Path, line: &str) -> (f64, u64, String) {
+    let (started, line) = (Instant::now(), format!("LC_ALL=C /usr/bin/time -o peak -f %M {line} 2>/dev/null | wc -l"));
+    let output = Command::new("sh").args(["-c", &line]).current_dir(folder).output().unwrap();
+    let peak: u64 = fs::read_to_string(folder.join("peak")).unwrap().trim().parse().unwrap();
+    (started.elapsed().as_secs_f64(), peak * 1024, String::from_utf8(output.stdout).unwrap().trim().to_owned())
+}
+
+pub fn dedup() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let mut numbers: Vec<u32> = (0..50_000_000).map(|number| number / 2).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut numbers);
+    write_lines(
+        File::create(folder.path().join("urls")).unwrap(),
+        numbers.into_iter().map(|number| url(number.into())),
+    );
+    let [ours, theirs] = [&format!("{CRAWLER} dedup --fixed --capacity 50M urls"), "sort -u urls"]
+        .map(|line| measure(folder.path(), line));
+    for (name, (seconds, peak, lines)) in [("dedup --fixed", &ours), ("sort -u", &theirs)] {
+        println!("{name}: {lines} lines in {seconds:.1}s and {}", HumanBytes(*peak));
+    }
+    println!("{:.1} times as fast, in {:.3} of the memory", theirs.0 / ours.0, ours.1 as f64 / theirs.1 as f64);
+}
+
+/// Pipes those of `numbers` that are in a part to a command that is told so, and counts the lines that it prints.
+fn in_parts(arguments: &[&str], parts: u32, numbers: impl Iterator<Item = u64> + Clone + Send) -> usize {
+    let one_part = |part: u32| {
+        let mut command = Command::new(CRAWLER);
+        command
+            .args(arguments)
+            .args(["--part", &format!("{}/{parts}", part + 1)])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let (stdin, stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+        // The command would skip the other parts' URLs itself. Leaving them out saves the pipe from carrying them.
+        let is_in_part = move |line: &[u8; 54]| {
+            ((twox_hash::XxHash3_128::oneshot(&line[..53]) >> 64) * u128::from(parts)) >> 64 == part.into()
+        };
+        let lines = numbers.clone().map(url).filter(is_in_part);
+        let printed = std::thread::scope(|scope| {
+            scope.spawn(|| write_lines(stdin, lines));
+            BufReader::new(stdout).lines().count()
+        });
+        assert!(child.wait().unwrap().success());
+        printed
+    };
+    (0..parts).map(one_part).sum()
+}
+
+pub fn huge(urls: u64) {
+    const PART_BYTES: u64 = 9 << 30;
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let path = folder.path().join("filter");
+    let (file, samples) = (path.to_str().unwrap(), urls / 100);
+    let run = |arguments: &[&str]| assert!(Command::new(CRAWLER).args(arguments).status().unwrap().success());
+    run(&["filter", "reserve", file, "--fixed", "--capacity", &urls.to_string(), "--error-rate", "1e-4"]);
+    let (bytes, started) = (fs::metadata(file).unwrap().len(), Instant::now());
+    let parts = bytes.div_ceil(PART_BYTES) as u32;
+    in_parts(&["filter", "add", file], parts, 0..urls);
+    println!("{urls} URLs added in {parts} parts and {:.0?}; the file has {}", started.elapsed(), HumanBytes(bytes));
+    run(&["filter", "info", file]);
+    let missed = in_parts(&["filter", "exists", file, "--invert"], parts, (0..urls).step_by(100));
+    let claimed = in_parts(&["filter", "exists", file], parts, urls..urls + samples);
+    println!("{missed} false negatives among {samples}; {claimed} false positives among {samples} others");
+    let times = (0..20).map(|number| {
+        rustix::fs::fadvise(File::open(file).unwrap(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        let (line, started) = (url(number * 7919), Instant::now());
+        let output = Command::new(CRAWLER)
+            .args(["filter", "exists", file, str::from_utf8(&line[..53]).unwrap()])
+            .output()
+            .unwrap();
+        assert_eq!(output.stdout, line);
+        started.elapsed()
+    });
+    println!("exists on one key, with the file not cached: at most {:.1?} in 20 runs", times.max().unwrap());
+}

@@ -1,0 +1,283 @@
+//! `crawler filter` and `crawler dedup`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::{Args, Subcommand};
+use indicatif::{HumanBytes, HumanCount};
+
+use super::Failure;
+use super::key_stream::{KeyStream, Source};
+use super::plan::{self, PlanArgs};
+use super::run_args::KeyArgs;
+use super::terminal::{counted, percent, print_json, say, small};
+use super::values::{count, part, rate};
+use crate::filter::{Part, Spec};
+use crate::stats::ratio;
+use crate::{Error, Filter, FilterInfo, FilterKind, FilterSettings};
+
+/// Keys are saved this often, but saving may take only a twentieth of the time.
+const SAVE_EVERY: Duration = Duration::from_secs(10);
+
+/// Size, make, fill and ask Bloom filters of URLs or ids
+#[derive(Subcommand)]
+#[command(
+    after_help = "Examples:\n  crawler filter reserve blocked --capacity 10M --error-rate 1e-6\n  crawler filter add blocked < urls.txt\n  crawler filter exists blocked https://example.com/a"
+)]
+pub(super) enum FilterCommand {
+    Plan(PlanArgs),
+    /// Make an empty filter file
+    #[command(
+        after_help = "Examples:\n  crawler filter reserve blocked --capacity 1e10 --error-rate 0.0001 --fixed\n  crawler filter reserve ids --capacity 5M --error-rate 1% --keys raw"
+    )]
+    Reserve {
+        /// The file to make
+        file: PathBuf,
+        #[command(flatten)]
+        new: NewFilter,
+        /// Print what `info --json` would
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add keys to a filter
+    #[command(
+        after_help = "Examples:\n  crawler filter add blocked < urls.txt\n  for part in 1 2 3; do crawler filter add huge --part $part/3 < urls.txt.gz; done"
+    )]
+    Add {
+        #[command(flatten)]
+        target: Target,
+        /// Print the counts as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the keys that a filter may hold
+    #[command(
+        after_help = "Examples:\n  crawler filter exists blocked https://example.com/a\n  crawler filter exists blocked --invert < found.txt > allowed.txt"
+    )]
+    Exists {
+        #[command(flatten)]
+        target: Target,
+        /// Print the keys that it certainly does not hold
+        #[arg(long)]
+        invert: bool,
+    },
+    /// Show what a filter holds, costs and risks
+    #[command(after_help = "Examples:\n  crawler filter info blocked\n  crawler filter info blocked --check --json")]
+    Info {
+        /// The filter's file
+        file: PathBuf,
+        /// Read all of a fixed filter, and check it for damage
+        #[arg(long)]
+        check: bool,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Target {
+    /// The filter's file
+    file: PathBuf,
+    /// The keys [default: the lines of standard input]
+    #[arg(value_name = "KEY")]
+    keys: Vec<String>,
+    /// Take only the keys in this part of the filter, which makes a fixed one larger than memory quick
+    #[arg(long, value_name = "I/N", value_parser = part, default_value = "1/1", hide_default_value = true)]
+    part: Part,
+}
+
+#[derive(Args)]
+pub(super) struct NewFilter {
+    /// The number of keys to size it for, such as 1e10, 10_000_000 or 10M [default: 1000000]
+    #[arg(long, value_name = "N", value_parser = count::<u64>)]
+    capacity: Option<u64>,
+    /// The most that it may claim keys which it does not hold [default: 1e-7]
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    error_rate: Option<f64>,
+    /// Make it smaller and faster, and unable to grow past its capacity
+    #[arg(long)]
+    fixed: bool,
+    /// Normalize keys as URLs, or take them as they are [default: url]
+    #[arg(long, value_parser = ["url", "raw"])]
+    keys: Option<String>,
+    #[command(flatten)]
+    rules: KeyArgs,
+    /// Read the key rules from this file [default: ./config.toml, if there is one]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+/// Print each URL the first time that its key is seen
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  crawler dedup monday.txt tuesday.txt.gz > distinct.txt\n  tail -f urls.log | crawler dedup --filter seen\n  crawler dedup --fixed --capacity 50M < huge.txt"
+)]
+pub(super) struct DedupArgs {
+    /// Lists of URLs, one a line
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+    /// Remember the URLs between runs in this filter file, which is made if it is missing
+    #[arg(long, value_name = "FILE")]
+    filter: Option<PathBuf>,
+    #[command(flatten)]
+    new: NewFilter,
+    /// Write the report on standard error as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl NewFilter {
+    fn settings(&self) -> FilterSettings {
+        FilterSettings {
+            capacity: self.capacity.unwrap_or(Spec::default().capacity),
+            error_rate: self.error_rate.unwrap_or(Spec::default().error_rate),
+            kind: if self.fixed { FilterKind::Fixed } else { FilterKind::Scalable },
+            urls: (self.keys.as_deref() != Some("raw")).then(|| self.rules.rules()),
+        }
+    }
+
+    /// Whether something was asked for that `filter`, which exists, is not.
+    fn differs_from(&self, filter: &Filter) -> bool {
+        let (info, rules) = (filter.info(), self.rules.rules());
+        self.capacity.is_some_and(|capacity| capacity != info.capacity)
+            || self.error_rate.is_some_and(|rate| rate != info.error_rate)
+            || (self.fixed && info.kind != FilterKind::Fixed)
+            || self.keys.as_ref().is_some_and(|keys| keys != info.keys)
+            || (rules != Default::default()
+                && filter.rules().is_some_and(|stored| !rules.differences(stored).is_empty()))
+    }
+}
+
+impl Target {
+    fn stream(self, filter: &mut Filter, prints: bool) -> Result<KeyStream, Error> {
+        filter.narrow(self.part);
+        let source = if self.keys.is_empty() || self.keys == ["-"] {
+            Source::Files(vec!["-".into()])
+        } else {
+            Source::Arguments(self.keys)
+        };
+        KeyStream::start(source, filter.rules().cloned(), self.part, prints)
+    }
+}
+
+pub(super) fn run(command: FilterCommand) -> Result<ExitCode, Failure> {
+    match command {
+        FilterCommand::Plan(args) => plan::run(&args)?,
+        FilterCommand::Reserve { file, new, json } => show(&Filter::create(file, &new.settings())?.info(), json)?,
+        FilterCommand::Info { file, check, json } => {
+            let filter = Filter::open(file)?;
+            check.then(|| filter.check()).transpose()?;
+            show(&filter.info(), json)?;
+        }
+        FilterCommand::Add { target, json } => return add(target, json),
+        FilterCommand::Exists { target, invert } => {
+            let mut filter = Filter::open(&target.file)?;
+            let mut stream = target.stream(&mut filter, true)?;
+            while let Some(batch) = stream.next()? {
+                filter.expect(batch.keys.len())?;
+                io::stdout().write_all(&batch.select(&filter.contains_fingerprints(&batch.keys)?, !invert, false))?;
+            }
+            stream.finish();
+            return Ok(stream.exit_code.into());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn show(info: &FilterInfo, json: bool) -> io::Result<()> {
+    if json {
+        return print_json(info);
+    }
+    let mut out = io::stdout();
+    writeln!(out, "Kind       {}, of {} keys", info.kind.name(), info.keys)?;
+    writeln!(out, "Keys       {}; sized for {}", HumanCount(info.count), HumanCount(info.capacity))?;
+    writeln!(out, "Size       {}", HumanBytes(info.bytes))?;
+    writeln!(out, "Error rate {} now, and at most {}", small(info.false_positive_rate), small(info.error_rate))
+}
+
+/// Inserts the stream's keys, and with `print` prints each new one before the filter's file can have it.
+/// Returns how many keys were put to the filter.
+fn fill(filter: &mut Filter, stream: &mut KeyStream, print: bool) -> Result<u64, Failure> {
+    let (mut next_save, mut checked, mut new) = (Instant::now() + SAVE_EVERY, 0, Vec::new());
+    let result = loop {
+        let batch = match stream.next() {
+            Ok(Some(batch)) => batch,
+            end => break end.map(drop),
+        };
+        new.clear();
+        let inserted = filter.insert_fingerprints(&batch.keys, &mut new);
+        checked += new.len() as u64;
+        if print {
+            io::stdout().write_all(&batch.select(&new, true, false))?;
+        }
+        match inserted {
+            Err(full @ Error::FilterFull { .. }) => break Err(full),
+            inserted => inserted?,
+        }
+        let now = Instant::now();
+        if now >= next_save {
+            filter.save()?;
+            next_save = Instant::now() + SAVE_EVERY.max(20 * now.elapsed());
+        }
+    };
+    filter.save()?;
+    stream.finish();
+    Ok(result.map(|()| checked)?)
+}
+
+/// What `fill` did, from the filter's count `before`.
+fn report(filter: &Filter, stream: &KeyStream, checked: u64, before: u64) -> (String, serde_json::Value) {
+    let (new, loss) = (filter.info().count - before, filter.expected_loss_since(before));
+    let (duplicate, hit_rate) = (checked - new, ratio(checked - new, checked));
+    let [shown_new, shown_duplicate] = [new, duplicate].map(HumanCount);
+    let line = format!(
+        "{}: {shown_new} new, {shown_duplicate} duplicate; hit rate {}; expected loss {}",
+        counted(checked, "key"),
+        percent(hit_rate),
+        small(loss)
+    );
+    (
+        line,
+        serde_json::json!({"checked": checked, "new": new, "duplicate": duplicate, "invalid": stream.bad_lines, "hit_rate": hit_rate, "expected_wrongly_skipped": loss}),
+    )
+}
+
+fn add(target: Target, json: bool) -> Result<ExitCode, Failure> {
+    let mut filter = Filter::edit(&target.file)?;
+    let (before, mut stream) = (filter.info().count, target.stream(&mut filter, false)?);
+    let checked = fill(&mut filter, &mut stream, false)?;
+    if stream.keys == 0 && stream.bad_lines > 0 {
+        return Err(Failure::Input(
+            "nothing was added; for keys that are not URLs, reserve a filter with --keys raw".into(),
+        ));
+    }
+    match report(&filter, &stream, checked, before) {
+        (_, figures) if json => print_json(&figures)?,
+        (line, _) => say(line),
+    }
+    Ok(stream.exit_code.into())
+}
+
+pub(super) fn dedup(args: DedupArgs) -> Result<ExitCode, Failure> {
+    let mut filter = match &args.filter {
+        None => Filter::new(&args.new.settings())?,
+        Some(path) => match Filter::create(path, &args.new.settings()) {
+            Err(Error::FilterExists(_)) => Filter::edit(path)?,
+            made => made?,
+        },
+    };
+    if args.new.differs_from(&filter) {
+        tracing::warn!("the filter exists, and keeps the size, kind and key rules that it was made with");
+    }
+    let (before, mut stream) =
+        (filter.info().count, KeyStream::start(Source::Files(args.files), filter.rules().cloned(), Part::WHOLE, true)?);
+    let checked = fill(&mut filter, &mut stream, true)?;
+    match report(&filter, &stream, checked, before) {
+        (_, figures) if args.json => say(figures),
+        (line, _) => say(line),
+    }
+    Ok(stream.exit_code.into())
+}

@@ -1,0 +1,129 @@
+//! Either kind of filter, in memory.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::{ByteBuf, Bytes};
+
+use super::fixed::Fixed;
+use super::fixed_layout::FixedLayout;
+use super::scalable::Scalable;
+use super::scalable_layout::ScalableLayout;
+use super::{FilterKind, Spec};
+use crate::normalize::Fingerprint;
+use crate::sealed::{Blocks, damaged, push_block};
+
+/// A fixed filter's pieces.
+const PIECE_BYTES: usize = 1 << 20;
+
+/// How a filter's bits are arranged. It is stored with them, so a later release may size filters differently.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Layout {
+    Scalable(ScalableLayout),
+    Fixed(FixedLayout),
+}
+
+impl Layout {
+    pub fn of(spec: Spec) -> Self {
+        match spec.kind {
+            FilterKind::Scalable => Self::Scalable(ScalableLayout::of(spec)),
+            FilterKind::Fixed => Self::Fixed(FixedLayout::of(spec)),
+        }
+    }
+
+    pub fn bytes(&self, held: u64) -> u64 {
+        match self {
+            Self::Scalable(layout) => layout.bytes(held),
+            Self::Fixed(layout) => layout.bytes(),
+        }
+    }
+
+    /// The chance that a filter of `held` keys claims a key that it never saw.
+    pub fn error_rate(&self, held: u64) -> f64 {
+        match self {
+            Self::Scalable(layout) => layout.error_rate(held),
+            Self::Fixed(layout) => layout.error_rate(held),
+        }
+    }
+
+    /// The expected number of new keys taken for duplicates while the filter grew from `from` to `to` keys.
+    pub fn expected_loss(&self, from: u64, to: u64) -> f64 {
+        const STEPS: u32 = 400;
+        let step = to.saturating_sub(from) as f64 / f64::from(STEPS);
+        let rates = (0..STEPS).map(|at| self.error_rate(from + (step * (f64::from(at) + 0.5)) as u64));
+        rates.map(|rate| step * rate / (1.0 - rate)).sum()
+    }
+}
+
+pub(crate) enum Bloom {
+    Scalable(Scalable),
+    Fixed(Fixed),
+}
+
+impl Bloom {
+    pub fn new(layout: Layout) -> io::Result<Self> {
+        Ok(match layout {
+            Layout::Scalable(layout) => Self::Scalable(Scalable::new(layout)),
+            Layout::Fixed(layout) => Self::Fixed(Fixed::new(layout, 0..layout.pages)?),
+        })
+    }
+
+    pub fn layout(&self) -> Layout {
+        match self {
+            Self::Scalable(filter) => Layout::Scalable(filter.layout()),
+            Self::Fixed(filter) => Layout::Fixed(filter.layout),
+        }
+    }
+
+    /// Marks `key`, and tells whether it was certainly absent before.
+    pub fn insert(&mut self, key: Fingerprint) -> bool {
+        let mut new = [false];
+        self.insert_all(&[key], &mut new);
+        new[0]
+    }
+
+    pub fn insert_all(&mut self, keys: &[Fingerprint], new: &mut [bool]) {
+        match self {
+            Self::Scalable(filter) => keys.iter().zip(new).for_each(|(&key, new)| *new = filter.insert(key)),
+            Self::Fixed(filter) => filter.insert_all(keys, new),
+        }
+    }
+
+    pub fn contains_all(&self, keys: &[Fingerprint], found: &mut [bool]) {
+        match self {
+            Self::Scalable(filter) => keys.iter().zip(found).for_each(|(&key, found)| *found = filter.contains(key)),
+            Self::Fixed(filter) => filter.contains_all(keys, found),
+        }
+    }
+
+    /// A filter is stored in pieces, so that it need not be copied whole.
+    pub fn pieces(&self) -> usize {
+        match self {
+            Self::Scalable(filter) => filter.pieces().len(),
+            Self::Fixed(filter) => filter.bytes().len().div_ceil(PIECE_BYTES),
+        }
+    }
+
+    pub fn push_piece(&self, piece: usize, blocks: &mut Vec<u8>) {
+        match self {
+            Self::Scalable(filter) => push_block(blocks, &filter.pieces()[piece]),
+            Self::Fixed(filter) => {
+                push_block(blocks, &Bytes::new(filter.bytes().chunks(PIECE_BYTES).nth(piece).unwrap_or_default()))
+            }
+        }
+    }
+
+    pub fn read(layout: Layout, blocks: &mut Blocks) -> io::Result<Self> {
+        match layout {
+            Layout::Scalable(layout) => Scalable::from_pieces(layout, || blocks.next()).map(Self::Scalable),
+            Layout::Fixed(layout) => {
+                let mut filter = Fixed::new(layout, 0..layout.pages)?;
+                for piece in filter.bytes_mut().chunks_mut(PIECE_BYTES) {
+                    let bytes = Some(blocks.next::<ByteBuf>()?).filter(|bytes| bytes.len() == piece.len());
+                    piece.copy_from_slice(&bytes.ok_or_else(|| damaged("a block has the wrong length"))?);
+                }
+                Ok(Self::Fixed(filter))
+            }
+        }
+    }
+}
