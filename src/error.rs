@@ -59,6 +59,9 @@ pub enum Error {
     /// The queue does not hold what the journal says it should.
     #[error("the queue in {0} is damaged; run the same command again to rebuild it from the journal")]
     QueueDamaged(PathBuf),
+    /// The crawl was run without keeping its link graph.
+    #[error("the crawl in {0} has no link graph; crawl with --links to keep one")]
+    NoLinks(PathBuf),
     /// There is no filter file at this path.
     #[error("there is no filter {0}; make one with `crawler filter reserve`")]
     NoFilter(PathBuf),

@@ -25,6 +25,9 @@
 #[doc(hidden)]
 pub mod cli;
 
+// Reading a crawl: explanations, exports, the report and metrics.
+mod inspect;
+
 // The loop: lease, fetch, extract, complete.
 mod crawl;
 
@@ -59,4 +62,4 @@ pub use normalize::{KeyRules, Merge, Seed, SeedError};
 pub use output::Page;
 pub use policy::Scope;
 pub use settings::{Dedup, Secret, Settings};
-pub use stats::{FilterStats, PageStats, Stats, UrlStats};
+pub use stats::{FilterStats, PageStats, Parameter, RepeatedUrl, Stats, UrlStats};

@@ -100,6 +100,13 @@ impl Blocks {
         Ok(&self.body)
     }
 
+    /// Passes over a block without reading it.
+    pub fn skip(&mut self) -> io::Result<()> {
+        let length = u64::from_le_bytes(self.take(HEAD_BYTES as u64)?.as_chunks().0[0]);
+        self.left = self.left.checked_sub(length).ok_or_else(|| damaged("it is cut short"))?;
+        self.file.seek_relative(length as i64)
+    }
+
     pub fn next<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let mut head = [0; HEAD_BYTES];
         head.copy_from_slice(self.take(HEAD_BYTES as u64)?);

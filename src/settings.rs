@@ -82,6 +82,8 @@ pub struct Settings {
     pub warc: bool,
     /// The size at which a WARC file is closed and the next begun.
     pub warc_size: u64,
+    /// Whether to keep the link graph.
+    pub links: bool,
     /// A CSS selector. Only links in matching elements are followed.
     pub link_selector: Option<String>,
     /// Fields for each page's record, as `NAME=CSS` or `NAME=CSS@attribute`.
@@ -123,6 +125,7 @@ impl Default for Settings {
             assets: false,
             warc: false,
             warc_size: 1 << 30,
+            links: false,
             link_selector: None,
             extract: Vec::new(),
         }

@@ -12,9 +12,10 @@ use super::Failure;
 use super::key_stream::{KeyStream, Source};
 use super::plan::{self, PlanArgs};
 use super::run_args::KeyArgs;
-use super::terminal::{counted, percent, print_json, say, small};
+use super::terminal::{print_json, say};
 use super::values::{count, part, rate};
 use crate::filter::{Part, Spec};
+use crate::inspect::figures::{counted, percent, small};
 use crate::stats::ratio;
 use crate::{Error, Filter, FilterInfo, FilterKind, FilterSettings};
 

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 
 use super::input::{self, Lines, MAX_LINE_BYTES};
-use super::terminal::{BARS, counted, say};
+use super::terminal::{BARS, say};
 use super::{seeds, signals};
 use crate::KeyRules;
 use crate::error::{IoContext, Result};
 use crate::filter::Part;
+use crate::inspect::figures::counted;
 use crate::normalize::Fingerprint;
 
 const BATCH_LINES: usize = 4096;

@@ -3,6 +3,7 @@
 mod config;
 mod filter;
 mod input;
+mod inspect;
 mod key_stream;
 mod plan;
 mod progress;
@@ -14,7 +15,7 @@ mod stats;
 mod terminal;
 mod values;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -34,9 +35,20 @@ struct Cli {
 enum Command {
     Run(Box<run_args::RunArgs>),
     Stats(stats::StatsArgs),
+    Explain(inspect::ExplainArgs),
+    Export(inspect::ExportArgs),
+    Report(inspect::ReportArgs),
     #[command(subcommand)]
     Filter(filter::FilterCommand),
     Dedup(filter::DedupArgs),
+    /// Print a script that completes crawler's commands and flags
+    #[command(
+        after_help = "Examples:\n  source <(crawler completions bash)\n  crawler completions fish > ~/.config/fish/completions/crawler.fish"
+    )]
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Why a command ends early.
@@ -71,7 +83,11 @@ fn execute() -> Result<ExitCode, Failure> {
     let matches = config.apply(Cli::command()).get_matches();
     let result = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
         Command::Run(args) => run::run(*args),
-        Command::Stats(args) => stats::run(&args),
+        Command::Stats(args) => stats::run(args),
+        Command::Explain(args) => inspect::explain(&args),
+        Command::Export(args) => inspect::export(args),
+        Command::Report(args) => inspect::report(args),
+        Command::Completions { shell } => completions(shell),
         Command::Filter(command) => filter::run(command),
         Command::Dedup(args) => filter::dedup(args),
     };
@@ -80,4 +96,27 @@ fn execute() -> Result<ExitCode, Failure> {
         Failure::Library(error @ Error::NoSeeds) => Failure::Usage(error.to_string()),
         failure => failure,
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
+    // The generator panics if it cannot write, as on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "crawler", &mut script);
+    Ok(io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?)
+}
+
+#[test]
+fn every_command_has_examples_that_parse() {
+    fn check(command: &clap::Command) {
+        let help = command.get_after_help().unwrap_or_else(|| panic!("{command} has no examples")).to_string();
+        for example in help.lines().filter_map(|line| line.trim().strip_prefix("crawler ")) {
+            let words = example
+                .split(' ')
+                .take_while(|word| !["|", "<", ">"].contains(word))
+                .map(|word| word.trim_matches('\''));
+            Cli::command().try_get_matches_from(["crawler"].into_iter().chain(words)).unwrap();
+        }
+        command.get_subcommands().for_each(check);
+    }
+    check(&Cli::command());
 }

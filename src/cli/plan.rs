@@ -7,6 +7,7 @@ use indicatif::{HumanBytes, HumanCount};
 
 use super::Failure;
 use super::terminal::print_json;
+
 use super::values::{count, rate, size};
 use crate::filter::plan::{Given, Sized};
 

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use humantime::format_duration;
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::terminal::{BARS, counted, percent, say};
+use super::terminal::{BARS, say};
 use crate::Settings;
 use crate::crawl::Progress;
 use crate::frontier::Brake;
+use crate::inspect::figures::{counted, percent};
 use crate::stats::{Counter, Via, ratio};
 
 const PLAIN_EVERY: Duration = Duration::from_secs(5);

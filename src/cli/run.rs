@@ -1,6 +1,8 @@
 //! `crawler run`.
 
 use std::cell::Cell;
+use std::io::ErrorKind;
+use std::net::TcpListener;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -9,12 +11,14 @@ use tokio::runtime;
 
 use super::progress::ProgressLine;
 use super::run_args::RunArgs;
-use super::terminal::{counted, say};
+use super::terminal::say;
 use super::{Failure, seeds, signals, stats};
 use crate::error::IoContext;
 use crate::frontier::LeftHost;
+use crate::inspect::figures::counted;
+use crate::inspect::{Source, server};
 use crate::output::PAGES_FILE;
-use crate::{Crawl, End, Settings, Summary};
+use crate::{Crawl, End, Error, Settings, Summary};
 
 /// The summary names this many hosts of each kind.
 const HOSTS_SHOWN: usize = 5;
@@ -24,6 +28,7 @@ pub(super) fn run(mut args: RunArgs) -> Result<ExitCode, Failure> {
     for path in &args.seeds {
         all_seeds.append(&mut seeds::read(path, args.seeds_column.as_deref())?);
     }
+    let listener = args.listen.as_deref().map(bind).transpose()?;
     let settings = args.into_settings();
     let limit = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -37,6 +42,11 @@ pub(super) fn run(mut args: RunArgs) -> Result<ExitCode, Failure> {
     let crawl = Crawl::new(settings.clone()).seeds(all_seeds).on_progress(move |progress| line.show(progress));
     let summary = runtime.block_on(async {
         let signal = signals::first()?;
+        if let Some(listener) = listener {
+            let listener =
+                tokio::net::TcpListener::from_std(listener).map_err(|error| Error::setting("listen", error))?;
+            tokio::spawn(server::serve(listener, Source::Folder(settings.state.clone())));
+        }
         let stop = async {
             code.set(signal.await);
             say("stopping when the requests in flight have ended; a second signal stops at once");
@@ -47,6 +57,20 @@ pub(super) fn run(mut args: RunArgs) -> Result<ExitCode, Failure> {
     runtime.shutdown_background();
     summarize(&summary?, &settings, started.elapsed());
     Ok(ExitCode::from(code.get()))
+}
+
+fn bind(address: &str) -> Result<TcpListener, Failure> {
+    let bound = TcpListener::bind(address).and_then(|listener| {
+        listener.set_nonblocking(true)?;
+        say(format_args!("The live report is at http://{}/", listener.local_addr()?));
+        Ok(listener)
+    });
+    bound.map_err(|error| match error.kind() {
+        ErrorKind::InvalidInput => {
+            Error::setting("listen", "write an address and a port, such as 127.0.0.1:9090").into()
+        }
+        _ => Failure::Input(format!("cannot listen at {address}: {error}; choose another address with --listen")),
+    })
 }
 
 fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration) {

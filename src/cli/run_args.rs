@@ -6,8 +6,9 @@ use std::time::Duration;
 use clap::{ArgAction, Args};
 
 use super::values::{Named, count, duration, rate, size};
+use crate::inspect::Source;
 use crate::settings::USER_AGENT;
-use crate::{Dedup, FilterKind, KeyRules, Merge, Scope, Secret, Seed, Settings};
+use crate::{Dedup, Error, FilterKind, KeyRules, Merge, Scope, Secret, Seed, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -26,6 +27,19 @@ pub(super) struct StateArgs {
     /// Read settings from this file [default: ./config.toml, if there is one]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+}
+
+/// Where a crawl is, for the commands that read its figures.
+#[derive(Args)]
+pub(super) struct SourceArgs {
+    #[command(flatten)]
+    place: StateArgs,
+}
+
+impl SourceArgs {
+    pub fn open(self) -> Result<Source, Error> {
+        Ok(Source::Folder(self.place.state))
+    }
 }
 
 /// What makes two URLs the same page.
@@ -152,6 +166,12 @@ pub(super) struct RunArgs {
     /// Add a field to each record: NAME=CSS for text, NAME=CSS@attribute, NAME[]=CSS for every match
     #[arg(long, value_name = "NAME=CSS", help_heading = "Output")]
     extract: Vec<String>,
+    /// Keep the link graph, for `export links` and `export broken`
+    #[arg(long, help_heading = "Output")]
+    links: bool,
+    /// Serve the live report, /stats.json and /metrics at this address, such as 127.0.0.1:9090
+    #[arg(long, value_name = "ADDRESS", help_heading = "Output")]
+    pub listen: Option<String>,
     /// Keep requests and responses in WARC files, in the state folder
     #[arg(long, help_heading = "Output")]
     warc: bool,
@@ -216,6 +236,7 @@ impl RunArgs {
             assets: self.assets,
             warc: self.warc,
             warc_size: self.warc_size,
+            links: self.links,
             link_selector: self.link_selector,
             extract: self.extract,
         }

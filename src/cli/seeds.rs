@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::Failure;
 use super::input::{self, Lines};
-use super::terminal::counted;
 use crate::Seed;
 use crate::error::IoContext;
+use crate::inspect::figures::counted;
 
 /// Further bad lines are only counted.
 const MAX_REPORTS: u64 = 100;

@@ -7,6 +7,7 @@ use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::terminal::BARS;
+
 use crate::error::{IoContext, Result};
 
 const SIGINT_EXIT: u8 = 130;

@@ -1,36 +1,127 @@
 //! `crawler stats`.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Args;
 use indicatif::{HumanBytes, HumanCount};
+use serde::Serialize;
 
 use super::Failure;
-use super::run_args::StateArgs;
-use super::terminal::{counted, percent, print_json, small};
+use super::run_args::SourceArgs;
+use super::terminal::print_json;
+use super::values::count;
+use crate::inspect::figures::{counted, inert_json, percent, small};
+use crate::inspect::{HostOrder, HostRow};
 use crate::{Dedup, Stats, UrlStats};
+
+const WATCH_EVERY: Duration = Duration::from_secs(1);
 
 /// Show a crawl's figures, while it runs or afterwards
 #[derive(Args)]
-#[command(after_help = "Examples:\n  crawler stats\n  crawler stats --state news --json | jq .links.hit_rate")]
+#[command(
+    after_help = "Examples:\n  crawler stats --watch\n  crawler stats --by-host --sort errors --limit 5\n  crawler stats --state news --json | jq .links.hit_rate"
+)]
 pub(super) struct StatsArgs {
     #[command(flatten)]
-    place: StateArgs,
+    source: SourceArgs,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Show the figures of each host
+    #[arg(long)]
+    by_host: bool,
+    /// What to sort the hosts by, the most first
+    #[arg(long, value_name = "COLUMN", default_value = "pages", requires = "by_host")]
+    sort: HostOrder,
+    /// The most hosts to show; 0 shows all
+    #[arg(long, value_name = "N", default_value = "20", value_parser = count::<usize>, requires = "by_host")]
+    limit: usize,
+    /// Show the figures again every second, until interrupted; with --json, an object on each line
+    #[arg(long)]
+    watch: bool,
 }
 
-pub(super) fn run(args: &StatsArgs) -> Result<ExitCode, Failure> {
-    let stats = Stats::read(&args.place.state)?;
-    if args.json {
-        print_json(&stats)?
-    } else {
-        writeln!(io::stdout(), "{}", lines(&stats).join("\n"))?
+#[derive(Serialize)]
+struct Figures {
+    #[serde(flatten)]
+    stats: Stats,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hosts: Option<Vec<HostRow>>,
+}
+
+pub(super) fn run(StatsArgs { source, json, by_host, sort, limit, watch }: StatsArgs) -> Result<ExitCode, Failure> {
+    let (source, mut out) = (source.open()?, io::stdout());
+    loop {
+        let (hosts, host_count) =
+            by_host.then(|| source.hosts(sort, if limit == 0 { usize::MAX } else { limit })).transpose()?.unzip();
+        let figures = Figures { stats: source.stats()?, hosts };
+        let text = match (&figures.hosts, json) {
+            (_, true) if watch => inert_json(serde_json::to_string(&figures).map_err(io::Error::from)?),
+            (_, true) => return Ok(print_json(&figures).map(|()| ExitCode::SUCCESS)?),
+            (Some(hosts), _) => host_lines(hosts, host_count.unwrap_or(0)).join("\n"),
+            (None, _) => [lines(&figures.stats), duplicate_lines(&figures.stats)].concat().join("\n"),
+        };
+        // On a terminal each round replaces the last. Elsewhere an empty line parts them.
+        let [before, after] = match watch && !json {
+            true if out.is_terminal() => ["\x1b[H\x1b[2J", ""],
+            true => ["", "\n"],
+            false => ["", ""],
+        };
+        writeln!(out, "{before}{text}{after}")?;
+        if !watch {
+            return Ok(ExitCode::SUCCESS);
+        }
+        std::thread::sleep(WATCH_EVERY);
     }
-    Ok(ExitCode::SUCCESS)
+}
+
+fn host_lines(hosts: &[HostRow], all: usize) -> Vec<String> {
+    let row = |[pages, pending, hit_rate, errors, host]: [String; 5]| {
+        format!("{pages:>11} {pending:>11} {hit_rate:>9} {errors:>9}  {host}")
+    };
+    let number = |count| HumanCount(count).to_string();
+    let rows = hosts.iter().map(|it| {
+        row([number(it.pages), number(it.pending), percent(it.hit_rate), number(it.errors), it.host.clone()])
+    });
+    let rest = (all > hosts.len())
+        .then(|| format!("and {} more; see them with --limit 0", number((all - hosts.len()) as u64)));
+    [row(["Pages", "Pending", "Hit rate", "Errors", "Host"].map(String::from))]
+        .into_iter()
+        .chain(rows)
+        .chain(rest)
+        .collect()
+}
+
+/// Where the duplicates come from.
+fn duplicate_lines(stats: &Stats) -> Vec<String> {
+    let section = |title: &str, rows: Vec<(u64, String)>| {
+        let heading = (!rows.is_empty()).then(|| format!("\n{title}"));
+        heading
+            .into_iter()
+            .chain(rows.into_iter().map(|(count, text)| format!("{:>13}  {text}", HumanCount(count).to_string())))
+    };
+    let mut rewrites: Vec<_> = stats
+        .rewrites
+        .iter()
+        .filter(|(_, count)| **count > 0)
+        .map(|(rule, &count)| (count, rule.replace('_', " ")))
+        .collect();
+    rewrites.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+    let repeated = stats.repeated.iter().map(|it| (it.duplicates, it.url.clone())).collect();
+    let parameters = stats
+        .parameters
+        .iter()
+        .map(|it| (it.urls, format!("{} on {}; a new crawl can drop it with {}", it.name, it.host, it.setting)))
+        .collect();
+    let sections = [
+        ("Links changed by normalization", rewrites),
+        ("Most repeated URLs", repeated),
+        ("URLs by query parameter", parameters),
+    ];
+    sections.into_iter().flat_map(|(title, rows)| section(title, rows)).collect()
 }
 
 /// `3 of this, 2 of that`, without those of which there are none.

@@ -115,6 +115,6 @@ impl Crawl {
 impl Stats {
     /// Reads the figures of the crawl in the folder `state`, which may be running.
     pub fn read(state: impl AsRef<Path>) -> Result<Self> {
-        local::read_stats(state.as_ref())
+        Ok(local::View::open(state.as_ref())?.ledger.stats())
     }
 }

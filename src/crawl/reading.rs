@@ -12,6 +12,7 @@ use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, site
 use crate::fetch::{Body, Decoded, ErrorKind, Failure, Response, decode};
 use crate::frontier::{Outcome, Ticket};
 use crate::normalize::{Fingerprint, MAX_URL_BYTES, Resolver};
+use crate::output::graph;
 use crate::policy::{Policy, Role, Skip, product_token};
 use crate::stats::Via;
 use crate::{Page, Settings};
@@ -50,6 +51,7 @@ pub(super) struct Reader {
     assets: bool,
     sitemaps: bool,
     obeys_nofollow: bool,
+    keeps_links: bool,
 }
 
 /// A URL for a record. One past the limit is cut there.
@@ -62,7 +64,7 @@ impl Reader {
     pub fn prepare(settings: &Settings) -> Result<impl FnOnce(Arc<Policy>) -> Self + use<>> {
         let (selectors, token) =
             (Selectors::new(settings, Page::FIELDS)?, product_token(&settings.user_agent).to_owned());
-        let &Settings { max_body, assets, sitemaps, ignore_robots, .. } = settings;
+        let &Settings { max_body, assets, sitemaps, ignore_robots, links, .. } = settings;
         Ok(move |policy| Self {
             policy,
             selectors,
@@ -71,6 +73,7 @@ impl Reader {
             assets,
             sitemaps,
             obeys_nofollow: !ignore_robots,
+            keeps_links: links,
         })
     }
 
@@ -120,6 +123,11 @@ impl Reader {
             Content::Sitemap => self.sitemap(&mut outcome, response.url(), &received.ticket),
             Content::Unknown | Content::Other => {}
         }
+        if self.keeps_links {
+            let found = &outcome.found;
+            let urls = found.links.iter().map(|link| &link.url).chain(&found.skipped);
+            outcome.graph = graph::record(urls.map(|url| &found.text[url.clone()]));
+        }
         outcome
     }
 
@@ -128,10 +136,10 @@ impl Reader {
             return outcome.page.fail(Failure::new(ErrorKind::Redirect, "the response has no Location header"));
         };
         let resolver = Resolver::new(response.url().clone(), UTF_8);
-        let mut links = Links::new(&self.policy, &resolver, Via::Redirect, ticket.depth, 1);
+        let mut links = Links::new(&self.policy, &resolver, Via::Redirect, ticket.depth, self.keeps_links, 1);
         if ticket.chain.len() >= MAX_HOPS {
             outcome.page.fail(Failure::new(ErrorKind::Redirect, format!("more than {MAX_HOPS} redirects in a row")));
-            links.skip(Skip::TooManyHops, 1);
+            links.skip(Skip::TooManyHops);
         } else if links.add(&location, ticket.role) == Err(Skip::Invalid) {
             outcome.page.fail(Failure::new(ErrorKind::Redirect, "the Location header is not a URL"));
         }
@@ -166,11 +174,17 @@ impl Reader {
         page.links = markup.links.len() as u64;
 
         let nofollow = self.obeys_nofollow && (markup.robots.nofollow || received.directives.nofollow);
-        let mut links =
-            Links::new(&self.policy, &resolver, Via::Link, received.ticket.depth.saturating_add(1), markup.links.len());
+        let mut links = Links::new(
+            &self.policy,
+            &resolver,
+            Via::Link,
+            received.ticket.depth.saturating_add(1),
+            self.keeps_links,
+            markup.links.len(),
+        );
         for (href, kind) in &markup.links {
             match kind {
-                LinkKind::Page if nofollow => links.skip(Skip::Nofollow, 1),
+                LinkKind::Page if nofollow => links.skip(Skip::Nofollow),
                 LinkKind::Page => _ = links.add(href, Role::Page),
                 LinkKind::Asset => _ = links.add(href, Role::Asset),
             }
@@ -188,7 +202,8 @@ impl Reader {
         let sitemap = sitemap::parse(&text.bytes).unwrap_or_default();
         page.links = sitemap.urls.len() as u64;
         let resolver = Resolver::new(url.clone(), UTF_8);
-        let mut links = Links::new(&self.policy, &resolver, Via::Sitemap, ticket.depth, sitemap.urls.len());
+        let mut links =
+            Links::new(&self.policy, &resolver, Via::Sitemap, ticket.depth, self.keeps_links, sitemap.urls.len());
         sitemap
             .urls
             .iter()

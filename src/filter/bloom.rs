@@ -46,6 +46,14 @@ impl Layout {
         }
     }
 
+    /// Whether marking `other` can change the answer for `key`.
+    pub fn are_neighbours(&self, key: Fingerprint, other: Fingerprint) -> bool {
+        match self {
+            Self::Scalable(layout) => layout.shard_of(key) == layout.shard_of(other),
+            Self::Fixed(layout) => layout.page_of(key) == layout.page_of(other),
+        }
+    }
+
     /// The expected number of new keys taken for duplicates while the filter grew from `from` to `to` keys.
     pub fn expected_loss(&self, from: u64, to: u64) -> f64 {
         const STEPS: u32 = 400;

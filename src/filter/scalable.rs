@@ -28,8 +28,7 @@ impl Scalable {
     /// Where `key` goes in each vote, and as what. An integer keeps stored filters independent of
     /// how `std` hashes strings.
     fn votes(&self, key: Fingerprint) -> impl Iterator<Item = (usize, u128)> + use<> {
-        let shard = (((key.bits() >> 64) * self.layout.shards as u128) >> 64) as usize;
-        let first = shard * self.layout.votes;
+        let first = self.layout.shard_of(key) * self.layout.votes;
         (0..self.layout.votes).map(move |vote| (first + vote, key.bits() ^ vote as u128))
     }
 

@@ -12,6 +12,7 @@ use growable_bloom_filter::{GrowableBloom, GrowableBloomBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::Spec;
+use crate::normalize::Fingerprint;
 
 /// Each layer has twice the capacity of the one before, and this fraction of its error rate.
 const TIGHTENING: f64 = 0.8;
@@ -61,6 +62,10 @@ impl ScalableLayout {
             })
             .min_by_key(|layout| layout.votes as u32 * layout.hashes)
             .unwrap_or(with(8, 60))
+    }
+
+    pub(super) fn shard_of(&self, key: Fingerprint) -> usize {
+        (((key.bits() >> 64) * self.shards as u128) >> 64) as usize
     }
 
     /// The library rounds its hash count up, so ask for a hair more than the power of two.

@@ -9,7 +9,7 @@ use crate::policy::{Role, Skip};
 use crate::stats::Counter;
 use crate::{Error, Filter, KeyRules};
 
-pub(super) struct Blocklist {
+pub(crate) struct Blocklist {
     filter: Filter,
     /// The filter's key rules, if they are not the crawl's.
     rules: Option<KeyRules>,

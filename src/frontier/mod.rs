@@ -5,7 +5,7 @@
 //! must outlive it is in the store.
 
 mod answers;
-mod blocklist;
+pub(crate) mod blocklist;
 pub(crate) mod local;
 mod origins;
 mod scheduler;
@@ -25,7 +25,7 @@ pub(crate) use work::{
 use crate::Settings;
 use crate::error::Result;
 use crate::normalize::{Parts, Seed};
-use crate::policy::{Policy, Role, SeedHosts, Selection};
+use crate::policy::{Policy, Role, SeedHosts, Selection, Skip};
 use crate::stats::{Counter, Counters, Stats};
 use blocklist::Blocklist;
 use local::Local;
@@ -150,37 +150,35 @@ impl Frontier {
             Next::Nothing => return Ok(None),
         };
         let url = Parts::of(&entry.url);
-        let is_listed = self
-            .blocklist
-            .as_mut()
-            .map(|list| list.blocks(&entry.url, entry.ticket.role, &self.policy.keys))
-            .transpose()?;
+        let Ticket { depth, role, .. } = entry.ticket;
+        let is_listed =
+            self.blocklist.as_mut().map(|list| list.blocks(&entry.url, role, &self.policy.keys)).transpose()?;
+        let left_out = if is_listed == Some(true) {
+            Some(Skip::Blocklist)
+        } else {
+            self.policy.selection.check(&entry.url, depth, role).err()
+        };
         // Sitemaps are named in robots.txt, so it is read for them even where its rules are not.
         let reads_robots = !self.settings.ignore_robots || self.settings.sitemaps;
-        let (refusal, problem) =
-            match if reads_robots { self.origins.verdict(host, url, now) } else { Verdict::Allowed } {
-                _ if is_listed == Some(true)
-                    || self.policy.selection.check(&entry.url, entry.ticket.depth, entry.ticket.role).is_err() =>
-                {
-                    (Refusal::SetAside, "--exclude leaves it out")
-                }
-                Verdict::Allowed => {
-                    return Ok(Some(Job::Page { referrer: self.store.referrer(&entry.ticket)?, entry }));
-                }
-                Verdict::Forbidden => {
-                    (Refusal::Robots, "robots.txt forbids it (on a site of your own, use --ignore-robots)")
-                }
-                Verdict::Unreachable => (Refusal::SetAside, "its robots.txt could not be fetched"),
-                verdict @ (Verdict::Unknown | Verdict::Asked) => {
-                    let errand = (verdict == Verdict::Unknown).then(|| self.origins.ask(host, url));
-                    self.store.give_back(host, &entry.ticket);
-                    return Ok(errand.map(Job::Robots));
-                }
-            };
-        if entry.ticket.role == Role::Seed {
-            self.seed_problem.get_or_insert_with(|| format!("{}: {problem}", entry.url));
+        let verdict = if reads_robots { self.origins.verdict(host, url, now) } else { Verdict::Allowed };
+        let (refusal, rule) = match (left_out, verdict) {
+            (Some(why), _) => (Refusal::SetAside, why.rule().to_owned()),
+            (_, Verdict::Allowed) => {
+                return Ok(Some(Job::Page { referrer: self.store.referrer(&entry.ticket)?, entry }));
+            }
+            (_, Verdict::Forbidden(rule)) => (Refusal::Robots, format!("robots.txt forbids it, on {rule}")),
+            (_, Verdict::Unreachable) => (Refusal::SetAside, "its robots.txt could not be fetched".to_owned()),
+            (_, verdict @ (Verdict::Unknown | Verdict::Asked)) => {
+                let errand = (verdict == Verdict::Unknown).then(|| self.origins.ask(host, url));
+                self.store.give_back(host, &entry.ticket);
+                return Ok(errand.map(Job::Robots));
+            }
+        };
+        if role == Role::Seed {
+            let fix = if refusal == Refusal::Robots { " (on a site of your own, use --ignore-robots)" } else { "" };
+            self.seed_problem.get_or_insert_with(|| format!("{}: {rule}{fix}", entry.url));
         }
-        self.store.refuse(entry, refusal, now)?;
+        self.store.refuse(entry, refusal, &rule, now)?;
         self.wake(host);
         Ok(None)
     }

@@ -28,10 +28,11 @@ enum Origin {
     Unreachable,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
     Allowed,
-    Forbidden,
+    /// By this rule.
+    Forbidden(String),
     Unknown,
     Asked,
     Unreachable,
@@ -69,7 +70,9 @@ impl Origins {
     pub fn verdict(&self, host: HostId, url: Parts, now: Time) -> Verdict {
         match self.get(host, url.secure) {
             Origin::Known { until, .. } if *until <= now => Verdict::Unknown,
-            Origin::Known { rules: Some(rules), .. } if !rules.allows(url.target) => Verdict::Forbidden,
+            Origin::Known { rules: Some(rules), .. } => {
+                rules.forbids(url.target).map_or(Verdict::Allowed, Verdict::Forbidden)
+            }
             Origin::Known { .. } => Verdict::Allowed,
             Origin::Unknown => Verdict::Unknown,
             Origin::Asked => Verdict::Asked,
@@ -137,7 +140,7 @@ mod tests {
         origins.learn(3, true, Some(rules.into()), Time::ZERO + LIFETIME);
         let verdict =
             |url, hours: u64| origins.verdict(3, Parts::of(url), Time::ZERO + Duration::from_secs(hours * 3600));
-        assert_eq!(verdict("https://a.test/a", 23), Verdict::Forbidden);
+        assert_eq!(verdict("https://a.test/a", 23), Verdict::Forbidden("line 2: Disallow: /a".into()));
         assert_eq!(verdict("https://a.test/b", 23), Verdict::Allowed);
         assert_eq!(verdict("http://a.test/b", 23), Verdict::Unknown);
         assert_eq!(verdict("https://a.test/b", 24), Verdict::Unknown);

@@ -20,6 +20,10 @@ impl Time {
         START.0 + START.1.elapsed()
     }
 
+    pub fn to_system(self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_micros(self.0)
+    }
+
     /// Zero if `earlier` is not.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Time;
 use crate::fetch::Failure;
-use crate::normalize::{Fingerprint, Parts};
+use crate::normalize::{Fingerprint, Parts, Rewrites};
 use crate::output::Page;
 use crate::policy::{Robots, Role};
-use crate::stats::{Counts, Via};
+use crate::stats::{Counter, Counts, Via};
 
 /// A host's number in this run.
 pub(crate) type HostId = usize;
@@ -85,6 +85,8 @@ pub(crate) struct Outcome {
     pub content: Option<Fingerprint>,
     pub found: Found,
     pub warc: Option<Vec<u8>>,
+    /// With `--links`, its record in the link graph.
+    pub graph: Option<Vec<u8>>,
     pub retry_after: Option<Duration>,
 }
 
@@ -95,7 +97,15 @@ impl Outcome {
     }
 
     pub fn of(page: Page) -> Self {
-        Self { page, body: Bytes::new(), content: None, found: Found::new(Via::Link), warc: None, retry_after: None }
+        Self {
+            page,
+            body: Bytes::new(),
+            content: None,
+            found: Found::new(Via::Link),
+            warc: None,
+            graph: None,
+            retry_after: None,
+        }
     }
 }
 
@@ -105,6 +115,8 @@ pub(crate) struct Found {
     /// All of the URLs, end to end.
     pub text: String,
     pub links: Vec<Link>,
+    /// With `--links`, the URLs that did not pass the policy.
+    pub skipped: Vec<Range<usize>>,
     /// The skipped URLs and the bytes received.
     pub counts: Counts,
 }
@@ -117,17 +129,25 @@ pub(crate) struct Link {
     pub role: Role,
     /// How often the page has it.
     pub occurrences: u32,
+    pub rewrites: Rewrites,
 }
 
 impl Found {
     pub fn new(via: Via) -> Self {
-        Self { via, text: String::new(), links: Vec::new(), counts: Counts::default() }
+        Self { via, text: String::new(), links: Vec::new(), skipped: Vec::new(), counts: Counts::default() }
     }
 
     pub fn push(&mut self, url: &str, fingerprint: Fingerprint, depth: u32, role: Role) {
         let start = self.text.len();
         self.text.push_str(url);
-        self.links.push(Link { url: start..self.text.len(), fingerprint, depth, role, occurrences: 1 });
+        self.links.push(Link {
+            url: start..self.text.len(),
+            fingerprint,
+            depth,
+            role,
+            occurrences: 1,
+            rewrites: Rewrites::default(),
+        });
     }
 
     pub fn url(&self, link: &Link) -> &str {
@@ -159,6 +179,11 @@ pub(crate) struct HostFacts {
     pub pending: u64,
     /// Pages with a record.
     pub finished: u64,
+    /// Those of them that failed or are not there.
+    pub dead: u64,
+    /// Of the links on its pages.
+    pub checked: u64,
+    pub duplicate: u64,
     pub deepest: u32,
     /// Whether it has had http URLs, and https ones.
     pub schemes: [bool; 2],
@@ -172,6 +197,28 @@ impl HostFacts {
         self.with_query += u64::from(url.query().is_some());
         self.deepest = self.deepest.max(depth);
         self.schemes[usize::from(url.secure)] = true;
+    }
+
+    /// One of its URLs has ended, with `counts`.
+    pub fn conclude(&mut self, counts: &Counts) {
+        self.pending -= 1;
+        self.count(counts);
+    }
+
+    /// Takes in the `counts` of one of its URLs that has ended, or that no longer has.
+    pub fn count(&mut self, counts: &Counts) {
+        for (counter, change) in counts.iter() {
+            match counter {
+                Counter::Fetched | Counter::Failed => self.finished = self.finished.saturating_add_signed(change),
+                Counter::New(Via::Link) => self.checked += change as u64,
+                Counter::Duplicate(Via::Link) => {
+                    (self.checked, self.duplicate) = (self.checked + change as u64, self.duplicate + change as u64)
+                }
+                _ => {}
+            }
+        }
+        let dead = counts.iter().find(|(counter, _)| matches!(counter, Counter::Failed | Counter::Status(400..)));
+        self.dead = self.dead.saturating_add_signed(dead.map_or(0, |(_, change)| change));
     }
 
     /// Whether the host has the look of a calendar or of faceted search: a long chain of pages

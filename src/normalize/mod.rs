@@ -5,6 +5,7 @@
 mod escapes;
 mod parts;
 mod resolve;
+mod rewrites;
 mod rules;
 mod seed;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use escapes::push_uniform;
 pub(crate) use parts::Parts;
 pub(crate) use resolve::{Resolver, Unresolved};
+pub(crate) use rewrites::{Rewrite, Rewrites};
 pub use rules::{KeyRules, Merge};
 pub(crate) use seed::MAX_URL_BYTES;
 pub use seed::{Seed, SeedError};

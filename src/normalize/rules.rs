@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::escapes::{is_plain, push_uniform};
 use super::resolve::canonical_query;
-use super::{Fingerprint, MAX_URL_BYTES, Parts};
+use super::{Fingerprint, MAX_URL_BYTES, Parts, Rewrite, Rewrites};
 
 /// Parameters that name a visit or a campaign, and never a page.
 const DROP_PARAMS: &str = "utm_* gclid gclsrc dclid gbraid wbraid fbclid msclkid yclid twclid ttclid igshid \
@@ -60,21 +60,23 @@ impl Default for KeyRules {
 impl KeyRules {
     /// The key of `url`.
     pub fn key(&self, url: &super::Seed) -> String {
-        let mut key = String::new();
-        self.push_key(Parts::of(url.as_str()), &mut key);
-        key
+        self.explain(url.as_str()).0
     }
 
     /// The fingerprint of the key of `url`, which is in WHATWG form and has no fragment.
     pub(crate) fn fingerprint(&self, url: &str) -> Fingerprint {
+        self.trace(url).0
+    }
+
+    /// As [`Self::fingerprint`], with the rules that made the key differ from `url`.
+    #[inline]
+    pub(crate) fn trace(&self, url: &str) -> (Fingerprint, Rewrites) {
         let parts = Parts::of(url);
-        let has_userinfo = url.len() != parts.scheme().len() + "://".len() + parts.host.len() + parts.target.len();
-        if self.merge.is_empty() && !has_userinfo && is_plain(parts.target) {
-            return Fingerprint::of(url.as_bytes());
+        if self.merge.is_empty() && !has_userinfo(url, parts) && is_plain(parts.target) {
+            return (Fingerprint::of(url.as_bytes()), Rewrites::default());
         }
-        let mut key = String::with_capacity(url.len());
-        self.push_key(parts, &mut key);
-        Fingerprint::of(key.as_bytes())
+        let (key, rewrites) = self.explain(url);
+        (Fingerprint::of(key.as_bytes()), rewrites)
     }
 
     /// As [`Self::fingerprint`], if `text` is plainly in that form already, as most lines of a list are.
@@ -102,31 +104,40 @@ impl KeyRules {
         params.chain(self.merge.iter().map(|rule| format!("merge {}", rule.name()))).collect()
     }
 
-    fn push_key(&self, url: Parts, key: &mut String) {
-        let mut host = url.host;
+    /// The key of `url`, and the rules that made it differ.
+    pub(crate) fn explain(&self, url: &str) -> (String, Rewrites) {
+        let (parts, mut key, mut rewrites) = (Parts::of(url), String::with_capacity(url.len()), Rewrites::default());
+        let mut host = parts.host;
         while let Some(bare) = host.strip_prefix("www.").filter(|bare| self.merges(Merge::Www) && bare.contains('.')) {
             host = bare;
         }
-        key.extend([url.scheme(), "://", host]);
-        self.push_path(url.path(), key);
-        if let Some(query) = url.query() {
-            self.push_query(query, key);
+        rewrites.note(Rewrite::Userinfo, has_userinfo(url, parts));
+        rewrites.note(Rewrite::Www, host.len() < parts.host.len());
+        key.extend([parts.scheme(), "://", host]);
+        self.push_path(parts.path(), &mut key, &mut rewrites);
+        if let Some(query) = parts.query() {
+            self.push_query(query, &mut key, &mut rewrites);
         }
+        (key, rewrites)
     }
 
-    fn push_path(&self, path: &str, key: &mut String) {
+    fn push_path(&self, path: &str, key: &mut String, rewrites: &mut Rewrites) {
         let start = key.len();
         push_uniform(key, path.as_bytes());
+        rewrites.note(Rewrite::Escapes, key[start..] != *path);
         if key[start..].contains(';') {
             let path = key.split_off(start);
             path.split('/').skip(1).for_each(|segment| self.push_segment(segment, key));
+            rewrites.note(Rewrite::DroppedParams, key[start..] != path);
         }
         if self.merges(Merge::PathCase) {
-            let lower = key.split_off(start).to_ascii_lowercase();
-            push_uniform(key, lower.as_bytes());
+            let path = key.split_off(start);
+            push_uniform(key, path.to_ascii_lowercase().as_bytes());
+            rewrites.note(Rewrite::PathCase, key[start..] != path);
         }
         while let Some(ending) = self.mergeable_ending(&key[start..]) {
             key.truncate(key.len() - ending);
+            rewrites.note(if ending == 1 { Rewrite::TrailingSlash } else { Rewrite::IndexHtml }, true);
         }
     }
 
@@ -151,11 +162,19 @@ impl KeyRules {
         }
     }
 
-    fn push_query(&self, query: &str, key: &mut String) {
+    fn push_query(&self, query: &str, key: &mut String, rewrites: &mut Rewrites) {
         let mut uniform = String::with_capacity(query.len());
         push_uniform(&mut uniform, query.as_bytes());
-        let mut params: Vec<&str> =
-            uniform.split('&').filter(|param| !param.is_empty() && !self.drops(param)).collect();
+        rewrites.note(Rewrite::Escapes, uniform != query);
+        let mut params = Vec::new();
+        for param in uniform.split('&') {
+            match param {
+                "" => rewrites.note(Rewrite::EmptyQuery, true),
+                _ if self.drops(param) => rewrites.note(Rewrite::DroppedParams, true),
+                _ => params.push(param),
+            }
+        }
+        rewrites.note(Rewrite::SortedParams, !params.is_sorted_by_key(|param| param_name(param)));
         params.sort_by_key(|param| param_name(param));
         for (at, param) in params.into_iter().enumerate() {
             key.extend([if at == 0 { "?" } else { "&" }, param]);
@@ -166,7 +185,8 @@ impl KeyRules {
         self.merge.contains(&rule)
     }
 
-    fn drops(&self, param: &str) -> bool {
+    /// Whether `param`, a name with or without a value, is left out of keys.
+    pub(crate) fn drops(&self, param: &str) -> bool {
         let name = param_name(param);
         self.drop_params.iter().any(|pattern| match pattern.strip_suffix('*') {
             Some(start) => name.get(..start.len()).is_some_and(|name| name.eq_ignore_ascii_case(start)),
@@ -177,4 +197,8 @@ impl KeyRules {
 
 fn param_name(param: &str) -> &str {
     param.split_once('=').map_or(param, |(name, _)| name)
+}
+
+fn has_userinfo(url: &str, parts: Parts) -> bool {
+    url.len() != parts.scheme().len() + "://".len() + parts.host.len() + parts.target.len()
 }

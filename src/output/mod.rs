@@ -1,7 +1,9 @@
 //! The files that a crawl writes for its users.
 
+pub(crate) mod graph;
 mod page;
 mod pages_file;
+pub(crate) mod volumes;
 pub(crate) mod warc;
 
 pub use page::Page;

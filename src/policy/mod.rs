@@ -35,7 +35,30 @@ pub(crate) enum Skip {
 }
 
 impl Skip {
-    /// Every reason, with its name in the stats.
+    /// Why, as a sentence about the URL.
+    pub fn rule(self) -> &'static str {
+        match self {
+            Self::Invalid => "it is not a URL",
+            Self::Scheme => "it is not http or https",
+            Self::Scope => "it is outside --scope",
+            Self::Excluded => "it matches --exclude",
+            Self::NotIncluded => "it matches no --include",
+            Self::Depth => "it is beyond --max-depth",
+            Self::Nofollow => "its page says nofollow",
+            Self::TooLong => "it is longer than 4,096 bytes, which is taken for a trap",
+            Self::RepeatingPath => "its path repeats itself more than 3 times, which is taken for a trap",
+            Self::PrivateAddress => "it has a private address, and there was no --allow-private",
+            Self::TooManyHops => "it is the eleventh redirect in a row",
+            Self::TooManyLinks => "its page has too many links",
+            Self::Blocklist => "it is in the --blocklist",
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].1
+    }
+
+    /// Every reason, in order, with its name in the stats.
     pub const NAMES: &[(Self, &str)] = &[
         (Self::Invalid, "invalid"),
         (Self::Scheme, "scheme"),
@@ -100,6 +123,11 @@ impl Selection {
             exclude: compile("exclude", &settings.exclude)?,
             max_depth: settings.max_depth.unwrap_or(u32::MAX),
         })
+    }
+
+    /// The first pattern of `--exclude` that `url` matches.
+    pub fn excluded_by(&self, url: &str) -> Option<&str> {
+        self.exclude.as_ref().and_then(|set| Some(set.patterns()[set.matches(url).iter().next()?].as_str()))
     }
 
     pub fn check(&self, url: &str, depth: u32, role: Role) -> Result<(), Skip> {

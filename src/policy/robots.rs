@@ -24,6 +24,7 @@ struct Rule {
     allow: bool,
     /// The pattern's length before any `$` inside it was escaped.
     length: u32,
+    line: u32,
 }
 
 #[derive(Default)]
@@ -61,7 +62,8 @@ impl Robots {
         let (mut ours, mut everyones) = (Group::default(), Group::default());
         let mut sitemaps = Vec::new();
         let mut after_rule = false;
-        for (name, value) in text.split(['\r', '\n']).filter_map(field) {
+        let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')));
+        for (line, (name, value)) in lines.filter_map(|(number, line)| Some((number, field(line)?))) {
             let groups = [&mut ours, &mut everyones].into_iter();
             match &name[..] {
                 "user-agent" | "useragent" | "user agent" => {
@@ -77,7 +79,7 @@ impl Robots {
                     after_rule = true;
                     groups
                         .filter(|group| group.open)
-                        .for_each(|group| group.rules.extend(Rule::new(value, name == "allow")));
+                        .for_each(|group| group.rules.extend(Rule::new(value, name == "allow", line)));
                 }
                 "crawl-delay" => {
                     let seconds = value.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
@@ -93,17 +95,23 @@ impl Robots {
         (Self { rules: rules.into(), crawl_delay }, sitemaps)
     }
 
-    /// Whether `target`, a path with its query, may be fetched.
-    pub fn allows(&self, target: &str) -> bool {
+    #[cfg(test)]
+    fn allows(&self, target: &str) -> bool {
+        self.forbids(target).is_none()
+    }
+
+    /// The rule that forbids `target`, a path with its query, and its line.
+    pub fn forbids(&self, target: &str) -> Option<String> {
         if self.rules.is_empty() || target == "/robots.txt" {
-            return true;
+            return None;
         }
         let mut uniform = String::with_capacity(target.len());
         push_uniform(&mut uniform, target.as_bytes());
         if uniform.contains(['*', '$']) {
             uniform = uniform.replace('*', "%2A").replace('$', "%24");
         }
-        self.rules.iter().find(|rule| rule.matches(&uniform)).is_none_or(|rule| rule.allow)
+        let rule = self.rules.iter().find(|rule| rule.matches(&uniform)).filter(|rule| !rule.allow)?;
+        Some(format!("line {}: Disallow: {}", rule.line, &rule.pattern[..rule.pattern.len().min(200)]))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -117,11 +125,11 @@ impl Robots {
 }
 
 impl Rule {
-    fn new(value: &str, allow: bool) -> Option<Self> {
+    fn new(value: &str, allow: bool, line: u32) -> Option<Self> {
         let mut uniform = String::new();
         push_uniform(&mut uniform, value.as_bytes());
         let (inner, last) = uniform.split_at(uniform.len().checked_sub(1)?);
-        Some(Self { pattern: (inner.replace('$', "%24") + last).into(), allow, length: uniform.len() as u32 })
+        Some(Self { pattern: (inner.replace('$', "%24") + last).into(), allow, length: uniform.len() as u32, line })
     }
 
     /// Taking each piece at its first occurrence is enough, so there is no backtracking.

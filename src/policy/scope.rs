@@ -6,7 +6,9 @@ use super::Role;
 use crate::normalize::{Parts, push_uniform};
 
 /// How far from its seeds a crawl may go.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// The order of the variants is a stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Scope {
     /// The seeds' hosts, with or without `www.`, over http or https.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::fetch::ErrorKind;
+use crate::normalize::Rewrite;
 use crate::policy::Skip;
 
 /// How a URL came to the frontier. The order of the variants is a stored format.
@@ -39,6 +40,8 @@ pub(crate) enum Counter {
     /// With exact deduplication: new keys that the filter knew to be new, and those that it had claimed.
     LookupsSaved,
     FalsePositivesCaught,
+    /// Checked links whose key differs from their spelling by this rule.
+    Rewritten(Rewrite),
 }
 
 /// Changes to the counters.
@@ -59,6 +62,11 @@ impl<const N: usize> From<[(Counter, i64); N]> for Counts {
 }
 
 impl Counts {
+    /// Whether these are the counts of a page that failed or is not there.
+    pub fn is_of_dead_page(&self) -> bool {
+        self.iter().any(|(counter, change)| change > 0 && matches!(counter, Counter::Failed | Counter::Status(400..)))
+    }
+
     /// Counts `urls` as new and pending.
     pub fn admit(&mut self, via: Via, urls: usize) {
         self.add(Counter::New(via), urls as i64);

@@ -1,14 +1,19 @@
 //! What a crawl has done, in figures.
 
 mod counters;
+mod parameters;
+mod timeline;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 pub(crate) use counters::{Counter, Counters, Counts, Via};
+pub(crate) use parameters::Parameters;
+pub(crate) use timeline::{Sample, Timeline};
 
 use crate::fetch::ErrorKind;
+use crate::normalize::Rewrite;
 use crate::policy::Skip;
 use crate::{Dedup, FilterKind};
 
@@ -32,6 +37,36 @@ pub struct Stats {
     pub sitemaps: UrlStats,
     /// The seen filter.
     pub filter: FilterStats,
+    /// The checked links whose key differs from their spelling, by the rule that changed it.
+    pub rewrites: BTreeMap<&'static str, u64>,
+    /// The URLs that were duplicates most often, the most first.
+    pub repeated: Vec<RepeatedUrl>,
+    /// The query parameters that the most admitted URLs of one host have with differing values, the most first.
+    pub parameters: Vec<Parameter>,
+}
+
+/// A URL that many links lead to.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct RepeatedUrl {
+    /// One of its spellings.
+    pub url: String,
+    /// How often it was a duplicate, at least.
+    pub duplicates: u64,
+}
+
+/// A query parameter that may breed URLs.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// The host, with its port unless that is the default.
+    pub host: String,
+    /// The parameter's name.
+    pub name: String,
+    /// How many admitted URLs of the host have it, at least.
+    pub urls: u64,
+    /// The flag that would leave it out of the keys of a new crawl.
+    pub setting: String,
 }
 
 /// What became of the admitted URLs.
@@ -132,7 +167,21 @@ impl Stats {
         };
         let [links, seeds, redirects, sitemaps] =
             [Via::Link, Via::Seed, Via::Redirect, Via::Sitemap].map(|via| UrlStats::new(counters, via));
-        Self { pages, statuses, errors, links, seeds, redirects, sitemaps, filter }
+        let rewrites =
+            Rewrite::NAMES.iter().map(|&(rule, name)| (name, counters.get(Counter::Rewritten(rule)))).collect();
+        Self {
+            pages,
+            statuses,
+            errors,
+            links,
+            seeds,
+            redirects,
+            sitemaps,
+            filter,
+            rewrites,
+            repeated: Vec::new(),
+            parameters: Vec::new(),
+        }
     }
 }
 

@@ -3,8 +3,10 @@
 mod crawl;
 mod faults;
 mod filter;
+mod inspect;
 mod keeping;
 mod pages;
+mod report;
 mod resume;
 mod robots;
 mod settings;

@@ -8,6 +8,7 @@ use crate::error::{IoContext, Result};
 use crate::{Error, disk};
 
 pub(crate) const JOURNAL: &str = "journal/frames";
+pub(super) const INDEX: &str = "journal/index";
 pub(super) const CHUNKS: &str = "queue/chunks";
 pub(super) const CHECKPOINT: &str = "queue/hosts";
 pub(super) const SNAPSHOTS: &str = "snapshots";

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Dedup;
 use crate::filter::Spec;
 use crate::frontier::{Refusal, Ticket, Time};
 use crate::normalize::{Fingerprint, KeyRules};
-use crate::output::warc::Extent;
+use crate::output::volumes::Extent;
 use crate::policy::Role;
 use crate::stats::Counts;
+use crate::{Dedup, Scope, Settings};
 
 /// One step of a crawl. It counts whole or not at all.
 #[derive(Debug, Serialize, Deserialize)]
@@ -50,27 +50,54 @@ pub(crate) enum Event<'a> {
         #[serde(with = "serde_bytes")]
         line: &'a [u8],
         content: Option<u64>,
-        warc: Option<Extent>,
+        /// Where its WARC records and its links are.
+        extents: [Option<Extent>; 2],
     },
-    Refused {
-        ticket: Ticket,
-        why: Refusal,
-    },
+    /// `rule` says what refused it, in words.
+    Refused { ticket: Ticket, why: Refusal, rule: &'a str },
     /// The request failed, and the URL waits for another.
-    Retry {
-        ticket: Ticket,
-        not_before: Time,
-    },
+    Retry { ticket: Ticket, not_before: Time },
     /// The frame at `undoes` no longer counts, and its URL is pending again under the next ticket id.
-    Requeue {
-        ticket: Ticket,
-        undoes: u64,
-        had_record: bool,
-    },
+    Requeue { ticket: Ticket, undoes: u64, had_record: bool },
     /// The host named in place of a URL asked for a pause.
-    Pause {
-        until: Time,
-    },
+    Pause { until: Time },
+    /// The first frame of a run that does anything.
+    Start(RunRules),
+    /// How often the most repeated URLs have been duplicates so far.
+    Repeats(#[serde(borrow)] Vec<(&'a str, u64)>),
+}
+
+/// The settings of a run that tell why it left a URL out, and what its records hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RunRules {
+    pub scope: Scope,
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    pub max_depth: Option<u32>,
+    pub allow_private: bool,
+    pub blocklist: Option<String>,
+    pub fields: Vec<String>,
+    pub keeps_links: bool,
+}
+
+impl RunRules {
+    pub fn of(settings: &Settings) -> Self {
+        let blocklist = settings.blocklist.as_ref().and_then(|path| path.canonicalize().ok());
+        Self {
+            scope: settings.scope,
+            include: settings.include.clone(),
+            exclude: settings.exclude.clone(),
+            max_depth: settings.max_depth,
+            allow_private: settings.allow_private,
+            blocklist: blocklist.map(|path| path.display().to_string()),
+            fields: settings
+                .extract
+                .iter()
+                .filter_map(|spec| Some(spec.split_once('=')?.0.trim().trim_end_matches("[]").to_owned()))
+                .collect(),
+            keeps_links: settings.links,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,6 +107,26 @@ pub(crate) struct Admitted<'a> {
     pub depth: u32,
     pub role: Role,
     pub chain: Vec<Fingerprint>,
+}
+
+impl Event<'_> {
+    /// The ticket of the URL that the event is about.
+    pub fn ticket(&self) -> Option<&Ticket> {
+        match self {
+            Self::Page { ticket, .. }
+            | Self::Refused { ticket, .. }
+            | Self::Retry { ticket, .. }
+            | Self::Requeue { ticket, .. } => Some(ticket),
+            _ => None,
+        }
+    }
+}
+
+impl Admitted<'_> {
+    /// Whether it is a redirect back into its own chain, and so not a new key.
+    pub fn is_return(&self) -> bool {
+        self.chain.contains(&self.fingerprint)
+    }
 }
 
 impl<'a> Frame<'a> {

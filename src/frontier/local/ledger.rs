@@ -1,29 +1,104 @@
 //! The sums over all frames.
 
+use std::collections::VecDeque;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Event, Head};
-use crate::Dedup;
+use super::frame::{Event, Frame, RunRules};
+use super::repeats::LEADERS;
 use crate::filter::{Layout, Spec};
-use crate::stats::{Counter, Counters, FilterStats, Stats, ratio};
+use crate::frontier::Time;
+use crate::stats::{Counter, Counters, FilterStats, Parameters, RepeatedUrl, Stats, Timeline, ratio};
+use crate::{Dedup, KeyRules};
+
+/// The length of each list in the stats.
+pub(super) const SHOWN: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Ledger {
+pub(crate) struct Ledger {
     pub counters: Counters,
+    pub keys: KeyRules,
     pub spec: Spec,
     pub dedup: Dedup,
+    /// Those of the last run.
+    pub rules: RunRules,
+    pub timeline: Timeline,
+    /// The filter's settings, each with the time on the timeline from which it held.
+    pub specs: Vec<(Duration, Spec)>,
+    pub last_time: Time,
+    /// The most repeated URLs, the most first.
+    pub(super) repeated: Vec<(String, u64)>,
+    parameters: Parameters,
+    /// Where the frames are of the first page, of the latest ones, and of the latest dead ones.
+    pub first_page: Option<u64>,
+    pub latest_pages: VecDeque<u64>,
+    pub latest_dead: VecDeque<u64>,
     /// How many keys there were when `spec` was set, and the expected loss under earlier settings.
     held_before: u64,
     loss_before: f64,
 }
 
+fn remember(latest: &mut VecDeque<u64>, position: u64) {
+    latest.push_front(position);
+    latest.truncate(SHOWN);
+}
+
 impl Ledger {
-    pub fn apply(&mut self, head: &Head) {
-        if let Event::Filter(spec, dedup) = head.event {
-            (self.loss_before, self.held_before) = (self.expected_loss(), self.counters.admitted());
-            (self.spec, self.dedup) = (spec, dedup);
+    pub fn apply(&mut self, position: u64, Frame { head, admitted }: &Frame) {
+        let mut is_in_run = true;
+        match &head.event {
+            Event::Page { .. } => {
+                self.first_page.get_or_insert(position);
+                remember(&mut self.latest_pages, position);
+                if head.counts.is_of_dead_page() {
+                    remember(&mut self.latest_dead, position);
+                }
+            }
+            Event::Repeats(counts) => self.merge_repeats(counts),
+            Event::Seeds { .. }
+            | Event::Sitemaps
+            | Event::Refused { .. }
+            | Event::Retry { .. }
+            | Event::Pause { .. } => {}
+            between_runs => {
+                is_in_run = false;
+                self.prepare_run(between_runs);
+            }
         }
+        admitted.iter().filter(|new| !new.is_return()).for_each(|new| self.parameters.add(new.url));
         self.counters.apply(&head.counts);
+        if is_in_run {
+            self.timeline.advance(head.time.since(self.last_time), &self.counters);
+        }
+        self.last_time = head.time;
+    }
+
+    fn prepare_run(&mut self, event: &Event) {
+        match *event {
+            Event::Begin(ref keys) => self.keys = keys.clone(),
+            Event::Filter(spec, dedup) => {
+                (self.loss_before, self.held_before) = (self.expected_loss(), self.counters.admitted());
+                (self.spec, self.dedup) = (spec, dedup);
+                self.specs.push((self.timeline.elapsed, spec));
+            }
+            Event::Start(ref rules) => {
+                self.rules = rules.clone();
+                self.timeline.start_run();
+            }
+            Event::Requeue { undoes, .. } => [&mut self.latest_pages, &mut self.latest_dead]
+                .into_iter()
+                .for_each(|latest| latest.retain(|&page| page != undoes)),
+            _ => {}
+        }
+    }
+
+    fn merge_repeats(&mut self, counts: &[(&str, u64)]) {
+        let changed: foldhash::HashSet<_> = counts.iter().map(|(url, _)| *url).collect();
+        self.repeated.retain(|(url, _)| !changed.contains(url.as_str()));
+        self.repeated.extend(counts.iter().map(|&(url, count)| (url.to_owned(), count)));
+        self.repeated.sort_by(|(url, count), (other_url, other_count)| (other_count, url).cmp(&(count, other_url)));
+        self.repeated.truncate(LEADERS);
     }
 
     fn expected_loss(&self) -> f64 {
@@ -49,6 +124,15 @@ impl Ledger {
             lookups_saved: self.counters.get(Counter::LookupsSaved),
             false_positives_caught: self.counters.get(Counter::FalsePositivesCaught),
         };
-        Stats::new(&self.counters, filter)
+        let repeated = self
+            .repeated
+            .iter()
+            .take(SHOWN)
+            .map(|(url, duplicates)| RepeatedUrl { url: url.clone(), duplicates: *duplicates });
+        Stats {
+            repeated: repeated.collect(),
+            parameters: self.parameters.top(&self.keys, SHOWN),
+            ..Stats::new(&self.counters, filter)
+        }
     }
 }

@@ -10,11 +10,13 @@ mod contents;
 mod exact;
 pub(crate) mod folder;
 pub(crate) mod frame;
+mod index;
 pub(crate) mod journal;
-mod ledger;
+pub(crate) mod ledger;
 mod queue;
 pub(crate) mod reader;
 mod recovery;
+mod repeats;
 mod seen;
 mod shelf;
 #[cfg(test)]
@@ -22,22 +24,24 @@ mod simulation;
 mod snapshots;
 mod steps;
 mod survey;
+mod view;
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use background::Background;
-use frame::{Event, Frame, Head};
+use frame::{Event, Frame, RunRules};
 use journal::Journal;
 use ledger::Ledger;
+pub(crate) use view::View;
 
 use super::{HostFacts, HostId, Next, Ticket, Time};
-use crate::error::{IoContext, Result};
+use crate::error::Result;
 use crate::normalize::KeyRules;
 use crate::output::PagesFile;
-use crate::output::warc::WarcFiles;
-use crate::stats::{Counters, Stats};
+use crate::output::volumes::Volumes;
+use crate::stats::{Counters, Counts, Stats};
 use crate::{Error, disk};
 
 const SYNC_EVERY: Duration = Duration::from_secs(1);
@@ -55,7 +59,12 @@ pub(crate) struct Local {
     queue: queue::Queue,
     seen: seen::Seen,
     pages: PagesFile,
-    warc: WarcFiles,
+    /// The WARC records, and the link graph.
+    volumes: [Volumes; 2],
+    index: index::Index,
+    repeats: repeats::Repeats,
+    /// Written before the run's first other frame.
+    start: Option<RunRules>,
     /// Tells how far it has synced the journal.
     syncer: Background<Result<u64>>,
     next_sync: Time,
@@ -118,17 +127,21 @@ impl Local {
     }
 
     fn record(&mut self, frame: &Frame) -> Result<()> {
+        if let Some(rules) = self.start.take() {
+            self.record(&Frame::new("", frame.head.time, Event::Start(rules), Counts::default()))?;
+        }
         let position = self.journal.append(frame);
-        self.tally(&frame.head);
+        self.index.note(frame, &self.keys);
+        self.tally(position, frame);
         match self.queue.apply(position, frame) {
             Err(Error::QueueDamaged(_)) => self.rebuild_queue(),
             result => result,
         }
     }
 
-    fn tally(&mut self, head: &Head) {
-        self.ledger.apply(head);
-        if let Event::Page { content: Some(hash), .. } = head.event {
+    fn tally(&mut self, position: u64, frame: &Frame) {
+        self.ledger.apply(position, frame);
+        if let Event::Page { content: Some(hash), .. } = frame.head.event {
             self.contents.insert(hash);
         }
     }
@@ -136,13 +149,26 @@ impl Local {
     /// After this, a kill loses nothing that has been recorded.
     pub fn commit(&mut self) -> Result<()> {
         self.journal.write()?;
+        self.index.write_some(self.journal.end())?;
         self.pages.write_some()
     }
 
-    /// A job that puts all committed frames on the disk, after the WARC records that they name.
+    /// A job that puts all committed frames on the disk, after the records that they name.
     fn journal_sync(&self) -> impl FnOnce() -> Result<u64> + Send + use<> {
-        let (warc_sync, path, end) = (self.warc.sync(), self.journal.path().to_owned(), self.journal.end().end);
-        move || warc_sync().and_then(|()| disk::sync(&path)).map(|()| end)
+        let volumes = self.volumes.each_ref().map(Volumes::sync);
+        let (path, end) = (self.journal.path().to_owned(), self.journal.end().end);
+        move || volumes.into_iter().try_for_each(|sync| sync()).and_then(|()| disk::sync(&path)).map(|()| end)
+    }
+
+    /// Journals the counts of the `most` repeated URLs, as far as they have changed.
+    fn record_repeats(&mut self, most: usize, now: Time) -> Result<()> {
+        let changed = self.repeats.take_changed(most);
+        let counts: Vec<_> = changed.iter().map(|(url, count)| (url.as_str(), *count)).collect();
+        if counts.is_empty() {
+            Ok(())
+        } else {
+            self.record(&Frame::new("", now, Event::Repeats(counts), Counts::default()))
+        }
     }
 
     /// Syncs and snapshots as they fall due, and tells when to be called again.
@@ -150,6 +176,7 @@ impl Local {
         if !self.syncer.is_busy() {
             self.end_sync()?;
             if now >= self.next_sync && !self.journal.is_synced() {
+                self.record_repeats(ledger::SHOWN, now)?;
                 self.commit()?;
                 self.pages.write()?;
                 (self.syncer, self.next_sync) = (Background::start(self.journal_sync()), now + SYNC_EVERY);
@@ -185,6 +212,9 @@ impl Local {
 
     /// Takes a last snapshot.
     pub fn close(mut self) -> Result<Stats> {
+        self.record_repeats(repeats::LEADERS, Time::now())?;
+        self.commit()?;
+        self.index.write(self.journal.end())?;
         self.end_sync()?;
         self.finish_saving()?;
         if self.journal.end().end > self.saver.position || self.saver.held != Some(self.ledger.counters.admitted()) {
@@ -193,21 +223,4 @@ impl Local {
         }
         Ok(self.ledger.stats())
     }
-}
-
-/// The figures of the crawl in `state`, as far as its journal goes now. It takes no lock and changes nothing.
-pub(crate) fn read_stats(state: &Path) -> Result<Stats> {
-    let path = state.join(folder::JOURNAL);
-    if !folder::holds_crawl(state)? || !path.exists() {
-        return Err(Error::NoCrawl(state.to_owned()));
-    }
-    let file = File::open(&path).or_cannot("open", &path)?;
-    let opening = snapshots::read_opening(state).ok().map(|(opening, _)| opening);
-    let snapshots::Opening { start, mut ledger, .. } =
-        opening.filter(|opening| journal::has_mark(&file, opening.start)).unwrap_or_default();
-    let mut reader = reader::Reader::open(&path, start.end)?;
-    while let Some(raw) = reader.next()? {
-        ledger.apply(&raw.decode()?);
-    }
-    reader.check_tail(0).map(|()| ledger.stats())
 }

@@ -9,10 +9,12 @@ use super::background::Background;
 use super::contents::Contents;
 use super::exact::Exact;
 use super::folder::{self, JOURNAL, PREVIOUS_SNAPSHOT, SNAPSHOT, SNAPSHOTS};
-use super::frame::{Event, Frame, Head};
+use super::frame::{Event, Frame, Head, RunRules};
+use super::index::Index;
 use super::journal::Journal;
 use super::queue::Queue;
 use super::reader::Reader;
+use super::repeats::Repeats;
 use super::seen::Seen;
 use super::shelf::Shelf;
 use super::snapshots::{FilterOpening, Opening, Saver, load_checkpoint, load_snapshot};
@@ -20,7 +22,7 @@ use super::survey::Survey;
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout, Spec};
 use crate::frontier::Time;
-use crate::output::warc::WarcFiles;
+use crate::output::volumes::{Series, Volumes};
 use crate::output::{PAGES_FILE, PagesFile};
 use crate::policy::{SeedHosts, Selection};
 use crate::stats::{Counter, Counts};
@@ -39,7 +41,7 @@ fn choose_spec(settings: &Settings, stored: Option<(Spec, Dedup)>) -> Result<(Sp
 
 fn nothing_seen(state: &Path, (spec, dedup): (Spec, Dedup)) -> io::Result<Seen> {
     let exact = (dedup == Dedup::Exact).then(|| Exact::open(&state.join(SNAPSHOTS), &[])).transpose()?;
-    Ok(Seen::new(Bloom::new(Layout::of(spec))?, exact))
+    Ok(Seen { filter: Bloom::new(Layout::of(spec))?, exact })
 }
 
 fn reason(error: &io::Error) -> String {
@@ -119,7 +121,10 @@ impl Local {
         // From here on the folder is changed.
         [JOURNAL, SNAPSHOT].into_iter().try_for_each(|file| folder::make_room(state, file))?;
         let mut journal = Journal::open(state.join(JOURNAL), survey.end)?;
-        let warc = WarcFiles::open(state, survey.warc_end, settings.warc_size)?;
+        let volumes = [
+            Volumes::open(state, Series::Warc, survey.volume_ends[0], settings.warc_size)?,
+            Volumes::open(state, Series::Links, survey.volume_ends[1], u64::MAX)?,
+        ];
         if survey.keys.is_none() {
             journal.append(&Frame::new("", Time::now(), Event::Begin(settings.keys.clone()), Counts::default()));
         }
@@ -128,7 +133,7 @@ impl Local {
         }
         requeue(&mut journal, &mut survey)?;
         journal.write()?;
-        warc.sync()()?;
+        volumes.iter().try_for_each(|volumes| volumes.sync()())?;
         [journal.path(), disk::folder_of(journal.path()), state].into_iter().try_for_each(disk::sync)?;
         journal.set_synced(journal.end().end);
 
@@ -159,21 +164,27 @@ impl Local {
         let mut local = Self {
             state: state.clone(),
             keys: settings.keys.clone(),
-            journal,
             ledger: opening.ledger,
             contents,
             queue,
             seen,
             pages,
-            warc,
+            volumes,
+            index: Index::open(state, journal.end())?,
+            repeats: Repeats::default(),
+            start: Some(RunRules::of(settings)),
             syncer: Background::Idle,
             next_sync: now,
             saver: Saver::new(opening.start.end, held, runs),
             snapshot_every: settings.snapshot_every,
             next_snapshot: now + settings.snapshot_every,
+            journal,
             _lock: lock,
         };
         local.replay(&survey, opening.start.end, filter_from, pages_from)?;
+        local.repeats = Repeats::resume(
+            local.ledger.repeated.iter().map(|(url, count)| (settings.keys.fingerprint(url), url.clone(), *count)),
+        );
         Ok(local)
     }
 
@@ -187,7 +198,7 @@ impl Local {
                 self.seen.replay(&frame.admitted.iter().map(|new| new.fingerprint).collect::<Vec<_>>())?;
             }
             if position >= queue_from {
-                self.tally(&frame.head);
+                self.tally(position, &frame);
                 match queue_is_good.then(|| self.queue.apply(position, &frame)) {
                     Some(Err(Error::QueueDamaged(_))) => queue_is_good = false,
                     result => _ = result.transpose()?,

@@ -116,7 +116,7 @@ impl Run {
             }
             1 if entry.url != SEED => {
                 self.model.pending.remove(&entry.url);
-                self.local.refuse(entry, Refusal::Robots, Time::now()).unwrap();
+                self.local.refuse(entry, Refusal::Robots, "", Time::now()).unwrap();
             }
             _ => self.finish(entry),
         }
@@ -156,7 +156,14 @@ impl Run {
         let end = local.journal.end().end;
         assert!(end >= promised, "the journal ends at {end}, and {promised} bytes were promised");
         let history: BTreeMap<_, _> = self.history.range(..=end).map(|(&end, model)| (end, model.clone())).collect();
-        Self { rng: self.rng.fork(), settings, local, leases: Vec::new(), model: history[&end].clone(), history }
+        Self {
+            rng: self.rng.fork(),
+            settings,
+            local,
+            leases: Vec::new(),
+            model: history.values().last().unwrap().clone(),
+            history,
+        }
     }
 
     /// Checks the outputs and the counters. It leaves the run as it is.
@@ -172,7 +179,7 @@ impl Run {
         let counted =
             [counters.admitted(), counters.get(Counter::Pending), counters.get(Counter::Duplicate(Via::Link))];
         assert_eq!(counted, [self.model.seen.len() as u64, self.model.pending.len() as u64, self.model.duplicates]);
-        assert_eq!(read_stats(&self.settings.state).unwrap().pages.pending, counted[1]);
+        assert_eq!(Stats::read(&self.settings.state).unwrap().pages.pending, counted[1]);
     }
 
     /// Checks the queue and the filter, and uses them up.

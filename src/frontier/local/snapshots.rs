@@ -16,7 +16,8 @@ use super::exact::{self, Exact};
 use super::folder::{self, CHECKPOINT, PREVIOUS_SNAPSHOT, SNAPSHOT};
 use super::journal::{Journal, Mark};
 use super::ledger::Ledger;
-use super::queue::{Closing, Piece, Queue};
+use super::queue::Queue;
+use super::queue::checkpoint::{Closing, Piece};
 use super::seen::Seen;
 use super::shelf::Shelf;
 use crate::error::{IoContext, Result};
@@ -212,20 +213,35 @@ pub(super) fn read_opening(state: &Path) -> io::Result<(Opening, Blocks)> {
     Ok((blocks.next()?, blocks))
 }
 
+/// Reads a checkpoint from its first piece to its end.
+pub(super) fn read_pieces(blocks: &mut Blocks, mut take: impl FnMut(Piece)) -> io::Result<(Closing, Mark)> {
+    loop {
+        let (piece, is_last): (Piece, bool) = blocks.next()?;
+        take(piece);
+        if is_last {
+            return blocks.next();
+        }
+    }
+}
+
+/// A snapshot's filter, and the mark at which it was finished.
+pub(super) fn read_filter(path: &Path, spec: (Spec, Dedup)) -> io::Result<Option<(FilterOpening, Bloom, Mark)>> {
+    let mut blocks = Blocks::open(path, SNAPSHOT_TAG)?;
+    let opening: FilterOpening = blocks.next()?;
+    if opening.spec != spec {
+        return Ok(None);
+    }
+    let filter = Bloom::read(opening.layout, &mut blocks)?;
+    Ok(Some((opening, filter, blocks.next()?)))
+}
+
 pub(super) fn load_checkpoint(state: &Path, journal: &Journal) -> io::Result<(Opening, Contents, Queue)> {
     let (opening, mut blocks) = read_opening(state)?;
     require_mark(journal, opening.start)?;
     let unusable = |_| damaged("its chunks cannot be read");
     let (contents, mut queue) = (blocks.next()?, Queue::new(Shelf::open(state).map_err(unusable)?));
     queue.next_ticket = opening.next_ticket;
-    loop {
-        let (piece, is_last): (Piece, bool) = blocks.next()?;
-        queue.load_piece(piece);
-        if is_last {
-            break;
-        }
-    }
-    let (closing, end): (Closing, Mark) = blocks.next()?;
+    let (closing, end) = read_pieces(&mut blocks, |piece| queue.load_piece(piece))?;
     require_mark(journal, end)?;
     queue.end_loading(closing).map_err(unusable)?;
     Ok((opening, contents, queue))
@@ -237,13 +253,8 @@ pub(super) fn load_snapshot(
     journal: &Journal,
     spec: (Spec, Dedup),
 ) -> io::Result<Option<(FilterOpening, Seen)>> {
-    let mut blocks = Blocks::open(path, SNAPSHOT_TAG)?;
-    let opening: FilterOpening = blocks.next()?;
-    if opening.spec != spec {
-        return Ok(None);
-    }
-    let filter = Bloom::read(opening.layout, &mut blocks)?;
-    require_mark(journal, blocks.next()?)?;
+    let Some((opening, filter, end)) = read_filter(path, spec)? else { return Ok(None) };
+    require_mark(journal, end)?;
     let exact = (spec.1 == Dedup::Exact).then(|| Exact::open(disk::folder_of(path), &opening.runs)).transpose()?;
-    Ok(Some((opening, Seen::new(filter, exact))))
+    Ok(Some((opening, Seen { filter, exact })))
 }

@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::filter::Spec;
 use crate::frontier::{Entry, Found, HostId, Link, Outcome, Refusal, Time};
 use crate::output::Page;
+use crate::output::volumes::Series;
 use crate::policy::{Role, SeedHosts};
 use crate::stats::{Counter, Counts, Via};
 use crate::{Error, FilterKind, Seed};
@@ -58,9 +59,17 @@ impl Local {
 
     fn sift<'a>(&mut self, found: &'a Found, counts: &mut Counts) -> Result<Vec<Admitted<'a>>> {
         let (mut admitted, mut checked) = (Vec::new(), 0);
-        for link @ &Link { fingerprint, depth, role, occurrences, .. } in &found.links {
+        for link @ &Link { fingerprint, depth, role, occurrences, rewrites, .. } in &found.links {
             checked += i64::from(occurrences);
-            if self.seen.insert(fingerprint, counts)? {
+            // Only links count as repeats, since robots.txt names its sitemaps again in every run.
+            let repeats = if found.via == Via::Link { occurrences } else { 0 };
+            rewrites.iter().for_each(|rule| counts.add(Counter::Rewritten(rule), repeats.into()));
+            if self.repeats.count_known(fingerprint, repeats, || found.url(link)) {
+                continue;
+            }
+            let is_new = self.seen.insert(fingerprint, counts)?;
+            self.repeats.count_first(fingerprint, repeats.saturating_sub(is_new.into()), found.url(link));
+            if is_new {
                 admitted.push(Admitted { url: found.url(link), fingerprint, depth, role, chain: Vec::new() });
             }
         }
@@ -98,7 +107,7 @@ impl Local {
         now: Time,
         on_page: &mut dyn FnMut(&Page, &[u8]),
     ) -> Result<()> {
-        let Outcome { mut page, body, content, mut found, warc, .. } = outcome;
+        let Outcome { mut page, body, content, mut found, warc, graph, .. } = outcome;
         let mut counts = std::mem::take(&mut found.counts);
         let is_redirect = found.via == Via::Redirect;
         let admitted =
@@ -111,11 +120,15 @@ impl Local {
         counts.add(Counter::DuplicateBodies, content.is_some_and(|hash| self.contents.contains(hash)).into());
         page.count(&mut counts);
 
-        let warc = warc.map(|records| self.warc.append(&records)).transpose()?;
-        (page.warc_file, page.warc_offset) = warc.map(|extent| (extent.start.file_name(), extent.start.offset)).unzip();
+        let mut extents = [None; 2];
+        for ((extent, volumes), records) in extents.iter_mut().zip(&mut self.volumes).zip([warc, graph]) {
+            *extent = records.map(|records| volumes.append(&records)).transpose()?;
+        }
+        (page.warc_file, page.warc_offset) =
+            extents[0].map(|extent| (Series::Warc.file_name(extent.start), extent.start.offset)).unzip();
         on_page(&page, &body);
         let line = page.line();
-        let event = Event::Page { ticket: entry.ticket, line: &line, content, warc };
+        let event = Event::Page { ticket: entry.ticket, line: &line, content, extents };
         self.record(&Frame { admitted, ..Frame::new(&entry.url, now, event, counts) })?;
         self.pages.push(&line)
     }
@@ -124,12 +137,12 @@ impl Local {
         self.record(&Frame::new(&url, now, Event::Retry { ticket, not_before }, [(Counter::Retries, 1)].into()))
     }
 
-    pub fn refuse(&mut self, Entry { url, ticket }: Entry, why: Refusal, now: Time) -> Result<()> {
+    pub fn refuse(&mut self, Entry { url, ticket }: Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
         let counter = if why == Refusal::Robots { Counter::Blocked } else { Counter::SetAside };
         self.record(&Frame::new(
             &url,
             now,
-            Event::Refused { ticket, why },
+            Event::Refused { ticket, why, rule },
             [(counter, 1), (Counter::Pending, -1)].into(),
         ))
     }

@@ -14,10 +14,12 @@ use crate::error::Result;
 use crate::filter::Spec;
 use crate::frontier::Refusal;
 use crate::normalize::KeyRules;
-use crate::output::warc::{Extent, Place};
+use crate::output::volumes::{Extent, Place, Series};
 use crate::policy::{Role, SeedHosts, Selection};
 use crate::stats::Counter;
 use crate::{Dedup, Settings};
+
+type Extents = [Option<Extent>; 2];
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -26,7 +28,8 @@ pub(super) struct Survey {
     pub keys: Option<KeyRules>,
     pub spec: Option<(Spec, Dedup)>,
     pub has_seeds: bool,
-    pub warc_end: Place,
+    /// Where the WARC records and the links end.
+    pub volume_ends: [Place; 2],
     /// The frames whose records no longer count, and the last frame that made one so.
     pub undone: HashSet<u64>,
     pub last_undoing: Option<u64>,
@@ -46,8 +49,8 @@ impl Survey {
         }
         let synced = read_opening(&settings.state).map_or(0, |(opening, _)| opening.start.end);
         let mut reader = Reader::open(&path, 0)?;
-        // The WARC records that are not known to be on the disk, each with the journal's end before its frame.
-        let mut unsure = VecDeque::<(Mark, Extent)>::new();
+        // The records in other files that are not known to be on the disk, each with the journal's end before its frame.
+        let mut unsure = VecDeque::<(Mark, Extents)>::new();
         while let Some(raw) = reader.next()? {
             let head: Head = raw.decode()?;
             match &head.event {
@@ -55,18 +58,18 @@ impl Survey {
                     let admitted = raw.decode::<Frame>()?.admitted;
                     admitted.iter().map(|seed| &seed.url).chain(known).for_each(|seed| _ = seed_hosts.add(seed));
                 }
-                Event::Page { warc: Some(extent), .. } => unsure.push_back((survey.end, *extent)),
+                Event::Page { extents, .. } if *extents != [None; 2] => unsure.push_back((survey.end, *extents)),
                 _ => {}
             }
-            while let Some((_, extent)) = unsure.pop_front_if(|(before, _)| before.end < synced.max(raw.vouches_for()))
+            while let Some((_, extents)) = unsure.pop_front_if(|(before, _)| before.end < synced.max(raw.vouches_for()))
             {
-                survey.warc_end = extent.end();
+                survey.keep(extents);
             }
             survey.note(raw.position, head, settings, selection);
             survey.end = raw.mark();
         }
         reader.check_tail(synced)?;
-        survey.cut_at_missing_warc(&settings.state, unsure);
+        survey.cut_at_missing_records(&settings.state, unsure);
         if !survey.seed_reached {
             survey.to_requeue.append(&mut survey.dead_seeds);
         }
@@ -75,13 +78,23 @@ impl Survey {
     }
 
     /// A power cut can keep a frame and lose the records that it names. The frame is then part of the torn tail.
-    fn cut_at_missing_warc(&mut self, state: &Path, unsure: VecDeque<(Mark, Extent)>) {
-        for (before, extent) in unsure {
-            if !extent.is_stored(state) {
+    fn cut_at_missing_records(&mut self, state: &Path, unsure: VecDeque<(Mark, Extents)>) {
+        for (before, extents) in unsure {
+            if Series::ALL
+                .iter()
+                .zip(extents)
+                .any(|(series, extent)| extent.is_some_and(|extent| series.read(state, extent).is_err()))
+            {
                 self.end = before;
                 return;
             }
-            self.warc_end = extent.end();
+            self.keep(extents);
+        }
+    }
+
+    fn keep(&mut self, extents: Extents) {
+        for (end, extent) in self.volume_ends.iter_mut().zip(extents) {
+            *end = extent.map_or(*end, Extent::end);
         }
     }
 
@@ -90,12 +103,11 @@ impl Survey {
         let failed = head.counts.get(Counter::Failed) > 0;
         let (ticket, comes_back, is_dead) = match head.event {
             Event::Page { ticket, .. } => {
-                let is_dead =
-                    failed || head.counts.iter().any(|(counter, _)| matches!(counter, Counter::Status(400..)));
+                let is_dead = head.counts.is_of_dead_page();
                 (ticket, failed && settings.retry_failed, is_dead)
             }
-            Event::Refused { ticket, why: Refusal::Robots } => (ticket, settings.ignore_robots, true),
-            Event::Refused { ticket, why: Refusal::SetAside } => {
+            Event::Refused { ticket, why: Refusal::Robots, .. } => (ticket, settings.ignore_robots, true),
+            Event::Refused { ticket, why: Refusal::SetAside, .. } => {
                 let is_wanted = selection.check(head.url, ticket.depth, ticket.role).is_ok();
                 (ticket, is_wanted, true)
             }
@@ -107,7 +119,7 @@ impl Survey {
             Event::Begin(keys) => return self.keys = Some(keys),
             Event::Filter(spec, dedup) => return self.spec = Some((spec, dedup)),
             Event::Seeds { .. } => return self.has_seeds = true,
-            Event::Sitemaps | Event::Retry { .. } | Event::Pause { .. } => return,
+            Event::Sitemaps | Event::Retry { .. } | Event::Pause { .. } | Event::Start(_) | Event::Repeats(_) => return,
         };
         if comes_back {
             self.to_requeue.insert(position);

@@ -4,11 +4,14 @@
 //! left that order is *out* (leased) or *loose* (given back, waiting for a retry, or the next hop
 //! of a redirect). Only [`Queue::apply`] adds or removes a URL, live and in recovery alike.
 
+pub(super) mod checkpoint;
+
 use std::collections::{BTreeMap, VecDeque};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use self::checkpoint::Saving;
 use super::chunk;
 use super::frame::{Event, Frame};
 use super::shelf::Shelf;
@@ -41,32 +44,6 @@ struct Line {
     saved_at: u64,
     #[serde(skip)]
     woken: bool,
-}
-
-/// What a checkpoint needs besides its hosts.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Closing {
-    next_chunk: u64,
-    witness: u64,
-    /// Chunks that are on the shelf but not in this checkpoint.
-    garbage: Vec<u64>,
-}
-
-/// Some hosts of a checkpoint, each with its out and loose URLs.
-#[derive(Deserialize)]
-pub(super) struct Piece {
-    position: u64,
-    hosts: Vec<(Box<str>, Line, Vec<Entry>)>,
-}
-
-/// A checkpoint that is being written.
-#[derive(Default)]
-struct Saving {
-    hosts_done: usize,
-    /// Read to their end before their host was saved. Nothing needs them once the checkpoint is published.
-    retired: Vec<u64>,
-    /// Shelved after their host was saved.
-    unlisted: Vec<u64>,
 }
 
 pub(super) struct Queue {
@@ -257,9 +234,7 @@ impl Queue {
             Event::Page { ticket, .. } | Event::Refused { ticket, .. } => {
                 if let Some(host) = self.behind(Parts::of(head.url).host, position) {
                     self.remove(host, ticket)?;
-                    let facts = &mut self.lines[host].facts;
-                    facts.pending -= 1;
-                    facts.finished += u64::from(matches!(head.event, Event::Page { .. }));
+                    self.lines[host].facts.conclude(&head.counts);
                 }
             }
             Event::Retry { ticket, not_before } => {
@@ -269,10 +244,10 @@ impl Queue {
                     self.loosen(host, entry);
                 }
             }
-            Event::Requeue { ticket, had_record, .. } => {
+            Event::Requeue { ticket, .. } => {
                 let ticket = Ticket { tries: 0, not_before: Time::ZERO, ..ticket.clone() };
                 if let Some(host) = self.admit(position, head.url, ticket, None)? {
-                    self.lines[host].facts.finished -= u64::from(*had_record);
+                    self.lines[host].facts.count(&head.counts);
                 }
             }
             Event::Pause { until } => {
@@ -280,81 +255,18 @@ impl Queue {
                 let facts = &mut self.lines[host].facts;
                 facts.paused_until = facts.paused_until.max(*until);
             }
-            Event::Begin(_) | Event::Filter(..) | Event::Seeds { .. } | Event::Sitemaps => {}
+            Event::Begin(_)
+            | Event::Filter(..)
+            | Event::Seeds { .. }
+            | Event::Sitemaps
+            | Event::Start(_)
+            | Event::Repeats(_) => {}
         }
         for new in admitted {
             let (depth, role, chain) = (new.depth, new.role, new.chain.clone());
             let ticket = Ticket { id: 0, source: position, depth, role, chain, tries: 0, not_before: Time::ZERO };
             self.admit(position, new.url, ticket, (!new.chain.is_empty()).then_some(head.url))?;
         }
-        Ok(())
-    }
-}
-
-/// Checkpoints. Hosts are saved a few at a time while the crawl goes on, each with the journal position that it reflects.
-impl Queue {
-    pub fn shelf(&self) -> &Shelf {
-        &self.shelf
-    }
-
-    pub fn begin_saving(&mut self) {
-        self.saving = Some(Saving { retired: std::mem::take(&mut self.spent), ..Saving::default() });
-    }
-
-    /// The next hosts, about `bytes` of them, in the form of a [`Piece`]. It has no hosts once all are saved.
-    pub fn save_piece(&mut self, position: u64, bytes: usize) -> (impl Serialize, bool) {
-        let saving = self.saving.get_or_insert_default();
-        let (first, mut size) = (saving.hosts_done, 0);
-        while let Some((name, line)) = self.lines.get_index(saving.hosts_done).filter(|_| size < bytes) {
-            size += name.len() + line.open.len() + 4 * line.shelved.len() + size_of::<Line>();
-            saving.hosts_done += 1;
-        }
-        let hosts: Vec<_> = (first..saving.hosts_done)
-            .map(|host| {
-                let out = self.out.range((host, 0)..(host + 1, 0)).map(|(_, entry)| entry);
-                (self.name(host), &self.lines[host], out.chain(self.loose_of(host)).collect::<Vec<_>>())
-            })
-            .collect();
-        let is_last = first + hosts.len() == self.lines.len();
-        ((position, hosts), is_last)
-    }
-
-    /// Also returns the chunks that can be removed once the checkpoint is published.
-    pub fn end_saving(&mut self) -> Result<(Closing, Vec<u64>)> {
-        let Saving { retired, unlisted, .. } = self.saving.take().unwrap_or_default();
-        let witness = self.shelf.new_witness()?;
-        self.spent.push(witness);
-        Ok((Closing { next_chunk: self.next_chunk, witness, garbage: [&retired[..], &unlisted].concat() }, retired))
-    }
-
-    pub fn load_piece(&mut self, piece: Piece) {
-        for (name, line, entries) in piece.hosts {
-            self.open_bytes += line.open.len();
-            let (host, _) = self.lines.insert_full(name, Line { saved_at: piece.position, ..line });
-            entries.into_iter().for_each(|entry| self.loosen(host, entry));
-        }
-    }
-
-    /// Checks that the shelf is the checkpoint's, and clears it of what came later.
-    pub fn end_loading(&mut self, closing: Closing) -> Result<()> {
-        self.shelf.get(closing.witness)?;
-        self.spent.push(closing.witness);
-        self.next_chunk = closing.next_chunk;
-        self.shelf.remove(closing.garbage)?;
-        self.shelf.cut(closing.next_chunk)
-    }
-
-    /// Starts over on `shelf`. Hosts keep their numbers, and the URLs that were out are returned.
-    pub fn clear(&mut self, shelf: Shelf) -> Vec<(HostId, Ticket)> {
-        let old = std::mem::replace(self, Self::new(shelf));
-        self.lines = old.lines.into_keys().map(|name| (name, Line::default())).collect();
-        old.out.into_iter().map(|((host, _), entry)| (host, entry.ticket)).collect()
-    }
-
-    /// Marks a URL as leased again after [`Self::clear`].
-    pub fn lease_again(&mut self, host: HostId, ticket: &Ticket) -> Result<()> {
-        let entry = self.remove(host, ticket)?;
-        self.out.insert((host, ticket.id), entry);
         Ok(())
     }
 }

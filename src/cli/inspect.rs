@@ -1,0 +1,134 @@
+//! `crawler explain`, `crawler export` and `crawler report`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::Failure;
+use super::run_args::{SourceArgs, StateArgs};
+use super::terminal::{print_json, say};
+
+use crate::error::IoContext;
+use crate::frontier::local::View;
+use crate::inspect::explain::{self, Explanation, Fate};
+use crate::inspect::export::{self, ExportError, List};
+use crate::inspect::figures::{counted, inert};
+use crate::inspect::{self, Format, Source, Table};
+
+/// Tell why a URL was or was not fetched
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  crawler explain 'https://example.com/a?utm_source=feed'\n  crawler explain example.com/b --json | jq .fate"
+)]
+pub(super) struct ExplainArgs {
+    /// The URL, in any spelling
+    url: String,
+    #[command(flatten)]
+    place: StateArgs,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Print a list of a crawl's URLs, records or links
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  crawler export pages --format csv > pages.csv\n  crawler export seen | crawler filter add known\n  crawler export broken"
+)]
+pub(super) struct ExportArgs {
+    /// What to list
+    list: List,
+    /// How to write it
+    #[arg(long, default_value = "text")]
+    format: Format,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+/// Write a crawl's figures and charts as one HTML page
+#[derive(Args)]
+#[command(after_help = "Examples:\n  crawler report\n  crawler report --state news -o news.html")]
+pub(super) struct ReportArgs {
+    /// The file to write; - is standard output
+    #[arg(short, long, value_name = "FILE", default_value = "report.html")]
+    output: PathBuf,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+pub(super) fn report(args: ReportArgs) -> Result<ExitCode, Failure> {
+    let page = inspect::report(&args.source.open()?.overview()?, false);
+    if args.output.as_os_str() == "-" {
+        io::stdout().write_all(page.as_bytes())?;
+    } else {
+        std::fs::write(&args.output, page).or_cannot("write", &args.output)?;
+        say(format_args!("Wrote {}", args.output.display()));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn export(args: ExportArgs) -> Result<ExitCode, Failure> {
+    let mut table = Table::new(io::stdout().lock(), args.format);
+    let result = match args.source.open()? {
+        Source::Folder(state) => export::export(&View::open(&state)?, args.list, &mut table),
+    };
+    match result {
+        Err(ExportError::Read(error)) => Err(error.into()),
+        Err(ExportError::Write(error)) => Err(error.into()),
+        Ok(()) => Ok(table.finish().map(|()| ExitCode::SUCCESS)?),
+    }
+}
+
+pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
+    let url = explain::parse(&args.url).map_err(|problem| Failure::Usage(format!("invalid URL: {problem}")))?;
+    let view = View::open(&args.place.state)?;
+    let it = explain::explain(&view, &args.url, &url)?;
+    if args.json {
+        print_json(&it)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let rules = if it.rules.is_empty() { "none changed it".into() } else { it.rules.join(", ").replace('_', " ") };
+    let mut rows =
+        vec![("Key", it.key.clone()), ("Rules", rules), ("Fate", in_words(&it, it.fate, view.ledger.rules.max_depth))];
+    rows.extend(it.original_fate.map(|fate| ("", format!("which is {}", in_words(&it, fate, None)))));
+    rows.extend(
+        it.depth.map(|depth| {
+            ("Depth", if it.referrers.is_empty() { format!("{depth}, a seed") } else { depth.to_string() })
+        }),
+    );
+    rows.extend(it.referrers.iter().enumerate().map(|(at, url)| (if at == 0 { "Found on" } else { "" }, url.clone())));
+    rows.iter().try_for_each(|(name, text)| writeln!(io::stdout(), "{name:<9} {}", inert(text)))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn in_words(it: &Explanation, fate: Fate, max_depth: Option<u32>) -> String {
+    let field = |name, form: fn(&str) -> String| {
+        it.record.as_ref().and_then(|record| record[name].as_str()).map(form).unwrap_or_default()
+    };
+    match fate {
+        Fate::Fetched => {
+            let status = it.record.as_ref().and_then(|record| record["status"].as_u64());
+            let status = status.map_or("no response".into(), |status| format!("status {status}"));
+            let (target, error) =
+                (field("redirect_to", |url| format!(", to {url}")), field("error", |error| format!("; {error}")));
+            format!("fetched at {}: {status}{target}{error}", field("fetched_at", str::to_owned))
+        }
+        Fate::Duplicate => format!("a duplicate of {}", it.duplicate_of.as_deref().unwrap_or_default()),
+        Fate::Pending if it.failed_tries > 0 => {
+            format!("pending, after {}", counted(it.failed_tries.into(), "failed request"))
+        }
+        Fate::Pending => "pending".into(),
+        Fate::Refused => format!("refused: {}", it.reason.as_deref().unwrap_or_default()),
+        Fate::FalsePositive => {
+            "a false positive: the filter claims it and the journal lacks it, so links to it are taken for duplicates; \
+            a new crawl with --dedup exact would not lose it"
+                .into()
+        }
+        Fate::NeverAdmitted => {
+            let depth = max_depth.map(|depth| format!(" or beyond --max-depth {depth}")).unwrap_or_default();
+            format!("never admitted: no link to it has been found, except perhaps under nofollow{depth}")
+        }
+    }
+}

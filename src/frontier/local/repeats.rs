@@ -1,0 +1,120 @@
+//! How often keys have been duplicates, in bounded memory.
+//!
+//! A key in this table has been seen, so the table is also a cache in front of the filter: most
+//! links are a site's navigation, and are answered here. When it is full the rarer half is
+//! forgotten, so counts are lower bounds. Only the leaders keep their URL.
+
+use foldhash::HashMap;
+
+use crate::normalize::Fingerprint;
+
+const MAX_KEYS: usize = 56_000;
+pub(super) const LEADERS: usize = 500;
+
+struct Count {
+    duplicates: u64,
+    is_leader: bool,
+}
+
+struct Leader {
+    url: String,
+    /// Its count when it was last journaled.
+    recorded: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Repeats {
+    counts: HashMap<Fingerprint, Count>,
+    leaders: HashMap<Fingerprint, Leader>,
+    /// A key with a higher count becomes a leader.
+    floor: u64,
+}
+
+impl Repeats {
+    /// The leaders of earlier runs. They enter the table only when the filter confirms them, since it may have been rebuilt.
+    pub fn resume(leaders: impl Iterator<Item = (Fingerprint, String, u64)>) -> Self {
+        Self {
+            leaders: leaders.map(|(key, url, recorded)| (key, Leader { url, recorded })).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Counts `duplicates` more of `key` if it is in the table, and tells whether it is.
+    #[inline]
+    pub fn count_known<'a>(&mut self, key: Fingerprint, duplicates: u32, url: impl FnOnce() -> &'a str) -> bool {
+        let Some(count) = self.counts.get_mut(&key) else { return false };
+        count.duplicates += u64::from(duplicates);
+        if !count.is_leader && count.duplicates > self.floor {
+            count.is_leader = true;
+            self.promote(key, url());
+        }
+        true
+    }
+
+    /// Counts the first `duplicates` of a key that has been seen and is not in the table.
+    pub fn count_first(&mut self, key: Fingerprint, duplicates: u32, url: &str) {
+        if duplicates == 0 {
+            return;
+        }
+        if self.counts.len() >= MAX_KEYS {
+            let mut counts: Vec<_> = self.counts.values().map(|count| count.duplicates).collect();
+            let median = *counts.select_nth_unstable(MAX_KEYS / 2).1;
+            // Putting the rest back clears the marks that removing leaves, which would make the table grow.
+            let kept: Vec<_> =
+                self.counts.drain().filter(|(_, count)| count.duplicates > median || count.is_leader).collect();
+            self.counts.extend(kept);
+        }
+        let earlier = self.leaders.get(&key).map(|leader| leader.recorded);
+        self.counts.insert(key, Count { duplicates: earlier.unwrap_or(0), is_leader: earlier.is_some() });
+        self.count_known(key, duplicates, || url);
+    }
+
+    /// The leaders with their counts, the most first.
+    fn ranking(&self) -> Vec<(u64, Fingerprint)> {
+        let count = |key, leader: &Leader| self.counts.get(key).map_or(leader.recorded, |count| count.duplicates);
+        let mut ranking: Vec<_> = self.leaders.iter().map(|(key, leader)| (count(key, leader), *key)).collect();
+        ranking.sort_unstable_by_key(|&(count, key)| (std::cmp::Reverse(count), key.bits()));
+        ranking
+    }
+
+    fn promote(&mut self, key: Fingerprint, url: &str) {
+        self.leaders.insert(key, Leader { url: url.to_owned(), recorded: 0 });
+        if self.leaders.len() >= 2 * LEADERS {
+            let ranking = self.ranking();
+            self.floor = ranking[LEADERS - 1].0;
+            for (_, key) in &ranking[LEADERS..] {
+                self.leaders.remove(key);
+                self.counts.entry(*key).and_modify(|count| count.is_leader = false);
+            }
+        }
+    }
+
+    /// Those of the first `most` leaders whose counts have changed since they were last taken.
+    pub fn take_changed(&mut self, most: usize) -> Vec<(String, u64)> {
+        let ranking = self.ranking().into_iter().take(most);
+        let changed = ranking.filter_map(|(count, key)| {
+            let leader = self.leaders.get_mut(&key)?;
+            (std::mem::replace(&mut leader.recorded, count) < count).then(|| (leader.url.clone(), count))
+        });
+        changed.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frequent_keys_are_counted_exactly_among_any_number_of_rare_ones() {
+        let key = |url: &str| Fingerprint::of(url.as_bytes());
+        let mut repeats = Repeats::resume([(key("hot0"), "hot0".to_owned(), 7)].into_iter());
+        for url in (0..200_000).flat_map(|number| [format!("rare{number}"), format!("hot{}", number % 2)]) {
+            if !repeats.count_known(key(&url), 1, || &url) {
+                repeats.count_first(key(&url), 1, &url);
+            }
+        }
+        assert!(repeats.counts.capacity() < 2 * MAX_KEYS && repeats.leaders.len() < 2 * LEADERS);
+        assert_eq!(repeats.take_changed(2), [("hot0".to_owned(), 100_007), ("hot1".to_owned(), 100_000)]);
+        assert_eq!(repeats.take_changed(2), []);
+    }
+}

@@ -1,0 +1,82 @@
+//! The stats in Prometheus's text format. No label comes from a site.
+
+use std::fmt::{Display, Write};
+
+use crate::Stats;
+
+#[derive(Default)]
+struct Exposition(String);
+
+impl Exposition {
+    /// A name that ends in `_total` is a counter, and any other a gauge.
+    fn family<V: Display>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, V)>) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        _ = writeln!(self.0, "# HELP crawler_{name} {help}\n# TYPE crawler_{name} {kind}");
+        samples.into_iter().for_each(|(labels, value)| _ = writeln!(self.0, "crawler_{name}{labels} {value}"));
+    }
+
+    fn labelled(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &str,
+        samples: impl IntoIterator<Item = (impl Display, impl Display)>,
+    ) {
+        self.family(name, help, samples.into_iter().map(|(text, value)| (format!("{{{label}=\"{text}\"}}"), value)));
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: impl Display) {
+        self.family(name, help, [(String::new(), value)]);
+    }
+}
+
+pub(super) fn metrics(stats: &Stats) -> String {
+    let (mut out, Stats { pages, links, filter, .. }) = (Exposition::default(), stats);
+    let outcomes = [("fetched", pages.fetched), ("failed", pages.failed), ("blocked", pages.blocked)];
+    out.labelled("pages_total", "URLs that have ended, by outcome.", "outcome", outcomes);
+    out.single("pending_urls", "URLs that wait or are in flight.", pages.pending);
+    out.single("set_aside_urls", "Queued URLs that the settings leave out.", pages.set_aside);
+    out.labelled("responses_total", "Pages by HTTP status.", "code", &stats.statuses);
+    out.labelled(
+        "errors_total",
+        "Pages by kind of error.",
+        "kind",
+        stats.errors.iter().map(|(kind, count)| (kind.name(), count)),
+    );
+    out.single("retries_total", "Requests that failed and were to be tried again.", pages.retries);
+    out.single("received_bytes_total", "Bytes of bodies, as they were received.", pages.bytes_received);
+    out.single("duplicate_bodies_total", "Pages whose body was seen before under another URL.", pages.duplicate_bodies);
+    out.labelled(
+        "links_checked_total",
+        "Links put to the seen filter, by its answer.",
+        "result",
+        [("new", links.new), ("duplicate", links.duplicate)],
+    );
+    out.labelled("links_skipped_total", "Links that did not pass the policy, by reason.", "reason", &links.skipped);
+    out.labelled(
+        "links_rewritten_total",
+        "Checked links whose key differs from their spelling, by rule.",
+        "rule",
+        &stats.rewrites,
+    );
+    out.single("links_hit_ratio", "The share of checked links that were duplicates.", links.hit_rate);
+    out.single("filter_urls", "URLs in the seen filter.", filter.urls);
+    out.single("filter_size_bytes", "The size of the seen filter.", filter.bytes);
+    out.single(
+        "filter_false_positive_ratio",
+        "The chance that the next new URL is taken for a duplicate.",
+        filter.false_positive_rate,
+    );
+    out.single("filter_false_positive_bound_ratio", "The bound on that chance.", filter.error_rate);
+    out.single(
+        "filter_expected_lost_urls",
+        "The expected number of new URLs taken for duplicates so far.",
+        filter.expected_wrongly_skipped,
+    );
+    out.single(
+        "filter_false_positives_caught_total",
+        "False positives that the exact set let in.",
+        filter.false_positives_caught,
+    );
+    out.0
+}

@@ -1,0 +1,87 @@
+//! Rows as text, JSON Lines or CSV.
+
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+use super::figures::{inert, inert_json};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Format {
+    /// A line for each row, with the main fields between tabs
+    Text,
+    /// A JSON object on each line
+    #[value(alias = "json")]
+    Jsonl,
+    /// With a heading, and safe to open in a spreadsheet
+    Csv,
+}
+
+pub(crate) struct Table<W: Write> {
+    format: Format,
+    columns: Vec<String>,
+    /// How many of the columns are in the text form.
+    text_columns: usize,
+    out: io::BufWriter<W>,
+}
+
+fn plain(cell: &Value) -> String {
+    match cell {
+        Value::Null => String::new(),
+        Value::String(text) => inert(text),
+        other => inert(&other.to_string()),
+    }
+}
+
+/// A spreadsheet takes a cell that starts with one of these for a formula, unless an apostrophe comes first.
+fn defused(text: String) -> String {
+    if text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
+        format!("'{text}")
+    } else {
+        text
+    }
+}
+
+impl<W: Write> Table<W> {
+    pub fn new(out: W, format: Format) -> Self {
+        Self { format, columns: Vec::new(), text_columns: 1, out: io::BufWriter::with_capacity(64 << 10, out) }
+    }
+
+    pub fn begin(&mut self, columns: &[&str], text_columns: usize) -> io::Result<()> {
+        (self.columns, self.text_columns) = (columns.iter().map(|&name| name.to_owned()).collect(), text_columns);
+        if self.format == Format::Csv { self.csv(columns.iter().map(|&name| name.to_owned())) } else { Ok(()) }
+    }
+
+    /// Text is always quoted, so that a spreadsheet which splits at semicolons does not start a cell inside it.
+    fn csv(&mut self, cells: impl Iterator<Item = String>) -> io::Result<()> {
+        let mut writer = csv::WriterBuilder::new()
+            .quote_style(csv::QuoteStyle::NonNumeric)
+            .buffer_capacity(1024)
+            .from_writer(Vec::new());
+        writer.write_record(cells.map(defused))?;
+        self.out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
+    }
+
+    /// `row` is an object. In JSON Lines it keeps fields that are not among the columns.
+    pub fn row(&mut self, row: &Value) -> io::Result<()> {
+        let cells = self.columns.iter().map(|name| plain(&row[name]));
+        match self.format {
+            Format::Text => writeln!(self.out, "{}", cells.take(self.text_columns).collect::<Vec<_>>().join("\t")),
+            Format::Jsonl => writeln!(self.out, "{}", inert_json(row.to_string())),
+            Format::Csv => self.csv(cells.collect::<Vec<_>>().into_iter()),
+        }
+    }
+
+    /// A row whose only text column is `url`. The rest is made only if it is needed.
+    pub fn url_row(&mut self, url: &str, row: impl FnOnce() -> Value) -> io::Result<()> {
+        if self.format == Format::Text { writeln!(self.out, "{url}") } else { self.row(&row()) }
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.out.flush()
+    }
+}
