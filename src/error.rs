@@ -105,6 +105,52 @@ pub enum Error {
     /// A key for a filter of URLs is not one.
     #[error("{0:?} is not an http or https URL; for other keys, make a filter of raw keys")]
     NotAUrl(String),
+    /// Redis cannot be reached, or refused something.
+    #[error("cannot use Redis at {server}: {problem}")]
+    #[non_exhaustive]
+    Redis {
+        /// Its address, without any password.
+        server: String,
+        /// What went wrong.
+        problem: String,
+    },
+    /// Redis has lost this key of a job or a filter.
+    #[error(
+        "Redis has lost the key {0}, or part of it, and going on would repeat or drop URLs; restore the server's data, \
+         or start again under a new name (and with a new --state)"
+    )]
+    RedisKeyMissing(String),
+    /// Redis has no job of this name.
+    #[error("Redis has no job {0}; check the name, or start one with `crawler run --redis URL --job {0}`")]
+    NoJob(String),
+    /// A worker's settings differ from its job's.
+    #[error("this worker disagrees with the job {job}: {}; give it the job's settings, or start another --job", differences.join(", "))]
+    #[non_exhaustive]
+    JobDiffers {
+        /// The job's name.
+        job: String,
+        /// Each difference, in words.
+        differences: Vec<String>,
+    },
+    /// The state folder holds the pages of another job, or of an earlier one of the same name.
+    #[error(
+        "{state} holds the pages of another job, named {job}, and was left alone; choose a new folder with --state"
+    )]
+    #[non_exhaustive]
+    OtherJob {
+        /// The folder.
+        state: PathBuf,
+        /// The name of its job.
+        job: String,
+    },
+    /// The state folder is a worker's, so its frontier is in Redis.
+    #[error(
+        "{0} holds only one worker's pages, and the rest of its crawl is in Redis; `run`, `stats`, `report` and `export pending` reach that with --redis and --job"
+    )]
+    WorkerFolder(PathBuf),
+    /// The state folder holds a crawl of its own, and was given to a worker.
+    #[error("{0} holds a crawl that is not in Redis, and was left alone; give each worker a new folder with --state")]
+    NotAWorkerFolder(PathBuf),
     /// The operating system refused a file operation.
     #[error("cannot {action} {path}: {source}{}", advice(.source))]
     #[non_exhaustive]

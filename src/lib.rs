@@ -31,7 +31,7 @@ mod inspect;
 // The loop: lease, fetch, extract, complete.
 mod crawl;
 
-// What is pending and who goes next: scheduler, queue, journal, snapshots, recovery.
+// What is pending and who goes next: the scheduler, over a journal in a folder or a job in Redis.
 mod frontier;
 
 // Links from bytes; HTTP; files for users; scope, robots.txt and traps; counters.
@@ -49,6 +49,7 @@ mod disk;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod remote;
 mod sealed;
 mod settings;
 #[cfg(test)]

@@ -14,6 +14,8 @@ use crate::disk;
 use crate::error::{IoContext, Result};
 
 const HEAD_BYTES: usize = 12;
+/// A draft goes to the disk in steps, since one large flush holds up every other write.
+const SYNC_BYTES: usize = 16 << 20;
 
 /// Appends `value` to `out` as one block.
 pub(crate) fn push_block(out: &mut Vec<u8>, value: &impl Serialize) {
@@ -35,17 +37,24 @@ pub(crate) fn open_block<'a, T: Deserialize<'a>>(block: &'a [u8]) -> Option<T> {
 pub(crate) struct Draft {
     path: PathBuf,
     file: File,
+    unsynced: usize,
 }
 
 impl Draft {
     pub fn create(path: PathBuf, tag: &[u8]) -> Result<Self> {
         let file = File::create(disk::draft_of(&path)).or_cannot("write", &path)?;
-        let mut draft = Self { path, file };
+        let mut draft = Self { path, file, unsynced: 0 };
         draft.write(tag).map(|()| draft)
     }
 
     pub fn write(&mut self, blocks: &[u8]) -> Result<()> {
-        self.file.write_all(blocks).or_cannot("write", &self.path)
+        self.file.write_all(blocks).or_cannot("write", &self.path)?;
+        self.unsynced += blocks.len();
+        if self.unsynced >= SYNC_BYTES {
+            self.unsynced = 0;
+            self.file.sync_data().or_cannot("write", &self.path)?;
+        }
+        Ok(())
     }
 
     pub fn publish(self) -> Result<()> {

@@ -88,6 +88,14 @@ pub struct Settings {
     pub link_selector: Option<String>,
     /// Fields for each page's record, as `NAME=CSS` or `NAME=CSS@attribute`.
     pub extract: Vec<String>,
+    /// The URL of a Redis server or cluster that holds the frontier. [`Self::state`] then holds this worker's pages.
+    pub redis: Option<Secret>,
+    /// A PEM file of the certificate authorities to trust for `rediss://`, in place of the system's.
+    pub redis_ca_cert: Option<PathBuf>,
+    /// The name that the workers of one crawl share in Redis.
+    pub job: Option<String>,
+    /// How long a worker keeps its hosts after it was last heard from.
+    pub lease: Duration,
 }
 
 impl Default for Settings {
@@ -128,6 +136,10 @@ impl Default for Settings {
             links: false,
             link_selector: None,
             extract: Vec::new(),
+            redis: None,
+            redis_ca_cert: None,
+            job: None,
+            lease: Duration::from_secs(30),
         }
     }
 }
@@ -144,7 +156,9 @@ impl Settings {
         require(!self.snapshot_every.is_zero(), "snapshot-every", "it must be more than 0s")?;
         require((1..=MAX_BODY).contains(&self.max_body), "max-body", "it must be from 1 byte to 1GiB")?;
         require(self.warc_size > 0, "warc-size", "it must be at least 1 byte")?;
+        require(self.lease >= Duration::from_secs(1), "lease", "it must be at least 1s")?;
         [
+            ("lease", self.lease),
             ("delay", self.delay),
             ("timeout", self.timeout),
             ("snapshot-every", self.snapshot_every),

@@ -1,8 +1,9 @@
 //! The crawler at scale, against a generated web. It needs Linux.
 //!
-//! `cargo bench --bench scale -- polite|stalling|few-files|10m|100m|hosts`
+//! `cargo bench --bench scale -- polite|stalling|few-files|10m|100m|hosts|exact|redis|workers`
 
 mod process;
+mod shared;
 mod web;
 
 use std::thread::sleep;
@@ -20,8 +21,13 @@ const DELAY: Duration = Duration::from_secs(2);
 
 /// Crawls 100 pages on each of 10,000 hosts, or for `limit`, and returns the rate on each host that answers.
 fn polite(stalls: bool, open_files: u32, limit: Duration) -> f64 {
-    let mut web =
-        Web::start(Shape { pages_per_host: 100, fan: 10, latency: Duration::from_millis(50), stalls, endless: false });
+    let mut web = Web::start(Shape {
+        pages_per_host: 100,
+        fan: 10,
+        latency: Duration::from_millis(50),
+        stalls,
+        ..Shape::default()
+    });
     let (scratch, hosts) = (Scratch::new(&web.seeds(HOSTS)), if stalls { HOSTS / 10 * 9 } else { HOSTS });
     web.take();
     let (started, mut crawler) = (Instant::now(), scratch.start(open_files, "--delay 2s --concurrency 2048"));
@@ -103,6 +109,34 @@ fn pending(urls: u64, hosts: u32) -> f64 {
     cost
 }
 
+/// Crawls until there are ten million URLs, with and without the exact set, and asks `explain` about some of them.
+fn exact() {
+    let web = Web::start(Shape { pages_per_host: u64::MAX, fan: 100, old_links: 100, ..Shape::default() });
+    let [bloom, exact] = ["bloom", "exact"].map(|dedup| {
+        let scratch = Scratch::new(&web.seeds(100));
+        let (started, mut crawler) = (Instant::now(), scratch.start(OPEN_FILES, &format!("--delay 0s --max-pages 100000 --dedup {dedup}")));
+        let (mut cpu, mut peak) = (Duration::ZERO, 0);
+        while crawler.is_running() {
+            (cpu, peak) = (crawler.cpu(), peak.max(crawler.peak()));
+            sleep(POLL);
+        }
+        let (elapsed, stats) = (started.elapsed(), scratch.stats());
+        println!(
+            "--dedup {dedup}: {} URLs and {} duplicates in {elapsed:.0?}, with {cpu:.0?} of CPU, {} of memory and {} bytes of disk a URL",
+            stats.filter.urls,
+            stats.links.duplicate,
+            HumanBytes(peak),
+            scratch.disk_bytes() / stats.filter.urls
+        );
+        let seed = web.seeds(1);
+        let paths = [web::path(1), web::path(500), web::path(90_000), "/never-linked".into()];
+        let times = paths.map(|path| scratch.time(&["explain", &(seed.trim().trim_end_matches('/').to_owned() + &path)]));
+        println!("  explain for an early, a late, a pending and an unknown URL: {times:.2?}");
+        elapsed
+    });
+    println!("the exact set takes {:.2} times as long", exact.div_duration_f64(bloom));
+}
+
 fn seed_hosts() {
     let mut web = Web::start(Shape { pages_per_host: 1, ..Shape::default() });
     let [(_, few), (first, many)] = [10_000, 1_000_000].map(|hosts| {
@@ -134,6 +168,11 @@ fn main() {
             println!("a URL costs {:.2} times as much CPU at 100 million as at 10 million", large / small);
         }
         ["hosts"] => seed_hosts(),
-        _ => println!("usage: cargo bench --bench scale -- polite|stalling|few-files|10m|100m|hosts"),
+        ["exact"] => exact(),
+        ["redis"] => shared::admission(),
+        ["workers"] => shared::workers(),
+        _ => {
+            println!("usage: cargo bench --bench scale -- polite|stalling|few-files|10m|100m|hosts|exact|redis|workers")
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub struct Scratch(tempfile::TempDir);
 
@@ -33,6 +33,12 @@ impl Scratch {
                 .spawn()
                 .unwrap(),
         )
+    }
+
+    pub fn time(&self, arguments: &[&str]) -> Duration {
+        let (mut command, started) = (Command::new(env!("CARGO_BIN_EXE_crawler")), Instant::now());
+        assert!(command.args(arguments).current_dir(self.0.path()).output().unwrap().status.success());
+        started.elapsed()
     }
 
     pub fn log(&self) -> String {

@@ -28,6 +28,8 @@ pub struct Shape {
     pub stalls: bool,
     /// A page with no pages below it links to one new page, so that the number pending stays as it is.
     pub endless: bool,
+    /// How many links a page has to random pages that were linked before.
+    pub old_links: u64,
 }
 
 /// What the web saw since it was last asked.
@@ -99,14 +101,18 @@ impl Drop for Web {
     }
 }
 
+/// The slug differs from page to page, so that the queue cannot store the URLs for less than real ones.
+pub fn path(page: u64) -> String {
+    format!("/articles/{:016x}/read-more-{page}", page.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
 fn page(shape: Shape, number: u64) -> String {
     let mut html = format!("<!doctype html><title>Page {number}</title><a href=\"/\">Home</a>");
     let below = shape.fan * number + 1..shape.pages_per_host;
     let next = (shape.endless && below.is_empty()).then_some(number + shape.pages_per_host);
-    for child in below.take(shape.fan as usize).chain(next) {
-        // The slug differs from link to link, so that the queue cannot store the URLs for less than real ones.
-        let slug = child.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        _ = write!(html, "<li><a href=\"/articles/{slug:016x}/read-more-{child}\">Read on</a>");
+    let old = (0..shape.old_links).map(|_| fastrand::u64(1..=shape.fan * number.max(1)));
+    for child in below.take(shape.fan as usize).chain(next).chain(old) {
+        _ = write!(html, "<li><a href=\"{}\">Read on</a>", path(child));
     }
     html
 }

@@ -65,7 +65,9 @@ impl Config {
     /// Commands other than `run` take only the settings that say where a crawl is and what a key is.
     pub fn apply(&self, command: Command) -> Command {
         let is_run = command.get_name() == "run";
-        let is_shared = |id: &str| ["state", "drop_params", "tracking_params", "merge"].contains(&id);
+        let is_shared = |id: &str| {
+            ["state", "redis", "job", "redis_ca_cert", "drop_params", "tracking_params", "merge"].contains(&id)
+        };
         command.mut_subcommands(|inner| self.apply(inner)).mut_args(|arg| match self.find(arg.get_id().as_str()) {
             Some(setting) if is_run || is_shared(&setting.id) => arg.default_values(setting.values.clone()),
             _ => arg,

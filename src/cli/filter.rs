@@ -7,13 +7,16 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
 use indicatif::{HumanBytes, HumanCount};
+use serde_json::{Value, json};
 
 use super::Failure;
+use super::any_filter::{AnyFilter, RemoteArgs};
 use super::key_stream::{KeyStream, Source};
 use super::plan::{self, PlanArgs};
 use super::run_args::KeyArgs;
 use super::terminal::{print_json, say};
 use super::values::{count, part, rate};
+use crate::filter::remote::Opening;
 use crate::filter::{Part, Spec};
 use crate::inspect::figures::{counted, percent, small};
 use crate::stats::ratio;
@@ -29,15 +32,17 @@ const SAVE_EVERY: Duration = Duration::from_secs(10);
 )]
 pub(super) enum FilterCommand {
     Plan(PlanArgs),
-    /// Make an empty filter file
+    /// Make an empty filter
     #[command(
-        after_help = "Examples:\n  crawler filter reserve blocked --capacity 1e10 --error-rate 0.0001 --fixed\n  crawler filter reserve ids --capacity 5M --error-rate 1% --keys raw"
+        after_help = "Examples:\n  crawler filter reserve blocked --capacity 1e10 --error-rate 0.0001 --fixed\n  crawler filter reserve ids --capacity 5M --error-rate 1% --keys raw\n  crawler filter reserve seen --capacity 1e9 --redis redis://db.internal"
     )]
     Reserve {
-        /// The file to make
+        /// The file to make, or with --redis the filter's name
         file: PathBuf,
         #[command(flatten)]
         new: NewFilter,
+        #[command(flatten)]
+        remote: RemoteArgs,
         /// Print what `info --json` would
         #[arg(long)]
         json: bool,
@@ -67,8 +72,10 @@ pub(super) enum FilterCommand {
     /// Show what a filter holds, costs and risks
     #[command(after_help = "Examples:\n  crawler filter info blocked\n  crawler filter info blocked --check --json")]
     Info {
-        /// The filter's file
+        /// The filter's file, or with --redis its name
         file: PathBuf,
+        #[command(flatten)]
+        remote: RemoteArgs,
         /// Read all of a fixed filter, and check it for damage
         #[arg(long)]
         check: bool,
@@ -80,8 +87,10 @@ pub(super) enum FilterCommand {
 
 #[derive(Args)]
 pub(super) struct Target {
-    /// The filter's file
+    /// The filter's file, or with --redis its name
     file: PathBuf,
+    #[command(flatten)]
+    remote: RemoteArgs,
     /// The keys [default: the lines of standard input]
     #[arg(value_name = "KEY")]
     keys: Vec<String>,
@@ -120,9 +129,11 @@ pub(super) struct DedupArgs {
     /// Lists of URLs, one a line
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
-    /// Remember the URLs between runs in this filter file, which is made if it is missing
+    /// Remember the URLs between runs in this filter, which is made if it is missing: a file, or with --redis a name
     #[arg(long, value_name = "FILE")]
     filter: Option<PathBuf>,
+    #[command(flatten)]
+    remote: RemoteArgs,
     #[command(flatten)]
     new: NewFilter,
     /// Write the report on standard error as JSON
@@ -141,8 +152,8 @@ impl NewFilter {
     }
 
     /// Whether something was asked for that `filter`, which exists, is not.
-    fn differs_from(&self, filter: &Filter) -> bool {
-        let (info, rules) = (filter.info(), self.rules.rules());
+    fn differs_from(&self, filter: &AnyFilter) -> bool {
+        let (info, rules) = (&filter.first_facts.info, self.rules.rules());
         self.capacity.is_some_and(|capacity| capacity != info.capacity)
             || self.error_rate.is_some_and(|rate| rate != info.error_rate)
             || (self.fixed && info.kind != FilterKind::Fixed)
@@ -153,39 +164,45 @@ impl NewFilter {
 }
 
 impl Target {
-    fn stream(self, filter: &mut Filter, prints: bool) -> Result<KeyStream, Error> {
+    fn open(self, to_write: bool) -> Result<(AnyFilter, KeyStream), Error> {
+        let mut filter = self.remote.open(&self.file, Opening::Existing, to_write)?;
         filter.narrow(self.part);
         let source = if self.keys.is_empty() || self.keys == ["-"] {
             Source::Files(vec!["-".into()])
         } else {
             Source::Arguments(self.keys)
         };
-        KeyStream::start(source, filter.rules().cloned(), self.part, prints)
+        KeyStream::start(source, filter.rules().cloned(), self.part, !to_write).map(|stream| (filter, stream))
     }
 }
 
 pub(super) fn run(command: FilterCommand) -> Result<ExitCode, Failure> {
     match command {
         FilterCommand::Plan(args) => plan::run(&args)?,
-        FilterCommand::Reserve { file, new, json } => show(&Filter::create(file, &new.settings())?.info(), json)?,
-        FilterCommand::Info { file, check, json } => {
-            let filter = Filter::open(file)?;
+        FilterCommand::Reserve { file, new, remote, json } => {
+            show(&remote.open(&file, Opening::New(&new.settings()), true)?.first_facts.info, json)?
+        }
+        FilterCommand::Info { file, remote, check, json } => {
+            let filter = remote.open(&file, Opening::Existing, false)?;
             check.then(|| filter.check()).transpose()?;
-            show(&filter.info(), json)?;
+            show(&filter.first_facts.info, json)?;
         }
         FilterCommand::Add { target, json } => return add(target, json),
         FilterCommand::Exists { target, invert } => {
-            let mut filter = Filter::open(&target.file)?;
-            let mut stream = target.stream(&mut filter, true)?;
+            let (mut filter, mut stream) = target.open(false)?;
             while let Some(batch) = stream.next()? {
-                filter.expect(batch.keys.len())?;
-                io::stdout().write_all(&batch.select(&filter.contains_fingerprints(&batch.keys)?, !invert, false))?;
+                io::stdout().write_all(&batch.select(&filter.contains(&batch)?, !invert, false))?;
             }
             stream.finish();
             return Ok(stream.exit_code.into());
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The RedisBloom module does not tell every figure.
+fn if_known(figure: f64) -> String {
+    if figure.is_nan() { "unknown".into() } else { small(figure) }
 }
 
 fn show(info: &FilterInfo, json: bool) -> io::Result<()> {
@@ -196,26 +213,29 @@ fn show(info: &FilterInfo, json: bool) -> io::Result<()> {
     writeln!(out, "Kind       {}, of {} keys", info.kind.name(), info.keys)?;
     writeln!(out, "Keys       {}; sized for {}", HumanCount(info.count), HumanCount(info.capacity))?;
     writeln!(out, "Size       {}", HumanBytes(info.bytes))?;
-    writeln!(out, "Error rate {} now, and at most {}", small(info.false_positive_rate), small(info.error_rate))
+    writeln!(out, "Error rate {} now, and at most {}", if_known(info.false_positive_rate), if_known(info.error_rate))
 }
 
-/// Inserts the stream's keys, and with `print` prints each new one before the filter's file can have it.
-/// Returns how many keys were put to the filter.
-fn fill(filter: &mut Filter, stream: &mut KeyStream, print: bool) -> Result<u64, Failure> {
-    let (mut next_save, mut checked, mut new) = (Instant::now() + SAVE_EVERY, 0, Vec::new());
+/// Inserts the stream's keys, and with `print` prints each new one before the stored filter can have it.
+/// Returns a report, in words and as JSON.
+fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, print: bool) -> Result<(String, Value), Failure> {
+    let (mut next_save, mut checked, mut new) = (Instant::now() + SAVE_EVERY, 0, 0);
     let result = loop {
         let batch = match stream.next() {
             Ok(Some(batch)) => batch,
             end => break end.map(drop),
         };
-        new.clear();
-        let inserted = filter.insert_fingerprints(&batch.keys, &mut new);
-        checked += new.len() as u64;
-        if print {
-            io::stdout().write_all(&batch.select(&new, true, false))?;
-        }
-        match inserted {
-            Err(full @ Error::FilterFull { .. }) => break Err(full),
+        let announce = |answers: &[bool]| {
+            checked += answers.len() as u64;
+            new += answers.iter().filter(|&&is_new| is_new).count() as u64;
+            if print {
+                io::stdout().write_all(&batch.select(answers, true, false)).map_err(Failure::from)
+            } else {
+                Ok(())
+            }
+        };
+        match filter.insert(&batch, print, announce) {
+            Err(Failure::Library(full @ Error::FilterFull { .. })) => break Err(full),
             inserted => inserted?,
         }
         let now = Instant::now();
@@ -226,36 +246,28 @@ fn fill(filter: &mut Filter, stream: &mut KeyStream, print: bool) -> Result<u64,
     };
     filter.save()?;
     stream.finish();
-    Ok(result.map(|()| checked)?)
-}
-
-/// What `fill` did, from the filter's count `before`.
-fn report(filter: &Filter, stream: &KeyStream, checked: u64, before: u64) -> (String, serde_json::Value) {
-    let (new, loss) = (filter.info().count - before, filter.expected_loss_since(before));
-    let (duplicate, hit_rate) = (checked - new, ratio(checked - new, checked));
+    result?;
+    let (duplicate, hit_rate, loss) = (checked - new, ratio(checked - new, checked), filter.expected_loss(new)?);
     let [shown_new, shown_duplicate] = [new, duplicate].map(HumanCount);
     let line = format!(
         "{}: {shown_new} new, {shown_duplicate} duplicate; hit rate {}; expected loss {}",
         counted(checked, "key"),
         percent(hit_rate),
-        small(loss)
+        if_known(loss)
     );
-    (
-        line,
-        serde_json::json!({"checked": checked, "new": new, "duplicate": duplicate, "invalid": stream.bad_lines, "hit_rate": hit_rate, "expected_wrongly_skipped": loss}),
-    )
+    let figures = json!({"checked": checked, "new": new, "duplicate": duplicate, "invalid": stream.bad_lines, "hit_rate": hit_rate, "expected_wrongly_skipped": loss});
+    Ok((line, figures))
 }
 
 fn add(target: Target, json: bool) -> Result<ExitCode, Failure> {
-    let mut filter = Filter::edit(&target.file)?;
-    let (before, mut stream) = (filter.info().count, target.stream(&mut filter, false)?);
-    let checked = fill(&mut filter, &mut stream, false)?;
+    let (mut filter, mut stream) = target.open(true)?;
+    let report = fill(&mut filter, &mut stream, false)?;
     if stream.keys == 0 && stream.bad_lines > 0 {
         return Err(Failure::Input(
             "nothing was added; for keys that are not URLs, reserve a filter with --keys raw".into(),
         ));
     }
-    match report(&filter, &stream, checked, before) {
+    match report {
         (_, figures) if json => print_json(&figures)?,
         (line, _) => say(line),
     }
@@ -264,19 +276,17 @@ fn add(target: Target, json: bool) -> Result<ExitCode, Failure> {
 
 pub(super) fn dedup(args: DedupArgs) -> Result<ExitCode, Failure> {
     let mut filter = match &args.filter {
-        None => Filter::new(&args.new.settings())?,
-        Some(path) => match Filter::create(path, &args.new.settings()) {
-            Err(Error::FilterExists(_)) => Filter::edit(path)?,
-            made => made?,
-        },
+        None if args.remote.is_given() => {
+            return Err(Error::setting("redis", "name the filter too, with --filter").into());
+        }
+        None => Filter::new(&args.new.settings())?.into(),
+        Some(path) => args.remote.open(path, Opening::Either(&args.new.settings()), true)?,
     };
     if args.new.differs_from(&filter) {
         tracing::warn!("the filter exists, and keeps the size, kind and key rules that it was made with");
     }
-    let (before, mut stream) =
-        (filter.info().count, KeyStream::start(Source::Files(args.files), filter.rules().cloned(), Part::WHOLE, true)?);
-    let checked = fill(&mut filter, &mut stream, true)?;
-    match report(&filter, &stream, checked, before) {
+    let mut stream = KeyStream::start(Source::Files(args.files), filter.rules().cloned(), Part::WHOLE, true)?;
+    match fill(&mut filter, &mut stream, true)? {
         (_, figures) if args.json => say(figures),
         (line, _) => say(line),
     }

@@ -15,7 +15,7 @@ use crate::frontier::local::View;
 use crate::inspect::explain::{self, Explanation, Fate};
 use crate::inspect::export::{self, ExportError, List};
 use crate::inspect::figures::{counted, inert};
-use crate::inspect::{self, Format, Source, Table};
+use crate::inspect::{self, Format, Table};
 
 /// Tell why a URL was or was not fetched
 #[derive(Args)]
@@ -71,10 +71,7 @@ pub(super) fn report(args: ReportArgs) -> Result<ExitCode, Failure> {
 
 pub(super) fn export(args: ExportArgs) -> Result<ExitCode, Failure> {
     let mut table = Table::new(io::stdout().lock(), args.format);
-    let result = match args.source.open()? {
-        Source::Folder(state) => export::export(&View::open(&state)?, args.list, &mut table),
-    };
-    match result {
+    match export::export(&args.source.open()?, &args.source.place.state, args.list, &mut table) {
         Err(ExportError::Read(error)) => Err(error.into()),
         Err(ExportError::Write(error)) => Err(error.into()),
         Ok(()) => Ok(table.finish().map(|()| ExitCode::SUCCESS)?),

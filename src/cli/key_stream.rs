@@ -49,6 +49,14 @@ impl Batch {
         }
         selected
     }
+
+    /// What each of `keys` is the fingerprint of.
+    pub fn texts(&self, rules: Option<&KeyRules>) -> Vec<Vec<u8>> {
+        let lines =
+            self.lines.iter().filter(|(_, is_key)| *is_key).map(|(line, _)| &self.text[line.start..line.end - 1]);
+        let key = |line| Some(rules?.explain(seeds::parse(&String::from_utf8_lossy(line))?.ok()?.as_str()).0);
+        lines.map(|line| key(line).map_or_else(|| line.to_vec(), String::into_bytes)).collect()
+    }
 }
 
 enum Message {

@@ -1,5 +1,6 @@
 //! The command line: flags, settings, progress, printing and exit codes.
 
+mod any_filter;
 mod config;
 mod filter;
 mod input;

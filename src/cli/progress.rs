@@ -69,6 +69,7 @@ impl ProgressLine {
             Some(Brake::Concurrency) => format!("held by --concurrency {}", self.concurrency),
             Some(Brake::CrawlDelay) => "held by Crawl-delay (--ignore-robots)".into(),
             Some(Brake::Pause) => "waiting to retry (--retries)".into(),
+            Some(Brake::Others) => "waiting for a host that other workers leave (--lease)".into(),
             Some(Brake::Answers) => "waiting for answers (--timeout)".into(),
         }
     }

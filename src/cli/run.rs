@@ -45,7 +45,7 @@ pub(super) fn run(mut args: RunArgs) -> Result<ExitCode, Failure> {
         if let Some(listener) = listener {
             let listener =
                 tokio::net::TcpListener::from_std(listener).map_err(|error| Error::setting("listen", error))?;
-            tokio::spawn(server::serve(listener, Source::Folder(settings.state.clone())));
+            tokio::spawn(server::serve(listener, Source::of(&settings)?));
         }
         let stop = async {
             code.set(signal.await);
@@ -95,7 +95,8 @@ fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration) {
     if summary.end != End::Drained {
         say("To resume, run the same command again.");
     } else if summary.pages_this_run == 0 && pending == 0 {
-        say("This crawl was already complete. To crawl afresh, choose a new folder with --state.");
+        let place = if settings.job.is_some() { "a new --job and --state" } else { "a new folder with --state" };
+        say(format_args!("This crawl was already complete. To crawl afresh, choose {place}."));
     }
 }
 

@@ -15,6 +15,7 @@ Examples:
   crawler run https://books.toscrape.com/ --max-pages 50
   crawler run --seeds seeds.txt --state news --scope domain --warc
   crawler run localhost:8000 --delay 0s --per-host 16 --extract 'heading=h1'
+  crawler run --seeds seeds.txt --redis redis://db.internal --job news
 
 To resume, run the same command again.";
 
@@ -33,12 +34,37 @@ pub(super) struct StateArgs {
 #[derive(Args)]
 pub(super) struct SourceArgs {
     #[command(flatten)]
-    place: StateArgs,
+    pub place: StateArgs,
+    #[command(flatten)]
+    job: JobArgs,
 }
 
 impl SourceArgs {
-    pub fn open(self) -> Result<Source, Error> {
-        Ok(Source::Folder(self.place.state))
+    pub fn open(&self) -> Result<Source, Error> {
+        Source::of(&self.job.clone().into_settings(Settings { state: self.place.state.clone(), ..Settings::default() }))
+    }
+}
+
+/// Where a crawl is that several workers share.
+#[derive(Args, Clone)]
+struct JobArgs {
+    /// The Redis server or cluster that holds the crawl, as redis://HOST or rediss://HOST
+    #[arg(long, value_name = "URL", hide_default_value = true, help_heading = "Several machines")]
+    redis: Option<String>,
+    /// The crawl's name in Redis
+    #[arg(long, value_name = "NAME", help_heading = "Several machines")]
+    job: Option<String>,
+    /// For rediss://, trust the certificate authorities in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = "Several machines")]
+    redis_ca_cert: Option<PathBuf>,
+}
+
+impl JobArgs {
+    /// An empty flag undoes what the settings file says.
+    fn into_settings(self, rest: Settings) -> Settings {
+        let is_off = self.redis.as_deref() == Some("");
+        let (redis, job) = if is_off { (None, None) } else { (self.redis.map(Secret::from), self.job) };
+        Settings { redis, job, redis_ca_cert: self.redis_ca_cert, ..rest }
     }
 }
 
@@ -199,11 +225,17 @@ pub(super) struct RunArgs {
     snapshot_every: Duration,
     #[command(flatten, next_help_heading = "Deduplication")]
     keys: KeyArgs,
+
+    #[command(flatten)]
+    job: JobArgs,
+    /// How long a worker keeps its hosts after it was last heard from
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Several machines")]
+    lease: Duration,
 }
 
 impl RunArgs {
     pub fn into_settings(self) -> Settings {
-        Settings {
+        self.job.into_settings(Settings {
             state: self.place.state,
             concurrency: self.concurrency,
             per_host: self.per_host,
@@ -239,6 +271,8 @@ impl RunArgs {
             links: self.links,
             link_selector: self.link_selector,
             extract: self.extract,
-        }
+            lease: self.lease,
+            ..Settings::default()
+        })
     }
 }

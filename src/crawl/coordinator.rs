@@ -1,5 +1,6 @@
 //! The thread that owns the frontier.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use super::{Crawl, End, OnPage, OnProgress, Progress, Summary};
 use crate::Error;
 use crate::error::Result;
 use crate::fetch::{Arrival, SocketBudget};
-use crate::frontier::{Frontier, Job, Lease, Time};
-use crate::policy::Selection;
+use crate::frontier::{Fence, Frontier, Job, Lease, RobotsAnswer, Time};
+use crate::policy::{Policy, Selection};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 /// The most requests started in one round, so that outcomes never wait long.
@@ -34,6 +35,9 @@ impl Drop for Reply {
 struct Coordinator {
     frontier: Frontier,
     visitor: Arc<Visitor>,
+    /// The visitor's, and how to make one for another.
+    policy: Arc<Policy>,
+    new_visitor: Box<dyn Fn(Arc<Policy>) -> Result<Visitor>>,
     runtime: Handle,
     events: UnboundedSender<Event>,
     on_page: OnPage,
@@ -49,8 +53,9 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, inbox: Inbox) -> Result<Summary
     let Crawl { settings, seeds, on_page, on_progress } = crawl;
     settings.check_ranges()?;
     let (selection, sockets) = (Selection::new(&settings)?, SocketBudget::new(settings.concurrency));
-    let visitor = Visitor::prepare(&settings, &sockets, on_page.is_some())?;
-    let frontier = Frontier::open(&settings, selection, sockets.in_flight, seeds)?;
+    let hands_over = on_page.is_some();
+    let visitor = Visitor::prepare(&settings, &sockets, hands_over)?;
+    let frontier = Frontier::open(&settings, selection, sockets.in_flight, seeds, inbox.is_stopped.clone())?;
     if sockets.in_flight < settings.concurrency {
         tracing::warn!(
             "the limit of {} open files allows {} requests at once, not {}; raise it with `ulimit -n`",
@@ -61,6 +66,7 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, inbox: Inbox) -> Result<Summary
     }
     let mut coordinator = Coordinator {
         visitor: Arc::new(visitor(frontier.policy().clone())),
+        policy: frontier.policy().clone(),
         frontier,
         runtime,
         events: inbox.events.clone(),
@@ -71,6 +77,7 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, inbox: Inbox) -> Result<Summary
         stopped: false,
         pages: 0,
         pages_in_flight: 0,
+        new_visitor: Box::new(move |policy| Ok(Visitor::prepare(&settings, &sockets, hands_over)?(policy))),
     };
     let end = coordinator.run(&inbox)?;
     let Coordinator { frontier, pages, .. } = coordinator;
@@ -88,11 +95,12 @@ impl Coordinator {
         loop {
             let Some(mut events) = inbox.receive(wake_at, self.frontier.in_flight()) else { return Ok(End::Stopped) };
             events.try_for_each(|event| self.handle(event, Time::now()))?;
-            self.frontier.commit()?;
+            self.frontier.commit(&mut self.on_page)?;
             let (now, mut next_lease) = (Time::now(), None);
             if self.limit(now).is_none() {
-                next_lease = self.lease(now)?.map(|due| due.min(self.deadline));
-                self.frontier.commit()?;
+                self.lease(now)?;
+                self.frontier.commit(&mut self.on_page)?;
+                next_lease = self.frontier.next_due().filter(|_| self.has_room()).map(|due| due.min(self.deadline));
             }
             match self.limit(now) {
                 limit if self.frontier.is_drained() => {
@@ -143,8 +151,12 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Starts what may start, and tells when more may, unless a request has to end first.
-    fn lease(&mut self, now: Time) -> Result<Option<Time>> {
+    /// Starts what may start.
+    fn lease(&mut self, now: Time) -> Result<()> {
+        if !Arc::ptr_eq(&self.policy, self.frontier.policy()) {
+            self.policy = self.frontier.policy().clone();
+            self.visitor = Arc::new((self.new_visitor)(self.policy.clone())?);
+        }
         let mut leases = Vec::new();
         while leases.len() < MAX_LEASES && self.has_room() {
             let Some(lease) = self.frontier.lease(now)? else { break };
@@ -158,7 +170,7 @@ impl Coordinator {
                 leases.into_iter().for_each(|lease| _ = tokio::spawn(request(visitor.clone(), events.clone(), lease)));
             });
         }
-        Ok(self.frontier.next_due().filter(|_| self.has_room()))
+        Ok(())
     }
 
     fn has_room(&self) -> bool {
@@ -166,18 +178,18 @@ impl Coordinator {
     }
 }
 
-async fn request(visitor: Arc<Visitor>, events: UnboundedSender<Event>, Lease { host, grace, job }: Lease) {
+async fn request(visitor: Arc<Visitor>, events: UnboundedSender<Event>, Lease { host, grace, job, fence }: Lease) {
     let mut reply = Reply { events, event: Some(Event::Lost { host, is_page: matches!(job, Job::Page { .. }) }) };
     let arrival =
         grace.map(|grace| Arrival { grace, notify: || _ = reply.events.send(Event::Arrived(host, Time::now())) });
     reply.event = Some(match job {
         Job::Page { entry, referrer } => {
-            let visited = visitor.visit(&entry, referrer, arrival).await;
-            Event::Page(host, entry, Box::new(visited))
+            let visited = Fence::guard(fence, pin!(visitor.visit(&entry, referrer, arrival))).await;
+            visited.map_or(Event::Lost { host, is_page: true }, |visited| Event::Page(host, entry, Box::new(visited)))
         }
         Job::Robots(errand) => {
-            let answer = Box::pin(visitor.ask_robots(&errand.url, arrival)).await;
-            Event::Robots(host, errand, answer)
+            let answer = Fence::guard(fence, Box::pin(visitor.ask_robots(&errand.url, arrival))).await;
+            Event::Robots(host, errand, answer.unwrap_or(RobotsAnswer::Withdrawn))
         }
     });
 }

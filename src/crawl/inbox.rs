@@ -3,7 +3,7 @@
 //! Waking a thread costs as much as reading a small page, so events are handed over in batches:
 //! when a quarter of the requests in flight have ended, or after a millisecond.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -31,13 +31,16 @@ pub(super) struct Inbox {
     pub events: UnboundedSender<Event>,
     batches: mpsc::Receiver<Vec<Event>>,
     batch_size: Arc<AtomicUsize>,
+    /// Tells of [`Event::Stop`] while the coordinator waits for something else.
+    pub is_stopped: Arc<AtomicBool>,
 }
 
 /// Stops the coordinator when it is dropped, even if the runtime is gone.
-pub(super) struct Stopper(mpsc::Sender<Vec<Event>>);
+pub(super) struct Stopper(mpsc::Sender<Vec<Event>>, Arc<AtomicBool>);
 
 impl Drop for Stopper {
     fn drop(&mut self) {
+        self.1.store(true, Ordering::Relaxed);
         _ = self.0.send(vec![Event::Stop]);
     }
 }
@@ -45,7 +48,8 @@ impl Drop for Stopper {
 impl Inbox {
     pub fn new(runtime: &Handle) -> (Self, Stopper) {
         let ((events, mut singles), (relay, batches)) = (unbounded_channel(), mpsc::channel());
-        let (stopper, batch_size) = (Stopper(relay.clone()), Arc::new(AtomicUsize::new(1)));
+        let is_stopped = Arc::<AtomicBool>::default();
+        let (stopper, batch_size) = (Stopper(relay.clone(), is_stopped.clone()), Arc::new(AtomicUsize::new(1)));
         let wanted = batch_size.clone();
         runtime.spawn(async move {
             let mut batch = Vec::new();
@@ -59,7 +63,7 @@ impl Inbox {
                 _ = relay.send(std::mem::take(&mut batch));
             }
         });
-        (Self { events, batches, batch_size }, stopper)
+        (Self { events, batches, batch_size, is_stopped }, stopper)
     }
 
     /// The events that have come, after waiting for some until `until`. `None` if the runtime has shut down.

@@ -22,6 +22,8 @@ type OnPage = Box<dyn FnMut(&Page, &[u8]) + Send>;
 type OnProgress = Box<dyn FnMut(Progress) + Send>;
 
 /// One run of a crawl. It begins the crawl in [`Settings::state`], or resumes the one that is there.
+///
+/// With [`Settings::redis`], it is one worker of a crawl that any number share.
 #[must_use]
 pub struct Crawl {
     settings: Settings,

@@ -1,5 +1,6 @@
 //! Bloom filters, their sizing and their files. Nothing here knows of crawling.
 
+pub(crate) mod bitmaps;
 mod bloom;
 mod file;
 mod fixed;
@@ -7,6 +8,7 @@ mod fixed_layout;
 mod handle;
 mod paged;
 pub(crate) mod plan;
+pub(crate) mod remote;
 mod scalable;
 mod scalable_layout;
 #[cfg(test)]
@@ -18,8 +20,8 @@ pub(crate) use bloom::{Bloom, Layout};
 pub(crate) use handle::Part;
 pub use handle::{Filter, FilterInfo, FilterSettings};
 
-use crate::Error;
 use crate::error::Result;
+use crate::{Error, Settings};
 
 /// The lowest false-positive rate that can be asked for.
 const MIN_ERROR_RATE: f64 = 1e-15;
@@ -62,6 +64,15 @@ impl FilterKind {
 }
 
 impl Spec {
+    /// With what `settings` set in its place.
+    pub fn with(self, settings: &Settings) -> Self {
+        Self {
+            capacity: settings.capacity.unwrap_or(self.capacity),
+            error_rate: settings.error_rate.unwrap_or(self.error_rate),
+            kind: settings.filter_kind.unwrap_or(self.kind),
+        }
+    }
+
     pub fn check_ranges(self) -> Result<()> {
         if !(1..=MAX_CAPACITY).contains(&self.capacity) {
             Err(Error::setting("capacity", "it must be from 1 to 1e15"))

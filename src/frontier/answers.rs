@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use super::origins::{LIFETIME, MAX_HOPS};
 use super::scheduler::MAX_PAUSE;
-use super::{Entry, Errand, Found, Frontier, HostId, MAX_EXPLAINED, Outcome, RobotsAnswer, Time};
+use super::{Entry, Errand, Found, Frontier, HostId, MAX_EXPLAINED, OnPage, Outcome, RobotsAnswer, Time};
 use crate::error::Result;
 use crate::normalize::Parts;
-use crate::output::Page;
 use crate::policy::{Robots, Role, Skip};
 use crate::stats::{Counter, Via};
 
@@ -23,15 +22,19 @@ fn back_off(failures: u32) -> Duration {
 }
 
 impl Frontier {
-    /// Ends the lease of a page. If its outcome is final, `on_page` sees it before the journal does, and the result is true.
+    /// Ends the lease of a page. True if its outcome is final, and so goes to `on_page` here or in the next commit.
     pub fn complete(
         &mut self,
         host: HostId,
         entry: Entry,
         mut outcome: Outcome,
         now: Time,
-        on_page: &mut dyn FnMut(&Page, &[u8]),
+        on_page: OnPage,
     ) -> Result<bool> {
+        if !self.store.is_out(host, &entry.ticket) {
+            self.abandon(host);
+            return Ok(false);
+        }
         let page = &outcome.page;
         self.scheduler.release(host);
         self.obey(host, outcome.retry_after, now)?;
@@ -109,6 +112,7 @@ impl Frontier {
                 self.origins.send(target, Errand { url, hops: errand.hops + 1, ..errand });
                 self.wake(target);
             }
+            RobotsAnswer::Withdrawn => self.origins.send(host, errand),
             RobotsAnswer::Private if host == owner => {
                 self.origins.learn(owner, origin.secure, None, now + self.settings.delay + PRIVATE_LIFETIME)
             }

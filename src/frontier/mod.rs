@@ -6,16 +6,25 @@
 
 mod answers;
 pub(crate) mod blocklist;
+#[cfg(test)]
+mod contract;
+mod fence;
 pub(crate) mod local;
 mod origins;
+mod repeats;
 mod scheduler;
+pub(crate) mod shared;
+mod store;
 mod time;
 mod work;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
+pub(crate) use fence::Fence;
 pub(crate) use scheduler::Brake;
+pub(crate) use store::OnPage;
 pub(crate) use time::Time;
 use work::Next;
 pub(crate) use work::{
@@ -31,6 +40,8 @@ use blocklist::Blocklist;
 use local::Local;
 use origins::{Origins, Verdict};
 use scheduler::{MAX_PAUSE, Scheduler};
+use shared::{Address, Shared};
+use store::{Standing, Store};
 
 /// After this many refusals in a row, [`Frontier::lease`] lets the loop do its other work.
 const MAX_REFUSALS: usize = 4096;
@@ -38,7 +49,7 @@ const MAX_REFUSALS: usize = 4096;
 const MAX_EXPLAINED: usize = 1000;
 
 pub(crate) struct Frontier {
-    store: Local,
+    store: Box<dyn Store>,
     scheduler: Scheduler,
     origins: Origins,
     blocklist: Option<Blocklist>,
@@ -67,18 +78,30 @@ pub(crate) struct LeftHost {
 }
 
 impl Frontier {
-    /// Opens or begins the crawl, and adds `seeds` to it.
-    pub fn open(settings: &Settings, selection: Selection, concurrency: u32, seeds: Vec<Seed>) -> Result<Self> {
+    /// Opens or begins the crawl, and adds `seeds` to it. Once `stop` is raised, nothing waits for Redis any more.
+    pub fn open(
+        settings: &Settings,
+        selection: Selection,
+        concurrency: u32,
+        seeds: Vec<Seed>,
+        stop: Arc<AtomicBool>,
+    ) -> Result<Self> {
         let blocklist = settings.blocklist.as_deref().map(|path| Blocklist::open(path, &settings.keys)).transpose()?;
-        let mut seed_hosts = SeedHosts::new(settings.scope);
-        let mut store = Local::open(settings, &selection, &mut seed_hosts, !seeds.is_empty())?;
         let mut scheduler = Scheduler::new(concurrency, settings.per_host, settings.delay);
-        let now = Time::now();
-        for host in 0..store.hosts() {
-            scheduler.resume(host, now);
-            scheduler.pause(host, store.facts(host).paused_until.min(now + MAX_PAUSE));
-        }
-        store.admit_seeds(&seeds, &mut seed_hosts)?;
+        let (store, seed_hosts): (Box<dyn Store>, _) = if let Some(address) = Address::of(settings)? {
+            let (store, seed_hosts) = Shared::open(&address, settings, &selection, &seeds, stop)?;
+            (Box::new(store), seed_hosts)
+        } else {
+            let mut seed_hosts = SeedHosts::new(settings.scope);
+            let (mut store, now) =
+                (Local::open(settings, &selection, &mut seed_hosts, !seeds.is_empty())?, Time::now());
+            for host in 0..store.hosts() {
+                scheduler.resume(host, now);
+                scheduler.pause(host, store.facts(host).paused_until.min(now + MAX_PAUSE));
+            }
+            store.admit_seeds(&seeds, &mut seed_hosts)?;
+            (Box::new(store), seed_hosts)
+        };
         drop(seeds);
         let policy =
             Policy { keys: settings.keys.clone(), seeds: seed_hosts, selection, allow_private: settings.allow_private };
@@ -98,6 +121,7 @@ impl Frontier {
         Ok(frontier)
     }
 
+    /// It is replaced when another worker's seeds widen the scope.
     pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
     }
@@ -117,7 +141,13 @@ impl Frontier {
 
     /// Something changed for `host`: it is in line if and only if it has work.
     fn wake(&mut self, host: HostId) {
-        if self.has_pages(host) || self.origins.has_errand(host) {
+        let has_errand = self.origins.has_errand(host);
+        if self.settings.redis.is_some() {
+            let (pace, is_in_flight) = (self.scheduler.pace(host), self.scheduler.in_flight_to(host) > 0);
+            let is_given_up = self.is_parked(host) || self.is_over_budget(host);
+            self.store.observe(host, Standing { pace, is_in_flight, has_errand, is_given_up });
+        }
+        if self.has_pages(host) || (has_errand && self.store.holds(host)) {
             self.scheduler.line_up(host, Time::ZERO);
         } else {
             self.scheduler.leave_line(host);
@@ -131,14 +161,16 @@ impl Frontier {
             if let Some(job) = self.job(host, now)? {
                 let grace = self.scheduler.start(host, now);
                 self.wake(host);
-                return Ok(Some(Lease { host, grace, job }));
+                return Ok(Some(Lease { host, grace, job, fence: self.store.fence() }));
             }
         }
         Ok(None)
     }
 
     fn job(&mut self, host: HostId, now: Time) -> Result<Option<Job>> {
-        if let Some(errand) = self.origins.take_errand(host) {
+        if !self.store.holds(host) {
+            return Ok(None);
+        } else if let Some(errand) = self.origins.take_errand(host) {
             return Ok(Some(Job::Robots(errand)));
         }
         let entry = match if self.has_pages(host) { self.store.take(host, now)? } else { Next::Nothing } {
@@ -164,7 +196,7 @@ impl Frontier {
         let (refusal, rule) = match (left_out, verdict) {
             (Some(why), _) => (Refusal::SetAside, why.rule().to_owned()),
             (_, Verdict::Allowed) => {
-                return Ok(Some(Job::Page { referrer: self.store.referrer(&entry.ticket)?, entry }));
+                return Ok(Some(Job::Page { referrer: self.store.referrer(host, &entry.ticket)?, entry }));
             }
             (_, Verdict::Forbidden(rule)) => (Refusal::Robots, format!("robots.txt forbids it, on {rule}")),
             (_, Verdict::Unreachable) => (Refusal::SetAside, "its robots.txt could not be fetched".to_owned()),
@@ -195,15 +227,28 @@ impl Frontier {
         self.wake(host);
     }
 
-    /// Writes what has happened to the journal.
-    pub fn commit(&mut self) -> Result<()> {
+    /// Stores what has happened. `on_page` sees the finished pages that it has not seen in [`Self::complete`].
+    pub fn commit(&mut self, on_page: OnPage) -> Result<()> {
+        self.store.commit(on_page)?;
+        if let Some(seeds) = self.store.take_new_seeds() {
+            let Policy { keys, selection, allow_private, .. } = &*self.policy;
+            self.policy = Arc::new(Policy {
+                keys: keys.clone(),
+                seeds,
+                selection: selection.clone(),
+                allow_private: *allow_private,
+            });
+        }
+        for (host, pace) in self.store.take_adopted() {
+            self.scheduler.adopt(host, pace);
+        }
         for host in self.store.take_woken() {
             self.wake(host);
         }
-        self.store.commit()
+        Ok(())
     }
 
-    /// Syncs and snapshots as they fall due, and tells when to be called again.
+    /// Does what has fallen due, and tells when to commit and be called again.
     pub fn maintain(&mut self, now: Time) -> Result<Time> {
         self.store.maintain(now)
     }
@@ -218,10 +263,13 @@ impl Frontier {
     }
 
     pub fn is_drained(&self) -> bool {
-        self.scheduler.is_drained()
+        self.scheduler.is_drained() && !self.store.has_work_elsewhere()
     }
 
     pub fn brake(&mut self) -> Brake {
+        if self.scheduler.is_drained() && self.store.has_work_elsewhere() {
+            return Brake::Others;
+        }
         self.scheduler.brake(self.counters().get(Counter::Pending) > u64::from(self.in_flight()))
     }
 
@@ -253,7 +301,7 @@ impl Frontier {
         left
     }
 
-    /// Takes a last snapshot.
+    /// Takes a last snapshot, or leaves the job.
     pub fn close(self) -> Result<Stats> {
         self.store.close()
     }

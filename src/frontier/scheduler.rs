@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
+use super::store::Pace;
 use super::{HostId, Time};
 
 /// The longest pause that `Retry-After` gets.
@@ -30,6 +31,8 @@ pub(crate) enum Brake {
     Pause,
     /// Every known URL is in flight, or waits for its robots.txt.
     Answers,
+    /// Other workers hold the hosts that are left, or those are not due.
+    Others,
 }
 
 #[derive(Clone, Default)]
@@ -81,6 +84,18 @@ impl Scheduler {
 
     fn allowed_at(&self, host: &Host) -> Time {
         host.paused_until.max(host.last_start + self.delay.max(host.crawl_delay))
+    }
+
+    pub fn pace(&mut self, id: HostId) -> Pace {
+        let host @ Host { crawl_delay, failures, failed_probes, .. } = self.host(id).clone();
+        Pace { allowed_at: self.allowed_at(&host), crawl_delay, failures, failed_probes }
+    }
+
+    /// Goes on where another scheduler left `id`.
+    pub fn adopt(&mut self, id: HostId, Pace { allowed_at, crawl_delay, failures, failed_probes }: Pace) {
+        let host = self.host(id);
+        (host.paused_until, host.crawl_delay) = (host.paused_until.max(allowed_at), host.crawl_delay.max(crawl_delay));
+        (host.failures, host.failed_probes) = (failures, failed_probes);
     }
 
     /// Beyond half of all slots, a host gets only its share, so that hosts that stall cannot take them all.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Time;
+use super::{Fence, Time};
 use crate::fetch::Failure;
 use crate::normalize::{Fingerprint, Parts, Rewrites};
 use crate::output::Page;
@@ -45,6 +45,7 @@ pub(crate) struct Lease {
     /// If the host has a delay: how long after its connection the request is taken to have arrived.
     pub grace: Option<Duration>,
     pub job: Job,
+    pub fence: Option<Fence>,
 }
 
 pub(crate) enum Job {
@@ -67,6 +68,8 @@ pub(crate) enum RobotsAnswer {
         sitemaps: Vec<String>,
     },
     Redirect(String),
+    /// The request was dropped with its host's lease.
+    Withdrawn,
     /// The address guard refused the request. Each page of that host will say so in its record.
     Private,
     Unavailable {
@@ -94,6 +97,22 @@ impl Outcome {
     pub fn failed(mut page: Page, failure: Failure) -> Self {
         page.fail(failure);
         Self::of(page)
+    }
+
+    /// The part of its body's hash that is remembered.
+    pub(super) fn short_content(&self) -> Option<u64> {
+        self.content.map(|hash| hash.bits() as u64)
+    }
+
+    /// Completes the record of a page that has `admitted` so many URLs, and adds how it ended to `counts`.
+    pub(super) fn conclude(&mut self, role: Role, admitted: usize, is_copy: bool, counts: &mut Counts) {
+        let is_redirect = self.found.via == Via::Redirect;
+        let reaches_seed = role == Role::Seed && !self.page.is_dead() && (!is_redirect || admitted == 0);
+        self.page.new_links = if is_redirect { 0 } else { admitted as u64 };
+        counts.add(Counter::Pending, -1);
+        counts.add(Counter::SeedsReached, reaches_seed.into());
+        counts.add(Counter::DuplicateBodies, is_copy.into());
+        self.page.count(counts);
     }
 
     pub fn of(page: Page) -> Self {
@@ -153,6 +172,15 @@ impl Found {
     pub fn url(&self, link: &Link) -> &str {
         &self.text[link.url.clone()]
     }
+
+    /// Counts the rules that changed `link`, and returns how often it counts as a repeat. Only links on pages do,
+    /// since robots.txt names its sitemaps again in every run.
+    #[inline]
+    pub(super) fn count_rewrites(&self, link: &Link, counts: &mut Counts) -> u32 {
+        let repeats = if self.via == Via::Link { link.occurrences } else { 0 };
+        link.rewrites.iter().for_each(|rule| counts.add(Counter::Rewritten(rule), repeats.into()));
+        repeats
+    }
 }
 
 /// Why a URL's turn passed without a request. The order of the variants is a stored format.
@@ -161,6 +189,12 @@ pub(crate) enum Refusal {
     Robots,
     /// This run's settings leave it out, or its scheme is out of reach on a host that has both.
     SetAside,
+}
+
+impl Refusal {
+    pub(super) fn counts(self) -> Counts {
+        [(if self == Self::Robots { Counter::Blocked } else { Counter::SetAside }, 1), (Counter::Pending, -1)].into()
+    }
 }
 
 /// What a host's queue has next.

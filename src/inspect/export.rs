@@ -1,21 +1,23 @@
 //! Lists of a crawl's URLs, streamed from the journal.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use foldhash::HashSet;
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{Format, Table};
+use super::{Format, Source, Table};
 use crate::error::IoContext;
 use crate::frontier::local::View;
 use crate::frontier::local::frame::{Event, Frame, Head};
+use crate::frontier::shared::JobView;
 use crate::output::graph;
 use crate::output::volumes::{Extent, Series};
 use crate::stats::Counter;
 use crate::{Error, Page};
 
-pub(crate) const URL_COLUMNS: &[&str] = &["url", "depth", "referrer"];
+const URL_COLUMNS: &[&str] = &["url", "depth", "referrer"];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum List {
@@ -106,7 +108,39 @@ fn record(line: &[u8]) -> Value {
     serde_json::from_slice(line).unwrap_or_default()
 }
 
-pub(crate) fn export(view: &View, list: List, table: &mut Table<impl Write>) -> Result {
+fn url_row(url: &str, depth: u32, referrer: &str) -> Value {
+    json!({"url": url, "depth": depth, "referrer": (!referrer.is_empty()).then_some(referrer)})
+}
+
+/// Of a job, Redis has the pending URLs, and the folder `state` the pages of one worker.
+pub(crate) fn export(source: &Source, state: &Path, list: List, table: &mut Table<impl Write>) -> Result {
+    let is_of_pages = matches!(list, List::Pages | List::Failed | List::Links);
+    let of_worker = |table| {
+        let view = View::of_worker(state)?;
+        tracing::warn!("{} holds the pages of one worker; export each worker's folder for all", state.display());
+        from_journal(&view, list, table)
+    };
+    match source {
+        Source::Folder(_) => match View::open(state) {
+            Err(Error::WorkerFolder(_)) if is_of_pages => of_worker(table),
+            view => from_journal(&view?, list, table),
+        },
+        Source::Job(address) if list == List::Pending => {
+            let mut view = JobView::open(address)?;
+            table.begin(URL_COLUMNS, 1)?;
+            view.pending(|it| {
+                Ok(table.url_row(&it.entry.url, || url_row(&it.entry.url, it.entry.ticket.depth, &it.referrer))?)
+            })
+        }
+        Source::Job(_) if is_of_pages => of_worker(table),
+        Source::Job(_) => {
+            let problem = "a job keeps no list of seen or broken URLs; use `export pending`, and `export pages` or `export links` on each worker's folder";
+            Err(Error::setting("redis", problem).into())
+        }
+    }
+}
+
+fn from_journal(view: &View, list: List, table: &mut Table<impl Write>) -> Result {
     let hindsight = if list == List::Seen { Hindsight::default() } else { Hindsight::of(view)? };
     match (list, hindsight.keeps_links) {
         (List::Links | List::Broken, [_, false]) => return Err(Error::NoLinks(view.state.clone()).into()),
@@ -142,17 +176,16 @@ fn urls(view: &View, pending: Option<&Hindsight>, table: &mut Table<impl Write>)
     table.begin(URL_COLUMNS, 1)?;
     let (mut ids, mut sources) = (0.., view.reader()?);
     let mut is_pending = || ids.next().zip(pending).map(|(id, hindsight)| !hindsight.has_ended(id));
-    let row = |url: &str, depth: u32, referrer: &str| json!({"url": url, "depth": depth, "referrer": (!referrer.is_empty()).then_some(referrer)});
     view.scan(|raw| {
         let Frame { head, admitted } = raw.decode()?;
         if let Event::Requeue { ticket, .. } = &head.event
             && is_pending() == Some(true)
         {
             let referrer: &str = sources.frame_at(ticket.source)?.decode()?;
-            table.url_row(head.url, || row(head.url, ticket.depth, referrer))?;
+            table.url_row(head.url, || url_row(head.url, ticket.depth, referrer))?;
         }
         for new in admitted.iter().filter(|new| is_pending().unwrap_or(!new.is_return())) {
-            table.url_row(new.url, || row(new.url, new.depth, head.url))?;
+            table.url_row(new.url, || url_row(new.url, new.depth, head.url))?;
         }
         Ok(())
     })

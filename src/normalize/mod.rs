@@ -30,6 +30,10 @@ impl Fingerprint {
         Self(twox_hash::XxHash3_128::oneshot(key).to_le_bytes())
     }
 
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(bytes)
+    }
+
     pub fn bits(self) -> u128 {
         u128::from_le_bytes(self.0)
     }

@@ -35,8 +35,15 @@ pub(crate) struct Extent {
     crc: u32,
 }
 
+impl Place {
+    /// Moves the `ends` of both series past a page's `extents`.
+    pub fn advance(ends: &mut [Self; 2], extents: [Option<Extent>; 2]) {
+        ends.iter_mut().zip(extents).for_each(|(end, extent)| *end = extent.map_or(*end, Extent::end));
+    }
+}
+
 impl Extent {
-    pub fn end(self) -> Place {
+    fn end(self) -> Place {
         Place { offset: self.start.offset + self.length, ..self.start }
     }
 }

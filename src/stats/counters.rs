@@ -17,7 +17,7 @@ pub(crate) enum Via {
     Sitemap,
 }
 
-/// The order of the variants is a stored format.
+/// The order of the variants is a stored format. So are their names, and those of the variants within them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Counter {
     New(Via),
@@ -58,6 +58,12 @@ impl Counter {
 impl<const N: usize> From<[(Counter, i64); N]> for Counts {
     fn from(changes: [(Counter, i64); N]) -> Self {
         Self(changes.into())
+    }
+}
+
+impl FromIterator<(Counter, i64)> for Counts {
+    fn from_iter<T: IntoIterator<Item = (Counter, i64)>>(changes: T) -> Self {
+        Self(changes.into_iter().collect())
     }
 }
 

@@ -55,17 +55,18 @@ impl Parameters {
     pub fn top(&self, rules: &KeyRules, most: usize) -> Vec<Parameter> {
         let mut top: Vec<_> = self.0.values().filter(|known| known.varies && !rules.drops(&known.name)).collect();
         top.sort_by_key(|known| (std::cmp::Reverse(known.urls), &known.host, &known.name));
-        let shown = |known: &&Known| {
-            // The flag is for pasting into a shell, and the name is a site's.
-            let is_plain = known.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.%".contains(&byte));
-            let setting = if is_plain {
-                format!("--drop-params {}", known.name)
-            } else {
-                format!("--drop-params='{}'", known.name.replace('\'', "%27"))
-            };
-            Parameter { host: known.host.clone(), name: known.name.clone(), urls: known.urls, setting }
+        top.iter().take(most).map(|known| Parameter::new(&known.host, &known.name, known.urls)).collect()
+    }
+}
+
+impl Parameter {
+    pub(crate) fn new(host: &str, name: &str, urls: u64) -> Self {
+        // The flag is for pasting into a shell, and the name is a site's.
+        let setting = match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.%".contains(&byte)) {
+            true => format!("--drop-params {name}"),
+            false => format!("--drop-params='{}'", name.replace('\'', "%27")),
         };
-        top.iter().take(most).map(shown).collect()
+        Self { host: host.to_owned(), name: name.to_owned(), urls, setting }
     }
 }
 

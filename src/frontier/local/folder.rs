@@ -14,14 +14,30 @@ pub(super) const CHECKPOINT: &str = "queue/hosts";
 pub(super) const SNAPSHOTS: &str = "snapshots";
 pub(super) const SNAPSHOT: &str = "snapshots/filter";
 pub(super) const PREVIOUS_SNAPSHOT: &str = "snapshots/filter.previous";
+pub(super) const MEMBERSHIP: &str = "job";
 const FORMAT: &str = "format";
 const LOCK: &str = "lock";
 
-const FORMAT_NAME: &str = "crawler state ";
 const VERSION: u32 = 1;
 
-/// Whether `state` holds a crawl. If not, it is missing or as good as empty.
-pub(crate) fn holds_crawl(state: &Path) -> Result<bool> {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Crawl,
+    /// The pages of one worker of a job in Redis.
+    Worker,
+}
+
+impl Kind {
+    fn format_name(self) -> &'static str {
+        match self {
+            Self::Crawl => "crawler state ",
+            Self::Worker => "crawler worker ",
+        }
+    }
+}
+
+/// Whether `state` is a folder of this `kind`. If not, it is missing or as good as empty.
+pub(super) fn holds(state: &Path, kind: Kind) -> Result<bool> {
     let foreign = || Error::ForeignFolder(state.to_owned());
     let names = match fs::read_dir(state) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -35,19 +51,20 @@ pub(crate) fn holds_crawl(state: &Path) -> Result<bool> {
         return if is_empty { Ok(false) } else { Err(foreign()) };
     }
     let format = fs::read(&path).or_cannot("read", &path)?;
-    match String::from_utf8_lossy(&format)
-        .strip_prefix(FORMAT_NAME)
-        .and_then(|version| version.trim().parse::<u64>().ok())
-    {
-        Some(version) if version > VERSION.into() => Err(Error::NewerFormat(state.to_owned())),
-        Some(_) => Ok(true),
+    let format = String::from_utf8_lossy(&format);
+    let version = |kind: Kind| Some((kind, format.strip_prefix(kind.format_name())?.trim().parse::<u64>().ok()?));
+    match version(Kind::Crawl).or(version(Kind::Worker)) {
+        Some((_, version)) if version > VERSION.into() => Err(Error::NewerFormat(state.to_owned())),
+        Some((found, _)) if found == kind => Ok(true),
+        Some((Kind::Crawl, _)) => Err(Error::NotAWorkerFolder(state.to_owned())),
+        Some((Kind::Worker, _)) => Err(Error::WorkerFolder(state.to_owned())),
         None => Err(foreign()),
     }
 }
 
-/// Makes `state` a crawl's folder if it is not one, and locks it for as long as the result lives.
-pub(super) fn claim(state: &Path) -> Result<File> {
-    holds_crawl(state)?;
+/// Makes `state` a folder of this `kind` if it is not one, and locks it for as long as the result lives.
+pub(super) fn claim(state: &Path, kind: Kind) -> Result<File> {
+    holds(state, kind)?;
     fs::create_dir_all(state).or_cannot("create", state)?;
     let path = state.join(LOCK);
     let lock = File::options().append(true).create(true).open(&path).or_cannot("create", &path)?;
@@ -55,9 +72,9 @@ pub(super) fn claim(state: &Path) -> Result<File> {
         Err(TryLockError::WouldBlock) => return Err(Error::Locked(state.to_owned())),
         result => result.or_cannot("lock", &path)?,
     }
-    if !holds_crawl(state)? {
+    if !holds(state, kind)? {
         let format = state.join(FORMAT);
-        fs::write(disk::draft_of(&format), format!("{FORMAT_NAME}{VERSION}\n")).or_cannot("write", &format)?;
+        fs::write(disk::draft_of(&format), format!("{}{VERSION}\n", kind.format_name())).or_cannot("write", &format)?;
         disk::publish(&format)?;
         disk::sync(disk::folder_of(state))?;
     }

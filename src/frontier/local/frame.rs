@@ -6,7 +6,7 @@ use crate::filter::Spec;
 use crate::frontier::{Refusal, Ticket, Time};
 use crate::normalize::{Fingerprint, KeyRules};
 use crate::output::volumes::Extent;
-use crate::policy::Role;
+use crate::policy::{Role, SeedHosts};
 use crate::stats::Counts;
 use crate::{Dedup, Scope, Settings};
 
@@ -132,5 +132,11 @@ impl Admitted<'_> {
 impl<'a> Frame<'a> {
     pub fn new(url: &'a str, time: Time, event: Event<'a>, counts: Counts) -> Self {
         Self { head: Head { url, time, event, counts }, admitted: Vec::new() }
+    }
+
+    pub fn add_seeds(&self, hosts: &mut SeedHosts) {
+        if let Event::Seeds { known } = &self.head.event {
+            self.admitted.iter().map(|seed| &seed.url).chain(known).for_each(|seed| _ = hosts.add(seed));
+        }
     }
 }

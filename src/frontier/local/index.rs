@@ -20,11 +20,9 @@ const TAG: &[u8] = b"crawler index 1\n";
 const STRETCH_BYTES: u64 = 2 << 20;
 
 /// A part of a key's fingerprint.
-pub(super) type Mention = [u8; 4];
-/// What frames of seeds mention besides their keys.
-pub(super) const SEEDS: Mention = [0; 4];
+type Mention = [u8; 4];
 
-pub(super) fn mention(key: Fingerprint) -> Mention {
+fn mention(key: Fingerprint) -> Mention {
     (key.bits() as u32).to_le_bytes()
 }
 
@@ -52,12 +50,8 @@ impl Index {
     }
 
     pub fn note(&mut self, frame: &Frame, keys: &KeyRules) {
-        match frame.head.event {
-            Event::Page { .. } | Event::Refused { .. } | Event::Retry { .. } => {
-                self.mentions.push(mention(keys.fingerprint(frame.head.url)))
-            }
-            Event::Seeds { .. } => self.mentions.push(SEEDS),
-            _ => {}
+        if let Event::Page { .. } | Event::Refused { .. } | Event::Retry { .. } = frame.head.event {
+            self.mentions.push(mention(keys.fingerprint(frame.head.url)));
         }
         self.mentions.extend(frame.admitted.iter().map(|new| mention(new.fingerprint)));
     }
@@ -79,9 +73,9 @@ impl Index {
     }
 }
 
-/// The stretches of `journal` up to `end` that may have `wanted`.
-pub(super) fn stretches(state: &Path, journal: &File, end: u64, wanted: Mention) -> Vec<Range<u64>> {
-    let (mut stretches, mut next) = (Vec::new(), 0);
+/// The stretches of `journal` up to `end` that may mention `key`.
+pub(super) fn stretches(state: &Path, journal: &File, end: u64, key: Fingerprint) -> Vec<Range<u64>> {
+    let (wanted, mut stretches, mut next) = (mention(key), Vec::new(), 0);
     if let Ok(mut blocks) = Blocks::open(&state.join(INDEX), TAG) {
         while let Ok((start, mark, mentions)) = blocks.next::<(u64, Mark, ByteBuf)>() {
             let has_it =

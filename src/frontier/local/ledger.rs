@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{Event, Frame, RunRules};
-use super::repeats::LEADERS;
 use crate::filter::{Layout, Spec};
 use crate::frontier::Time;
+use crate::frontier::repeats::LEADERS;
+use crate::output::volumes::Place;
 use crate::stats::{Counter, Counters, FilterStats, Parameters, RepeatedUrl, Stats, Timeline, ratio};
 use crate::{Dedup, KeyRules};
 
@@ -34,6 +35,9 @@ pub(crate) struct Ledger {
     pub first_page: Option<u64>,
     pub latest_pages: VecDeque<u64>,
     pub latest_dead: VecDeque<u64>,
+    /// Where the frames of seeds are, and where the WARC records and the links end.
+    pub(super) seed_frames: Vec<u64>,
+    pub(super) volume_ends: [Place; 2],
     /// How many keys there were when `spec` was set, and the expected loss under earlier settings.
     held_before: u64,
     loss_before: f64,
@@ -48,7 +52,8 @@ impl Ledger {
     pub fn apply(&mut self, position: u64, Frame { head, admitted }: &Frame) {
         let mut is_in_run = true;
         match &head.event {
-            Event::Page { .. } => {
+            Event::Page { extents, .. } => {
+                Place::advance(&mut self.volume_ends, *extents);
                 self.first_page.get_or_insert(position);
                 remember(&mut self.latest_pages, position);
                 if head.counts.is_of_dead_page() {
@@ -56,11 +61,8 @@ impl Ledger {
                 }
             }
             Event::Repeats(counts) => self.merge_repeats(counts),
-            Event::Seeds { .. }
-            | Event::Sitemaps
-            | Event::Refused { .. }
-            | Event::Retry { .. }
-            | Event::Pause { .. } => {}
+            Event::Seeds { .. } => self.seed_frames.push(position),
+            Event::Sitemaps | Event::Refused { .. } | Event::Retry { .. } | Event::Pause { .. } => {}
             between_runs => {
                 is_in_run = false;
                 self.prepare_run(between_runs);

@@ -13,16 +13,18 @@ pub(crate) mod frame;
 mod index;
 pub(crate) mod journal;
 pub(crate) mod ledger;
+mod outputs;
 mod queue;
 pub(crate) mod reader;
+mod records;
 mod recovery;
-mod repeats;
 mod seen;
 mod shelf;
 #[cfg(test)]
 mod simulation;
 mod snapshots;
 mod steps;
+mod store;
 mod survey;
 mod view;
 
@@ -34,14 +36,15 @@ use background::Background;
 use frame::{Event, Frame, RunRules};
 use journal::Journal;
 use ledger::Ledger;
+pub(super) use records::{Membership, Records};
 pub(crate) use view::View;
 
-use super::{HostFacts, HostId, Next, Ticket, Time};
+use super::{Time, repeats};
 use crate::error::Result;
 use crate::normalize::KeyRules;
 use crate::output::PagesFile;
 use crate::output::volumes::Volumes;
-use crate::stats::{Counters, Counts, Stats};
+use crate::stats::Counts;
 use crate::{Error, disk};
 
 const SYNC_EVERY: Duration = Duration::from_secs(1);
@@ -83,49 +86,6 @@ impl Drop for Local {
 }
 
 impl Local {
-    pub fn hosts(&self) -> usize {
-        self.queue.hosts()
-    }
-
-    pub fn host_id(&mut self, name: &str) -> HostId {
-        self.queue.host_id(name)
-    }
-
-    pub fn name(&self, host: HostId) -> &str {
-        self.queue.name(host)
-    }
-
-    pub fn facts(&self, host: HostId) -> &HostFacts {
-        self.queue.facts(host)
-    }
-
-    pub fn counters(&self) -> &Counters {
-        &self.ledger.counters
-    }
-
-    pub fn take_woken(&mut self) -> Vec<HostId> {
-        self.queue.take_woken()
-    }
-
-    pub fn has_waiting(&self, host: HostId) -> bool {
-        self.queue.has_waiting(host)
-    }
-
-    pub(super) fn take(&mut self, host: HostId, now: Time) -> Result<Next> {
-        match self.queue.take(host, now) {
-            Err(Error::QueueDamaged(_)) => self.rebuild_queue().and_then(|()| self.queue.take(host, now)),
-            next => next,
-        }
-    }
-
-    pub fn give_back(&mut self, host: HostId, ticket: &Ticket) {
-        self.queue.give_back(host, ticket);
-    }
-
-    pub fn referrer(&mut self, ticket: &Ticket) -> Result<Option<String>> {
-        Ok(Some(self.journal.url_at(ticket.source)?).filter(|url| !url.is_empty()).map(String::from))
-    }
-
     fn record(&mut self, frame: &Frame) -> Result<()> {
         if let Some(rules) = self.start.take() {
             self.record(&Frame::new("", frame.head.time, Event::Start(rules), Counts::default()))?;
@@ -147,7 +107,7 @@ impl Local {
     }
 
     /// After this, a kill loses nothing that has been recorded.
-    pub fn commit(&mut self) -> Result<()> {
+    fn write(&mut self) -> Result<()> {
         self.journal.write()?;
         self.index.write_some(self.journal.end())?;
         self.pages.write_some()
@@ -172,12 +132,12 @@ impl Local {
     }
 
     /// Syncs and snapshots as they fall due, and tells when to be called again.
-    pub fn maintain(&mut self, now: Time) -> Result<Time> {
+    fn sync_and_save(&mut self, now: Time) -> Result<Time> {
         if !self.syncer.is_busy() {
             self.end_sync()?;
             if now >= self.next_sync && !self.journal.is_synced() {
                 self.record_repeats(ledger::SHOWN, now)?;
-                self.commit()?;
+                self.write()?;
                 self.pages.write()?;
                 (self.syncer, self.next_sync) = (Background::start(self.journal_sync()), now + SYNC_EVERY);
             }
@@ -210,10 +170,9 @@ impl Local {
         Ok(())
     }
 
-    /// Takes a last snapshot.
-    pub fn close(mut self) -> Result<Stats> {
+    fn save_last(&mut self) -> Result<()> {
         self.record_repeats(repeats::LEADERS, Time::now())?;
-        self.commit()?;
+        self.write()?;
         self.index.write(self.journal.end())?;
         self.end_sync()?;
         self.finish_saving()?;
@@ -221,6 +180,6 @@ impl Local {
             self.saver.begin();
             self.finish_saving()?;
         }
-        Ok(self.ledger.stats())
+        Ok(())
     }
 }

@@ -8,13 +8,13 @@ use super::Local;
 use super::background::Background;
 use super::contents::Contents;
 use super::exact::Exact;
-use super::folder::{self, JOURNAL, PREVIOUS_SNAPSHOT, SNAPSHOT, SNAPSHOTS};
+use super::folder::{self, JOURNAL, Kind, PREVIOUS_SNAPSHOT, SNAPSHOT, SNAPSHOTS};
 use super::frame::{Event, Frame, Head, RunRules};
 use super::index::Index;
 use super::journal::Journal;
+use super::outputs::open_volumes;
 use super::queue::Queue;
 use super::reader::Reader;
-use super::repeats::Repeats;
 use super::seen::Seen;
 use super::shelf::Shelf;
 use super::snapshots::{FilterOpening, Opening, Saver, load_checkpoint, load_snapshot};
@@ -22,7 +22,7 @@ use super::survey::Survey;
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout, Spec};
 use crate::frontier::Time;
-use crate::output::volumes::{Series, Volumes};
+use crate::frontier::repeats::Repeats;
 use crate::output::{PAGES_FILE, PagesFile};
 use crate::policy::{SeedHosts, Selection};
 use crate::stats::{Counter, Counts};
@@ -31,11 +31,7 @@ use crate::{Dedup, Error, Settings, disk};
 /// The filter's settings for this run: those given, and for the rest those `stored`.
 fn choose_spec(settings: &Settings, stored: Option<(Spec, Dedup)>) -> Result<(Spec, Dedup)> {
     let (kept, dedup) = stored.unwrap_or_default();
-    let spec = Spec {
-        capacity: settings.capacity.unwrap_or(kept.capacity),
-        error_rate: settings.error_rate.unwrap_or(kept.error_rate),
-        kind: settings.filter_kind.unwrap_or(kept.kind),
-    };
+    let spec = kept.with(settings);
     spec.check_memory().map(|()| (spec, settings.dedup.unwrap_or(dedup)))
 }
 
@@ -101,11 +97,11 @@ impl Local {
         has_new_seeds: bool,
     ) -> Result<Self> {
         let state = &settings.state;
-        if !folder::holds_crawl(state)? {
+        if !folder::holds(state, Kind::Crawl)? {
             choose_spec(settings, None)?;
             has_new_seeds.then_some(()).ok_or(Error::NoSeeds)?;
         }
-        let lock = folder::claim(state)?;
+        let lock = folder::claim(state, Kind::Crawl)?;
         let mut survey = Survey::take(settings, selection, seed_hosts)?;
         let changes = survey.keys.as_ref().map(|stored| settings.keys.differences(stored));
         match changes {
@@ -121,10 +117,7 @@ impl Local {
         // From here on the folder is changed.
         [JOURNAL, SNAPSHOT].into_iter().try_for_each(|file| folder::make_room(state, file))?;
         let mut journal = Journal::open(state.join(JOURNAL), survey.end)?;
-        let volumes = [
-            Volumes::open(state, Series::Warc, survey.volume_ends[0], settings.warc_size)?,
-            Volumes::open(state, Series::Links, survey.volume_ends[1], u64::MAX)?,
-        ];
+        let volumes = open_volumes(settings, survey.volume_ends)?;
         if survey.keys.is_none() {
             journal.append(&Frame::new("", Time::now(), Event::Begin(settings.keys.clone()), Counts::default()));
         }
@@ -160,6 +153,9 @@ impl Local {
         let mut pages = PagesFile::open(state)?;
         let has_undone_lines = survey.last_undoing.is_some_and(|position| position >= opening.start.end);
         let pages_from = if !has_undone_lines && pages.skip_to(opening.pages) { opening.start.end } else { 0 };
+        if pages_from == 0 && survey.is_partial {
+            survey = Survey::of_whole_journal(settings, selection)?;
+        }
         let now = Time::now();
         let mut local = Self {
             state: state.clone(),
@@ -211,9 +207,16 @@ impl Local {
                 self.pages.write_some()?;
             }
         }
+        self.require_end(&reader)?;
         self.pages.cut()?;
         self.pages.write()?;
         if queue_is_good { Ok(()) } else { self.rebuild_queue() }
+    }
+
+    /// For damage in a part of the journal that the survey did not read.
+    fn require_end(&self, reader: &Reader) -> Result<()> {
+        let (path, position) = (self.journal.path().to_owned(), reader.position());
+        if position < self.journal.end().end { Err(Error::JournalDamaged { path, position }) } else { Ok(()) }
     }
 
     /// For damage that shows only when a chunk is read.
@@ -221,15 +224,13 @@ impl Local {
         tracing::warn!("the queue cannot be used (a chunk is missing); rebuilding it from the journal");
         self.saver.cancel();
         self.saver.position = 0;
-        self.commit()?;
+        self.write()?;
         let out = self.queue.clear(Shelf::create(&self.state)?);
         let mut reader = Reader::open(self.journal.path(), 0)?;
         while let Some(raw) = reader.next()? {
             self.queue.apply(raw.position, &raw.decode()?)?;
         }
-        if reader.position() < self.journal.end().end {
-            return Err(io::Error::other("it has changed under the crawl")).or_cannot("read", self.journal.path());
-        }
+        self.require_end(&reader)?;
         out.iter().try_for_each(|(host, ticket)| self.queue.lease_again(*host, ticket))
     }
 }

@@ -13,7 +13,9 @@ use fastrand::Rng;
 
 use super::folder::{CHUNKS, JOURNAL};
 use super::*;
-use crate::frontier::{Entry, Outcome, Refusal};
+use crate::Stats;
+use crate::frontier::store::Store;
+use crate::frontier::{Entry, Next, Outcome, Refusal};
 use crate::output::{PAGES_FILE, Page};
 use crate::policy::{Role, SeedHosts, Selection};
 use crate::stats::{Counter, Via};
@@ -76,7 +78,7 @@ impl Run {
     fn lease(&mut self) {
         let host = self.rng.usize(..self.local.hosts());
         if let Next::Entry(entry) = self.local.take(host, Time::now()).unwrap() {
-            let found = (self.local.referrer(&entry.ticket).unwrap(), entry.ticket.tries);
+            let found = (self.local.referrer(host, &entry.ticket).unwrap(), entry.ticket.tries);
             assert_eq!(self.model.pending.get(&entry.url), Some(&found), "{}", entry.url);
             assert!(self.leases.iter().all(|other| other.url != entry.url), "{} is leased twice", entry.url);
             self.leases.push(entry);
@@ -127,7 +129,7 @@ impl Run {
             0 => {
                 _ = self
                     .local
-                    .commit()
+                    .write()
                     .and_then(|()| self.local.journal_sync()())
                     .map(|end| self.local.journal.set_synced(end))
             }
@@ -142,7 +144,7 @@ impl Run {
             }
             5..12 if !self.leases.is_empty() => self.complete(),
             _ => {
-                self.local.commit().unwrap();
+                self.local.write().unwrap();
                 self.lease();
             }
         }

@@ -104,7 +104,7 @@ impl Local {
     /// Waits for the last piece to be written, and hands over the next.
     pub(super) fn save_step(&mut self) -> Result<()> {
         let mut draft = self.saver.writer.finish().transpose()?.flatten();
-        self.commit()?;
+        self.write()?;
         let (mark, held) = (self.journal.end(), self.ledger.counters.admitted());
         let (mut blocks, mut sort, mut publish) = (Vec::new(), None, None);
         self.seen.exact.iter_mut().for_each(Exact::end_sorting);

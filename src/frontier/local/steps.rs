@@ -2,11 +2,11 @@
 
 use super::Local;
 use super::frame::{Admitted, Event, Frame};
+use super::outputs::Written;
 use crate::error::Result;
 use crate::filter::Spec;
-use crate::frontier::{Entry, Found, HostId, Link, Outcome, Refusal, Time};
-use crate::output::Page;
-use crate::output::volumes::Series;
+use crate::frontier::store::OnPage;
+use crate::frontier::{Entry, Found, Link, Outcome, Time};
 use crate::policy::{Role, SeedHosts};
 use crate::stats::{Counter, Counts, Via};
 use crate::{Error, FilterKind, Seed};
@@ -29,14 +29,14 @@ impl Local {
             if !admitted.is_empty() || !known.is_empty() {
                 self.count_new(Via::Seed, admitted.len(), &mut counts)?;
                 self.record(&Frame { admitted, ..Frame::new("", Time::now(), Event::Seeds { known }, counts) })?;
-                self.commit()?;
+                self.write()?;
             }
         }
         Ok(())
     }
 
     /// Every run reads robots.txt again, so here too only what is new is counted.
-    pub fn admit_sitemaps(&mut self, robots_url: &str, found: &Found, now: Time) -> Result<()> {
+    pub(super) fn record_sitemaps(&mut self, robots_url: &str, found: &Found, now: Time) -> Result<()> {
         let mut counts = Counts::default();
         let admitted = self.sift(found, &mut counts)?;
         if admitted.is_empty() {
@@ -51,7 +51,7 @@ impl Local {
     fn count_new(&mut self, via: Via, urls: usize, counts: &mut Counts) -> Result<()> {
         let Spec { capacity, kind, .. } = self.ledger.spec;
         if kind == FilterKind::Fixed && urls > 0 && self.ledger.counters.admitted() + urls as u64 > capacity {
-            return self.commit().and(Err(Error::FilterFull { capacity }));
+            return self.write().and(Err(Error::FilterFull { capacity }));
         }
         counts.admit(via, urls);
         Ok(())
@@ -59,11 +59,9 @@ impl Local {
 
     fn sift<'a>(&mut self, found: &'a Found, counts: &mut Counts) -> Result<Vec<Admitted<'a>>> {
         let (mut admitted, mut checked) = (Vec::new(), 0);
-        for link @ &Link { fingerprint, depth, role, occurrences, rewrites, .. } in &found.links {
+        for link @ &Link { fingerprint, depth, role, occurrences, .. } in &found.links {
             checked += i64::from(occurrences);
-            // Only links count as repeats, since robots.txt names its sitemaps again in every run.
-            let repeats = if found.via == Via::Link { occurrences } else { 0 };
-            rewrites.iter().for_each(|rule| counts.add(Counter::Rewritten(rule), repeats.into()));
+            let repeats = found.count_rewrites(link, counts);
             if self.repeats.count_known(fingerprint, repeats, || found.url(link)) {
                 continue;
             }
@@ -100,55 +98,18 @@ impl Local {
         })
     }
 
-    pub fn finish(
-        &mut self,
-        entry: Entry,
-        outcome: Outcome,
-        now: Time,
-        on_page: &mut dyn FnMut(&Page, &[u8]),
-    ) -> Result<()> {
-        let Outcome { mut page, body, content, mut found, warc, graph, .. } = outcome;
-        let mut counts = std::mem::take(&mut found.counts);
-        let is_redirect = found.via == Via::Redirect;
-        let admitted =
-            if is_redirect { self.follow(&entry, &found, &mut counts) } else { self.sift(&found, &mut counts) }?;
-        page.new_links = if is_redirect { 0 } else { admitted.len() as u64 };
-        let content = content.map(|hash| hash.bits() as u64);
-        let reaches_seed = entry.ticket.role == Role::Seed && !page.is_dead() && (!is_redirect || admitted.is_empty());
-        counts.add(Counter::Pending, -1);
-        counts.add(Counter::SeedsReached, reaches_seed.into());
-        counts.add(Counter::DuplicateBodies, content.is_some_and(|hash| self.contents.contains(hash)).into());
-        page.count(&mut counts);
-
-        let mut extents = [None; 2];
-        for ((extent, volumes), records) in extents.iter_mut().zip(&mut self.volumes).zip([warc, graph]) {
-            *extent = records.map(|records| volumes.append(&records)).transpose()?;
-        }
-        (page.warc_file, page.warc_offset) =
-            extents[0].map(|extent| (Series::Warc.file_name(extent.start), extent.start.offset)).unzip();
-        on_page(&page, &body);
-        let line = page.line();
-        let event = Event::Page { ticket: entry.ticket, line: &line, content, extents };
-        self.record(&Frame { admitted, ..Frame::new(&entry.url, now, event, counts) })?;
-        self.pages.push(&line)
-    }
-
-    pub fn retry(&mut self, Entry { url, ticket }: Entry, not_before: Time, now: Time) -> Result<()> {
-        self.record(&Frame::new(&url, now, Event::Retry { ticket, not_before }, [(Counter::Retries, 1)].into()))
-    }
-
-    pub fn refuse(&mut self, Entry { url, ticket }: Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
-        let counter = if why == Refusal::Robots { Counter::Blocked } else { Counter::SetAside };
-        self.record(&Frame::new(
-            &url,
-            now,
-            Event::Refused { ticket, why, rule },
-            [(counter, 1), (Counter::Pending, -1)].into(),
-        ))
-    }
-
-    pub fn pause(&mut self, host: HostId, until: Time, now: Time) -> Result<()> {
-        let name = self.name(host).to_owned();
-        self.record(&Frame::new(&name, now, Event::Pause { until }, Counts::default()))
+    pub(super) fn record_page(&mut self, entry: Entry, mut outcome: Outcome, now: Time, on_page: OnPage) -> Result<()> {
+        let (mut counts, via) = (std::mem::take(&mut outcome.found.counts), outcome.found.via);
+        let found = std::mem::replace(&mut outcome.found, Found::new(via));
+        let admitted = if via == Via::Redirect {
+            self.follow(&entry, &found, &mut counts)
+        } else {
+            self.sift(&found, &mut counts)
+        }?;
+        let is_copy = outcome.short_content().is_some_and(|hash| self.contents.contains(hash));
+        outcome.conclude(entry.ticket.role, admitted.len(), is_copy, &mut counts);
+        let written = Written::new(outcome, &mut self.volumes, on_page)?;
+        self.record(&Frame { admitted, ..Frame::new(&entry.url, now, written.event(entry.ticket), counts) })?;
+        self.pages.push(&written.line)
     }
 }

@@ -1,15 +1,16 @@
-//! One pass over the whole journal, before anything is changed.
+//! One pass over the journal, before anything is changed.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::fs::File;
 use std::path::Path;
 
 use foldhash::HashSet;
 
 use super::folder::JOURNAL;
 use super::frame::{Event, Frame, Head};
-use super::journal::Mark;
+use super::journal::{Mark, has_mark};
 use super::reader::Reader;
-use super::snapshots::read_opening;
+use super::snapshots::{Opening, read_opening};
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::frontier::Refusal;
@@ -19,10 +20,15 @@ use crate::policy::{Role, SeedHosts, Selection};
 use crate::stats::Counter;
 use crate::{Dedup, Settings};
 
+/// A longer journal is read only from its checkpoint on, or a resume would take ever longer.
+const WHOLE_UP_TO: u64 = if cfg!(test) { 0 } else { 1 << 30 };
+
 type Extents = [Option<Extent>; 2];
 
 #[derive(Default)]
 pub(super) struct Survey {
+    /// Whether it began at the checkpoint, and so does not know which earlier records were undone.
+    pub is_partial: bool,
     /// The end of the frames that count.
     pub end: Mark,
     pub keys: Option<KeyRules>,
@@ -43,27 +49,64 @@ pub(super) struct Survey {
 impl Survey {
     /// Also adds the crawl's seeds to `seed_hosts`.
     pub fn take(settings: &Settings, selection: &Selection, seed_hosts: &mut SeedHosts) -> Result<Self> {
+        Self::take_beyond(WHOLE_UP_TO, settings, selection, seed_hosts)
+    }
+
+    pub fn of_whole_journal(settings: &Settings, selection: &Selection) -> Result<Self> {
+        Self::take_beyond(u64::MAX, settings, selection, &mut SeedHosts::new(settings.scope))
+    }
+
+    /// As it would stand at the checkpoint, unless this run brings back URLs from before that.
+    fn at_checkpoint(Opening { start, ledger, .. }: &Opening, settings: &Settings) -> Option<Self> {
+        let has = |counter| ledger.counters.get(counter) > 0;
+        let looks_back = !has(Counter::SeedsReached)
+            || has(Counter::SetAside)
+            || (settings.retry_failed && has(Counter::Failed))
+            || (settings.ignore_robots && has(Counter::Blocked));
+        (!looks_back).then(|| Self {
+            is_partial: true,
+            end: *start,
+            keys: Some(ledger.keys.clone()),
+            spec: Some((ledger.spec, ledger.dedup)),
+            has_seeds: true,
+            volume_ends: ledger.volume_ends,
+            seed_reached: true,
+            ..Self::default()
+        })
+    }
+
+    fn take_beyond(
+        whole_up_to: u64,
+        settings: &Settings,
+        selection: &Selection,
+        seed_hosts: &mut SeedHosts,
+    ) -> Result<Self> {
         let (mut survey, path) = (Self::default(), settings.state.join(JOURNAL));
         if !path.exists() {
             return Ok(survey);
         }
-        let synced = read_opening(&settings.state).map_or(0, |(opening, _)| opening.start.end);
-        let mut reader = Reader::open(&path, 0)?;
+        let opening = read_opening(&settings.state).map(|(opening, _)| opening).unwrap_or_default();
+        let (synced, mut reader) = (opening.start.end, Reader::open(&path, 0)?);
+        let may_skip = synced > whole_up_to && File::open(&path).is_ok_and(|journal| has_mark(&journal, opening.start));
+        if let Some(skipped) = Self::at_checkpoint(&opening, settings).filter(|_| may_skip) {
+            for &position in &opening.ledger.seed_frames {
+                reader.frame_at(position)?.decode::<Frame>()?.add_seeds(seed_hosts);
+            }
+            reader.seek(synced)?;
+            survey = skipped;
+        }
         // The records in other files that are not known to be on the disk, each with the journal's end before its frame.
         let mut unsure = VecDeque::<(Mark, Extents)>::new();
         while let Some(raw) = reader.next()? {
             let head: Head = raw.decode()?;
             match &head.event {
-                Event::Seeds { known } => {
-                    let admitted = raw.decode::<Frame>()?.admitted;
-                    admitted.iter().map(|seed| &seed.url).chain(known).for_each(|seed| _ = seed_hosts.add(seed));
-                }
+                Event::Seeds { .. } => raw.decode::<Frame>()?.add_seeds(seed_hosts),
                 Event::Page { extents, .. } if *extents != [None; 2] => unsure.push_back((survey.end, *extents)),
                 _ => {}
             }
             while let Some((_, extents)) = unsure.pop_front_if(|(before, _)| before.end < synced.max(raw.vouches_for()))
             {
-                survey.keep(extents);
+                Place::advance(&mut survey.volume_ends, extents);
             }
             survey.note(raw.position, head, settings, selection);
             survey.end = raw.mark();
@@ -88,13 +131,7 @@ impl Survey {
                 self.end = before;
                 return;
             }
-            self.keep(extents);
-        }
-    }
-
-    fn keep(&mut self, extents: Extents) {
-        for (end, extent) in self.volume_ends.iter_mut().zip(extents) {
-            *end = extent.map_or(*end, Extent::end);
+            Place::advance(&mut self.volume_ends, extents);
         }
     }
 

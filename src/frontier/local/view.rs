@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
-use super::folder::{self, JOURNAL, SNAPSHOT};
+use super::folder::{self, JOURNAL, Kind, SNAPSHOT};
 use super::frame::{Event, Frame};
 use super::index;
 use super::journal::has_mark;
@@ -34,8 +34,17 @@ pub(crate) struct View {
 
 impl View {
     pub fn open(state: &Path) -> Result<Self> {
+        Self::of(state, Kind::Crawl)
+    }
+
+    /// A worker's folder, whose journal has pages and nothing else.
+    pub fn of_worker(state: &Path) -> Result<Self> {
+        Self::of(state, Kind::Worker)
+    }
+
+    fn of(state: &Path, kind: Kind) -> Result<Self> {
         let path = state.join(JOURNAL);
-        if !folder::holds_crawl(state)? || !path.exists() {
+        if !folder::holds(state, kind)? || !path.exists() {
             return Err(Error::NoCrawl(state.to_owned()));
         }
         let journal = File::open(&path).or_cannot("open", &path)?;
@@ -72,25 +81,19 @@ impl View {
         self.scan_within(0..self.end, &mut visit)
     }
 
-    fn scan_for(&self, wanted: index::Mention, mut visit: impl FnMut(u64, Frame)) -> Result<()> {
+    /// Visits the frames that admit `key` or are about it, and some others.
+    pub fn scan_around(&self, key: Fingerprint, mut visit: impl FnMut(u64, Frame)) -> Result<()> {
         let mut visit = |raw: RawFrame| raw.decode().map(|frame| visit(raw.position, frame));
-        index::stretches(&self.state, &self.journal, self.end, wanted)
+        index::stretches(&self.state, &self.journal, self.end, key)
             .into_iter()
             .try_for_each(|stretch| self.scan_within(stretch, &mut visit))
     }
 
-    /// Visits the frames that admit `key` or are about it, and some others.
-    pub fn scan_around(&self, key: Fingerprint, visit: impl FnMut(u64, Frame)) -> Result<()> {
-        self.scan_for(index::mention(key), visit)
-    }
-
     pub fn seed_hosts(&self) -> Result<SeedHosts> {
-        let mut hosts = SeedHosts::new(self.ledger.rules.scope);
-        self.scan_for(index::SEEDS, |_, frame| {
-            if let Event::Seeds { known } = frame.head.event {
-                frame.admitted.iter().map(|seed| seed.url).chain(known).for_each(|seed| _ = hosts.add(seed));
-            }
-        })?;
+        let (mut hosts, mut reader) = (SeedHosts::new(self.ledger.rules.scope), self.reader()?);
+        for &position in &self.ledger.seed_frames {
+            reader.frame_at(position)?.decode::<Frame>()?.add_seeds(&mut hosts);
+        }
         Ok(hosts)
     }
 

@@ -11,7 +11,6 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::Overview;
 use super::figures::{counted, inert, percent, small};
 use crate::Stats;
-use crate::filter::Layout;
 use crate::stats::{Sample, ratio};
 use chart::{Chart, Scale, Series};
 
@@ -86,7 +85,7 @@ fn headlines(Stats { pages, links, filter, .. }: &Stats) -> Markup {
 }
 
 fn charts(overview: &Overview, elapsed: Duration) -> [Chart<'_>; 4] {
-    let Overview { stats, samples, specs, restarts, .. } = overview;
+    let Overview { stats, samples, error_rates, restarts, .. } = overview;
     let series = |name, class, points| Series { name, class, points };
     let each = |value: &dyn Fn(&Sample) -> Option<f64>| {
         samples.iter().filter_map(|sample| Some((sample.at, value(sample)?))).collect()
@@ -95,13 +94,15 @@ fn charts(overview: &Overview, elapsed: Duration) -> [Chart<'_>; 4] {
         samples.windows(2).filter_map(|pair| Some((pair[1].at, value(&pair[0], &pair[1])?))).collect()
     };
     let hit_rate = |from: &Sample, to: &Sample| {
-        (to.checked > from.checked).then(|| ratio(to.duplicate - from.duplicate, to.checked - from.checked))
+        (to.checked > from.checked)
+            .then(|| ratio(to.duplicate.saturating_sub(from.duplicate), to.checked - from.checked).min(1.0))
     };
     let speed = |from: &Sample, to: &Sample| {
         (to.at > from.at).then(|| to.pages.saturating_sub(from.pages) as f64 / (to.at - from.at).as_secs_f64())
     };
-    let filters: Vec<_> = specs.iter().map(|&(from, spec)| (from, spec, Layout::of(spec))).collect();
-    let filter_at = |sample: &Sample| filters.iter().rfind(|(from, ..)| *from <= sample.at);
+    let rates = |which: usize| {
+        samples.iter().zip(error_rates).filter_map(|(sample, rates)| Some((sample.at, (*rates)?[which]))).collect()
+    };
     let chart = |title, now, scale, series| Chart { title, now, scale, series, elapsed, restarts };
     let mean_speed = samples.last().and_then(|last| speed(&Sample::default(), last)).unwrap_or(0.0);
     let mean_speed =
@@ -133,12 +134,8 @@ fn charts(overview: &Overview, elapsed: Duration) -> [Chart<'_>; 4] {
             small(stats.filter.false_positive_rate),
             Scale::Log,
             vec![
-                series(
-                    "chance that a new URL is taken for a duplicate",
-                    "area",
-                    each(&|sample| Some(filter_at(sample)?.2.error_rate(sample.held))),
-                ),
-                series("its bound", "bound", each(&|sample| Some(filter_at(sample)?.1.error_rate))),
+                series("chance that a new URL is taken for a duplicate", "area", rates(0)),
+                series("its bound", "bound", rates(1)),
             ],
         ),
     ]

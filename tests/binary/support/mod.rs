@@ -1,6 +1,8 @@
 //! A scratch folder to run the binary in, and sites for it to crawl.
 
+mod redis;
 mod site;
+mod web;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -9,8 +11,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use self::redis::{Redis, free_port};
 use serde_json::Value;
 pub use site::{Mesh, Reply, Request, Site, page, redirect, status, text};
+pub use web::Web;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_crawler");
 
@@ -139,7 +143,11 @@ impl Scratch {
     }
 
     pub fn records(&self) -> Vec<Value> {
-        String::from_utf8(self.read("crawl/pages.jsonl"))
+        self.records_in("crawl")
+    }
+
+    pub fn records_in(&self, state: &str) -> Vec<Value> {
+        String::from_utf8(self.read(&format!("{state}/pages.jsonl")))
             .unwrap()
             .lines()
             .map(|line| serde_json::from_str(line).unwrap())

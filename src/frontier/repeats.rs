@@ -89,6 +89,17 @@ impl Repeats {
         }
     }
 
+    /// The first `most` leaders, with their counts.
+    pub fn leaders(&self, most: usize) -> impl Iterator<Item = (String, u64)> {
+        self.ranking().into_iter().take(most).map(|(count, key)| (self.leaders[&key].url.clone(), count))
+    }
+
+    /// Empties the table, because the filter may no longer have its keys. The leaders keep their counts.
+    pub fn forget(&mut self) {
+        self.take_changed(usize::MAX);
+        self.counts.clear();
+    }
+
     /// Those of the first `most` leaders whose counts have changed since they were last taken.
     pub fn take_changed(&mut self, most: usize) -> Vec<(String, u64)> {
         let ranking = self.ranking().into_iter().take(most);

@@ -1,0 +1,9 @@
+-- Makes the shard KEYS[1], unless it is there. ARGV: the id of its filter or job, and its layers.
+local home, id, layers = KEYS[1], ARGV[1], ARGV[2]
+if redis.call('EXISTS', home) == 0 then
+    if layers ~= '' then
+        redis.call('SETBIT', home .. ':bits:0', struct.unpack('<d', layers) - 1, 0)
+    end
+    redis.call('HSET', home, 'id', id, 'layers', layers, 'held', 0)
+end
+return redis.call('HGET', home, 'id')

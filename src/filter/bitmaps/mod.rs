@@ -1,0 +1,197 @@
+//! A scalable Bloom filter in plain Redis bitmaps, split into shards that each have their own hash tag.
+//!
+//! A filter on its own shards by fingerprint. A job's shards are its partitions, which hold its queues too.
+
+mod layers;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use redis::{Script, cmd};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use self::layers::Layers;
+use super::Spec;
+use crate::Error;
+use crate::error::Result;
+use crate::normalize::Fingerprint;
+use crate::remote::{Call, Connection, json};
+
+pub(crate) const BLOOM_LUA: &str = include_str!("bloom.lua");
+static CREATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("create.lua")));
+
+const VERSION: u32 = 1;
+const KEYS_PER_SHARD: u64 = 16_000_000;
+const MIN_CLUSTER_SHARDS: u64 = 16;
+const MAX_SHARDS: u64 = 1024;
+/// The most keys in one call of a script, which keeps other clients' waits to about 10 ms.
+pub(crate) const KEYS_PER_CALL: usize = 1000;
+
+/// The names of the keys of one filter or job.
+#[derive(Clone)]
+pub(crate) struct Name {
+    kind: &'static str,
+    pub given: String,
+}
+
+impl Name {
+    /// `kind` is also the setting that gives the name.
+    pub fn new(kind: &'static str, given: &str) -> Result<Self> {
+        let is_plain = |letter: char| letter.is_alphanumeric() || "-_.:".contains(letter);
+        if given.is_empty() || given.len() > 200 || !given.chars().all(is_plain) {
+            return Err(Error::setting(kind, "a name in Redis has 1 to 200 letters, digits and the signs - _ . :"));
+        }
+        Ok(Self { kind, given: given.to_owned() })
+    }
+
+    pub fn head(&self) -> String {
+        format!("crawler:{}:{{{}}}", self.kind, self.given)
+    }
+
+    pub fn shard(&self, shard: usize) -> String {
+        format!("crawler:{}:{{{}/{shard}}}", self.kind, self.given)
+    }
+}
+
+/// What never changes, as JSON in the field `about` of the head key.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct About<T> {
+    version: u32,
+    /// Tells it from an earlier one of the same name.
+    pub id: String,
+    pub shards: usize,
+    pub spec: Spec,
+    /// Whether sets take the place of the bitmaps.
+    pub is_exact: bool,
+    #[serde(flatten)]
+    pub rules: T,
+}
+
+/// The fields of a shard's hash.
+pub(crate) type Shard = HashMap<String, Vec<u8>>;
+
+pub(crate) fn number<T: std::str::FromStr + Default>(text: &[u8]) -> T {
+    str::from_utf8(text).ok().and_then(|text| text.parse().ok()).unwrap_or_default()
+}
+
+/// The layers of all shards, each with how many keys it holds.
+pub(crate) struct Load(Vec<(Layers, u64)>);
+
+impl Load {
+    pub fn of(shards: &[Shard]) -> Self {
+        let load = |shard: &Shard| {
+            let field = |name| shard.get(name).map_or(&[][..], Vec::as_slice);
+            (Layers::from_bytes(field("layers")), number(field("held")))
+        };
+        Self(shards.iter().map(load).collect())
+    }
+
+    pub fn held(&self) -> u64 {
+        self.0.iter().map(|(_, held)| held).sum()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().map(|(layers, held)| layers.bytes(*held)).sum()
+    }
+
+    /// When each shard had `part` of its keys. The next key is taken to fall as the earlier ones did.
+    pub fn error_rate(&self, part: f64) -> f64 {
+        let rates =
+            self.0.iter().map(|&(ref layers, held)| layers.error_rate((held as f64 * part) as u64) * held as f64);
+        rates.fold(0.0, |sum, rate| sum + rate) / self.held().max(1) as f64
+    }
+
+    pub fn expected_loss(&self) -> f64 {
+        self.0.iter().map(|(layers, held)| layers.expected_loss(*held)).sum()
+    }
+}
+
+/// Appends `key` as `bloom.lua` takes it.
+pub(crate) fn push_key(blob: &mut Vec<u8>, key: Fingerprint) {
+    let bytes = key.bits().to_le_bytes();
+    blob.extend(bytes);
+    blob.extend((Fingerprint::of(&bytes).bits() as u64).to_le_bytes());
+}
+
+impl<T: Serialize + DeserializeOwned> About<T> {
+    /// A single server gets few shards, because shards that fill unevenly waste memory.
+    pub fn new(connection: &Connection, spec: Spec, is_exact: bool, rules: T) -> Result<Self> {
+        spec.check_ranges()?;
+        let least = if connection.is_cluster() { MIN_CLUSTER_SHARDS } else { 1 };
+        let shards = spec.capacity.div_ceil(KEYS_PER_SHARD).clamp(least, MAX_SHARDS);
+        let about = Self {
+            version: VERSION,
+            id: uuid::Uuid::new_v4().to_string(),
+            shards: shards as usize,
+            spec,
+            is_exact,
+            rules,
+        };
+        let needed = about.layers().map_or(0, |layers| layers.bytes(spec.capacity / shards) * shards);
+        // The layers of a capacity beyond all reason end before it.
+        let needed = if is_exact { 0 } else { needed.max(spec.capacity / 8) };
+        spec.check_room(needed, connection.room, "server's free memory").map(|()| about)
+    }
+
+    fn layers(&self) -> Option<Layers> {
+        let share = self.spec.capacity.div_ceil(self.shards as u64);
+        let headroom = if self.shards > 1 { 5 * share.isqrt() } else { 0 };
+        (!self.is_exact).then(|| Layers::new(share + headroom, self.spec.error_rate))
+    }
+
+    /// `None` if there is none of this name. One whose maker was interrupted is finished.
+    pub fn open(connection: &mut Connection, name: &Name) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        // In this order, so that one that is being made does not look as if it had lost its head.
+        let has_shard: bool = connection.ask(cmd("EXISTS").arg(name.shard(0)))?;
+        let (about, is_made): (Option<Vec<u8>>, Option<u8>) =
+            connection.ask(cmd("HMGET").arg(name.head()).arg(&["about", "made"]))?;
+        let Some(about) = about else {
+            return if has_shard { Err(Error::RedisKeyMissing(name.head())) } else { Ok(None) };
+        };
+        if connection.parse::<Versioned>(&about)?.version > VERSION.into() {
+            return Err(Error::NewerFormat(name.head().into()));
+        }
+        let about: Self = connection.parse(&about)?;
+        if !(1..=MAX_SHARDS).contains(&(about.shards as u64)) {
+            return Err(connection.error(format!("{} is damaged", name.head())));
+        }
+        if is_made.is_none() {
+            let layers = about.layers().map(|layers| layers.to_bytes()).unwrap_or_default();
+            for shard in 0..about.shards {
+                let mut create = CREATE.key(name.shard(shard));
+                create.arg(&about.id).arg(&layers);
+                if connection.ask::<String>(Call::Script(create))? != about.id {
+                    return Err(connection.error(format!(
+                        "{} is left from an earlier {}; delete it",
+                        name.shard(shard),
+                        name.kind
+                    )));
+                }
+            }
+            connection.ask::<()>(cmd("HSET").arg(name.head()).arg("made").arg(1))?;
+        }
+        Ok(Some(about))
+    }
+
+    /// Makes it, or opens the one that somebody else has made meanwhile. True in the first case.
+    pub fn create(self, connection: &mut Connection, name: &Name) -> Result<(Self, bool)> {
+        connection.ask::<()>(cmd("HSETNX").arg(name.head()).arg("about").arg(json(&self)))?;
+        let stored = Self::open(connection, name)?.ok_or_else(|| Error::RedisKeyMissing(name.head()))?;
+        let is_ours = stored.id == self.id;
+        Ok((stored, is_ours))
+    }
+
+    pub fn read_shards(&self, connection: &mut Connection, name: &Name) -> Result<Vec<Shard>> {
+        let calls: Vec<Call> = (0..self.shards).map(|shard| cmd("HGETALL").arg(name.shard(shard)).into()).collect();
+        let shards: Vec<Shard> = connection.ask_all(&calls)?;
+        match shards.iter().position(|shard| shard.get("id").is_none_or(|id| id != self.id.as_bytes())) {
+            Some(missing) => Err(Error::RedisKeyMissing(name.shard(missing))),
+            None => Ok(shards),
+        }
+    }
+}

@@ -1,0 +1,343 @@
+//! What every store must do behind the frontier's calls. Each case runs on a folder, on Redis and on a cluster.
+
+#[path = "../../tests/binary/support/redis.rs"]
+mod server;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use self::server::Redis;
+use super::*;
+use crate::output::PAGES_FILE;
+use crate::stats::Via;
+use crate::{Dedup, Merge, Page, Scope};
+
+const SEED: &str = "http://a.test/";
+
+struct Rig {
+    settings: Settings,
+    frontier: Option<Frontier>,
+    servers: Vec<Redis>,
+    _folder: tempfile::TempDir,
+}
+
+struct Taken {
+    host: HostId,
+    entry: Entry,
+    referrer: Option<String>,
+}
+
+/// A path is on the seed's host.
+fn whole(url: &str) -> String {
+    if url.starts_with('/') { format!("http://a.test{url}") } else { url.to_owned() }
+}
+
+impl Rig {
+    fn new(servers: Vec<Redis>) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let settings = Settings {
+            state: folder.path().join("crawl"),
+            delay: Duration::ZERO,
+            per_host: 4,
+            scope: Scope::Any,
+            ignore_robots: true,
+            capacity: Some(1000),
+            redis: servers.first().map(|server| server.url().into()),
+            job: servers.first().map(|_| "job".into()),
+            ..Settings::default()
+        };
+        Self { settings, frontier: None, servers, _folder: folder }
+    }
+
+    /// Kills the run that is going on, and starts the next.
+    fn try_start(&mut self) -> Result<()> {
+        self.frontier = None;
+        let (selection, seeds) = (Selection::new(&self.settings)?, vec![SEED.parse().unwrap()]);
+        self.frontier = Some(Frontier::open(&self.settings, selection, 64, seeds, Arc::default())?);
+        Ok(())
+    }
+
+    fn start(&mut self) {
+        self.try_start().unwrap();
+    }
+
+    fn frontier(&mut self) -> &mut Frontier {
+        self.frontier.as_mut().unwrap()
+    }
+
+    fn try_take(&mut self) -> Option<Taken> {
+        self.frontier().commit(&mut |_, _| ()).unwrap();
+        let Lease { host, job, .. } = self.frontier().lease(Time::now()).unwrap()?;
+        let Job::Page { entry, referrer } = job else { panic!("robots.txt is not to be read") };
+        self.frontier().arrived(host, Time::now());
+        Some(Taken { host, entry, referrer })
+    }
+
+    /// The next lease, or `None` when the crawl is drained.
+    fn take(&mut self) -> Option<Taken> {
+        for _ in 0..30_000 {
+            match self.try_take() {
+                None if !self.frontier().is_drained() => std::thread::sleep(Duration::from_millis(1)),
+                taken => return taken,
+            }
+        }
+        panic!("no lease came, and the crawl is not drained");
+    }
+
+    #[track_caller]
+    fn expect(&mut self, url: &str) -> Taken {
+        let taken = self.take().unwrap();
+        assert_eq!(taken.entry.url, whole(url));
+        taken
+    }
+
+    fn answer_with(
+        &mut self,
+        Taken { host, entry, .. }: Taken,
+        status: u16,
+        links: &str,
+        retry_after: Option<Duration>,
+    ) {
+        let mut outcome = Outcome::of(Page::new(entry.url.clone(), entry.ticket.depth, None, entry.ticket.tries + 1));
+        (outcome.page.status, outcome.retry_after) = (Some(status), retry_after);
+        outcome.found.via = if status == 302 { Via::Redirect } else { Via::Link };
+        for url in links.split_whitespace().map(whole) {
+            let depth = entry.ticket.depth + u32::from(status != 302);
+            outcome.found.push(&url, self.settings.keys.fingerprint(&url), depth, Role::Page);
+        }
+        self.frontier().complete(host, entry, outcome, Time::now(), &mut |_, _| ()).unwrap();
+        self.frontier().commit(&mut |_, _| ()).unwrap();
+    }
+
+    #[track_caller]
+    fn visit(&mut self, url: &str, status: u16, links: &str) {
+        let taken = self.expect(url);
+        self.answer_with(taken, status, links, None);
+    }
+
+    /// Answers whatever is left with empty pages, and returns their URLs.
+    fn drain(&mut self) -> Vec<String> {
+        let mut urls = Vec::new();
+        while let Some(taken) = self.take() {
+            urls.push(taken.entry.url.clone());
+            self.answer_with(taken, 200, "", None);
+        }
+        urls
+    }
+
+    #[track_caller]
+    fn end(&mut self) -> Stats {
+        assert_eq!(self.drain(), [""; 0]);
+        self.frontier.take().unwrap().close().unwrap()
+    }
+
+    fn records(&self) -> usize {
+        std::fs::read_to_string(self.settings.state.join(PAGES_FILE)).unwrap().lines().count()
+    }
+}
+
+fn each_key_is_leased_once_and_in_order(mut rig: Rig) {
+    rig.settings.keys.merge = vec![Merge::Www];
+    rig.start();
+    rig.visit("/", 200, "/b?y=1&x=2 /a /b?x=2&y=1 / http://www.a.test/a");
+    let first = rig.expect("/b?y=1&x=2");
+    assert_eq!((first.referrer.as_deref(), first.entry.ticket.depth), (Some(SEED), 1));
+    rig.answer_with(first, 200, "/c /a", None);
+    assert_eq!(rig.drain(), ["/a", "/c"].map(whole));
+    let Stats { links, pages, filter, seeds, .. } = rig.end();
+    assert_eq!([links.checked, links.new, links.duplicate, seeds.new, filter.urls], [7, 3, 4, 1, 4]);
+    assert_eq!((pages.fetched, pages.pending, rig.records()), (4, 0, 4));
+}
+
+fn a_kill_returns_just_what_was_in_flight(mut rig: Rig) {
+    rig.start();
+    rig.visit("/", 200, "/1 /2 /3 /4");
+    let [_, second, _] = ["/1", "/2", "/3"].map(|url| rig.expect(url));
+    rig.answer_with(second, 200, "/5", None);
+    rig.start();
+    assert_eq!(rig.drain(), ["/1", "/3", "/4", "/5"].map(whole));
+    assert_eq!((rig.end().pages.fetched, rig.records()), (6, 6));
+}
+
+fn a_retry_outlives_a_kill_and_a_failure_can_be_brought_back(mut rig: Rig) {
+    rig.settings.retries = 1;
+    rig.start();
+    rig.visit("/", 200, "/flaky");
+    let before = Time::now();
+    rig.visit("/flaky", 503, "");
+    rig.start();
+    let again = rig.expect("/flaky");
+    assert!(again.entry.ticket.tries == 1 && Time::now().since(before) >= Duration::from_millis(750));
+    rig.answer_with(again, 503, "", None);
+    let pages = rig.end().pages;
+    assert_eq!([pages.fetched, pages.failed, pages.retries], [1, 1, 1]);
+    rig.settings.retry_failed = true;
+    rig.start();
+    rig.visit("/flaky", 200, "");
+    let stats = rig.end();
+    assert_eq!((stats.pages.failed, stats.pages.pending, stats.statuses), (0, 0, [(200, 2)].into()));
+}
+
+fn a_hop_goes_first_and_may_come_back_to_its_chain(mut rig: Rig) {
+    rig.start();
+    rig.visit("/", 200, "/gate /later");
+    rig.visit("/gate", 302, "/cookie");
+    rig.visit("/cookie", 302, "/gate");
+    rig.visit("/gate", 200, "");
+    rig.visit("/later", 302, "/cookie");
+    let Stats { pages, redirects, .. } = rig.end();
+    assert_eq!([pages.fetched, pages.revisits, redirects.new, redirects.duplicate], [5, 1, 1, 1]);
+}
+
+fn the_delay_and_a_pause_outlive_a_kill(mut rig: Rig) {
+    let (delay, pause) = (Duration::from_millis(300), Duration::from_secs(2));
+    (rig.settings.delay, rig.settings.retries) = (delay, 0);
+    rig.start();
+    rig.visit("/", 200, "/1 /2");
+    rig.expect("/1");
+    let asked = Time::now();
+    rig.start();
+    let again = rig.expect("/1");
+    assert!(Time::now().since(asked) >= delay);
+    let paused = Time::now();
+    rig.answer_with(again, 429, "", Some(pause));
+    rig.start();
+    rig.expect("/2");
+    assert!(Time::now().since(paused) >= pause);
+}
+
+fn a_host_at_its_budget_keeps_its_urls_for_a_later_run(mut rig: Rig) {
+    rig.settings.max_pages_per_host = Some(2);
+    rig.start();
+    rig.visit("/", 200, "/1 /2 /3");
+    rig.visit("/1", 200, "");
+    assert!(rig.take().is_none());
+    assert_eq!(rig.frontier().leftovers().over_budget[0].facts.pending, 2);
+    assert_eq!(rig.end().pages.pending, 2);
+    rig.settings.max_pages_per_host = None;
+    rig.start();
+    assert_eq!(rig.drain(), ["/2", "/3"].map(whole));
+}
+
+fn a_dead_seed_returns_in_the_next_run(mut rig: Rig) {
+    for status in [404, 200] {
+        rig.start();
+        rig.visit("/", status, "");
+        assert!(rig.take().is_none());
+        assert_eq!(rig.frontier().seed_problem().is_some(), status == 404);
+        assert_eq!(rig.end().statuses, [(status, 1)].into());
+    }
+}
+
+fn other_key_rules_are_refused_by_name(mut rig: Rig) {
+    rig.start();
+    rig.settings.keys.drop_params.push("sort".into());
+    assert!(rig.try_start().unwrap_err().to_string().contains("`drop-params sort` was added"));
+}
+
+fn the_filter_grows_within_its_rate_and_an_exact_one_loses_nothing(mut rig: Rig) {
+    let links: String = (0..40_000).map(|number| format!("http://h{}.test/{number} ", number % 7)).collect();
+    rig.settings.error_rate = Some(0.02);
+    for (dedup, losses) in [(Dedup::Bloom, 20..800), (Dedup::Exact, 0..1)] {
+        let name = format!("{dedup:?}");
+        rig.settings.state.set_file_name(&name);
+        (rig.settings.dedup, rig.settings.job) = (Some(dedup), rig.settings.job.take().map(|_| name));
+        rig.start();
+        rig.visit("/", 200, &links);
+        let Stats { links, filter, .. } = rig.frontier.take().unwrap().close().unwrap();
+        assert!(losses.contains(&links.duplicate) && links.checked == 40_000, "{links:?}");
+        let expected = filter.expected_wrongly_skipped;
+        assert!(links.duplicate as f64 <= expected + 5.0 * expected.sqrt() && expected < 800.0, "{links:?} {filter:?}");
+    }
+}
+
+fn a_seeded_crawl_with_kills_ends_as_the_model_says(mut rig: Rig) {
+    let (mut rng, mut leases) = (fastrand::Rng::with_seed(5), Vec::<Taken>::new());
+    let (mut seen, mut done) = (BTreeSet::from([whole("/")]), BTreeSet::new());
+    rig.start();
+    while done.len() < seen.len() {
+        match rng.u8(..100) {
+            0 => {
+                leases.clear();
+                rig.start();
+            }
+            1..50 if !leases.is_empty() => {
+                let taken = leases.swap_remove(rng.usize(..leases.len()));
+                let links =
+                    [(); 5].map(|()| rng.u32(..400)).map(|number| format!("https://h{}.test/{number}", number % 9));
+                seen.extend(links.clone());
+                assert!(done.insert(taken.entry.url.clone()));
+                rig.answer_with(taken, 200, &links.join(" "), None);
+            }
+            _ => {
+                let Some(taken) = (if leases.is_empty() { Some(rig.take().unwrap()) } else { rig.try_take() }) else {
+                    continue;
+                };
+                let url = &taken.entry.url;
+                assert!(
+                    seen.contains(url) && !done.contains(url) && leases.iter().all(|it| it.entry.url != *url),
+                    "{url}"
+                );
+                leases.push(taken);
+            }
+        }
+    }
+    let (Stats { pages, links, .. }, count) = (rig.end(), seen.len() as u64);
+    assert!(count > 300);
+    assert_eq!([pages.fetched, links.new, links.checked, rig.records() as u64], [count, count - 1, 5 * count, count]);
+}
+
+macro_rules! on_every_store {
+    ($($case:ident)*) => {
+        mod folder {
+            $(#[test]
+            fn $case() {
+                super::$case(super::Rig::new(Vec::new()));
+            })*
+        }
+        mod redis {
+            $(#[test]
+            #[ignore = "needs redis-server"]
+            fn $case() {
+                super::$case(super::Rig::new(vec![super::Redis::new("")]));
+            })*
+        }
+        mod redis_cluster {
+            $(#[test]
+            #[ignore = "needs redis-server"]
+            fn $case() {
+                super::$case(super::Rig::new(super::Redis::cluster(2)));
+            })*
+        }
+    };
+}
+
+on_every_store! {
+    each_key_is_leased_once_and_in_order
+    a_kill_returns_just_what_was_in_flight
+    a_retry_outlives_a_kill_and_a_failure_can_be_brought_back
+    a_hop_goes_first_and_may_come_back_to_its_chain
+    the_delay_and_a_pause_outlive_a_kill
+    a_host_at_its_budget_keeps_its_urls_for_a_later_run
+    a_dead_seed_returns_in_the_next_run
+    other_key_rules_are_refused_by_name
+    the_filter_grows_within_its_rate_and_an_exact_one_loses_nothing
+    a_seeded_crawl_with_kills_ends_as_the_model_says
+}
+
+/// The worker's own clock gives no warning here, so it is the server that refuses.
+#[test]
+#[ignore = "needs redis-server"]
+fn redis_takes_no_acknowledgement_after_the_lease() {
+    let mut rig = Rig::new(vec![Redis::new("")]);
+    rig.start();
+    let late = rig.expect("/");
+    let workers = "crawler:job:{job/0}:workers";
+    let worker: Vec<String> = rig.servers[0].run(&format!("ZRANGE {workers} 0 -1"));
+    rig.servers[0].run::<()>(&format!("ZADD {workers} 1 {}", worker[0]));
+    rig.answer_with(late, 200, "/a", None);
+    rig.visit("/", 200, "/a");
+    rig.visit("/a", 200, "");
+    let Stats { pages, links, .. } = rig.end();
+    assert_eq!([pages.fetched, links.new, links.duplicate, rig.records() as u64], [2, 1, 0, 2]);
+}

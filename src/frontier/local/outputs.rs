@@ -1,0 +1,45 @@
+//! What a finished page leaves in the state folder, whoever keeps the frontier.
+
+use std::path::Path;
+
+use super::frame::Event;
+use crate::Settings;
+use crate::error::Result;
+use crate::frontier::store::OnPage;
+use crate::frontier::{Outcome, Ticket};
+use crate::output::volumes::{Extent, Place, Series, Volumes};
+
+/// The WARC records, and the link graph.
+pub(super) fn open_volumes(settings: &Settings, ends: [Place; 2]) -> Result<[Volumes; 2]> {
+    let state: &Path = &settings.state;
+    Ok([
+        Volumes::open(state, Series::Warc, ends[0], settings.warc_size)?,
+        Volumes::open(state, Series::Links, ends[1], u64::MAX)?,
+    ])
+}
+
+/// What a page's frame holds of it.
+pub(super) struct Written {
+    pub line: Vec<u8>,
+    content: Option<u64>,
+    extents: [Option<Extent>; 2],
+}
+
+impl Written {
+    /// Appends the page to `volumes`, and shows it to `on_page`.
+    pub fn new(outcome: Outcome, volumes: &mut [Volumes; 2], on_page: OnPage) -> Result<Self> {
+        let (content, mut extents) = (outcome.short_content(), [None; 2]);
+        let Outcome { mut page, body, warc, graph, .. } = outcome;
+        for ((extent, volumes), records) in extents.iter_mut().zip(volumes).zip([warc, graph]) {
+            *extent = records.map(|records| volumes.append(&records)).transpose()?;
+        }
+        (page.warc_file, page.warc_offset) =
+            extents[0].map(|extent| (Series::Warc.file_name(extent.start), extent.start.offset)).unzip();
+        on_page(&page, &body);
+        Ok(Self { line: page.line(), content, extents })
+    }
+
+    pub fn event(&self, ticket: Ticket) -> Event<'_> {
+        Event::Page { ticket, line: &self.line, content: self.content, extents: self.extents }
+    }
+}

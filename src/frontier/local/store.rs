@@ -1,0 +1,87 @@
+//! The folder, behind the frontier's calls.
+
+use super::Local;
+use super::frame::{Event, Frame};
+use crate::Error;
+use crate::error::Result;
+use crate::frontier::store::{OnPage, Store};
+use crate::frontier::{Entry, Found, HostFacts, HostId, Next, Outcome, Refusal, Ticket, Time};
+use crate::stats::{Counter, Counters, Counts, Stats};
+
+impl Store for Local {
+    fn hosts(&self) -> usize {
+        self.queue.hosts()
+    }
+
+    fn host_id(&mut self, name: &str) -> HostId {
+        self.queue.host_id(name)
+    }
+
+    fn name(&self, host: HostId) -> &str {
+        self.queue.name(host)
+    }
+
+    fn facts(&self, host: HostId) -> &HostFacts {
+        self.queue.facts(host)
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.ledger.counters
+    }
+
+    fn take_woken(&mut self) -> Vec<HostId> {
+        self.queue.take_woken()
+    }
+
+    fn has_waiting(&self, host: HostId) -> bool {
+        self.queue.has_waiting(host)
+    }
+
+    fn take(&mut self, host: HostId, now: Time) -> Result<Next> {
+        match self.queue.take(host, now) {
+            Err(Error::QueueDamaged(_)) => self.rebuild_queue().and_then(|()| self.queue.take(host, now)),
+            next => next,
+        }
+    }
+
+    fn give_back(&mut self, host: HostId, ticket: &Ticket) {
+        self.queue.give_back(host, ticket);
+    }
+
+    fn referrer(&mut self, _: HostId, ticket: &Ticket) -> Result<Option<String>> {
+        Ok(Some(self.journal.url_at(ticket.source)?).filter(|url| !url.is_empty()).map(String::from))
+    }
+
+    fn admit_sitemaps(&mut self, robots_url: &str, found: &Found, now: Time) -> Result<()> {
+        self.record_sitemaps(robots_url, found, now)
+    }
+
+    fn finish(&mut self, entry: Entry, outcome: Outcome, now: Time, on_page: OnPage) -> Result<()> {
+        self.record_page(entry, outcome, now, on_page)
+    }
+
+    fn retry(&mut self, Entry { url, ticket }: Entry, not_before: Time, now: Time) -> Result<()> {
+        self.record(&Frame::new(&url, now, Event::Retry { ticket, not_before }, [(Counter::Retries, 1)].into()))
+    }
+
+    fn refuse(&mut self, Entry { url, ticket }: Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
+        self.record(&Frame::new(&url, now, Event::Refused { ticket, why, rule }, why.counts()))
+    }
+
+    fn pause(&mut self, host: HostId, until: Time, now: Time) -> Result<()> {
+        let name = self.name(host).to_owned();
+        self.record(&Frame::new(&name, now, Event::Pause { until }, Counts::default()))
+    }
+
+    fn commit(&mut self, _: OnPage) -> Result<()> {
+        self.write()
+    }
+
+    fn maintain(&mut self, now: Time) -> Result<Time> {
+        self.sync_and_save(now)
+    }
+
+    fn close(mut self: Box<Self>) -> Result<Stats> {
+        self.save_last().map(|()| self.ledger.stats())
+    }
+}

@@ -1,0 +1,315 @@
+//! A connection to Redis or Valkey, single or Cluster, that sends calls in batches and outlasts an outage.
+//!
+//! A call may be carried out twice, since its answer can be lost. Every script is written for that.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use futures_util::future::try_join_all;
+use redis::aio::{ConnectionLike, MultiplexedConnection};
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue, IntoConnectionInfo,
+    RedisError, RedisResult, ScriptInvocation, ServerErrorKind, TlsCertificates, Value,
+};
+use tokio::runtime::{self, Runtime};
+
+use crate::Error;
+use crate::error::{IoContext, Result};
+
+const PASSWORD_VARIABLE: &str = "CRAWLER_REDIS_PASSWORD";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
+const RETRY_EVERY: Duration = Duration::from_millis(200);
+const CHECK_POLICY_EVERY: Duration = Duration::from_secs(2);
+
+/// Where a server is, and how to be let in. It shows as its address alone.
+#[derive(Clone)]
+pub(crate) struct Server {
+    info: ConnectionInfo,
+    authorities: Option<TlsCertificates>,
+}
+
+impl std::fmt::Display for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.info.addr().fmt(f)
+    }
+}
+
+impl Server {
+    pub fn new(url: &str, ca_cert: Option<&Path>) -> Result<Self> {
+        let url = if url.contains("://") { url.trim().to_owned() } else { format!("redis://{}", url.trim()) };
+        // A password with a raw `#` would be cut there, and its start taken for a port and shown.
+        let is_whole = url::Url::parse(&url).is_ok_and(|url| !url[url::Position::BeforePath..].contains('@'));
+        let mut info = url.into_connection_info().ok().filter(|_| is_whole).ok_or_else(|| {
+            let form = "write redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS; percent-encode a \
+                password's / ? and #, or put it in";
+            Error::setting("redis", format!("{form} {PASSWORD_VARIABLE}"))
+        })?;
+        if let (None, Ok(password)) = (info.redis_settings().password(), std::env::var(PASSWORD_VARIABLE)) {
+            let settings = info.redis_settings().clone().set_password(password);
+            info = info.set_redis_settings(settings);
+        }
+        if ca_cert.is_some() && !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
+            return Err(Error::setting(
+                "redis-ca-cert",
+                "it is for TLS, so the server's URL must start with rediss://",
+            ));
+        }
+        let pem = ca_cert.map(|path| std::fs::read(path).or_cannot("read", path)).transpose()?;
+        Ok(Self { info, authorities: pem.map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) }) })
+    }
+
+    async fn connect(&self) -> RedisResult<Link> {
+        let client = match self.authorities.clone() {
+            Some(authorities) => Client::build_with_tls(self.info.clone(), authorities)?,
+            None => Client::open(self.info.clone())?,
+        };
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_response_timeout(Some(ANSWER_TIMEOUT));
+        let mut single = client.get_multiplexed_async_connection_with_config(&config).await?;
+        if field(&redis::cmd("INFO").arg("cluster").query_async::<String>(&mut single).await?, "cluster_enabled") != "1"
+        {
+            return Ok(Link::Single(single));
+        }
+        let mut cluster = ClusterClient::builder([self.info.clone()])
+            .connection_timeout(CONNECT_TIMEOUT)
+            .response_timeout(ANSWER_TIMEOUT)
+            .retries(2)
+            .min_retry_wait(20)
+            .max_retry_wait(200);
+        if let Some(authorities) = self.authorities.clone() {
+            cluster = cluster.certs(authorities);
+        }
+        cluster.build()?.get_async_connection().await.map(Link::Cluster)
+    }
+
+    fn error(&self, error: &RedisError) -> Error {
+        let mut said = error.to_string();
+        if let Some(password) = self.info.redis_settings().password().filter(|password| !password.is_empty()) {
+            said = said.replace(password, "…");
+        }
+        let problem = match error.code() {
+            _ if let Some((_, rest)) = error.detail().and_then(|detail| detail.split_once("MISSING ")) => {
+                return Error::RedisKeyMissing(rest.split(' ').next().unwrap_or_default().to_owned());
+            }
+            code if error.kind() == ErrorKind::AuthenticationFailed || matches!(code, Some("NOAUTH" | "WRONGPASS")) => {
+                format!("it did not let us in; give its password in the URL, or in {PASSWORD_VARIABLE}")
+            }
+            _ if said.contains("unknown command") && said.contains("BF.") => {
+                "it does not have the RedisBloom module; load that, or leave out --redisbloom".into()
+            }
+            _ if said.contains("OOM command not allowed") || error.code() == Some("OOM") => {
+                "it is full; nothing is lost: raise its maxmemory, then run the same command again".into()
+            }
+            _ if said.contains("certificate") => format!("{said}; name its authority with --redis-ca-cert"),
+            _ if is_outage(error) => format!("{said}; check that it is running, and its address and scheme"),
+            _ => said,
+        };
+        Error::Redis { server: self.to_string(), problem }
+    }
+}
+
+fn is_outage(error: &RedisError) -> bool {
+    use ServerErrorKind::{BusyLoading, MasterDown, ReadOnly};
+    error.is_io_error()
+        || error.is_cluster_error()
+        || error.code() == Some("BUSY")
+        || matches!(
+            error.kind(),
+            ErrorKind::ClusterConnectionNotFound | ErrorKind::Server(BusyLoading | MasterDown | ReadOnly)
+        )
+}
+
+/// A value in the answer to `INFO`.
+fn field<'a>(info: &'a str, name: &str) -> &'a str {
+    info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default()
+}
+
+pub(crate) enum Call {
+    Command(Cmd),
+    Script(ScriptInvocation<'static>),
+}
+
+impl From<&mut Cmd> for Call {
+    fn from(command: &mut Cmd) -> Self {
+        Self::Command(std::mem::take(command))
+    }
+}
+
+impl Call {
+    async fn send(&self, mut link: impl ConnectionLike) -> RedisResult<Value> {
+        match self {
+            Self::Command(command) => command.query_async(&mut link).await,
+            Self::Script(script) => script.invoke_async(&mut link).await,
+        }
+    }
+}
+
+enum Link {
+    Single(MultiplexedConnection),
+    Cluster(ClusterConnection),
+}
+
+impl Link {
+    async fn send(&self, calls: &[Call]) -> RedisResult<Vec<Value>> {
+        match self {
+            Self::Single(link) => try_join_all(calls.iter().map(|call| call.send(link.clone()))).await,
+            Self::Cluster(link) => try_join_all(calls.iter().map(|call| call.send(link.clone()))).await,
+        }
+    }
+
+    /// What each primary says of its memory.
+    async fn memories(&self) -> RedisResult<Vec<String>> {
+        match self.send(&[redis::cmd("INFO").arg("memory").into()]).await?.remove(0) {
+            Value::Map(nodes) => nodes.into_iter().map(|(_, info)| Ok(redis::from_redis_value(info)?)).collect(),
+            info => Ok(vec![redis::from_redis_value(info)?]),
+        }
+    }
+}
+
+/// It blocks, so it is for threads outside any runtime's workers.
+pub(crate) struct Connection {
+    server: Server,
+    link: Link,
+    runtime: Runtime,
+    /// The bytes that its primaries have free.
+    pub room: u64,
+    /// How often the server has come back. Each time, it may have lost its last writes.
+    pub returns: u64,
+    next_policy_check: Instant,
+    /// How long an outage is waited out, unless the flag is raised.
+    patience: (Duration, Arc<AtomicBool>),
+}
+
+impl Connection {
+    /// A server that is not there at first is an error, since its address may be wrong.
+    pub fn open(server: &Server) -> Result<Self> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.or_cannot("prepare a connection to", Path::new("Redis"))?;
+        // The redis crate takes the process's provider, and panics if it has none and could choose from several.
+        #[expect(deprecated, reason = "it is the provider that requests use too")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let link = runtime.block_on(server.connect()).map_err(|error| server.error(&error))?;
+        let (next_policy_check, patience) = (Instant::now(), Default::default());
+        Ok(Self { server: server.clone(), link, runtime, room: 0, returns: 0, next_policy_check, patience })
+    }
+
+    pub fn waiting(self, patience: Duration, stop: Arc<AtomicBool>) -> Self {
+        Self { patience: (patience, stop), ..self }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        matches!(self.link, Link::Cluster(_))
+    }
+
+    pub fn error(&self, problem: impl ToString) -> Error {
+        Error::Redis { server: self.server.to_string(), problem: problem.to_string() }
+    }
+
+    /// The inner error is the server's answer.
+    fn send(&mut self, calls: &[Call]) -> Result<RedisResult<Vec<Value>>> {
+        if Instant::now() >= self.next_policy_check {
+            let memories = match self.runtime.block_on(self.link.memories()) {
+                Ok(memories) => memories,
+                Err(error) => return Ok(Err(error)),
+            };
+            self.room = 0;
+            for memory in &memories {
+                let policy = field(memory, "maxmemory_policy");
+                if !["noeviction", ""].contains(&policy) {
+                    return Err(self
+                        .error(format!("its maxmemory-policy is {policy}, which evicts keys; set it to noeviction")));
+                }
+                let bytes = |name| field(memory, name).parse::<u64>().ok().filter(|&bytes| bytes > 0);
+                let limit = bytes("maxmemory").or(bytes("total_system_memory")).unwrap_or(u64::MAX);
+                self.room = self.room.saturating_add(limit.saturating_sub(bytes("used_memory").unwrap_or(0)));
+            }
+            self.next_policy_check = Instant::now() + CHECK_POLICY_EVERY;
+        }
+        Ok(self.runtime.block_on(self.link.send(calls)))
+    }
+
+    /// Sends `calls` in one round trip. After an outage, `before_retry` runs before they are sent again.
+    pub fn ask_carefully<T: FromRedisValue>(
+        &mut self,
+        calls: &[Call],
+        mut before_retry: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<Vec<T>> {
+        let mut away_since = None;
+        loop {
+            let error = match self.send(calls)? {
+                Ok(answers) => {
+                    away_since.inspect(|_| tracing::warn!("Redis at {} is back", self.server));
+                    let answers = answers.into_iter().map(redis::from_redis_value).collect::<Result<_, _>>();
+                    return answers.map_err(|_| self.error("an answer is not of the expected type"));
+                }
+                Err(error) => error,
+            };
+            let (patience, stop) = &self.patience;
+            let waited = away_since.map_or(Duration::ZERO, |since: Instant| since.elapsed());
+            if !is_outage(&error) || waited >= *patience || stop.load(Ordering::Relaxed) {
+                return Err(self.server.error(&error));
+            }
+            if away_since.is_none() {
+                tracing::warn!("Redis at {} is away ({}); waiting for it", self.server, error.category());
+                away_since = Some(Instant::now());
+            }
+            std::thread::sleep(RETRY_EVERY);
+            self.returns += 1;
+            // If this node stays away, the old link to a cluster may still find the others.
+            match self.runtime.block_on(self.server.connect()) {
+                Ok(link) => {
+                    (self.link, self.next_policy_check) = (link, Instant::now());
+                    before_retry(self)?;
+                }
+                Err(error) if is_outage(&error) => {}
+                Err(error) => return Err(self.server.error(&error)),
+            }
+        }
+    }
+
+    pub fn ask_all<T: FromRedisValue>(&mut self, calls: &[Call]) -> Result<Vec<T>> {
+        self.ask_carefully(calls, |_| Ok(()))
+    }
+
+    pub fn ask<T: FromRedisValue>(&mut self, call: impl Into<Call>) -> Result<T> {
+        Ok(self.ask_all(&[call.into()])?.remove(0))
+    }
+
+    /// The next page of `HSCAN` or `SSCAN`, from a `cursor` that starts as `Some(0)`. An item may come twice.
+    pub fn scan<T: FromRedisValue>(&mut self, command: &str, key: &str, cursor: &mut Option<u64>) -> Result<Option<T>> {
+        let Some(from) = *cursor else { return Ok(None) };
+        let (next, page) = self.ask(redis::cmd(command).arg(key).arg(from).arg("COUNT").arg(1000))?;
+        *cursor = Some(next).filter(|&next| next != 0);
+        Ok(Some(page))
+    }
+
+    pub fn parse<T: serde::de::DeserializeOwned>(&self, json: &[u8]) -> Result<T> {
+        serde_json::from_slice(json)
+            .map_err(|error| self.error(format!("it holds something of ours that is damaged: {error}")))
+    }
+}
+
+pub(crate) fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("what is sent to Redis has only simple keys")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_never_shows_a_password() {
+        let shown = |url| Server::new(url, None).map_or_else(|error| error.to_string(), |server| server.to_string());
+        assert_eq!(shown("redis://user:se%23cret@db.test:7000/2"), "db.test:7000");
+        assert_eq!(shown(" db.test "), "db.test:6379");
+        for url in ["redis://user:1234#5@db.test", "redis://user:1234/5@db.test", "http://:1234@db.test", ""] {
+            assert!(shown(url).starts_with("invalid `redis`") && !shown(url).contains("1234"), "{url}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A real Redis on loopback, for the tests and benchmarks. `CRAWLER_TEST_REDIS_SERVER` names another program.
+#![allow(dead_code, reason = "each of its three users needs a part")]
+
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use redis::FromRedisValue;
+
+pub struct Redis {
+    pub port: u16,
+    flags: Vec<String>,
+    folder: tempfile::TempDir,
+    process: Option<Child>,
+}
+
+/// Below those that the system hands out, so that it stays free while its server is down.
+pub fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(15_000..30_000))
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
+}
+
+fn wait_until(mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(60), "waited for Redis in vain");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+impl Redis {
+    pub fn new(flags: &str) -> Self {
+        let flags = flags.split_whitespace().map(String::from).collect();
+        let mut redis = Self { port: free_port(), flags, folder: tempfile::tempdir().unwrap(), process: None };
+        redis.start();
+        redis
+    }
+
+    /// Primaries that share the slots evenly.
+    pub fn cluster(nodes: usize) -> Vec<Self> {
+        let buses: Vec<_> = (0..nodes).map(|_| free_port()).collect();
+        let all: Vec<_> =
+            buses.iter().map(|bus| Self::new(&format!("--cluster-enabled yes --cluster-port {bus}"))).collect();
+        for (index, node) in all.iter().enumerate() {
+            node.run::<()>(&format!(
+                "CLUSTER ADDSLOTSRANGE {} {}",
+                16384 * index / nodes,
+                16384 * (index + 1) / nodes - 1
+            ));
+            node.run::<()>(&format!("CLUSTER MEET 127.0.0.1 {} {}", all[0].port, buses[0]));
+        }
+        wait_until(|| all.iter().all(|node| node.run::<String>("CLUSTER INFO").contains("cluster_state:ok")));
+        all
+    }
+
+    pub fn start(&mut self) {
+        let mut command = Command::new(std::env::var("CRAWLER_TEST_REDIS_SERVER").unwrap_or("redis-server".into()));
+        command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", "", "--logfile", "log"]);
+        self.process =
+            Some(command.args(&self.flags).current_dir(self.folder.path()).stdin(Stdio::null()).spawn().unwrap());
+        let log = self.folder.path().join("log");
+        wait_until(|| {
+            let said = std::fs::read_to_string(&log).unwrap_or_default();
+            assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "{said}");
+            said.to_lowercase().contains("ready to accept")
+        });
+        std::fs::remove_file(log).unwrap();
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            _ = process.kill();
+            _ = process.wait();
+        }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn connect(&self) -> redis::Connection {
+        redis::Client::open(self.url()).unwrap().get_connection().unwrap()
+    }
+
+    #[track_caller]
+    pub fn run<T: FromRedisValue>(&self, line: &str) -> T {
+        redis::Cmd::new().arg(line.split(' ').collect::<Vec<_>>()).query(&mut self.connect()).unwrap()
+    }
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
