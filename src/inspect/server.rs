@@ -1,6 +1,7 @@
 //! The live report, `/stats.json` and `/metrics`. It only reads, as the other commands do.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use axum::Router;
@@ -17,7 +18,11 @@ use crate::error::Result;
 /// An answer is made at most this often, however many ask.
 const FRESH_FOR: Duration = Duration::from_millis(500);
 
-fn route(source: &Source, kind: &'static str, make: fn(&Source) -> Result<String>) -> MethodRouter {
+fn route(
+    source: &Source,
+    kind: &'static str,
+    make: impl Fn(&Source) -> Result<String> + Clone + Send + Sync + 'static,
+) -> MethodRouter {
     let (source, cache) = (source.clone(), Arc::new(Mutex::new(None::<(Instant, String)>)));
     get(async move || {
         let mut cache = cache.lock_owned().await;
@@ -37,12 +42,16 @@ fn route(source: &Source, kind: &'static str, make: fn(&Source) -> Result<String
 
 pub(crate) async fn serve(listener: TcpListener, source: Source) {
     let stats = |source: &Source| Ok(serde_json::to_string(&source.stats()?).expect("stats have only simple keys"));
+    // A job's duplicates dip while a page's links are admitted, and Prometheus takes any dip for a reset.
+    let most = Arc::new(AtomicU64::new(0));
+    let counters = move |source: &Source| {
+        let mut stats = source.stats()?;
+        stats.links.duplicate = most.fetch_max(stats.links.duplicate, Ordering::Relaxed).max(stats.links.duplicate);
+        Ok(metrics(&stats))
+    };
     let routes = Router::new()
         .route("/", route(&source, "text/html; charset=utf-8", |source| Ok(report(&source.overview()?, true))))
         .route("/stats.json", route(&source, "application/json", stats))
-        .route(
-            "/metrics",
-            route(&source, "text/plain; version=0.0.4; charset=utf-8", |source| Ok(metrics(&source.stats()?))),
-        );
+        .route("/metrics", route(&source, "text/plain; version=0.0.4; charset=utf-8", counters));
     _ = axum::serve(listener, routes).await;
 }
