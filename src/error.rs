@@ -145,7 +145,7 @@ pub enum Error {
     },
     /// The state folder is a worker's, so its frontier is in Redis.
     #[error(
-        "{0} holds only one worker's pages, and the rest of its crawl is in Redis; `run`, `stats`, `report` and `export pending` reach that with --redis and --job"
+        "{0} holds only one worker's pages, and the rest of its crawl is in Redis; `run`, `stats`, `report` and `export pending` reach that with --redis and --job, and the other commands need a crawl in a folder"
     )]
     WorkerFolder(PathBuf),
     /// The state folder holds a crawl of its own, and was given to a worker.

@@ -3,8 +3,6 @@
 //! A call may be carried out twice, since its answer can be lost. Every script is written for that.
 
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
@@ -182,8 +180,8 @@ pub(crate) struct Connection {
     /// How often the server has come back. Each time, it may have lost its last writes.
     pub returns: u64,
     next_policy_check: Instant,
-    /// How long an outage is waited out, unless the flag is raised.
-    patience: (Duration, Arc<AtomicBool>),
+    /// How long an outage is waited out, and what ends the wait early.
+    patience: (Duration, Box<dyn Fn() -> bool>),
 }
 
 impl Connection {
@@ -195,12 +193,12 @@ impl Connection {
         #[expect(deprecated, reason = "it is the provider that requests use too")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let link = runtime.block_on(server.connect()).map_err(|error| server.error(&error))?;
-        let (next_policy_check, patience) = (Instant::now(), Default::default());
+        let (next_policy_check, patience) = (Instant::now(), (Duration::ZERO, Box::new(|| true) as _));
         Ok(Self { server: server.clone(), link, runtime, room: 0, returns: 0, next_policy_check, patience })
     }
 
-    pub fn waiting(self, patience: Duration, stop: Arc<AtomicBool>) -> Self {
-        Self { patience: (patience, stop), ..self }
+    pub fn waiting(self, patience: Duration, gives_up: impl Fn() -> bool + 'static) -> Self {
+        Self { patience: (patience, Box::new(gives_up)), ..self }
     }
 
     pub fn is_cluster(&self) -> bool {
@@ -250,9 +248,9 @@ impl Connection {
                 }
                 Err(error) => error,
             };
-            let (patience, stop) = &self.patience;
+            let (patience, gives_up) = &self.patience;
             let waited = away_since.map_or(Duration::ZERO, |since: Instant| since.elapsed());
-            if !is_outage(&error) || waited >= *patience || stop.load(Ordering::Relaxed) {
+            if !is_outage(&error) || waited >= *patience || gives_up() {
                 return Err(self.server.error(&error));
             }
             if away_since.is_none() {

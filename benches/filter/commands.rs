@@ -63,9 +63,17 @@ pub fn dedup() {
     println!("{:.1} times as fast, in {:.3} of the memory", theirs.0 / ours.0, ours.1 as f64 / theirs.1 as f64);
 }
 
-/// Pipes those of `numbers` that are in a part to a command that is told so, and counts the lines that it prints.
-fn in_parts(arguments: &[&str], parts: u32, numbers: impl Iterator<Item = u64> + Clone + Send) -> usize {
-    let one_part = |part: u32| {
+/// Like [`url`], and never inserted.
+fn stranger(number: u64) -> [u8; 54] {
+    let mut line = url(number);
+    line[8..12].copy_from_slice(b"else");
+    line
+}
+
+/// Pipes those of `lines` that are in a part to a command that is told so. Counts the URLs and strangers that it prints.
+fn in_parts(arguments: &[&str], parts: u32, lines: impl Iterator<Item = [u8; 54]> + Clone + Send) -> [u64; 2] {
+    let mut printed = [0; 2];
+    for part in 0..parts {
         let mut command = Command::new(CRAWLER);
         command
             .args(arguments)
@@ -78,31 +86,43 @@ fn in_parts(arguments: &[&str], parts: u32, numbers: impl Iterator<Item = u64> +
         let is_in_part = move |line: &[u8; 54]| {
             ((twox_hash::XxHash3_128::oneshot(&line[..53]) >> 64) * u128::from(parts)) >> 64 == part.into()
         };
-        let lines = numbers.clone().map(url).filter(is_in_part);
-        let printed = std::thread::scope(|scope| {
+        let lines = lines.clone().filter(is_in_part);
+        std::thread::scope(|scope| {
             scope.spawn(|| write_lines(stdin, lines));
-            BufReader::new(stdout).lines().count()
+            BufReader::new(stdout).lines().for_each(|line| printed[usize::from(&line.unwrap()[8..12] == "else")] += 1);
         });
         assert!(child.wait().unwrap().success());
-        printed
-    };
-    (0..parts).map(one_part).sum()
+    }
+    printed
 }
 
 pub fn huge(urls: u64) {
-    const PART_BYTES: u64 = 9 << 30;
+    const PART_BYTES: u64 = 13 << 30;
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = folder.path().join("filter");
     let (file, samples) = (path.to_str().unwrap(), urls / 100);
     let run = |arguments: &[&str]| assert!(Command::new(CRAWLER).args(arguments).status().unwrap().success());
-    run(&["filter", "reserve", file, "--fixed", "--capacity", &urls.to_string(), "--error-rate", "1e-4"]);
+    // Each URL is its own key, so raw keys set the same bits, and sooner.
+    run(&[
+        "filter",
+        "reserve",
+        file,
+        "--fixed",
+        "--keys",
+        "raw",
+        "--capacity",
+        &urls.to_string(),
+        "--error-rate",
+        "1e-4",
+    ]);
     let (bytes, started) = (fs::metadata(file).unwrap().len(), Instant::now());
     let parts = bytes.div_ceil(PART_BYTES) as u32;
-    in_parts(&["filter", "add", file], parts, 0..urls);
+    in_parts(&["filter", "add", file], parts, (0..urls).map(url));
     println!("{urls} URLs added in {parts} parts and {:.0?}; the file has {}", started.elapsed(), HumanBytes(bytes));
     run(&["filter", "info", file]);
-    let missed = in_parts(&["filter", "exists", file, "--invert"], parts, (0..urls).step_by(100));
-    let claimed = in_parts(&["filter", "exists", file], parts, urls..urls + samples);
+    let asked = (0..samples).flat_map(|number| [url(100 * number), stranger(number)]);
+    let [found, claimed] = in_parts(&["filter", "exists", file], parts, asked);
+    let missed = samples - found;
     println!("{missed} false negatives among {samples}; {claimed} false positives among {samples} others");
     let times = (0..20).map(|number| {
         rustix::fs::fadvise(File::open(file).unwrap(), 0, None, rustix::fs::Advice::DontNeed).unwrap();

@@ -28,7 +28,9 @@ fn bare_rate(redis: &Redis) -> f64 {
         for key in (batch * PIPELINE..URLS).take(PIPELINE as usize) {
             pipeline.sadd("set", &twox_hash::XxHash3_128::oneshot(&key.to_le_bytes()).to_le_bytes()[..]);
         }
-        connection.send_packed_command(&pipeline.get_packed_pipeline()).unwrap();
+        if !pipeline.is_empty() {
+            connection.send_packed_command(&pipeline.get_packed_pipeline()).unwrap();
+        }
         (0..if batch == 0 { 0 } else { PIPELINE }).for_each(|_| _ = connection.recv_response().unwrap());
     }
     let rate = URLS as f64 / started.elapsed().as_secs_f64();

@@ -177,6 +177,7 @@ impl Target {
 }
 
 pub(super) fn run(command: FilterCommand) -> Result<ExitCode, Failure> {
+    super::allow_huge_pages();
     match command {
         FilterCommand::Plan(args) => plan::run(&args)?,
         FilterCommand::Reserve { file, new, remote, json } => {
@@ -275,6 +276,7 @@ fn add(target: Target, json: bool) -> Result<ExitCode, Failure> {
 }
 
 pub(super) fn dedup(args: DedupArgs) -> Result<ExitCode, Failure> {
+    super::allow_huge_pages();
     let mut filter = match &args.filter {
         None if args.remote.is_given() => {
             return Err(Error::setting("redis", "name the filter too, with --filter").into());

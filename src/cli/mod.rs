@@ -99,6 +99,12 @@ fn execute() -> Result<ExitCode, Failure> {
     })
 }
 
+/// The allocator turns huge pages off for the whole process, which keeps a crawl small and a fixed filter slow.
+fn allow_huge_pages() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
+}
+
 fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
     // The generator panics if it cannot write, as on a closed pipe.
     let mut script = Vec::new();

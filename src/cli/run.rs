@@ -18,7 +18,7 @@ use crate::frontier::LeftHost;
 use crate::inspect::figures::counted;
 use crate::inspect::{Source, server};
 use crate::output::PAGES_FILE;
-use crate::{Crawl, End, Error, Settings, Summary};
+use crate::{Crawl, End, Error, FilterKind, Settings, Summary};
 
 /// The summary names this many hosts of each kind.
 const HOSTS_SHOWN: usize = 5;
@@ -30,6 +30,9 @@ pub(super) fn run(mut args: RunArgs) -> Result<ExitCode, Failure> {
     }
     let listener = args.listen.as_deref().map(bind).transpose()?;
     let settings = args.into_settings();
+    if settings.filter_kind == Some(FilterKind::Fixed) {
+        super::allow_huge_pages();
+    }
     let limit = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
@@ -55,7 +58,10 @@ pub(super) fn run(mut args: RunArgs) -> Result<ExitCode, Failure> {
     });
     // A look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
-    summarize(&summary?, &settings, started.elapsed());
+    match summary {
+        Err(away @ Error::Redis { .. }) if code.get() != 0 => say(format_args!("Stopped, and {away}")),
+        summary => summarize(&summary?, &settings, started.elapsed()),
+    }
     Ok(ExitCode::from(code.get()))
 }
 
@@ -92,6 +98,12 @@ fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration) {
     list(&left.parked, "parked for failing; their URLs stay pending for the next run");
     list(&left.over_budget, "at --max-pages-per-host; their URLs stay pending until it is raised");
     list(&left.endless, "that may be endless; limit them with --exclude, --max-depth or --max-pages-per-host");
+    let listed: u64 = left.parked.iter().chain(&left.over_budget).map(|host| host.facts.pending).sum();
+    if summary.end == End::Drained && settings.job.is_some() && pending > listed {
+        say(
+            "Other workers have parked hosts, for failing or at their budget; `crawler stats --by-host --sort pending` lists them.",
+        );
+    }
     if summary.end != End::Drained {
         say("To resume, run the same command again.");
     } else if summary.pages_this_run == 0 && pending == 0 {

@@ -15,7 +15,7 @@ use super::terminal::print_json;
 use super::values::count;
 use crate::inspect::figures::{counted, inert_json, percent, small};
 use crate::inspect::{HostOrder, HostRow};
-use crate::{Dedup, Stats, UrlStats};
+use crate::{Stats, UrlStats};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 
@@ -190,7 +190,7 @@ pub(super) fn lines(stats: &Stats) -> Vec<String> {
         ),
         (
             "Exact set",
-            if filter.dedup == Dedup::Exact {
+            if filter.lookups_saved + filter.false_positives_caught > 0 {
                 format!(
                     "{} saved, {} caught",
                     counted(filter.lookups_saved, "look-up"),

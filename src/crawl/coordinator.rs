@@ -19,6 +19,8 @@ use crate::policy::{Policy, Selection};
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 /// The most requests started in one round, so that outcomes never wait long.
 const MAX_LEASES: usize = 1024;
+/// The longest that outcomes are handled in one round, so that free slots never wait long.
+const MAX_HANDLING: Duration = Duration::from_millis(10);
 
 /// Sends exactly one event for a lease, whatever becomes of its task.
 struct Reply {
@@ -49,7 +51,7 @@ struct Coordinator {
     pages_in_flight: u64,
 }
 
-pub(super) fn run(crawl: Crawl, runtime: Handle, inbox: Inbox) -> Result<Summary> {
+pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Summary> {
     let Crawl { settings, seeds, on_page, on_progress } = crawl;
     settings.check_ranges()?;
     let (selection, sockets) = (Selection::new(&settings)?, SocketBudget::new(settings.concurrency));
@@ -79,7 +81,7 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, inbox: Inbox) -> Result<Summary
         pages_in_flight: 0,
         new_visitor: Box::new(move |policy| Ok(Visitor::prepare(&settings, &sockets, hands_over)?(policy))),
     };
-    let end = coordinator.run(&inbox)?;
+    let end = coordinator.run(&mut inbox)?;
     let Coordinator { frontier, pages, .. } = coordinator;
     let seed_problem = frontier.seed_problem().filter(|_| end == End::Drained).map(String::from);
     let leftovers = frontier.leftovers();
@@ -90,11 +92,13 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, inbox: Inbox) -> Result<Summary
 }
 
 impl Coordinator {
-    fn run(&mut self, inbox: &Inbox) -> Result<End> {
+    fn run(&mut self, inbox: &mut Inbox) -> Result<End> {
         let (mut wake_at, mut next_progress) = (Time::ZERO, Time::ZERO);
         loop {
-            let Some(mut events) = inbox.receive(wake_at, self.frontier.in_flight()) else { return Ok(End::Stopped) };
-            events.try_for_each(|event| self.handle(event, Time::now()))?;
+            if !inbox.wait(wake_at, self.frontier.in_flight()) {
+                return Ok(End::Stopped);
+            }
+            self.handle_some(inbox)?;
             self.frontier.commit(&mut self.on_page)?;
             let (now, mut next_lease) = (Time::now(), None);
             if self.limit(now).is_none() {
@@ -131,6 +135,16 @@ impl Coordinator {
             (now >= self.deadline, End::MaxTime),
         ];
         limits.into_iter().find_map(|(reached, end)| reached.then_some(end))
+    }
+
+    fn handle_some(&mut self, inbox: &mut Inbox) -> Result<()> {
+        let mut now = Time::now();
+        let until = now + MAX_HANDLING;
+        while let Some(event) = (now < until).then(|| inbox.next()).flatten() {
+            self.handle(event, now)?;
+            now = Time::now();
+        }
+        Ok(())
     }
 
     fn handle(&mut self, event: Event, now: Time) -> Result<()> {

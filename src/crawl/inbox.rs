@@ -3,6 +3,7 @@
 //! Waking a thread costs as much as reading a small page, so events are handed over in batches:
 //! when a quarter of the requests in flight have ended, or after a millisecond.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -31,6 +32,7 @@ pub(super) struct Inbox {
     pub events: UnboundedSender<Event>,
     batches: mpsc::Receiver<Vec<Event>>,
     batch_size: Arc<AtomicUsize>,
+    waiting: VecDeque<Event>,
     /// Tells of [`Event::Stop`] while the coordinator waits for something else.
     pub is_stopped: Arc<AtomicBool>,
 }
@@ -63,15 +65,21 @@ impl Inbox {
                 _ = relay.send(std::mem::take(&mut batch));
             }
         });
-        (Self { events, batches, batch_size, is_stopped }, stopper)
+        (Self { events, batches, batch_size, waiting: VecDeque::new(), is_stopped }, stopper)
     }
 
-    /// The events that have come, after waiting for some until `until`. `None` if the runtime has shut down.
-    pub fn receive(&self, until: Time, in_flight: u32) -> Option<impl Iterator<Item = Event>> {
+    /// Waits until there are events, or until `until`. False if the runtime has shut down.
+    pub fn wait(&mut self, until: Time, in_flight: u32) -> bool {
         self.batch_size.store(in_flight as usize / 4, Ordering::Relaxed);
-        match self.batches.recv_timeout(until.since(Time::now())) {
-            Err(mpsc::RecvTimeoutError::Disconnected) => None,
-            first => Some(first.into_iter().chain(self.batches.try_iter()).flatten()),
+        let patience = if self.waiting.is_empty() { until.since(Time::now()) } else { Duration::ZERO };
+        match self.batches.recv_timeout(patience) {
+            Err(mpsc::RecvTimeoutError::Disconnected) => return !self.waiting.is_empty(),
+            first => self.waiting.extend(first.into_iter().chain(self.batches.try_iter()).flatten()),
         }
+        true
+    }
+
+    pub fn next(&mut self) -> Option<Event> {
+        self.waiting.pop_front()
     }
 }

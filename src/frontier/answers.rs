@@ -31,13 +31,13 @@ impl Frontier {
         now: Time,
         on_page: OnPage,
     ) -> Result<bool> {
+        self.obey(host, outcome.retry_after, now)?;
         if !self.store.is_out(host, &entry.ticket) {
             self.abandon(host);
             return Ok(false);
         }
         let page = &outcome.page;
         self.scheduler.release(host);
-        self.obey(host, outcome.retry_after, now)?;
         if page.may_pass() {
             self.scheduler.failed(host, entry.ticket.tries == 0, now);
             if self.scheduler.is_parked(host) {

@@ -325,6 +325,33 @@ on_every_store! {
     a_seeded_crawl_with_kills_ends_as_the_model_says
 }
 
+/// In tests every journal counts as long.
+#[test]
+fn a_long_journal_is_read_before_its_checkpoint_only_when_that_is_needed() {
+    let mut rig = Rig::new(Vec::new());
+    (rig.settings.retries, rig.settings.retry_failed) = (0, true);
+    rig.start();
+    rig.visit("/", 200, "/flaky");
+    for status in [503, 200] {
+        rig.visit("/flaky", status, "");
+        rig.end();
+        rig.start();
+    }
+    let [pages, journal] = [PAGES_FILE, local::folder::JOURNAL].map(|name| rig.settings.state.join(name));
+    std::fs::remove_file(&pages).unwrap();
+    rig.start();
+    assert_eq!((rig.end().pages.fetched, rig.records()), (2, 2));
+
+    let mut bytes = std::fs::read(&journal).unwrap();
+    let at = memchr::memmem::find(&bytes, b"flaky").unwrap();
+    bytes[at] = b'x';
+    std::fs::write(&journal, bytes).unwrap();
+    rig.start();
+    assert_eq!(rig.end().pages.fetched, 2);
+    std::fs::remove_file(&pages).unwrap();
+    assert!(matches!(rig.try_start(), Err(crate::Error::JournalDamaged { .. })));
+}
+
 /// The worker's own clock gives no warning here, so it is the server that refuses.
 #[test]
 #[ignore = "needs redis-server"]

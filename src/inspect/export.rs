@@ -57,11 +57,12 @@ struct Hindsight {
 }
 
 impl Hindsight {
-    fn of(view: &View) -> Result<Self> {
+    /// Only a list of pending URLs needs the ids, and a worker's are not dense.
+    fn of(view: &View, list: List) -> Result<Self> {
         let mut it = Self::default();
         view.scan(|raw| {
             match raw.decode::<Head>()?.event {
-                Event::Page { ticket, .. } | Event::Refused { ticket, .. } => {
+                Event::Page { ticket, .. } | Event::Refused { ticket, .. } if list == List::Pending => {
                     let word = (ticket.id / 64) as usize;
                     it.ended.resize(it.ended.len().max(word + 1), 0);
                     it.ended[word] |= 1 << (ticket.id % 64);
@@ -116,7 +117,10 @@ fn url_row(url: &str, depth: u32, referrer: &str) -> Value {
 pub(crate) fn export(source: &Source, state: &Path, list: List, table: &mut Table<impl Write>) -> Result {
     let is_of_pages = matches!(list, List::Pages | List::Failed | List::Links);
     let of_worker = |table| {
-        let view = View::of_worker(state)?;
+        let view = View::of_worker(state).map_err(|error| match error {
+            Error::NoCrawl(_) => Error::setting("state", "a job's pages are in its workers' folders; name one"),
+            error => error,
+        })?;
         tracing::warn!("{} holds the pages of one worker; export each worker's folder for all", state.display());
         from_journal(&view, list, table)
     };
@@ -141,7 +145,7 @@ pub(crate) fn export(source: &Source, state: &Path, list: List, table: &mut Tabl
 }
 
 fn from_journal(view: &View, list: List, table: &mut Table<impl Write>) -> Result {
-    let hindsight = if list == List::Seen { Hindsight::default() } else { Hindsight::of(view)? };
+    let hindsight = if list == List::Seen { Hindsight::default() } else { Hindsight::of(view, list)? };
     match (list, hindsight.keeps_links) {
         (List::Links | List::Broken, [_, false]) => return Err(Error::NoLinks(view.state.clone()).into()),
         (List::Links | List::Broken, [true, true]) => {
@@ -213,7 +217,10 @@ fn broken(view: &View, hindsight: &Hindsight, table: &mut Table<impl Write>) -> 
         let page = record(line);
         let row = |from: Value| json!({"url": page["url"], "status": page["status"], "linked_from": from, "error": page["error"]});
         let sources = sources.into_iter().map(|source| reader.frame_at(source)?.decode::<&str>().map(Value::from));
-        match sources.collect::<std::result::Result<Vec<_>, _>>()? {
+        let mut sources = sources.collect::<std::result::Result<Vec<_>, _>>()?;
+        // The hops of a redirect loop have one URL.
+        sources.dedup();
+        match sources {
             sources if table.format() == Format::Jsonl => table.row(&row(sources.into()))?,
             sources if sources.is_empty() => table.row(&row(Value::Null))?,
             sources => sources.into_iter().try_for_each(|source| table.row(&row(source)))?,

@@ -233,3 +233,14 @@ fn exact_mode_loses_nothing_to_a_bad_filter_to_kills_or_to_damage() {
     let [saved, caught] = ["lookups_saved", "false_positives_caught"].map(|name| filter[name].as_u64().unwrap());
     assert!(saved + caught == 3000 && caught > 100 && filter["expected_wrongly_skipped"] == 0.0, "{filter}");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_fixed_filter_may_have_huge_pages() {
+    let scratch = Scratch::new();
+    let running = scratch.start("dedup --fixed");
+    let status = format!("/proc/{}/status", running.0.as_ref().unwrap().id());
+    // By the time that it has threads, its allocator has had its say.
+    wait_until(|| !std::fs::read_to_string(&status).unwrap().contains("Threads:\t1\n"));
+    assert!(!std::fs::read_to_string(&status).unwrap().contains("THP_enabled:\t0"));
+}

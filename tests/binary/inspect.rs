@@ -201,3 +201,12 @@ fn the_completions_work_in_bash() {
     let script = r#"source <($CRAWLER completions bash); COMP_WORDS=(crawler run --snap); COMP_CWORD=2; _crawler crawler --snap run; echo $COMPREPLY"#;
     assert_eq!(Scratch::new().shell(&format!("bash -c '{script}'")).exits(0).stdout, "--snapshot-every\n");
 }
+
+#[test]
+fn a_redirect_loop_is_listed_once_for_each_page_that_leads_to_it() {
+    let (scratch, site) = (Scratch::new(), Site::of([("/", page("loop")), ("/loop", redirect("/loop"))]));
+    scratch.crawl(&site, "--links");
+    let rows = scratch.run("export broken").exits(0).stdout;
+    let sources: Vec<_> = rows.lines().map(|row| row.split('\t').nth(2).unwrap()).collect();
+    assert_eq!(sources, [site.url("/"), site.url("/loop")]);
+}

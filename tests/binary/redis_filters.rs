@@ -19,7 +19,8 @@ fn behaves_like_a_file(at: &str, name: &str) {
     assert!(info["count"] == added && added.as_u64() > Some(59_000) && info["error_rate"] == 0.01, "{info}");
     assert_eq!(run("filter exists NAME --invert", &urls(0..60_000)).exits(0).stdout, "");
     let claimed = run("filter exists NAME", &urls(60_000..120_000)).exits(0).stdout.lines().count();
-    assert!((60..=600).contains(&claimed), "{claimed}");
+    // The bound is 600, and chance adds up to a hundred.
+    assert!((60..=700).contains(&claimed), "{claimed}");
     assert_eq!(run("filter exists NAME HTTPS://A.test/7#top", "").stdout, "HTTPS://A.test/7#top\n");
 
     let rivals = std::thread::scope(|scope| {

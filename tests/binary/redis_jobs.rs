@@ -71,12 +71,12 @@ fn a_worker_that_disagrees_is_refused() {
     let first = scratch.start(&format!("run {} {} --delay 1h --max-depth 5", site.url("/"), job(&redis)));
     wait_until(|| site.requests() == 1);
     for (flags, words) in [
-        ("--scope any", "it has --scope host"),
-        ("--capacity 5", "it has --capacity 1000000"),
-        ("--error-rate 0.1", "it has --error-rate 1e-7"),
-        ("--dedup exact", "it has --dedup bloom"),
+        ("--scope any", "the job has --scope host"),
+        ("--capacity 5", "the job has --capacity 1000000"),
+        ("--error-rate 0.1", "the job has --error-rate 1e-7"),
+        ("--dedup exact", "the job has --dedup bloom"),
         ("--merge www", "`merge www` was added"),
-        ("--exclude b", "its running workers have --max-depth 5"),
+        ("--exclude b", "the running workers have --max-depth 5"),
     ] {
         run(flags).exits(1).says(words);
     }
@@ -149,12 +149,19 @@ fn a_server_that_comes_back_with_older_data_costs_only_repeats() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn a_signal_ends_the_wait_for_a_server() {
+fn a_signal_or_max_time_ends_the_wait_for_a_server() {
     let (mut redis, scratch, mesh) = (Redis::new(""), Scratch::new(), Mesh::new(100_000));
     let running = scratch.start_crawl(&mesh.site, &job(&redis));
     wait_until(|| mesh.site.requests() >= 5);
     redis.kill();
     running.signal(Signal::INT);
+    running.wait().exits(130).says("cannot use Redis");
+
+    redis.start();
+    let (before, running) =
+        (mesh.site.requests(), scratch.start_crawl(&mesh.site, &format!("{} --state b --max-time 3s", job(&redis))));
+    wait_until(|| mesh.site.requests() > before + 5);
+    redis.kill();
     running.wait().exits(1).says("cannot use Redis");
 }
 
@@ -241,4 +248,33 @@ fn a_new_workers_seeds_widen_the_scope_of_those_that_run() {
     scratch.crawl(&second.site, &format!("{} --state b --max-pages 0", job(&redis)));
     running.wait().exits(0);
     assert_eq!((scratch.records().len(), second.site.hits().len()), (31, 30));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_pause_that_comes_in_an_outage_longer_than_the_lease_reaches_the_next_worker() {
+    let (mut redis, scratch) = (Redis::new("--appendonly yes --appendfsync always"), Scratch::new());
+    let site = Site::new(|request| match request.earlier {
+        0 => status(429).with("Retry-After", "9").after(500),
+        _ => page(""),
+    });
+    let flags = format!("{} --ignore-robots --lease 2s", job(&redis));
+    let first = scratch.start_crawl(&site, &format!("{flags} --max-time 6s"));
+    wait_until(|| site.requests() == 1);
+    redis.kill();
+    std::thread::sleep(Duration::from_secs(3));
+    redis.start();
+    first.wait().exits(0).says("the lease has run out");
+    scratch.crawl(&site, &format!("{flags} --state b"));
+    assert!(site.gaps()[0] >= Duration::from_secs(9), "{:?}", site.gaps());
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_worker_exports_its_redirects_and_counts_what_its_budget_leaves() {
+    let (redis, scratch) = (Redis::new(""), Scratch::new());
+    let site = Site::of([("/", redirect("/home")), ("/home", page("a b c"))]);
+    scratch.crawl(&site, &format!("{} --max-pages-per-host 2", job(&redis))).says("3 URLs pending");
+    let exported = scratch.shell("ulimit -v 8000000; $CRAWLER export pages").exits(0).stdout;
+    assert_eq!(exported, format!("{}\n{}\n", site.url("/"), site.url("/home")));
 }

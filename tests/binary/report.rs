@@ -19,8 +19,8 @@ fn hostile_site() -> Site {
 }
 
 /// A crawl that hangs on its last page, and the address of its live report.
-fn listening(scratch: &Scratch, site: &Site) -> (Running, String) {
-    let mut running = scratch.start_crawl(site, "--listen 127.0.0.1:0 --per-host 1 --timeout 1h");
+fn listening(scratch: &Scratch, site: &Site, flags: &str) -> (Running, String) {
+    let mut running = scratch.start_crawl(site, &format!("--listen 127.0.0.1:0 --per-host 1 --timeout 1h {flags}"));
     let first_line =
         BufReader::new(running.0.as_mut().unwrap().stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
     wait_until(|| site.hits().contains(&"/slow".to_owned()));
@@ -37,7 +37,7 @@ fn ask(address: &str, request: &str) -> (String, String) {
 #[test]
 fn the_live_server_shows_a_running_crawl_and_only_reads() {
     let (scratch, site) = (Scratch::new(), hostile_site());
-    let (_running, address) = listening(&scratch, &site);
+    let (_running, address) = listening(&scratch, &site, "");
     let stats: Value = serde_json::from_str(&ask(&address, "GET /stats.json").1).unwrap();
     assert_eq!((&stats["pages"], &stats["pages"]["pending"]), (&scratch.stats()["pages"], &json!(1)));
     let metrics = ask(&address, "GET /metrics").1;
@@ -64,7 +64,7 @@ fn a_crawl_without_a_page_has_a_report_too() {
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_metrics() {
     let (scratch, site) = (Scratch::new(), hostile_site());
-    let (_running, address) = listening(&scratch, &site);
+    let (_running, address) = listening(&scratch, &site, "");
     scratch.write("metrics", ask(&address, "GET /metrics").1);
     scratch.shell("promtool check metrics < metrics").exits(0);
 }
@@ -105,4 +105,16 @@ fn a_browser_shows_markup_in_a_title_as_text_on_a_phone_in_light_and_dark() {
         assert_eq!(serde_json::from_str::<Value>(&found).unwrap(), expected);
     }
     assert!(server.hits().iter().all(|path| ["/", "/report", "/favicon.ico"].contains(&path.as_str())));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_live_server_of_a_redis_worker_shows_the_whole_job() {
+    let (redis, scratch, site) = (Redis::new(""), Scratch::new(), hostile_site());
+    let job = format!("--redis {} --job j", redis.url());
+    scratch.crawl(&site, &format!("{job} --state earlier --max-pages 1"));
+    let (_running, address) = listening(&scratch, &site, &job);
+    assert!(ask(&address, "GET /metrics").1.contains("crawler_pages_total{outcome=\"fetched\"} 5\n"));
+    let page = ask(&address, "GET /").1;
+    assert!(scratch.records().len() == 4 && page.contains("&lt;script&gt;") && !page.contains("<script"));
 }

@@ -63,7 +63,7 @@ pub(crate) struct RemoteFilter {
 
 impl RemoteFilter {
     pub fn open(server: &Server, name: &str, uses_module: bool, opening: Opening) -> Result<Self> {
-        let mut connection = Connection::open(server)?.waiting(PATIENCE, Default::default());
+        let mut connection = Connection::open(server)?.waiting(PATIENCE, || false);
         let open = |connection: &mut Connection| -> Result<Option<Box<dyn Kind>>> {
             Ok(match uses_module {
                 true => Module::open(connection, name)?.map(|kind| Box::new(kind) as _),

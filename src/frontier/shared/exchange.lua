@@ -1,7 +1,7 @@
 -- A worker's turn with a partition: it renews its lease, acknowledges URLs, and reads, gives up and takes hosts.
 -- wire.rs has the request and the answer. Turns are numbered, so one that comes twice changes things once.
 
--- The hosts that a worker needs for a robots.txt, and that another holds.
+-- The hosts that a worker needs, and that another holds.
 local ASKED = home .. ':asked'
 -- How long a host that was asked for is kept from the others.
 local RESERVED = 1000

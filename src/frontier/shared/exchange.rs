@@ -71,7 +71,11 @@ impl Shared {
             tracing::warn!(
                 "the lease has run out, and the requests in flight are left to whoever takes their hosts; if this worker is only slow, raise --lease"
             );
-            self.hosts.held.clone().into_iter().for_each(|host| self.hosts.let_go(host, false));
+            let usual = Time::now() + self.settings.delay;
+            for host in self.hosts.held.clone() {
+                self.hosts.let_go(host, false);
+                self.hosts.needed.extend((self.hosts.lines[host].standing.pace.allowed_at > usual).then_some(host));
+            }
             self.finished.clear();
             self.admissions.clear();
             self.repeats.forget();
@@ -157,7 +161,7 @@ impl Shared {
         if tells {
             self.fill_changes(&mut requests, now);
         }
-        if matches!(round, Round::Poll) {
+        if matches!(round, Round::Poll | Round::Join(_)) {
             let needed = self.hosts.needed.iter().map(|&host| self.hosts.name(host));
             needed.for_each(|name| requests[self.job.partition_of(name)].needs.push(name));
         }
@@ -215,8 +219,9 @@ impl Shared {
 
     fn take_answer(&mut self, partition: usize, answer: Answer) -> Result<()> {
         if let Some(rules) = answer.other_rules {
-            let differences =
-                vec![format!("its running workers have {rules}, which can change once they have all stopped")];
+            let differences = vec![format!(
+                "the running workers have {rules}, which can change once all have stopped or their --lease has run out"
+            )];
             return Err(Error::JobDiffers { job: self.job.name.given.clone(), differences });
         } else if answer.is_lost {
             self.fence.shut();

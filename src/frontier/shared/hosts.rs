@@ -86,7 +86,7 @@ pub(super) struct Hosts {
     pub lines: IndexMap<Box<str>, Line, Hasher>,
     /// Roughly in the order in which they were taken.
     pub held: IndexSet<HostId, Hasher>,
-    /// Not held, and needed for a robots.txt.
+    /// Not held, and needed for a robots.txt or to pass on a pause.
     pub needed: BTreeSet<HostId>,
     /// What Redis has not been told yet, of hosts that are held.
     pub changes: BTreeMap<HostId, Change>,
@@ -113,13 +113,21 @@ impl Hosts {
         line.hold.as_deref_mut().inspect(|_| _ = self.changes.entry(host).or_default())
     }
 
+    /// Keeps the count of a host that is held or parked right until Redis tells it again.
+    pub fn count_admitted(&mut self, name: &str) {
+        let line = self.lines.get_mut(name).filter(|line| line.hold.is_some() || line.facts.pending > 0);
+        line.into_iter().for_each(|line| line.facts.pending += 1);
+    }
+
     pub fn adopt(&mut self, part: &HostPart, here: impl Fn(u64) -> Time) -> Option<()> {
         let host = self.id(&part.name);
         if !self.held.insert(host) {
             return Some(());
         }
         self.lines[host].hold = Some(Box::default());
-        self.needed.remove(&host);
+        if self.needed.remove(&host) {
+            self.changes.entry(host).or_default();
+        }
         self.adopted.push((host, part.record.pace(&here)));
         self.woken.push(host);
         self.refill(part, here)

@@ -1,7 +1,7 @@
 //! A job in Redis: its names, what it was begun with, and its seeds.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use foldhash::HashSet;
@@ -12,6 +12,7 @@ use super::wire::COUNTER_PREFIX;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::filter::bitmaps::{About, Name, Shard, number};
+use crate::frontier::Time;
 use crate::frontier::local::Membership;
 use crate::normalize::Fingerprint;
 use crate::policy::SeedHosts;
@@ -77,7 +78,9 @@ impl Job {
         if let Some(member) = member.filter(|member| member.name != name.given) {
             return Err(other_job(member));
         }
-        let mut connection = Connection::open(&address.server)?.waiting(Duration::MAX, stop);
+        let deadline = settings.max_time.map_or(Time::NEVER, |time| Time::now() + time);
+        let mut connection = Connection::open(&address.server)?
+            .waiting(Duration::MAX, move || stop.load(Ordering::Relaxed) || Time::now() >= deadline);
         let about = match (About::open(&mut connection, &name)?, member) {
             (Some(about), Some(member)) if about.id != member.id => return Err(other_job(member)),
             (Some(about), _) => about,
@@ -112,7 +115,7 @@ impl Job {
                 format!("--dedup {}", json(&self.dedup()).trim_matches('"')),
             ),
         ];
-        let flags = flags.into_iter().filter(|(differs, _)| *differs).map(|(_, flag)| format!("it has {flag}"));
+        let flags = flags.into_iter().filter(|(differs, _)| *differs).map(|(_, flag)| format!("the job has {flag}"));
         flags.chain(settings.keys.differences(&rules.keys)).collect()
     }
 

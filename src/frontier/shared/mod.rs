@@ -205,8 +205,7 @@ impl Store for Shared {
 
     fn finish(&mut self, entry: Entry, outcome: Outcome, _: Time, _: OnPage) -> Result<()> {
         if let Some((host, queued)) = self.end_lease(&entry) {
-            let facts = &mut self.hosts.lines[host].facts;
-            (facts.finished, facts.pending) = (facts.finished + 1, facts.pending.saturating_sub(1));
+            self.hosts.lines[host].facts.finished += 1;
             self.finished.push(Finished { host, queued, outcome });
         }
         Ok(())
@@ -230,11 +229,14 @@ impl Store for Shared {
         Ok(())
     }
 
-    /// The pause is in the host's pace, which goes with the next turn.
+    /// The pause is in the host's pace, which goes with the next turn. A host that was lost is asked back for that.
     fn pause(&mut self, host: HostId, _: Time, _: Time) -> Result<()> {
         if self.hosts.held.contains(&host) {
             self.hosts.changes.entry(host).or_default();
             self.has_acknowledgements = true;
+        } else {
+            self.hosts.needed.insert(host);
+            self.next_poll = Time::ZERO;
         }
         Ok(())
     }

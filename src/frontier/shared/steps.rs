@@ -38,6 +38,7 @@ impl Shared {
                     Some(hold) => hold.has_more = true,
                     None => self.partitions[self.job.partition_of(host)].is_stale = true,
                 }
+                self.hosts.count_admitted(host);
                 self.board.parameters.add(it.url);
                 self.is_drained = false;
             }
@@ -154,6 +155,8 @@ impl Shared {
         self.count(host, counts);
         let (mut facts, name) = (HostFacts::default(), format!("{} {}", queued.entry.ticket.id, self.hosts.name(host)));
         facts.count(counts);
+        let pending = &mut self.hosts.lines[host].facts.pending;
+        *pending = pending.saturating_sub(1);
         let change = self.hosts.changes.entry(host).or_default();
         change.done.push(queued.entry.ticket.id);
         (change.finished, change.dead) = (change.finished + facts.finished, change.dead + facts.dead);
