@@ -1,7 +1,7 @@
 //! How the coordinator hears from the requests' tasks.
 //!
 //! Waking a thread costs as much as reading a small page, so events are handed over in batches:
-//! when a quarter of the requests in flight have ended, or after a millisecond.
+//! when half of the requests in flight have ended, or after a millisecond.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -70,7 +70,7 @@ impl Inbox {
 
     /// Waits until there are events, or until `until`. False if the runtime has shut down.
     pub fn wait(&mut self, until: Time, in_flight: u32) -> bool {
-        self.batch_size.store(in_flight as usize / 4, Ordering::Relaxed);
+        self.batch_size.store(in_flight as usize / 2, Ordering::Relaxed);
         let patience = if self.waiting.is_empty() { until.since(Time::now()) } else { Duration::ZERO };
         match self.batches.recv_timeout(patience) {
             Err(mpsc::RecvTimeoutError::Disconnected) => return !self.waiting.is_empty(),

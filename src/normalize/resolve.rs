@@ -74,6 +74,10 @@ impl Resolver {
         let (root, mut slash) = self.folder?;
         let base = self.base.as_str();
         let href = memchr::memchr(b'#', href.as_bytes()).map_or(href, |hash| &href[..hash]);
+        let (href, query) = href.split_at(memchr::memchr(b'?', href.as_bytes()).unwrap_or(href.len()));
+        if !query.is_empty() && (href.is_empty() || !stays_in_query(query)) {
+            return None;
+        }
         let (start, rest) = if href.is_empty() {
             (base, "")
         } else if let Some(path) = href.strip_prefix('/') {
@@ -90,7 +94,7 @@ impl Resolver {
             (&base[..=slash], path)
         };
         let has_dot_segment = rest.starts_with('.') || rest.contains("/.");
-        (is_plain(rest) && !has_dot_segment).then(|| out.extend([start, rest]))
+        (is_plain(rest) && !has_dot_segment).then(|| out.extend([start, rest, query]))
     }
 }
 
@@ -107,9 +111,15 @@ pub(super) fn canonical_query(text: &str) -> Option<&str> {
         text.bytes().zip(text.bytes().skip(1)).fold(false, |has, pair| has | (pair == (first, second)))
     };
     let is_odd = has_pair(origin, b'.', b'.') || has_pair(origin, b'/', b'.') || has_pair(path, b'/', b'.');
-    let query_stays =
-        query.bytes().all(|byte| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'#' | b'\'' | b'<' | b'>'));
-    (!is_odd && is_plain(path) && query_stays).then_some(query)
+    (!is_odd && is_plain(path) && stays_in_query(query)).then_some(query)
+}
+
+/// Whether parsing leaves every byte of `query` as it is, in any encoding.
+#[inline]
+fn stays_in_query(query: &str) -> bool {
+    query
+        .bytes()
+        .fold(true, |stays, byte| stays & byte.is_ascii_graphic() & !matches!(byte, b'"' | b'#' | b'\'' | b'<' | b'>'))
 }
 
 /// What follows `http(s)://name/`, if the name is one that parsing leaves as it is.

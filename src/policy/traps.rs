@@ -8,8 +8,16 @@ const MAX_CYCLE: usize = 16;
 /// Whether `path` has a segment, or a cycle of segments, more than [`MAX_REPEATS`] times in a row.
 pub(super) fn repeats_itself(path: &str) -> bool {
     let path = path.as_bytes();
-    let count = path.iter().filter(|&&byte| byte == b'/').count();
-    if count <= MAX_REPEATS {
+    // Most paths have no two bytes that start so many segments. `seen[n]` has a bit for those that start over `n`.
+    let (mut seen, mut count) = ([0u64; MAX_REPEATS + 1], 0);
+    for slash in memchr::memchr_iter(b'/', path) {
+        let first = path.get(slash + 1).copied().unwrap_or(b'/');
+        let second = path.get(slash + 2).copied().filter(|_| first != b'/').unwrap_or(b'/');
+        let mut carry = 1 << (first.wrapping_mul(5).wrapping_add(second) % 64);
+        seen.iter_mut().for_each(|bits| (carry, *bits) = (carry & *bits, carry | *bits));
+        count += 1;
+    }
+    if seen[MAX_REPEATS] == 0 {
         return false;
     }
     let segments = || path.split(|&byte| byte == b'/').skip(1);
