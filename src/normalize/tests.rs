@@ -115,6 +115,17 @@ fn plain_links_resolve_as_the_parser_resolves_them() {
 }
 
 #[test]
+fn every_byte_of_a_query_resolves_as_the_parser_resolves_it() {
+    for letter in '\0'..='\u{ff}' {
+        for path in ["", "a", "/a", "../", "https://b.test/"] {
+            for query in [format!("{letter}"), format!("x={letter}y")] {
+                assert_resolves_as_the_parser_does("http://a.test/x/y?old", &format!("{path}?{query}"));
+            }
+        }
+    }
+}
+
+#[test]
 fn a_query_is_escaped_in_the_pages_encoding() {
     let resolver = Resolver::new(Url::parse("http://a.test/").unwrap(), WINDOWS_1252);
     assert_eq!(resolver.resolve("é?é=ツ").unwrap(), "http://a.test/%C3%A9?%E9=%26%2312484%3B");

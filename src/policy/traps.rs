@@ -43,4 +43,22 @@ mod tests {
             assert!(repeats_itself(path), "{path}");
         }
     }
+
+    #[test]
+    fn the_shortcut_misses_no_cycle() {
+        let (mut rng, mut traps) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let mut segments = Vec::new();
+            for _ in 0..rng.usize(1..4) {
+                let cycle: Vec<_> = (0..rng.usize(1..4)).map(|_| ["", "a", "b", "ab", "abc"][rng.usize(..5)]).collect();
+                segments.extend(cycle.repeat(rng.usize(1..5)));
+            }
+            let is_trap = (1..=MAX_CYCLE).any(|cycle| {
+                segments.windows(cycle * (MAX_REPEATS + 1)).any(|run| run == run[..cycle].repeat(MAX_REPEATS + 1))
+            });
+            assert_eq!(repeats_itself(&format!("/{}", segments.join("/"))), is_trap, "{segments:?}");
+            traps += usize::from(is_trap);
+        }
+        assert!((5_000..15_000).contains(&traps), "{traps}");
+    }
 }
