@@ -36,7 +36,7 @@ fn polite(stalls: bool, open_files: u32, limit: Duration) -> f64 {
         peak = peak.max(crawler.peak());
         sleep(POLL);
     }
-    let Report { pages, last, shortest_gap, .. } = web.take();
+    let Report { pages, last, shortest_gap, longest_lag, .. } = web.take();
     let rate = pages as f64 / last.as_secs_f64();
     let share = rate * DELAY.as_secs_f64() / f64::from(hosts);
     scratch.show_warnings();
@@ -45,7 +45,7 @@ fn polite(stalls: bool, open_files: u32, limit: Duration) -> f64 {
         share * 100.0
     );
     println!(
-        "  shortest gap on a host {:.4?}; peak memory {}; {} retries",
+        "  shortest gap on a host {:.4?}; the web lagged by up to {longest_lag:.0?}; peak memory {}; {} retries",
         shortest_gap.unwrap(),
         HumanBytes(peak),
         scratch.stats().pages.retries

@@ -5,14 +5,17 @@
 
 use std::collections::HashMap;
 use std::fmt::Write as _;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, IoSliceMut, Write};
 use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsRawFd;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
+use nix::sys::time::{TimeVal, TimeValLike};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::{TcpSocket, TcpStream};
 
 /// The first argument of this program when it is the web.
@@ -42,14 +45,16 @@ pub struct Report {
     pub last: Duration,
     /// The longest time between two of those.
     pub longest_pause: Duration,
-    /// The shortest time between two requests to one host, robots.txt included.
+    /// The shortest time between two requests to one host, robots.txt included, by the kernel's time stamps.
     pub shortest_gap: Option<Duration>,
+    /// The longest that a request lay in its socket before the web read it.
+    pub longest_lag: Duration,
 }
 
 struct Log {
     since: Instant,
     report: Report,
-    last_request: HashMap<IpAddr, Instant>,
+    last_request: HashMap<IpAddr, SystemTime>,
 }
 
 pub struct Web {
@@ -117,17 +122,31 @@ fn page(shape: Shape, number: u64) -> String {
     html
 }
 
+/// Reads, and tells when the kernel got the bytes. The time of reading would make a request that
+/// the web was late for look too close to the next.
+fn receive(stream: &TcpStream, buffer: &mut [u8]) -> std::io::Result<(usize, Option<SystemTime>)> {
+    let (mut buffers, mut control) = ([IoSliceMut::new(buffer)], nix::cmsg_space!(TimeVal));
+    let message = recvmsg::<()>(stream.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::empty())?;
+    let arrival = message.cmsgs()?.find_map(|control| match control {
+        ControlMessageOwned::ScmTimestamp(time) => {
+            Some(SystemTime::UNIX_EPOCH + Duration::from_micros(time.num_microseconds() as u64))
+        }
+        _ => None,
+    });
+    Ok((message.bytes, arrival))
+}
+
 async fn answer(mut stream: TcpStream, shape: Shape, log: Arc<Mutex<Log>>) -> std::io::Result<()> {
     let host = stream.local_addr()?.ip();
     let stalls = shape.stalls && matches!(host, IpAddr::V4(host) if host.to_bits() % 10 == 0);
     let mut request = [0; 1024];
     loop {
-        let length = stream.read(&mut request).await?;
+        let (length, arrival) = stream.async_io(Interest::READABLE, || receive(&stream, &mut request)).await?;
         let Some(path) = str::from_utf8(&request[..length]).ok().and_then(|head| head.split(' ').nth(1)) else {
             return Ok(());
         };
         let is_page = path != "/robots.txt";
-        log.lock().unwrap().note(host, is_page && !stalls);
+        log.lock().unwrap().note(host, arrival.expect("a request has no time stamp"), is_page && !stalls);
         if is_page && stalls {
             continue;
         }
@@ -145,9 +164,11 @@ async fn answer(mut stream: TcpStream, shape: Shape, log: Arc<Mutex<Log>>) -> st
 }
 
 impl Log {
-    fn note(&mut self, host: IpAddr, is_answered_page: bool) {
+    fn note(&mut self, host: IpAddr, arrival: SystemTime, is_answered_page: bool) {
         let (now, report) = (Instant::now(), &mut self.report);
-        let gap = self.last_request.insert(host, now).map(|before| now - before);
+        let gap =
+            self.last_request.insert(host, arrival).map(|before| arrival.duration_since(before).unwrap_or_default());
+        report.longest_lag = report.longest_lag.max(arrival.elapsed().unwrap_or_default());
         report.shortest_gap = report.shortest_gap.into_iter().chain(gap).min();
         if is_answered_page {
             let at = now - self.since;
@@ -174,6 +195,7 @@ pub fn serve(shape: Shape) {
     socket
         .bind((if cfg!(target_os = "linux") { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }, 0).into())
         .unwrap();
+    setsockopt(&socket, sockopt::ReceiveTimestamp, &true).unwrap();
     let (listener, shared) = (socket.listen(8192).unwrap(), log.clone());
     println!("{}", listener.local_addr().unwrap().port());
     runtime.spawn(async move {
