@@ -42,7 +42,10 @@ pub enum Error {
     /// The journal is damaged before its tail.
     #[error(
         "{path} is damaged at byte {position}, and nothing was changed; restore it from a backup, or give up \
-         what follows (it will be fetched again) with `truncate -s {position} {path}`"
+         its last {} of {} with `truncate -s {position} {path}`; the pages recorded there are then fetched again, \
+         except in a job, and their old records and WARC files are moved to the folder recovered/",
+        HumanBytes(.length.saturating_sub(*.position)),
+        HumanBytes(*.length)
     )]
     #[non_exhaustive]
     JournalDamaged {
@@ -50,6 +53,8 @@ pub enum Error {
         path: PathBuf,
         /// Where the first bad frame starts.
         position: u64,
+        /// The journal's length.
+        length: u64,
     },
     /// The journal is gone, but what was derived from it is still there.
     #[error(
@@ -62,6 +67,15 @@ pub enum Error {
     /// The crawl was run without keeping its link graph.
     #[error("the crawl in {0} has no link graph; crawl with --links to keep one")]
     NoLinks(PathBuf),
+    /// Part of the link graph is damaged or missing. The rest was read.
+    #[error("the links of {} in {state} are damaged or missing, and were left out; restore links/ from a backup", pages_in_words(*.pages))]
+    #[non_exhaustive]
+    LinksDamaged {
+        /// The state folder.
+        state: PathBuf,
+        /// The number of pages whose links could not be read.
+        pages: u64,
+    },
     /// There is no filter file at this path.
     #[error("there is no filter {0}; make one with `crawler filter reserve`")]
     NoFilter(PathBuf),
@@ -101,6 +115,13 @@ pub enum Error {
         room: u64,
         /// Where: the memory or the disk.
         place: &'static str,
+    },
+    /// A scalable filter cannot get the memory to be loaded, or to grow. No key of the failed call was added.
+    #[error("the filter needs {} of memory, which this process cannot get; nothing is lost: give it more, or use a filter that is --fixed or has a higher --error-rate", HumanBytes(*.needed))]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The bytes that the whole filter would take.
+        needed: u64,
     },
     /// A key for a filter of URLs is not one.
     #[error("{0:?} is not an http or https URL; for other keys, make a filter of raw keys")]
@@ -164,6 +185,10 @@ pub enum Error {
     },
 }
 
+fn pages_in_words(pages: u64) -> String {
+    if pages == 1 { "one page".into() } else { format!("{} pages", HumanCount(pages)) }
+}
+
 fn advice(error: &io::Error) -> &'static str {
     match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
@@ -174,6 +199,11 @@ fn advice(error: &io::Error) -> &'static str {
 }
 
 impl Error {
+    pub(crate) fn journal_damaged(path: &Path, position: u64) -> Self {
+        let length = path.metadata().map_or(position, |about| about.len());
+        Self::JournalDamaged { path: path.to_owned(), position, length }
+    }
+
     pub(crate) fn setting(name: &'static str, problem: impl ToString) -> Self {
         Self::Setting { name, problem: problem.to_string() }
     }

@@ -1,4 +1,4 @@
-//! What the targets in `fuzz/` run. The tests run it too, on seeded noise.
+//! What the targets in `.fuzz/` run. The tests run it too, on seeded noise.
 
 use std::collections::BTreeSet;
 use std::io::Cursor;

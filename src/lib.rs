@@ -52,6 +52,7 @@ pub mod fuzz;
 mod remote;
 mod sealed;
 mod settings;
+mod spool;
 #[cfg(test)]
 mod testing;
 

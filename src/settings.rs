@@ -30,7 +30,9 @@ pub struct Settings {
     pub timeout: Duration,
     /// How often a URL is tried again after a passing failure.
     pub retries: u32,
-    /// Whether to queue the failures of earlier runs again.
+    /// How long a run waits for hosts that have stopped answering, when they are all that is left.
+    pub patience: Duration,
+    /// Whether to queue the failures of earlier runs again, and the pages that were refused with 401 or 403.
     pub retry_failed: bool,
     /// The `User-Agent` header. Its product name selects the rules in robots.txt.
     pub user_agent: String,
@@ -107,6 +109,7 @@ impl Default for Settings {
             delay: Duration::from_secs(1),
             timeout: Duration::from_secs(30),
             retries: 2,
+            patience: Duration::from_secs(600),
             retry_failed: false,
             user_agent: USER_AGENT.into(),
             headers: Vec::new(),
@@ -160,6 +163,7 @@ impl Settings {
         [
             ("lease", self.lease),
             ("delay", self.delay),
+            ("patience", self.patience),
             ("timeout", self.timeout),
             ("snapshot-every", self.snapshot_every),
             ("max-time", self.max_time.unwrap_or_default()),

@@ -1,7 +1,8 @@
 //! The crawler at scale, against a generated web. It needs Linux.
 //!
-//! `cargo bench --bench scale -- polite|stalling|few-files|10m|100m|hosts|exact|redis|workers`
+//! `cargo bench --bench scale -- polite|stalling|few-files|awkward|10m|100m|hosts|exact|redis|workers`
 
+mod awkward;
 mod process;
 mod shared;
 mod web;
@@ -167,12 +168,17 @@ fn main() {
             let [small, large] = [pending(10_000_000, 10_000), pending(100_000_000, 100_000)];
             println!("a URL costs {:.2} times as much CPU at 100 million as at 10 million", large / small);
         }
+        ["awkward"] => awkward::compare(true, |_| String::new()),
+        ["awkward-all"] => awkward::compare(false, |_| String::new()),
+        ["awkward-redis"] => shared::awkward(),
         ["hosts"] => seed_hosts(),
         ["exact"] => exact(),
         ["redis"] => shared::admission(),
         ["workers"] => shared::workers(),
         _ => {
-            println!("usage: cargo bench --bench scale -- polite|stalling|few-files|10m|100m|hosts|exact|redis|workers")
+            println!(
+                "usage: cargo bench --bench scale -- polite|stalling|few-files|awkward|10m|100m|hosts|exact|redis|workers"
+            )
         }
     }
 }

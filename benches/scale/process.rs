@@ -10,6 +10,11 @@ pub struct Scratch(tempfile::TempDir);
 
 pub struct Crawler(Child);
 
+/// `CRAWLER_BENCH_BINARY` names another build, to compare with.
+fn binary() -> String {
+    std::env::var("CRAWLER_BENCH_BINARY").unwrap_or(env!("CARGO_BIN_EXE_crawler").into())
+}
+
 fn disk_bytes(path: &Path) -> u64 {
     let inside: u64 = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| disk_bytes(&entry.path())).sum();
     inside + fs::metadata(path).map_or(0, |about| about.blocks() * 512)
@@ -25,18 +30,11 @@ impl Scratch {
     pub fn start(&self, open_files: u32, flags: &str) -> Crawler {
         let line = format!("ulimit -n {open_files} && exec \"$0\" run --seeds seeds.txt {flags} 2>>log");
         let mut command = Command::new("sh");
-        Crawler(
-            command
-                .args(["-c", &line, env!("CARGO_BIN_EXE_crawler")])
-                .current_dir(self.0.path())
-                .stdin(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
+        Crawler(command.args(["-c", &line, &binary()]).current_dir(self.0.path()).stdin(Stdio::null()).spawn().unwrap())
     }
 
     pub fn time(&self, arguments: &[&str]) -> Duration {
-        let (mut command, started) = (Command::new(env!("CARGO_BIN_EXE_crawler")), Instant::now());
+        let (mut command, started) = (Command::new(binary()), Instant::now());
         assert!(command.args(arguments).current_dir(self.0.path()).output().unwrap().status.success());
         started.elapsed()
     }
@@ -64,6 +62,11 @@ impl Scratch {
 impl Crawler {
     pub fn is_running(&mut self) -> bool {
         self.0.try_wait().unwrap().is_none()
+    }
+
+    pub fn terminate(&self) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::TERM)
+            .unwrap();
     }
 
     fn status(&self, name: &str) -> u64 {

@@ -89,3 +89,9 @@ pub fn workers() {
     });
     println!("three workers reach {:.2} times the rate of one", three / one);
 }
+
+/// The awkward hosts, with the frontier in Redis.
+pub fn awkward() {
+    let redis = Redis::new("");
+    crate::awkward::compare(false, |run| format!("--redis {} --job run{run}", redis.url()));
+}

@@ -16,7 +16,7 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, socko
 use nix::sys::time::{TimeVal, TimeValLike};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncWriteExt, Interest};
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 /// The first argument of this program when it is the web.
 pub const SERVE: &str = "--serve";
@@ -33,6 +33,8 @@ pub struct Shape {
     pub endless: bool,
     /// How many links a page has to random pages that were linked before.
     pub old_links: u64,
+    /// How many bytes of text a page has besides its links.
+    pub padding: usize,
 }
 
 /// What the web saw since it was last asked.
@@ -119,7 +121,7 @@ fn page(shape: Shape, number: u64) -> String {
     for child in below.take(shape.fan as usize).chain(next).chain(old) {
         _ = write!(html, "<li><a href=\"{}\">Read on</a>", path(child));
     }
-    html
+    html + &" ".repeat(shape.padding)
 }
 
 /// Reads, and tells when the kernel got the bytes. The time of reading would make a request that
@@ -178,17 +180,14 @@ impl Log {
     }
 }
 
-/// Serves until standard input ends, and answers each line there with a report.
-pub fn serve(shape: Shape) {
+/// A port on every loopback address. Call it inside a runtime.
+pub fn listen() -> TcpListener {
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     _ = rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
         rustix::process::Rlimit { current: limit.maximum, ..limit },
     );
-    let log =
-        Arc::new(Mutex::new(Log { since: Instant::now(), report: Report::default(), last_request: HashMap::new() }));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let (_inside, socket) = (runtime.enter(), TcpSocket::new_v4().unwrap());
+    let socket = TcpSocket::new_v4().unwrap();
     // One socket takes all addresses, but only those of the loopback device.
     #[cfg(target_os = "linux")]
     socket.bind_device(Some(b"lo")).unwrap();
@@ -196,7 +195,16 @@ pub fn serve(shape: Shape) {
         .bind((if cfg!(target_os = "linux") { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST }, 0).into())
         .unwrap();
     setsockopt(&socket, sockopt::ReceiveTimestamp, &true).unwrap();
-    let (listener, shared) = (socket.listen(8192).unwrap(), log.clone());
+    socket.listen(8192).unwrap()
+}
+
+/// Serves until standard input ends, and answers each line there with a report.
+pub fn serve(shape: Shape) {
+    let log =
+        Arc::new(Mutex::new(Log { since: Instant::now(), report: Report::default(), last_request: HashMap::new() }));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let _inside = runtime.enter();
+    let (listener, shared) = (listen(), log.clone());
     println!("{}", listener.local_addr().unwrap().port());
     runtime.spawn(async move {
         loop {

@@ -236,7 +236,7 @@ fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, print: bool) -> Result<(
             }
         };
         match filter.insert(&batch, print, announce) {
-            Err(Failure::Library(full @ Error::FilterFull { .. })) => break Err(full),
+            Err(Failure::Library(full @ (Error::FilterFull { .. } | Error::OutOfMemory { .. }))) => break Err(full),
             inserted => inserted?,
         }
         let now = Instant::now();

@@ -71,10 +71,12 @@ pub(super) fn report(args: ReportArgs) -> Result<ExitCode, Failure> {
 
 pub(super) fn export(args: ExportArgs) -> Result<ExitCode, Failure> {
     let mut table = Table::new(io::stdout().lock(), args.format);
-    match export::export(&args.source.open()?, &args.source.place.state, args.list, &mut table) {
+    let exported = export::export(&args.source.open()?, &args.source.place.state, args.list, &mut table);
+    table.finish()?;
+    match exported {
         Err(ExportError::Read(error)) => Err(error.into()),
         Err(ExportError::Write(error)) => Err(error.into()),
-        Ok(()) => Ok(table.finish().map(|()| ExitCode::SUCCESS)?),
+        Ok(()) => Ok(ExitCode::SUCCESS),
     }
 }
 
@@ -113,10 +115,16 @@ fn in_words(it: &Explanation, fate: Fate, max_depth: Option<u32>) -> String {
             format!("fetched at {}: {status}{target}{error}", field("fetched_at", str::to_owned))
         }
         Fate::Duplicate => format!("a duplicate of {}", it.duplicate_of.as_deref().unwrap_or_default()),
-        Fate::Pending if it.failed_tries > 0 => {
-            format!("pending, after {}", counted(it.failed_tries.into(), "failed request"))
+        Fate::Pending => {
+            let mut words = "pending".to_owned();
+            if it.failed_tries > 0 {
+                words += &format!(", after {}", counted(it.failed_tries.into(), "failed request"));
+            }
+            if let Some(reason) = &it.reason {
+                words += &format!("; {reason}");
+            }
+            words
         }
-        Fate::Pending => "pending".into(),
         Fate::Refused => format!("refused: {}", it.reason.as_deref().unwrap_or_default()),
         Fate::FalsePositive => {
             "a false positive: the filter claims it and the journal lacks it, so links to it are taken for duplicates; \

@@ -70,6 +70,7 @@ impl ProgressLine {
             Some(Brake::CrawlDelay) => "held by Crawl-delay (--ignore-robots)".into(),
             Some(Brake::Pause) => "waiting to retry (--retries)".into(),
             Some(Brake::Others) => "waiting for a host that other workers leave (--lease)".into(),
+            Some(Brake::Outage) => "waiting for hosts that are down (--patience)".into(),
             Some(Brake::Answers) => "waiting for answers (--timeout)".into(),
         }
     }

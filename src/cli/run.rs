@@ -18,13 +18,18 @@ use crate::frontier::LeftHost;
 use crate::inspect::figures::counted;
 use crate::inspect::{Source, server};
 use crate::output::PAGES_FILE;
-use crate::{Crawl, End, Error, FilterKind, Settings, Summary};
+use crate::{Crawl, End, Error, FilterKind, Seed, Settings, Stats, Summary};
 
 /// The summary names this many hosts of each kind.
 const HOSTS_SHOWN: usize = 5;
 
-pub(super) fn run(mut args: RunArgs) -> Result<ExitCode, Failure> {
-    let mut all_seeds = std::mem::take(&mut args.urls);
+pub(super) fn run(args: RunArgs) -> Result<ExitCode, Failure> {
+    let mut all_seeds = Vec::new();
+    for url in &args.urls {
+        // clap would quote the argument in its error, password and all.
+        let invalid = |problem| Failure::Usage(format!("invalid URL `{}`: {problem}", seeds::shown(url)));
+        all_seeds.push(url.parse::<Seed>().map_err(invalid)?);
+    }
     for path in &args.seeds {
         all_seeds.append(&mut seeds::read(path, args.seeds_column.as_deref())?);
     }
@@ -95,20 +100,32 @@ fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration) {
         settings.state.join(PAGES_FILE).display()
     ));
     stats::lines(&summary.stats).iter().for_each(say);
-    list(&left.parked, "parked for failing; their URLs stay pending for the next run");
+    list(&left.parked, "that are down, and were parked; their URLs stay pending for the next run");
     list(&left.over_budget, "at --max-pages-per-host; their URLs stay pending until it is raised");
     list(&left.endless, "that may be endless; limit them with --exclude, --max-depth or --max-pages-per-host");
     let listed: u64 = left.parked.iter().chain(&left.over_budget).map(|host| host.facts.pending).sum();
     if summary.end == End::Drained && settings.job.is_some() && pending > listed {
         say(
-            "Other workers have parked hosts, for failing or at their budget; `crawler stats --by-host --sort pending` lists them.",
+            "Other workers have parked hosts, for being down or at their budget; `crawler stats --by-host --sort pending` lists them.",
         );
     }
+    advise_retry(&summary.stats);
     if summary.end != End::Drained {
         say("To resume, run the same command again.");
     } else if summary.pages_this_run == 0 && pending == 0 {
         let place = if settings.job.is_some() { "a new --job and --state" } else { "a new folder with --state" };
         say(format_args!("This crawl was already complete. To crawl afresh, choose {place}."));
+    }
+}
+
+fn advise_retry(stats: &Stats) {
+    let refused: u64 = [401, 403].iter().filter_map(|status| stats.statuses.get(status)).sum();
+    if stats.pages.failed > 0 {
+        say(format_args!("{} failed. To try again, run with --retry-failed.", counted(stats.pages.failed, "page")));
+    }
+    if refused > 0 {
+        let pages = counted(refused, "page");
+        say(format_args!("{pages} got 401 or 403. If a login was missing or has lapsed, give it and --retry-failed."));
     }
 }
 

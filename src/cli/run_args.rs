@@ -8,7 +8,7 @@ use clap::{ArgAction, Args};
 use super::values::{Named, count, duration, rate, size};
 use crate::inspect::Source;
 use crate::settings::USER_AGENT;
-use crate::{Dedup, Error, FilterKind, KeyRules, Merge, Scope, Secret, Seed, Settings};
+use crate::{Dedup, Error, FilterKind, KeyRules, Merge, Scope, Secret, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -107,7 +107,7 @@ fn switch(arg: clap::Arg) -> clap::Arg {
 pub(super) struct RunArgs {
     /// Where to start
     #[arg(value_name = "URL")]
-    pub urls: Vec<Seed>,
+    pub urls: Vec<String>,
     /// A file of URLs, one a line, or a .csv or .tsv table; - is standard input
     #[arg(long, value_name = "FILE")]
     pub seeds: Vec<PathBuf>,
@@ -170,7 +170,10 @@ pub(super) struct RunArgs {
     /// How often to try again after a timeout, a reset, 408, 429 or 5xx
     #[arg(long, value_name = "N", default_value = "2", value_parser = count::<u32>, help_heading = "Requests")]
     retries: u32,
-    /// Queue the failures of earlier runs again
+    /// How long to wait for hosts that have stopped answering, when they are all that is left
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration, help_heading = "Requests")]
+    patience: Duration,
+    /// Queue the failures of earlier runs again, and the pages that were refused with 401 or 403
     #[arg(long, help_heading = "Requests")]
     retry_failed: bool,
     /// The most bytes of a body to receive, and to decompress
@@ -242,6 +245,7 @@ impl RunArgs {
             delay: self.delay,
             timeout: self.timeout,
             retries: self.retries,
+            patience: self.patience,
             retry_failed: self.retry_failed,
             user_agent: self.user_agent,
             headers: self.header.into_iter().map(Secret::from).collect(),

@@ -8,6 +8,7 @@ use super::input::{self, Lines};
 use crate::Seed;
 use crate::error::IoContext;
 use crate::inspect::figures::counted;
+use crate::normalize::without_login;
 
 /// Further bad lines are only counted.
 const MAX_REPORTS: u64 = 100;
@@ -69,7 +70,7 @@ pub(super) fn parse(text: &str) -> Option<Result<Seed, String>> {
 
 /// As much of a line as a message quotes.
 pub(super) fn shown(line: &str) -> String {
-    line.trim().chars().take(SHOWN_LETTERS).collect()
+    without_login(line.trim()).chars().take(SHOWN_LETTERS).collect()
 }
 
 fn is_seed(cell: &str) -> bool {
@@ -165,7 +166,7 @@ fn choose_column(sample: &[Row], wanted: Option<&str>) -> Result<usize, String> 
         columns
             .iter()
             .take(20)
-            .map(|&at| format!("{} (`{}`)", at + 1, headings[at].trim()))
+            .map(|&at| format!("{} (`{}`)", at + 1, shown(&headings[at])))
             .collect::<Vec<_>>()
             .join(", ")
     };

@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM: the first asks for a clean stop, and the second ends the process.
+//! SIGINT, SIGTERM and SIGHUP: the first asks for a clean stop, and the second ends the process.
 
 use std::io;
 use std::path::Path;
@@ -10,19 +10,31 @@ use super::terminal::BARS;
 
 use crate::error::{IoContext, Result};
 
+const SIGHUP_EXIT: u8 = 129;
 const SIGINT_EXIT: u8 = 130;
 const SIGTERM_EXIT: u8 = 143;
+
+/// Under `nohup` SIGHUP is ignored, and listening for it would undo that.
+fn ignores_hang_up() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap_or_default();
+    u64::from_str_radix(mask.trim(), 16).is_ok_and(|ignored| ignored & 1 << (Signal::HUP.as_raw() - 1) != 0)
+}
 
 fn listen() -> io::Result<impl Future<Output = u8>> {
     // With a listener, a limit on file size is an error from the write and not the end of the process.
     drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut next =
-        async move || tokio::select! { _ = interrupt.recv() => SIGINT_EXIT, _ = terminate.recv() => SIGTERM_EXIT };
+    let mut hang_up = if ignores_hang_up() { None } else { Some(signal(SignalKind::hangup())?) };
     Ok(async move {
-        let code = next().await;
+        let code = tokio::select! {
+            _ = interrupt.recv() => SIGINT_EXIT,
+            _ = terminate.recv() => SIGTERM_EXIT,
+            Some(()) = async { hang_up.as_mut()?.recv().await } => SIGHUP_EXIT,
+        };
         tokio::spawn(async move {
-            let code = next().await;
+            // A terminal that closes sends SIGHUP twice, so that one never counts as a second signal.
+            let code = tokio::select! { _ = interrupt.recv() => SIGINT_EXIT, _ = terminate.recv() => SIGTERM_EXIT };
             _ = BARS.clear();
             std::process::exit(code.into());
         });

@@ -163,6 +163,14 @@ pub(super) fn lines(stats: &Stats) -> Vec<String> {
         ("", listed(also, before)),
         ("Statuses", listed(stats.statuses.iter().map(|(status, &count)| (status.to_string(), count)), after)),
         ("Errors", listed(stats.errors.iter().map(|(kind, &count)| (kind.name().to_owned(), count)), after)),
+        (
+            "Outages",
+            if pages.outages > 0 {
+                format!("a host was down {}", counted(pages.outages, "time"))
+            } else {
+                String::new()
+            },
+        ),
         ("Received", HumanBytes(pages.bytes_received).to_string()),
         ("Links", checked(links)),
         ("Hit rate", percent(links.hit_rate)),

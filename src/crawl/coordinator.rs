@@ -1,62 +1,56 @@
 //! The thread that owns the frontier.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
 
 use super::inbox::{Event, Inbox};
+use super::task::Task;
 use super::visit::Visitor;
 use super::{Crawl, End, OnPage, OnProgress, Progress, Summary};
 use crate::Error;
 use crate::error::Result;
-use crate::fetch::{Arrival, SocketBudget};
-use crate::frontier::{Fence, Frontier, Job, Lease, RobotsAnswer, Time};
-use crate::policy::{Policy, Selection};
+use crate::fetch::{Logins, SocketBudget};
+use crate::frontier::{Frontier, LeaseId, Time};
+use crate::policy::Selection;
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 /// The most requests started in one round, so that outcomes never wait long.
 const MAX_LEASES: usize = 1024;
-/// The longest that outcomes are handled in one round, so that free slots never wait long.
-const MAX_HANDLING: Duration = Duration::from_millis(10);
-
-/// Sends exactly one event for a lease, whatever becomes of its task.
-struct Reply {
-    events: UnboundedSender<Event>,
-    event: Option<Event>,
-}
-
-impl Drop for Reply {
-    fn drop(&mut self) {
-        _ = self.event.take().map(|event| self.events.send(event));
-    }
-}
+/// The longest that outcomes are handled, or requests started, in one round, so that neither waits long.
+const MAX_STEP: Duration = Duration::from_millis(10);
+/// While other pages keep coming, a portion of links is followed by a pause of this many times what it took.
+const PORTION_PAUSE: u32 = 7;
+/// Pages count as coming for this long after the last.
+const BUSY_FOR: Duration = Duration::from_secs(2);
+/// The share of `--timeout` that requests get once the run is to end. The rest is for saving.
+const GRACE: f64 = 0.8;
 
 struct Coordinator {
     frontier: Frontier,
     visitor: Arc<Visitor>,
-    /// The visitor's, and how to make one for another.
-    policy: Arc<Policy>,
-    new_visitor: Box<dyn Fn(Arc<Policy>) -> Result<Visitor>>,
     runtime: Handle,
     events: UnboundedSender<Event>,
+    /// Dropping a task's sender withdraws it.
+    tasks: HashMap<LeaseId, oneshot::Sender<()>>,
     on_page: OnPage,
     on_progress: OnProgress,
-    max_pages: u64,
     deadline: Time,
-    stopped: bool,
-    pages: u64,
-    pages_in_flight: u64,
+    stopped_at: Time,
+    grace: Duration,
+    last_page: Time,
 }
 
 pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Summary> {
-    let Crawl { settings, seeds, on_page, on_progress } = crawl;
+    let Crawl { settings, mut seeds, on_page, on_progress } = crawl;
     settings.check_ranges()?;
-    let (selection, sockets) = (Selection::new(&settings)?, SocketBudget::new(settings.concurrency));
-    let hands_over = on_page.is_some();
-    let visitor = Visitor::prepare(&settings, &sockets, hands_over)?;
+    let selection = Selection::new(&settings)?;
+    let sockets = SocketBudget::new(settings.concurrency);
+    let visitor = Visitor::new(&settings, &sockets, Logins::take_from(&mut seeds), on_page.is_some())?;
     let frontier = Frontier::open(&settings, selection, sockets.in_flight, seeds, inbox.is_stopped.clone())?;
     if sockets.in_flight < settings.concurrency {
         tracing::warn!(
@@ -67,28 +61,27 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
         );
     }
     let mut coordinator = Coordinator {
-        visitor: Arc::new(visitor(frontier.policy().clone())),
-        policy: frontier.policy().clone(),
         frontier,
+        visitor: Arc::new(visitor),
         runtime,
         events: inbox.events.clone(),
+        tasks: HashMap::default(),
         on_page: on_page.unwrap_or_else(|| Box::new(|_, _| ())),
         on_progress,
-        max_pages: settings.max_pages.unwrap_or(u64::MAX),
         deadline: settings.max_time.map_or(Time::NEVER, |time| Time::now() + time),
-        stopped: false,
-        pages: 0,
-        pages_in_flight: 0,
-        new_visitor: Box::new(move |policy| Ok(Visitor::prepare(&settings, &sockets, hands_over)?(policy))),
+        stopped_at: Time::NEVER,
+        grace: settings.timeout.mul_f64(GRACE),
+        last_page: Time::ZERO,
     };
     let end = coordinator.run(&mut inbox)?;
-    let Coordinator { frontier, pages, .. } = coordinator;
-    let seed_problem = frontier.seed_problem().filter(|_| end == End::Drained).map(String::from);
-    let leftovers = frontier.leftovers();
+    let frontier = coordinator.frontier;
+    let seed_problem = frontier.seed_problem().map(String::from);
+    let (pages_this_run, leftovers) = (frontier.pages_finished(), frontier.leftovers());
     let stats = frontier.close()?;
-    seed_problem.map_or(Ok(Summary { end, stats, pages_this_run: pages, leftovers }), |problem| {
-        Err(Error::NoSeedReached(problem))
-    })
+    match seed_problem {
+        Some(problem) if end == End::Drained => Err(Error::NoSeedReached(problem)),
+        _ => Ok(Summary { end, stats, pages_this_run, leftovers }),
+    }
 }
 
 impl Coordinator {
@@ -100,47 +93,50 @@ impl Coordinator {
             }
             self.handle_some(inbox)?;
             self.frontier.commit(&mut self.on_page)?;
-            let (now, mut next_lease) = (Time::now(), None);
-            if self.limit(now).is_none() {
-                self.lease(now)?;
-                self.frontier.commit(&mut self.on_page)?;
-                next_lease = self.frontier.next_due().filter(|_| self.has_room()).map(|due| due.min(self.deadline));
-            }
+            let now = Time::now();
+            wake_at = if self.limit(now).is_none() { self.start_tasks(now)? } else { self.wind_down(now) };
             match self.limit(now) {
-                limit if self.frontier.is_drained() => {
-                    return Ok(limit.filter(|&end| end == End::Stopped).unwrap_or(End::Drained));
-                }
+                Some(End::Stopped) if self.frontier.in_flight() == 0 => return Ok(End::Stopped),
+                _ if self.frontier.is_drained() => return Ok(End::Drained),
                 Some(end) if self.frontier.in_flight() == 0 => return Ok(end),
-                limit if now >= next_progress => {
-                    next_progress = now + PROGRESS_EVERY;
-                    let (brake, in_flight) =
-                        (limit.is_none().then(|| self.frontier.brake()), self.frontier.in_flight());
-                    (self.on_progress)(Progress {
-                        counters: self.frontier.counters(),
-                        pages_this_run: self.pages,
-                        in_flight,
-                        brake,
-                    });
-                }
                 _ => {}
             }
-            wake_at = self.frontier.maintain(now)?.min(next_progress).min(next_lease.unwrap_or(Time::NEVER));
+            if now >= next_progress {
+                next_progress = now + PROGRESS_EVERY;
+                self.show_progress(now);
+            }
+            wake_at = wake_at.min(next_progress).min(self.frontier.maintain(now)?);
         }
     }
 
     fn limit(&self, now: Time) -> Option<End> {
-        let limits = [
-            (self.stopped, End::Stopped),
-            (self.pages >= self.max_pages, End::MaxPages),
-            (now >= self.deadline, End::MaxTime),
-        ];
-        limits.into_iter().find_map(|(reached, end)| reached.then_some(end))
+        if self.stopped_at != Time::NEVER {
+            Some(End::Stopped)
+        } else if self.frontier.has_reached_max_pages() {
+            Some(End::MaxPages)
+        } else if now >= self.deadline {
+            Some(End::MaxTime)
+        } else {
+            None
+        }
+    }
+
+    fn show_progress(&mut self, now: Time) {
+        let brake = self.limit(now).is_none().then(|| self.frontier.brake());
+        (self.on_progress)(Progress {
+            counters: self.frontier.counters(),
+            pages_this_run: self.frontier.pages_finished(),
+            in_flight: self.frontier.in_flight(),
+            brake,
+        });
     }
 
     fn handle_some(&mut self, inbox: &mut Inbox) -> Result<()> {
         let mut now = Time::now();
-        let until = now + MAX_HANDLING;
-        while let Some(event) = (now < until).then(|| inbox.next()).flatten() {
+        let until = now + MAX_STEP;
+        while now < until
+            && let Some(event) = inbox.next()
+        {
             self.handle(event, now)?;
             now = Time::now();
         }
@@ -150,60 +146,75 @@ impl Coordinator {
     fn handle(&mut self, event: Event, now: Time) -> Result<()> {
         match event {
             Event::Arrived(host, at) => self.frontier.arrived(host, at),
-            Event::Page(host, entry, visited) => {
-                self.pages_in_flight -= 1;
-                self.pages +=
-                    u64::from(self.frontier.complete(host, entry, visited.outcome, now, &mut self.on_page)?);
+            Event::Portion { host, page, links, done } => {
+                self.frontier.admit_portion(host, &page, *links, now)?;
+                self.frontier.commit(&mut self.on_page)?;
+                // What is admitted just before the end has to be synced, which would delay it.
+                let is_busy = now < self.last_page + BUSY_FOR || self.stopped_at.min(self.deadline) <= now;
+                _ = done.send(if is_busy { Time::now().since(now) * PORTION_PAUSE } else { Duration::ZERO });
             }
-            Event::Robots(host, errand, answer) => self.frontier.answer(host, errand, answer, now)?,
-            Event::Lost { host, is_page } => {
-                self.pages_in_flight -= u64::from(is_page);
-                self.frontier.abandon(host);
+            Event::Page(lease, entry, visited) => {
+                self.tasks.remove(&lease);
+                self.last_page = now;
+                self.frontier.complete(lease, entry, visited.outcome, now, &mut self.on_page)?;
             }
-            Event::Stop => self.stopped = true,
+            Event::Robots(lease, errand, answer) => {
+                self.tasks.remove(&lease);
+                self.frontier.answer(lease, errand, answer, now, &mut self.on_page)?;
+            }
+            Event::Checked(lease, entry, forbidding_rule) => {
+                self.tasks.remove(&lease);
+                self.frontier.checked(lease, entry, forbidding_rule, now)?;
+            }
+            Event::Withdrawn(lease, job) => {
+                self.tasks.remove(&lease);
+                self.frontier.withdraw(lease, job, now);
+            }
+            Event::Lost(lease) => {
+                self.tasks.remove(&lease);
+                self.frontier.abandon(lease, now);
+            }
+            Event::Failed(error) => return self.frontier.commit(&mut self.on_page).and(Err(error)),
+            Event::Stop => self.stopped_at = self.stopped_at.min(now),
         }
         Ok(())
     }
 
-    /// Starts what may start.
-    fn lease(&mut self, now: Time) -> Result<()> {
-        if !Arc::ptr_eq(&self.policy, self.frontier.policy()) {
-            self.policy = self.frontier.policy().clone();
-            self.visitor = Arc::new((self.new_visitor)(self.policy.clone())?);
+    /// Starts what may start, and tells when more may.
+    fn start_tasks(&mut self, now: Time) -> Result<Time> {
+        for lease in self.frontier.withdraw_slow(now) {
+            self.tasks.remove(&lease);
         }
-        let mut leases = Vec::new();
-        while leases.len() < MAX_LEASES && self.has_room() {
-            let Some(lease) = self.frontier.lease(now)? else { break };
-            self.pages_in_flight += u64::from(matches!(lease.job, Job::Page { .. }));
-            leases.push(lease);
+        let next_probe = self.frontier.watch_outages(now);
+        let mut tasks = Vec::new();
+        while tasks.len() < MAX_LEASES
+            && Time::now() < now + MAX_STEP
+            && let Some(lease) = self.frontier.lease(now)?
+        {
+            let (wants, is_wanted) = oneshot::channel();
+            self.tasks.insert(lease.id, wants);
+            let policy = self.frontier.policy().clone();
+            tasks.push(Task { visitor: self.visitor.clone(), policy, events: self.events.clone(), lease, is_wanted });
         }
-        if !leases.is_empty() {
+        if !tasks.is_empty() {
             // One wake-up for the whole batch.
-            let (visitor, events) = (self.visitor.clone(), self.events.clone());
             self.runtime.spawn(async move {
-                leases.into_iter().for_each(|lease| _ = tokio::spawn(request(visitor.clone(), events.clone(), lease)));
+                for task in tasks {
+                    tokio::spawn(task.run());
+                }
             });
         }
-        Ok(())
+        self.frontier.commit(&mut self.on_page)?;
+        Ok(self.frontier.next_due().unwrap_or(Time::NEVER).min(next_probe).min(self.deadline))
     }
 
-    fn has_room(&self) -> bool {
-        self.pages + self.pages_in_flight < self.max_pages
+    /// Withdraws all tasks once their grace is over, and tells when that is.
+    fn wind_down(&mut self, now: Time) -> Time {
+        let end = self.stopped_at.min(self.deadline) + self.grace;
+        if now < end {
+            return end;
+        }
+        self.tasks.clear();
+        Time::NEVER
     }
-}
-
-async fn request(visitor: Arc<Visitor>, events: UnboundedSender<Event>, Lease { host, grace, job, fence }: Lease) {
-    let mut reply = Reply { events, event: Some(Event::Lost { host, is_page: matches!(job, Job::Page { .. }) }) };
-    let arrival =
-        grace.map(|grace| Arrival { grace, notify: || _ = reply.events.send(Event::Arrived(host, Time::now())) });
-    reply.event = Some(match job {
-        Job::Page { entry, referrer } => {
-            let visited = Fence::guard(fence, pin!(visitor.visit(&entry, referrer, arrival))).await;
-            visited.map_or(Event::Lost { host, is_page: true }, |visited| Event::Page(host, entry, Box::new(visited)))
-        }
-        Job::Robots(errand) => {
-            let answer = Fence::guard(fence, Box::pin(visitor.ask_robots(&errand.url, arrival))).await;
-            Event::Robots(host, errand, answer.unwrap_or(RobotsAnswer::Withdrawn))
-        }
-    });
 }

@@ -10,21 +10,33 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
 
 use super::visit::Visited;
-use crate::frontier::{Entry, Errand, HostId, RobotsAnswer, Time};
+use crate::Error;
+use crate::frontier::{Entry, Errand, Found, HostId, Job, LeaseId, RobotsAnswer, Time};
 
 const MAX_WAIT: Duration = Duration::from_millis(1);
 
 pub(super) enum Event {
     Arrived(HostId, Time),
-    Page(HostId, Entry, Box<Visited>),
-    Robots(HostId, Errand, RobotsAnswer),
-    /// The request's task ended without an outcome.
-    Lost {
+    /// Links of a page that has more. `done` gets the time to wait before the next portion.
+    Portion {
         host: HostId,
-        is_page: bool,
+        page: Entry,
+        links: Box<Found>,
+        done: oneshot::Sender<Duration>,
     },
+    Page(LeaseId, Entry, Box<Visited>),
+    Robots(LeaseId, Errand, RobotsAnswer),
+    /// With the rule of robots.txt that forbids the URL, if one does.
+    Checked(LeaseId, Entry, Option<String>),
+    /// The task was told to end, or its host has passed to another worker.
+    Withdrawn(LeaseId, Job),
+    /// The task ended without an outcome.
+    Lost(LeaseId),
+    /// The task met an error that stops the crawl.
+    Failed(Error),
     Stop,
 }
 

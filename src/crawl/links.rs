@@ -1,29 +1,41 @@
 //! From links as written to URLs that passed the policy, each with its fingerprint.
+//!
+//! They are gathered in *portions*, which bound both the memory that a page's links take and the time for which
+//! the frontier is busy with them. Nearly every page has one portion. Earlier ones wait in a temporary file.
 
 use std::collections::hash_map::Entry;
 
 use foldhash::{HashMap, HashMapExt};
 
-use crate::frontier::{Found, Link};
+use super::lanes::{Lane, Unread};
+use crate::frontier::{Found, Link, Outcome};
 use crate::normalize::Resolver;
+use crate::output::graph;
 use crate::policy::{Policy, Role, Skip};
 use crate::stats::{Counter, Via};
 
 /// The most URL text that one page may resolve to. Short links under a long base grow a thousandfold.
 const MAX_TEXT_BYTES: usize = 64 << 20;
+const PORTION_LINKS: usize = 4096;
+const PORTION_BYTES: usize = 512 << 10;
 
 struct Sieve<'a> {
     policy: &'a Policy,
     resolver: &'a Resolver,
     depth: u32,
     keeps_skipped: bool,
+    /// The length of all URLs so far, skipped ones included.
+    resolved_bytes: usize,
 }
 
 pub(super) struct Links<'a> {
     sieve: Sieve<'a>,
     found: Found,
-    /// What became of each `href`, without its fragment: its place in `found`, or why it has none.
+    /// What became of each `href` of this portion, without its fragment: its place in `found`, or why it has none.
     known: HashMap<(&'a str, bool), Result<usize, Skip>>,
+    /// The sieve's `resolved_bytes` when this portion began.
+    portion_start: usize,
+    graph: Option<graph::Record>,
 }
 
 impl<'a> Links<'a> {
@@ -32,16 +44,31 @@ impl<'a> Links<'a> {
         resolver: &'a Resolver,
         via: Via,
         depth: u32,
-        keeps_skipped: bool,
+        keeps_graph: bool,
         expected: usize,
     ) -> Self {
         let expected = expected.min(256);
-        let found = Found {
-            text: String::with_capacity(expected * 80),
-            links: Vec::with_capacity(expected),
-            ..Found::new(via)
-        };
-        Self { sieve: Sieve { policy, resolver, depth, keeps_skipped }, found, known: HashMap::with_capacity(expected) }
+        Self {
+            sieve: Sieve { policy, resolver, depth, keeps_skipped: keeps_graph, resolved_bytes: 0 },
+            found: Found {
+                text: String::with_capacity(expected * 80),
+                links: Vec::with_capacity(expected),
+                ..Found::new(via)
+            },
+            known: HashMap::with_capacity(expected),
+            portion_start: 0,
+            graph: keeps_graph.then(graph::Record::default),
+        }
+    }
+
+    /// Adds one of many links. A full portion goes to `lane` first.
+    #[inline]
+    pub fn push(&mut self, href: &'a str, role: Role, lane: &mut Lane) -> Result<(), Unread> {
+        if self.known.len() >= PORTION_LINKS || self.sieve.resolved_bytes - self.portion_start >= PORTION_BYTES {
+            self.end_portion(lane)?;
+        }
+        _ = self.add(href, role);
+        Ok(())
     }
 
     pub fn add(&mut self, href: &'a str, role: Role) -> Result<(), Skip> {
@@ -51,26 +78,48 @@ impl<'a> Links<'a> {
             Entry::Occupied(known) => known.get().inspect(|&place| self.found.links[place].occurrences += 1),
             Entry::Vacant(unknown) => *unknown.insert(self.sieve.push(&mut self.found, href, role)),
         };
-        fate.map(drop).inspect_err(|&why| self.skip(why))
+        fate.map(drop).inspect_err(|&why| self.skip(why, 1))
     }
 
-    pub fn skip(&mut self, why: Skip) {
-        self.found.counts.add(Counter::Skipped(self.found.via, why), 1);
+    pub fn skip(&mut self, why: Skip, links: u64) {
+        self.found.counts.add(Counter::Skipped(self.found.via, why), links as i64);
     }
 
-    pub fn finish(self) -> Found {
-        self.found
+    fn end_portion(&mut self, lane: &mut Lane) -> Result<(), Unread> {
+        lane.keep_portion(&self.found)?;
+        self.add_to_graph();
+        self.found.text.clear();
+        self.found.links.clear();
+        self.found.skipped.clear();
+        self.known.clear();
+        self.portion_start = self.sieve.resolved_bytes;
+        Ok(())
+    }
+
+    fn add_to_graph(&mut self) {
+        if let Some(graph) = &mut self.graph {
+            let places = self.found.links.iter().map(|link| &link.url).chain(&self.found.skipped);
+            graph.add(places.map(|place| &self.found.text[place.clone()]));
+        }
+    }
+
+    /// Gives `outcome` the last portion, and the page's record in the link graph.
+    pub fn finish(mut self, outcome: &mut Outcome) {
+        self.add_to_graph();
+        outcome.graph = self.graph.and_then(graph::Record::finish);
+        outcome.found = self.found;
     }
 }
 
 impl Sieve<'_> {
-    fn push(&self, found: &mut Found, href: &str, role: Role) -> Result<usize, Skip> {
-        let start = found.text.len();
-        if start > MAX_TEXT_BYTES {
+    fn push(&mut self, found: &mut Found, href: &str, role: Role) -> Result<usize, Skip> {
+        if self.resolved_bytes > MAX_TEXT_BYTES {
             return Err(Skip::TooManyLinks);
         }
+        let start = found.text.len();
         self.resolver.push(href, &mut found.text)?;
         let (url, place) = (&found.text[start..], start..found.text.len());
+        self.resolved_bytes += url.len();
         if let Err(why) = self.policy.check(url, self.depth, role) {
             if self.keeps_skipped && why != Skip::TooLong {
                 found.skipped.push(place)
@@ -80,8 +129,15 @@ impl Sieve<'_> {
             return Err(why);
         }
         let (fingerprint, rewrites) = self.policy.keys.trace(url);
-        let rewrites = rewrites.with_parsing(href, url);
-        found.links.push(Link { url: place, fingerprint, depth: self.depth, role, occurrences: 1, rewrites });
+        found.links.push(Link {
+            url: place,
+            fingerprint,
+            depth: self.depth,
+            role,
+            occurrences: 1,
+            rewrites: rewrites.with_parsing(href, url),
+            is_provisional: false,
+        });
         Ok(found.links.len() - 1)
     }
 }

@@ -5,9 +5,11 @@
 
 mod coordinator;
 mod inbox;
+mod lanes;
 mod links;
 mod reading;
 mod robots;
+mod task;
 mod visit;
 
 use std::path::Path;
@@ -48,7 +50,7 @@ pub struct Summary {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum End {
-    /// Nothing more can be fetched. URLs may still be pending on hosts that keep failing or have used up their budget.
+    /// Nothing more can be fetched. URLs may still be pending on hosts that are down or have used up their budget.
     Drained,
     /// It reached [`Settings::max_pages`].
     MaxPages,
@@ -94,7 +96,9 @@ impl Crawl {
     }
 
     /// Crawls until nothing is left, a limit is reached, or `stop` completes. Requests in flight are
-    /// then finished and recorded. It must be polled in a tokio runtime with I/O and time enabled.
+    /// then finished and recorded, or left pending if that takes nearly [`Settings::timeout`].
+    ///
+    /// It must be polled in a tokio runtime with I/O and time enabled.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<Summary> {
         let (runtime, state) = (tokio::runtime::Handle::current(), self.settings.state.clone());
         let (inbox, stopper) = Inbox::new(&runtime);

@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use encoding_rs::UTF_8;
 use serde_json::{Map, Value};
-use url::Url;
 
+use super::lanes::{Lane, QUICK_BODY_BYTES, Unread};
 use super::links::Links;
 use crate::error::Result;
 use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, sitemap};
-use crate::fetch::{Body, Decoded, ErrorKind, Failure, Response, decode};
+use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, decode};
 use crate::frontier::{Outcome, Ticket};
 use crate::normalize::{Fingerprint, MAX_URL_BYTES, Resolver};
-use crate::output::graph;
 use crate::policy::{Policy, Role, Skip, product_token};
 use crate::stats::Via;
 use crate::{Page, Settings};
@@ -26,24 +25,25 @@ pub(super) enum Content {
     Xhtml,
     /// No type was given. It is HTML if it starts like markup.
     Unknown,
-    Sitemap,
-    /// Not parsed.
+    /// Not parsed, unless it is a sitemap.
     Other,
 }
 
+/// A response with its body, and all else that reading it needs.
 pub(super) struct Received {
+    pub response: Response,
     pub body: Body,
-    pub codings: String,
     pub content: Content,
+    pub may_be_sitemap: bool,
     pub is_wanted: bool,
     /// From `X-Robots-Tag` and `Refresh`.
     pub directives: RobotsDirectives,
     pub refresh: Option<String>,
     pub ticket: Ticket,
+    pub policy: Arc<Policy>,
 }
 
 pub(super) struct Reader {
-    policy: Arc<Policy>,
     selectors: Option<Selectors>,
     /// Our name in robots.txt and in directives.
     pub token: String,
@@ -60,20 +60,44 @@ fn clipped(mut url: String) -> String {
     url
 }
 
+fn has_type(page: &Page, name: &str) -> bool {
+    let kind = page.content_type.as_deref().unwrap_or_default().split([';', ',']).next().unwrap_or_default();
+    kind.trim().eq_ignore_ascii_case(name)
+}
+
+fn starts_like_markup(body: &[u8]) -> bool {
+    body.iter().take(1024).find(|byte| byte.is_ascii_graphic()) == Some(&b'<')
+}
+
+impl Content {
+    pub fn of(page: &Page) -> Self {
+        match page.status {
+            Some(200..300) if has_type(page, "text/html") => Self::Html,
+            Some(200..300) if has_type(page, "application/xhtml+xml") => Self::Xhtml,
+            Some(200..300) if has_type(page, "") => Self::Unknown,
+            _ => Self::Other,
+        }
+    }
+
+    fn is_html(self, body: &[u8]) -> bool {
+        match self {
+            Self::Html | Self::Xhtml => true,
+            Self::Unknown => starts_like_markup(body),
+            Self::Other => false,
+        }
+    }
+}
+
 impl Reader {
-    pub fn prepare(settings: &Settings) -> Result<impl FnOnce(Arc<Policy>) -> Self + use<>> {
-        let (selectors, token) =
-            (Selectors::new(settings, Page::FIELDS)?, product_token(&settings.user_agent).to_owned());
-        let &Settings { max_body, assets, sitemaps, ignore_robots, links, .. } = settings;
-        Ok(move |policy| Self {
-            policy,
-            selectors,
-            token,
-            max_body: max_body as usize,
-            assets,
-            sitemaps,
-            obeys_nofollow: !ignore_robots,
-            keeps_links: links,
+    pub fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            selectors: Selectors::new(settings, Page::FIELDS)?,
+            token: product_token(&settings.user_agent).to_owned(),
+            max_body: settings.max_body as usize,
+            assets: settings.assets,
+            sitemaps: settings.sitemaps,
+            obeys_nofollow: !settings.ignore_robots,
+            keeps_links: settings.links,
         })
     }
 
@@ -85,73 +109,73 @@ impl Reader {
         self.selectors.as_ref().map(Selectors::null_fields).unwrap_or_default()
     }
 
-    pub fn content(&self, page: &Page, role: Role) -> Content {
-        let kind = page.content_type.as_deref().unwrap_or_default().split([';', ',']).next().unwrap_or_default().trim();
-        let is = |name: &str| kind.eq_ignore_ascii_case(name);
-        let is_xml = || is("application/xml") || is("text/xml") || page.url.ends_with(".xml.gz");
-        match page.status {
-            Some(200..300) if role == Role::Sitemap => Content::Sitemap,
-            Some(200..300) if is("text/html") => Content::Html,
-            Some(200..300) if is("application/xhtml+xml") => Content::Xhtml,
-            Some(200..300) if self.sitemaps && is_xml() => Content::Sitemap,
-            Some(200..300) if kind.is_empty() => Content::Unknown,
-            _ => Content::Other,
+    pub fn may_be_sitemap(&self, page: &Page, role: Role) -> bool {
+        let is_xml =
+            || has_type(page, "application/xml") || has_type(page, "text/xml") || page.url.ends_with(".xml.gz");
+        matches!(page.status, Some(200..300)) && (role == Role::Sitemap || (self.sitemaps && is_xml()))
+    }
+
+    /// The inner error is the page's.
+    fn decode(&self, body: Payload, codings: &str, lane: &Lane) -> Result<Result<Payload, Failure>, Unread> {
+        let limit = if lane.is_quick() { self.max_body.min(QUICK_BODY_BYTES + 1) } else { self.max_body };
+        match decode(body, codings, limit) {
+            Ok(decoded) if lane.is_quick() && decoded.bytes.len() > QUICK_BODY_BYTES => Err(Unread::TooLarge),
+            decoded => Ok(decoded),
         }
     }
 
-    pub fn read(&self, page: Page, response: &Response, received: Received) -> Outcome {
-        let mut outcome = Outcome::of(page);
+    /// Fills in `outcome` from the body `raw`.
+    pub fn read(
+        &self,
+        outcome: &mut Outcome,
+        received: &Received,
+        raw: Payload,
+        lane: &mut Lane,
+    ) -> Result<(), Unread> {
+        let response = &received.response;
         outcome.page.noindex = received.directives.noindex;
-        let raw = Decoded { bytes: received.body.bytes.clone(), complete: received.body.complete };
-        match decode(raw, &received.codings, self.max_body) {
+        match self.decode(raw, &response.codings(), lane)? {
             Ok(body) => {
-                let (page, hash) =
-                    (&mut outcome.page, (received.is_wanted || body.complete).then(|| Fingerprint::of(&body.bytes)));
-                (page.bytes, page.truncated) = (body.bytes.len() as u64, received.is_wanted && !body.complete);
-                page.content_hash = hash.map(|hash| format!("{:032x}", hash.bits()));
+                let hash = (received.is_wanted || body.complete).then(|| Fingerprint::of(&body.bytes));
+                outcome.page.bytes = body.bytes.len() as u64;
+                outcome.page.truncated = received.is_wanted && !body.complete;
+                outcome.page.content_hash = hash.map(|hash| format!("{:032x}", hash.bits()));
                 outcome.content = hash.filter(|_| response.status() < 300 && !body.bytes.is_empty());
                 outcome.body = body.bytes;
             }
             Err(failure) if received.is_wanted && response.status() < 300 => outcome.page.fail(failure),
             Err(_) => {}
         }
-        let is_markup = || outcome.body.iter().take(1024).find(|byte| byte.is_ascii_graphic()) == Some(&b'<');
-        match received.content {
-            _ if response.is_redirect() => self.redirect(&mut outcome, response, &received.ticket),
-            Content::Html | Content::Xhtml => self.html(&mut outcome, response.url(), received),
-            Content::Unknown if is_markup() => self.html(&mut outcome, response.url(), received),
-            Content::Sitemap => self.sitemap(&mut outcome, response.url(), &received.ticket),
-            Content::Unknown | Content::Other => {}
+        if response.is_redirect() {
+            self.redirect(outcome, received);
+        } else if !self.sitemap(outcome, received, lane)? && received.content.is_html(&outcome.body) {
+            self.html(outcome, received, lane)?;
         }
-        if self.keeps_links {
-            let found = &outcome.found;
-            let urls = found.links.iter().map(|link| &link.url).chain(&found.skipped);
-            outcome.graph = graph::record(urls.map(|url| &found.text[url.clone()]));
-        }
-        outcome
+        Ok(())
     }
 
-    fn redirect(&self, outcome: &mut Outcome, response: &Response, ticket: &Ticket) {
+    fn redirect(&self, outcome: &mut Outcome, Received { response, ticket, policy, .. }: &Received) {
         let Some(location) = response.location() else {
             return outcome.page.fail(Failure::new(ErrorKind::Redirect, "the response has no Location header"));
         };
         let resolver = Resolver::new(response.url().clone(), UTF_8);
-        let mut links = Links::new(&self.policy, &resolver, Via::Redirect, ticket.depth, self.keeps_links, 1);
+        let mut links = Links::new(policy, &resolver, Via::Redirect, ticket.depth, self.keeps_links, 1);
         if ticket.chain.len() >= MAX_HOPS {
             outcome.page.fail(Failure::new(ErrorKind::Redirect, format!("more than {MAX_HOPS} redirects in a row")));
-            links.skip(Skip::TooManyHops);
-        } else if links.add(&location, ticket.role) == Err(Skip::Invalid) {
+            links.skip(Skip::TooManyHops, 1);
+        } else if links.add(&location, ticket.class.role) == Err(Skip::Invalid) {
             outcome.page.fail(Failure::new(ErrorKind::Redirect, "the Location header is not a URL"));
         }
         outcome.page.redirect_to = Some(clipped(resolver.resolve(&location).unwrap_or_else(|_| location.clone())));
-        outcome.found = links.finish();
+        links.finish(outcome);
     }
 
-    fn html(&self, Outcome { page, body, found, .. }: &mut Outcome, url: &Url, received: Received) {
+    fn html(&self, outcome: &mut Outcome, received: &Received, lane: &mut Lane) -> Result<(), Unread> {
+        let (page, body) = (&mut outcome.page, outcome.body.clone());
         let source =
-            Source::new(body, page.content_type.as_deref().unwrap_or_default(), received.content == Content::Xhtml);
+            Source::new(&body, page.content_type.as_deref().unwrap_or_default(), received.content == Content::Xhtml);
         let mut markup = Markup::scan(&source, &self.token, self.assets);
-        let mut resolver = Resolver::new(url.clone(), source.encoding);
+        let mut resolver = Resolver::new(received.response.url().clone(), source.encoding);
         if let Some(base) = &markup.base {
             resolver = resolver.rebased(base);
         }
@@ -160,54 +184,61 @@ impl Reader {
         page.noindex |= markup.robots.noindex;
         if let Some(selectors) = &self.selectors {
             markup.links.retain(|(_, kind)| *kind == LinkKind::Asset || !selectors.selects_links());
-            match selectors.apply(&source) {
+            match selectors.apply(&source, lane.is_quick()) {
                 Ok(selected) => {
                     page.fields = selected.fields;
                     markup.links.extend(selected.links.into_iter().flatten().map(|href| (href.into(), LinkKind::Page)));
                 }
+                Err(_) if lane.is_quick() => return Err(Unread::TooLarge),
                 Err(error) => page.fail(Failure::new(ErrorKind::TooComplex, error)),
             }
         }
-        markup
-            .links
-            .extend(received.refresh.into_iter().chain(markup.refresh).map(|href| (href.into(), LinkKind::Page)));
-        page.links = markup.links.len() as u64;
+        let refreshes = received.refresh.clone().into_iter().chain(markup.refresh);
+        markup.links.extend(refreshes.map(|href| (href.into(), LinkKind::Page)));
+        page.links = markup.links.len() as u64 + markup.excess_links;
 
         let nofollow = self.obeys_nofollow && (markup.robots.nofollow || received.directives.nofollow);
-        let mut links = Links::new(
-            &self.policy,
-            &resolver,
-            Via::Link,
-            received.ticket.depth.saturating_add(1),
-            self.keeps_links,
-            markup.links.len(),
-        );
+        let depth = received.ticket.depth.saturating_add(1);
+        let mut links = Links::new(&received.policy, &resolver, Via::Link, depth, self.keeps_links, markup.links.len());
+        links.skip(Skip::TooManyLinks, markup.excess_links);
         for (href, kind) in &markup.links {
             match kind {
-                LinkKind::Page if nofollow => links.skip(Skip::Nofollow),
-                LinkKind::Page => _ = links.add(href, Role::Page),
-                LinkKind::Asset => _ = links.add(href, Role::Asset),
+                LinkKind::Page if nofollow => links.skip(Skip::Nofollow, 1),
+                LinkKind::Page => links.push(href, Role::Page, lane)?,
+                LinkKind::Asset => links.push(href, Role::Asset, lane)?,
             }
         }
-        *found = links.finish();
+        links.finish(outcome);
+        Ok(())
     }
 
-    fn sitemap(&self, Outcome { page, body, found, .. }: &mut Outcome, url: &Url, ticket: &Ticket) {
-        let coding = if body.starts_with(b"\x1f\x8b") { "gzip" } else { "" };
-        let text = match decode(Decoded { bytes: body.clone(), complete: !page.truncated }, coding, self.max_body) {
+    /// False if the body is no sitemap, whatever it was asked for as.
+    fn sitemap(&self, outcome: &mut Outcome, received: &Received, lane: &mut Lane) -> Result<bool, Unread> {
+        if !received.may_be_sitemap {
+            return Ok(false);
+        }
+        let coding = if outcome.body.starts_with(b"\x1f\x8b") { "gzip" } else { "" };
+        let packed = Payload { bytes: outcome.body.clone(), complete: !outcome.page.truncated };
+        let text = match self.decode(packed, coding, lane)? {
             Ok(text) => text,
-            Err(failure) => return page.fail(failure),
+            Err(failure) => {
+                outcome.page.fail(failure);
+                return Ok(true);
+            }
         };
-        page.truncated = !text.complete;
-        let sitemap = sitemap::parse(&text.bytes).unwrap_or_default();
-        page.links = sitemap.urls.len() as u64;
-        let resolver = Resolver::new(url.clone(), UTF_8);
+        let Some(sitemap) = sitemap::parse(&text.bytes).filter(|sitemap| !sitemap.urls.is_empty()) else {
+            return Ok(false);
+        };
+        let resolver = Resolver::new(received.response.url().clone(), UTF_8);
+        let (depth, role) = (received.ticket.depth, if sitemap.is_index { Role::Sitemap } else { Role::Page });
         let mut links =
-            Links::new(&self.policy, &resolver, Via::Sitemap, ticket.depth, self.keeps_links, sitemap.urls.len());
-        sitemap
-            .urls
-            .iter()
-            .for_each(|url| _ = links.add(url, if sitemap.is_index { Role::Sitemap } else { Role::Page }));
-        *found = links.finish();
+            Links::new(&received.policy, &resolver, Via::Sitemap, depth, self.keeps_links, sitemap.urls.len());
+        for url in &sitemap.urls {
+            links.push(url, role, lane)?;
+        }
+        outcome.page.truncated = !text.complete;
+        outcome.page.links = sitemap.urls.len() as u64;
+        links.finish(outcome);
+        Ok(true)
     }
 }

@@ -1,46 +1,102 @@
-//! One request on the way to a robots.txt, judged by RFC 9309, section 2.3.1.
+//! One request on the way to a robots.txt, judged by RFC 9309, section 2.3.1. And matching costly rules.
 
 use encoding_rs::UTF_8;
 
+use super::lanes;
 use super::visit::Visitor;
-use crate::fetch::{Arrival, Decoded, ErrorKind, Failure, decode, status_may_pass};
-use crate::frontier::RobotsAnswer;
-use crate::normalize::{MAX_URL_BYTES, Resolver};
-use crate::policy::{MAX_ROBOTS_BYTES, Robots};
+use crate::error::Result;
+use crate::fetch::{Arrival, Body, ErrorKind, Failure, Response, decode, status_may_pass};
+use crate::frontier::{Errand, Purpose, RobotsAnswer, Rules};
+use crate::normalize::{MAX_URL_BYTES, Parts, Resolver};
+use crate::policy::{MAX_ROBOTS_BYTES, Policy, Robots};
+
+/// Further `Sitemap` lines are left out, since the frontier admits them all in one step.
+const MAX_SITEMAPS: usize = 10_000;
+
+impl From<Failure> for RobotsAnswer {
+    fn from(failure: Failure) -> Self {
+        match failure.kind {
+            ErrorKind::PrivateAddress => Self::Private,
+            kind => Self::Unavailable {
+                problem: failure.to_string(),
+                may_pass: kind.may_pass(),
+                has_status: false,
+                retry_after: None,
+            },
+        }
+    }
+}
+
+fn resolve(resolver: &Resolver, href: &str) -> Option<String> {
+    resolver.resolve(href).ok().filter(|url| url.len() <= MAX_URL_BYTES)
+}
+
+/// The answer of a response whose body does not matter.
+fn by_status(response: &Response) -> RobotsAnswer {
+    let (status, resolver) = (response.status(), Resolver::new(response.url().clone(), UTF_8));
+    let location = response.location().filter(|_| response.is_redirect());
+    match location.and_then(|href| resolve(&resolver, &href)) {
+        Some(target) => RobotsAnswer::Redirect(target),
+        None if status == 407 => Failure::proxy_login().into(),
+        None if status_may_pass(status) => RobotsAnswer::Unavailable {
+            problem: format!("the server answered {status}"),
+            may_pass: true,
+            has_status: true,
+            retry_after: response.retry_after(),
+        },
+        None => RobotsAnswer::Rules { robots: Robots::default(), sitemaps: Vec::new() },
+    }
+}
 
 impl Visitor {
-    pub async fn ask_robots(&self, url: &str, arrival: Option<Arrival<impl FnOnce()>>) -> RobotsAnswer {
-        self.try_robots(url, arrival).await.unwrap_or_else(|failure| match failure.kind {
-            ErrorKind::PrivateAddress => RobotsAnswer::Private,
-            kind => {
-                RobotsAnswer::Unavailable { problem: failure.to_string(), may_pass: kind.may_pass(), retry_after: None }
-            }
-        })
+    /// The error is this machine's, and stops the crawl.
+    pub async fn ask_robots(
+        &self,
+        errand: &Errand,
+        policy: &Policy,
+        arrival: Option<Arrival<impl FnOnce()>>,
+    ) -> Result<RobotsAnswer> {
+        if errand.purpose == Purpose::ProbeNetwork
+            && let Err(failure) = self.fetcher.check_name(&errand.url).await
+        {
+            return Ok(failure.into());
+        }
+        let mut response = match self.fetcher.get(&errand.url, policy, arrival).await {
+            Ok(response) => response,
+            Err(failure) => return Ok(failure.into()),
+        };
+        if errand.purpose != Purpose::Rules || !(200..300).contains(&response.status()) {
+            self.fetcher.drain(&mut response, MAX_ROBOTS_BYTES).await;
+            return Ok(by_status(&response));
+        }
+        match self.fetcher.receive(&mut response, MAX_ROBOTS_BYTES).await? {
+            Ok(body) => self.read_robots(&response, &body),
+            Err(failure) => Ok(failure.into()),
+        }
     }
 
-    async fn try_robots(&self, url: &str, arrival: Option<Arrival<impl FnOnce()>>) -> Result<RobotsAnswer, Failure> {
-        let mut response = self.fetcher.get(url, arrival).await?;
-        let (status, resolver) = (response.status(), Resolver::new(response.url().clone(), UTF_8));
-        let resolve = |href: &str| resolver.resolve(href).ok().filter(|url| url.len() <= MAX_URL_BYTES);
-        if !(200..300).contains(&status) {
-            self.fetcher.drain(&mut response, MAX_ROBOTS_BYTES).await;
-            return Ok(match response.location().filter(|_| response.is_redirect()).as_deref().and_then(resolve) {
-                Some(target) => RobotsAnswer::Redirect(target),
-                None if status_may_pass(status) => RobotsAnswer::Unavailable {
-                    problem: format!("the server answered {status}"),
-                    may_pass: true,
-                    retry_after: response.retry_after(),
-                },
-                None => RobotsAnswer::Rules { robots: Robots::default(), sitemaps: Vec::new() },
-            });
-        }
-        let body = self.fetcher.receive(&mut response, MAX_ROBOTS_BYTES).await?;
-        let text =
-            decode(Decoded { bytes: body.bytes, complete: body.complete }, &response.codings(), MAX_ROBOTS_BYTES)?;
+    fn read_robots(&self, response: &Response, body: &Body) -> Result<RobotsAnswer> {
+        let text = match decode(body.load()?, &response.codings(), MAX_ROBOTS_BYTES) {
+            Ok(text) => text,
+            Err(failure) => return Ok(failure.into()),
+        };
         // A rule that is cut short would say something else.
         let end =
             if text.complete { text.bytes.len() } else { memchr::memrchr2(b'\n', b'\r', &text.bytes).unwrap_or(0) };
         let (robots, sitemaps) = Robots::parse(&text.bytes[..end], &self.reader.token);
-        Ok(RobotsAnswer::Rules { robots, sitemaps: sitemaps.iter().filter_map(|href| resolve(href)).collect() })
+        let resolver = Resolver::new(response.url().clone(), UTF_8);
+        let sitemaps = sitemaps.iter().take(MAX_SITEMAPS).filter_map(|href| resolve(&resolver, href)).collect();
+        Ok(RobotsAnswer::Rules { robots, sitemaps })
+    }
+
+    /// The rule that forbids `url`, found in the slow lane.
+    pub async fn check_rules(&self, rules: Rules, url: String) -> Result<Option<String>> {
+        let work = move || Ok(rules.load()?.forbids(Parts::of(&url).target));
+        match lanes::run_in(lanes::enter(&self.lanes.slow).await, work).await {
+            Ok((rule, _turn)) => rule,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and drops this task too.
+            Err(_) => std::future::pending().await,
+        }
     }
 }

@@ -1,106 +1,129 @@
 //! One request for a page, from its lease to its outcome.
 
-use std::num::NonZero;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderName, REFRESH};
-use tokio::sync::Semaphore;
+use serde_json::Value;
 
+use super::lanes::{self, Lane, Lanes, Portions, QUICK_BODY_BYTES, Share, Unread};
 use super::reading::{Content, Reader, Received};
 use crate::Settings;
-use crate::error::Result;
+use crate::error::{IoContext, Result};
 use crate::extract::{RobotsDirectives, refresh_target};
-use crate::fetch::{Arrival, ErrorKind, Failure, Fetcher, Response, Share, SocketBudget, status_may_pass};
-use crate::frontier::{Entry, Outcome};
+use crate::fetch::{Arrival, ErrorKind, Failure, Fetcher, Logins, Response, SocketBudget, status_may_pass};
+use crate::frontier::{Entry, Found, Outcome, Time};
 use crate::output::{Page, warc};
 use crate::policy::Policy;
+use crate::spool::{Spool, SpoolQueue};
 use crate::stats::Counter;
 
-/// A larger body is read on another thread, so that sockets never wait long. Compressed bytes count eightfold.
-const INLINE_BYTES: usize = 1 << 20;
 const MAX_CONTENT_TYPE: usize = 256;
+/// Compressing a WARC record takes about this many times as long as reading its page.
+const WARC_WEIGHT: usize = 8;
+/// The most that an outcome of the quick lane can hold: its body, and one portion of links.
+const QUICK_OUTCOME_BYTES: usize = 2 * QUICK_BODY_BYTES;
+/// A server's error page may wait in memory while its host is probed, so only this much of it is archived.
+const MAX_ERROR_PAGE_BYTES: usize = 256 << 10;
 
 pub(super) struct Visitor {
     pub fetcher: Fetcher,
     pub reader: Reader,
+    pub lanes: Lanes,
+    spool: Spool,
     warc: bool,
     /// Whether bodies that are not parsed are downloaded too.
     keeps_all: bool,
     /// Whether anybody looks at a body once it is parsed.
     hands_over: bool,
-    readers: Semaphore,
 }
 
 pub(super) struct Visited {
     pub outcome: Outcome,
-    /// The body counts against the budget until its outcome is recorded.
-    _share: Share,
+    /// The outcome counts against the budget until it is recorded.
+    _share: Option<Share>,
+}
+
+impl Visited {
+    fn failed(page: Page, failure: Failure) -> Self {
+        Self { outcome: Outcome::failed(page, failure), _share: None }
+    }
+}
+
+/// Hands the frontier a portion of links, and tells how long to wait before the next.
+pub(super) trait Admit {
+    fn admit(&self, portion: Found) -> impl Future<Output = Duration> + Send;
 }
 
 impl Visitor {
-    /// Checks the settings now, and gives a constructor for when the policy is known.
-    pub fn prepare(
-        settings: &Settings,
-        sockets: &SocketBudget,
-        hands_over: bool,
-    ) -> Result<impl FnOnce(Arc<Policy>) -> Self + use<>> {
-        let (fetcher, reader) = (Fetcher::prepare(settings, sockets)?, Reader::prepare(settings)?);
-        let (warc, keeps_all) = (settings.warc, settings.warc || settings.assets);
-        let readers = Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get).max(2));
-        Ok(move |policy: Arc<Policy>| Self {
-            fetcher: fetcher(policy.clone()),
-            reader: reader(policy),
-            warc,
-            keeps_all,
+    pub fn new(settings: &Settings, sockets: &SocketBudget, logins: Logins, hands_over: bool) -> Result<Self> {
+        Ok(Self {
+            fetcher: Fetcher::new(settings, sockets, logins)?,
+            reader: Reader::new(settings)?,
+            lanes: Lanes::new(),
+            spool: Spool::new(&settings.state),
+            warc: settings.warc,
+            keeps_all: settings.warc || settings.assets,
             hands_over,
-            readers,
         })
     }
 
+    /// The error is this machine's, and stops the crawl. A page's own failure is in its outcome.
     pub async fn visit(
         self: &Arc<Self>,
         entry: &Entry,
         referrer: Option<String>,
+        policy: Arc<Policy>,
         arrival: Option<Arrival<impl FnOnce()>>,
-    ) -> Visited {
+        frontier: impl Admit,
+    ) -> Result<Visited> {
         let mut page = Page::new(entry.url.clone(), entry.ticket.depth, referrer, entry.ticket.tries + 1);
         page.fields = self.reader.null_fields();
-        let mut response = match self.fetcher.get(&entry.url, arrival).await {
+        let mut response = match self.fetcher.get(&entry.url, &policy, arrival).await {
             Ok(response) => response,
-            Err(failure) => return Visited { outcome: Outcome::failed(page, failure), _share: Share::default() },
+            Err(failure) => return Ok(Visited::failed(page, failure)),
         };
-        page.status = Some(response.status());
+        let status = response.status();
+        page.status = Some(status);
+        if status == 407 {
+            return Ok(Visited::failed(page, Failure::proxy_login()));
+        }
         page.content_type = response
             .values(CONTENT_TYPE)
             .last()
             .map(|kind| kind[..kind.floor_char_boundary(MAX_CONTENT_TYPE)].to_owned());
-        let retry_after = response.retry_after().filter(|_| status_may_pass(response.status()));
-        let content = self.reader.content(&page, entry.ticket.role);
-        let is_wanted = content != Content::Other || self.warc || (self.keeps_all && response.status() < 300);
+        let retry_after = response.retry_after().filter(|_| status_may_pass(status));
+        let content = Content::of(&page);
+        let may_be_sitemap = self.reader.may_be_sitemap(&page, entry.ticket.class.role);
+        let is_wanted = content != Content::Other || may_be_sitemap || self.warc || (self.keeps_all && status < 300);
+        let limit = self.reader.max_body.min(if page.may_be_outage() { MAX_ERROR_PAGE_BYTES } else { usize::MAX });
         let body = match is_wanted {
-            true => self.fetcher.receive(&mut response, self.reader.max_body).await,
-            false => Ok(self.fetcher.drain(&mut response, self.reader.max_body).await),
+            true => self.fetcher.receive(&mut response, limit).await?,
+            false => Ok(self.fetcher.drain(&mut response, limit).await),
         };
-        let (mut outcome, share) = match body {
-            Ok(mut body) => {
-                let share = std::mem::take(&mut body.share);
-                let directives = self.directives(&response);
+        let received_at = Time::now();
+        let mut visited = match body {
+            Ok(body) => {
                 let refresh = response.values(REFRESH).find_map(|value| refresh_target(&value).map(String::from));
                 let received = Received {
-                    codings: response.codings(),
+                    directives: self.directives(&response),
+                    refresh,
+                    response,
                     body,
                     content,
+                    may_be_sitemap,
                     is_wanted,
-                    directives,
-                    refresh,
                     ticket: entry.ticket.clone(),
+                    policy,
                 };
-                (self.read(page, response, received).await, share)
+                self.read(page, received, frontier).await?
             }
-            Err(failure) => (Outcome::failed(page, failure), Share::default()),
+            Err(failure) => Visited::failed(page, failure),
         };
-        outcome.retry_after = retry_after;
-        Visited { _share: if self.hands_over || self.warc { share } else { Share::default() }, outcome }
+        visited.outcome.retry_after = retry_after;
+        visited.outcome.received_at = received_at;
+        Ok(visited)
     }
 
     fn directives(&self, response: &Response) -> RobotsDirectives {
@@ -110,30 +133,112 @@ impl Visitor {
         directives
     }
 
-    async fn read(self: &Arc<Self>, page: Page, response: Response, received: Received) -> Outcome {
-        let weight = if received.codings.is_empty() && !self.warc { 1 } else { 8 };
-        let is_quick = received.body.bytes.len() * weight <= INLINE_BYTES
-            && received.content != Content::Sitemap
-            && !self.reader.has_selectors();
-        if is_quick {
-            return self.read_now(page, &response, received);
+    async fn read(self: &Arc<Self>, page: Page, received: Received, frontier: impl Admit) -> Result<Visited> {
+        let received = Arc::new(received);
+        match self.read_quickly(&page, &received).await {
+            Ok(visited) => Ok(visited),
+            Err(Unread::TooLarge) => Box::pin(self.read_slowly(page, received, frontier)).await,
+            Err(Unread::Spool(error)) => Err(error),
         }
-        let (this, copy) = (self.clone(), page.clone());
-        let _turn = self.readers.acquire().await;
-        let outcome = tokio::task::spawn_blocking(move || this.read_now(copy, &response, received)).await;
-        outcome.unwrap_or_else(|error| Outcome::failed(page, Failure::new(ErrorKind::TooComplex, error)))
     }
 
-    fn read_now(&self, page: Page, response: &Response, received: Received) -> Outcome {
-        let warc =
-            self.warc.then(|| warc::exchange(page.fetched_at, self.fetcher.common_headers(), response, &received.body));
-        let bytes_received = received.body.bytes.len();
-        let mut outcome = self.reader.read(page, response, received);
-        outcome.found.counts.add(Counter::BytesReceived, bytes_received as i64);
-        outcome.warc = warc;
-        if !self.hands_over {
-            outcome.body = bytes::Bytes::new();
+    async fn read_quickly(self: &Arc<Self>, page: &Page, received: &Arc<Received>) -> Result<Visited, Unread> {
+        if received.body.len() * if self.warc { WARC_WEIGHT } else { 1 } > QUICK_BODY_BYTES {
+            return Err(Unread::TooLarge);
         }
-        outcome
+        let turn = if self.reader.has_selectors() { Some(lanes::enter(&self.lanes.selectors).await) } else { None };
+        let mut share = self.lanes.reserve(QUICK_OUTCOME_BYTES).await;
+        let outcome = match turn {
+            None => self.read_now(page.clone(), received, &mut Lane::Quick)?,
+            Some(turn) => {
+                let (this, page, received) = (self.clone(), page.clone(), received.clone());
+                let read = lanes::run_in(turn, move || this.read_now(page, &received, &mut Lane::Quick)).await;
+                read.map_err(|_| Unread::TooLarge)?.0?
+            }
+        };
+        share.shrink_to(outcome.bytes());
+        Ok(Visited { outcome, _share: Some(share) })
+    }
+
+    async fn read_slowly(
+        self: &Arc<Self>,
+        page: Page,
+        received: Arc<Received>,
+        frontier: impl Admit,
+    ) -> Result<Visited> {
+        let (this, copy) = (self.clone(), page.clone());
+        let work = move || {
+            let mut lane = Lane::Slow { spool: this.spool.clone(), portions: None };
+            (this.read_now(copy, &received, &mut lane), lane)
+        };
+        let ((read, lane), turn) = match lanes::run_in(lanes::enter(&self.lanes.slow).await, work).await {
+            Ok(done) => done,
+            Err(panic) => return Ok(Visited::failed(page, Failure::new(ErrorKind::TooComplex, panic))),
+        };
+        let mut outcome = match read {
+            Ok(outcome) => outcome,
+            Err(Unread::Spool(error)) => return Err(error),
+            Err(Unread::TooLarge) => unreachable!("the slow lane has no limits of its own"),
+        };
+        let bytes = outcome.bytes();
+        let Lane::Slow { portions: Some(portions), .. } = lane else {
+            return Ok(Visited { outcome, _share: Some(self.lanes.reserve(bytes).await) });
+        };
+        // Admitting the portions may take long, and the lane is not kept for that.
+        let stash = Stash::take_from(&mut outcome, &self.spool)?;
+        drop(turn);
+        self.admit_portions(portions, frontier).await?;
+        let share = self.lanes.reserve(bytes).await;
+        stash.restore(&mut outcome)?;
+        Ok(Visited { outcome, _share: Some(share) })
+    }
+
+    async fn admit_portions(&self, mut portions: Portions, frontier: impl Admit) -> Result<()> {
+        loop {
+            let _turn = lanes::enter(&self.lanes.portion).await;
+            let Some(portion) = portions.next()? else { return Ok(()) };
+            let pause = frontier.admit(portion).await;
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
+        }
+    }
+
+    fn read_now(&self, page: Page, received: &Received, lane: &mut Lane) -> Result<Outcome, Unread> {
+        let raw = received.body.load()?;
+        let mut outcome = Outcome::of(page);
+        self.reader.read(&mut outcome, received, raw.clone(), lane)?;
+        outcome.found.counts.add(Counter::BytesReceived, raw.bytes.len() as i64);
+        if self.warc {
+            let headers = self.fetcher.common_headers();
+            outcome.warc = Some(warc::exchange(outcome.page.fetched_at, headers, &received.response, &raw));
+        }
+        if !self.hands_over {
+            outcome.body = Bytes::new();
+        }
+        Ok(outcome)
+    }
+}
+
+/// The large parts of an outcome, in a temporary file.
+struct Stash(SpoolQueue);
+
+impl Stash {
+    fn take_from(outcome: &mut Outcome, spool: &Spool) -> Result<Self> {
+        let mut queue = SpoolQueue::new(spool)?;
+        queue.push(&std::mem::take(&mut outcome.body))?;
+        queue.push(&outcome.warc.take().unwrap_or_default())?;
+        queue.push(&outcome.graph.take().unwrap_or_default())?;
+        queue.push(Value::Object(std::mem::take(&mut outcome.page.fields)).to_string().as_bytes())?;
+        Ok(Self(queue))
+    }
+
+    fn restore(mut self, outcome: &mut Outcome) -> Result<()> {
+        outcome.body = self.0.pop()?.unwrap_or_default().into();
+        outcome.warc = self.0.pop()?.filter(|records| !records.is_empty());
+        outcome.graph = self.0.pop()?.filter(|record| !record.is_empty());
+        outcome.page.fields =
+            serde_json::from_slice(&self.0.pop()?.unwrap_or_default()).or_cannot("read", self.0.path())?;
+        Ok(())
     }
 }

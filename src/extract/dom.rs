@@ -21,6 +21,9 @@ const MAX_OPEN_ELEMENTS: usize = 1024;
 const MAX_NODES: usize = 2_000_000;
 /// For what the limits above miss, such as a tag with a million attributes.
 const MAX_PARSE_TIME: Duration = Duration::from_secs(10);
+/// The limits for a first try, which many pages may make at once.
+const QUICK_NODES: usize = 100_000;
+const QUICK_TIME: Duration = Duration::from_millis(100);
 /// The most text in a field that lists every match.
 const MAX_FIELD_BYTES: usize = 1 << 20;
 
@@ -128,8 +131,9 @@ impl Selectors {
         self.fields.iter().map(|field| (field.name.clone(), Value::Null)).collect()
     }
 
-    pub fn apply(&self, source: &Source) -> Result<Selected, TooComplex> {
-        let page = parse(&source.decode(&source.bytes))?;
+    /// With `is_quick` it gives up much sooner, and the caller tries again without.
+    pub fn apply(&self, source: &Source, is_quick: bool) -> Result<Selected, TooComplex> {
+        let page = parse(&source.decode(&source.bytes), is_quick)?;
         Ok(Selected {
             links: self.links.as_ref().map(|selector| links_within(&page, selector)),
             fields: self.fields.iter().map(|field| (field.name.clone(), field.value(&page))).collect(),
@@ -171,11 +175,12 @@ impl Tracer for OpenElements {
     }
 }
 
-fn parse(mut text: &str) -> Result<Html, TooComplex> {
+fn parse(mut text: &str, is_quick: bool) -> Result<Html, TooComplex> {
     // No script runs here, so what stands in `noscript` is markup.
     let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..Default::default() };
     let options = html5ever::ParseOpts { tree_builder, ..Default::default() };
     let mut parser = html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), options);
+    let (max_nodes, max_time) = if is_quick { (QUICK_NODES, QUICK_TIME) } else { (MAX_NODES, MAX_PARSE_TIME) };
     let started = Instant::now();
     while !text.is_empty() {
         let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
@@ -185,9 +190,9 @@ fn parse(mut text: &str) -> Result<Html, TooComplex> {
         parser.tokenizer.sink.trace_handles(&open);
         if open.0.get() > MAX_OPEN_ELEMENTS {
             return Err(TooComplex("is nested too deeply"));
-        } else if parser.tokenizer.sink.sink.0.borrow().tree.nodes().len() > MAX_NODES {
+        } else if parser.tokenizer.sink.sink.0.borrow().tree.nodes().len() > max_nodes {
             return Err(TooComplex("has more than 2 million nodes"));
-        } else if started.elapsed() > MAX_PARSE_TIME {
+        } else if started.elapsed() > max_time {
             return Err(TooComplex("took more than 10s to parse"));
         }
     }
@@ -197,5 +202,5 @@ fn parse(mut text: &str) -> Result<Html, TooComplex> {
 /// The links that scraper finds, to test the scanner against.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn reference_links(source: &Source) -> Option<Vec<String>> {
-    Some(links_within(&parse(&source.decode(&source.bytes)).ok()?, &Selector::parse("html").ok()?))
+    Some(links_within(&parse(&source.decode(&source.bytes), false).ok()?, &Selector::parse("html").ok()?))
 }

@@ -8,10 +8,15 @@ use super::tags::Tag;
 use super::values::{self, RobotsDirectives};
 use super::{LinkKind, Source};
 
+/// Further links on a page are only counted.
+const MAX_LINKS: usize = 2_000_000;
+
 #[derive(Default)]
 pub(crate) struct Markup<'a> {
     /// Every link in the order of the page, with its entities decoded.
     pub links: Vec<(Cow<'a, str>, LinkKind)>,
+    /// The number of links beyond [`MAX_LINKS`].
+    pub excess_links: u64,
     pub base: Option<Cow<'a, str>>,
     pub title: Option<String>,
     pub canonical: Option<Cow<'a, str>>,
@@ -73,14 +78,20 @@ impl<'a> Markup<'a> {
             name @ (b"img" | b"source") if assets => {
                 self.push(src().filter(|_| name == b"img"), LinkKind::Asset);
                 let set = get("srcset").unwrap_or_default();
-                self.links.extend(values::srcset_urls(&set).map(|url| (url.to_owned().into(), LinkKind::Asset)));
+                for url in values::srcset_urls(&set) {
+                    self.push(Some(url.to_owned().into()), LinkKind::Asset);
+                }
             }
             _ => {}
         }
     }
 
     fn push(&mut self, url: Option<Cow<'a, str>>, kind: LinkKind) {
-        self.links.extend(url.map(|url| (url, kind)));
+        match url {
+            Some(url) if self.links.len() < MAX_LINKS => self.links.push((url, kind)),
+            Some(_) => self.excess_links += 1,
+            None => {}
+        }
     }
 }
 

@@ -189,12 +189,12 @@ fn selectors_choose_links_and_fields() {
     let selectors =
         selectors("div, .n", &["text=div", "to=a[href='m@n']@href", "all[]=a@href", "none=h1", "lang=html@lang"])
             .unwrap();
-    let selected = selectors.apply(&page).unwrap();
+    let selected = selectors.apply(&page, false).unwrap();
     assert_eq!(selected.links.unwrap(), ["2", "m@n"]);
     let expected =
         serde_json::json!({"text": "x y", "to": "m@n", "all": ["1", "2", "m@n"], "none": null, "lang": "en"});
     assert_eq!(Some(&selected.fields), expected.as_object());
-    assert!(selectors.apply(&utf8(&"<div>".repeat(1_000_000))).is_err());
+    assert!(selectors.apply(&utf8(&"<div>".repeat(1_000_000)), false).is_err());
 }
 
 #[test]

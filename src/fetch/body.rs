@@ -1,4 +1,4 @@
-//! Receiving bodies, within a limit for each and a budget for all of them together.
+//! Receiving bodies. None ever waits for memory: one that finds the budget spent goes to a temporary file.
 
 use std::sync::Arc;
 
@@ -6,117 +6,163 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
-/// What all bodies in flight may hold beyond their allowances.
-const BUDGET_BYTES: usize = 64 << 20;
-/// What each body may hold without asking, so that large ones never hold up small ones.
+use super::Payload;
+use crate::Error;
+use crate::error::Result;
+use crate::spool::{Spool, SpoolFile};
+
+/// What all bodies that have not been read yet may hold beyond their allowances.
+const BUDGET_BYTES: usize = 32 << 20;
+/// What each body may hold without asking.
 const ALLOWANCE_BYTES: usize = 32 << 10;
 
 pub(super) struct Budget {
     bytes: Arc<Semaphore>,
-    /// The right to go on when the budget is spent. Without it, half-received bodies could all wait for each other.
-    overdraft: Arc<Semaphore>,
-}
-
-/// A body's part of the budget, returned when it is dropped.
-#[derive(Default)]
-pub(crate) struct Share {
-    bytes: Option<OwnedSemaphorePermit>,
-    overdraft: Option<OwnedSemaphorePermit>,
+    spool: Spool,
 }
 
 impl Budget {
-    pub fn new() -> Self {
-        Self { bytes: Arc::new(Semaphore::new(BUDGET_BYTES)), overdraft: Arc::new(Semaphore::new(1)) }
+    pub fn new(spool: Spool) -> Self {
+        Self { bytes: Arc::new(Semaphore::new(BUDGET_BYTES)), spool }
     }
 
-    /// Waits until `share` covers `bytes`.
-    pub async fn cover(&self, share: &mut Share, bytes: usize) {
-        let held = ALLOWANCE_BYTES + share.bytes.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-        if bytes <= held || share.overdraft.is_some() {
-            return;
+    /// Makes `share` cover `bytes`, if the budget has that much.
+    fn cover(&self, share: &mut Option<OwnedSemaphorePermit>, bytes: usize) -> bool {
+        let held = ALLOWANCE_BYTES + share.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        if bytes <= held {
+            return true;
         }
-        tokio::select! {
-            biased;
-            Ok(more) = self.bytes.clone().acquire_many_owned((bytes - held) as u32) => match &mut share.bytes {
-                Some(permit) => permit.merge(more),
-                None => share.bytes = Some(more),
-            },
-            overdraft = self.overdraft.clone().acquire_owned() => share.overdraft = overdraft.ok(),
+        let Ok(more) = self.bytes.clone().try_acquire_many_owned((bytes - held) as u32) else { return false };
+        match share {
+            Some(share) => share.merge(more),
+            None => *share = Some(more),
         }
+        true
     }
 }
 
+enum Storage {
+    /// Most bodies come in one piece, which then needs no copy.
+    Whole(Bytes),
+    Joined(Vec<u8>),
+    Spooled(SpoolFile),
+}
+
 /// A body as it was received, still in its `Content-Encoding`.
-#[derive(Default)]
 pub(crate) struct Body {
-    pub bytes: Bytes,
+    storage: Storage,
     /// Whether it was read to its end.
-    pub complete: bool,
-    pub share: Share,
+    complete: bool,
+    /// Its part of the budget, returned when it is dropped.
+    share: Option<OwnedSemaphorePermit>,
+}
+
+impl Default for Body {
+    fn default() -> Self {
+        Self { storage: Storage::Whole(Bytes::new()), complete: false, share: None }
+    }
+}
+
+impl Body {
+    pub fn len(&self) -> usize {
+        match &self.storage {
+            Storage::Whole(bytes) => bytes.len(),
+            Storage::Joined(bytes) => bytes.len(),
+            Storage::Spooled(file) => file.len(),
+        }
+    }
+
+    pub fn load(&self) -> Result<Payload> {
+        let bytes = match &self.storage {
+            Storage::Whole(bytes) => bytes.clone(),
+            Storage::Joined(bytes) => Bytes::copy_from_slice(bytes),
+            Storage::Spooled(file) => file.read()?.into(),
+        };
+        Ok(Payload { bytes, complete: self.complete })
+    }
+
+    /// `expected` is the length that the body is said to have.
+    fn push(&mut self, chunk: Bytes, expected: usize, budget: &Budget) -> Result<()> {
+        let length = self.len() + chunk.len();
+        if !matches!(self.storage, Storage::Spooled(_)) && !budget.cover(&mut self.share, length) {
+            let mut file = budget.spool.create()?;
+            self.seal();
+            file.append(&self.load()?.bytes)?;
+            self.storage = Storage::Spooled(file);
+            self.share = None;
+        }
+        match &mut self.storage {
+            Storage::Whole(first) if first.is_empty() => *first = chunk,
+            Storage::Whole(first) => {
+                let mut joined = Vec::with_capacity(expected.max(length));
+                joined.extend_from_slice(first);
+                joined.extend_from_slice(&chunk);
+                self.storage = Storage::Joined(joined);
+            }
+            Storage::Joined(joined) => joined.extend_from_slice(&chunk),
+            Storage::Spooled(file) => file.append(&chunk)?,
+        }
+        Ok(())
+    }
+
+    /// After this, [`Self::load`] needs no copy.
+    fn seal(&mut self) {
+        if let Storage::Joined(joined) = &mut self.storage {
+            self.storage = Storage::Whole(std::mem::take(joined).into());
+        }
+    }
 }
 
 pub(super) enum Interrupted {
     Deadline,
     Transfer(reqwest::Error),
+    /// The fault is this machine's, not the server's.
+    Spool(Error),
 }
 
-/// Reads up to `limit` bytes. Time spent waiting for the budget does not count against `deadline`.
+/// Reads up to `limit` bytes.
 pub(super) async fn receive(
     response: &mut reqwest::Response,
     limit: usize,
-    mut deadline: Instant,
+    deadline: Instant,
     budget: &Budget,
 ) -> Result<Body, Interrupted> {
     let mut body = Body::default();
-    let announced = response.content_length().map_or(0, |length| length.min(limit as u64) as usize);
-    let mut joined = Vec::new();
+    let expected = response.content_length().map_or(0, |length| length.min(limit.min(BUDGET_BYTES) as u64) as usize);
     loop {
         let chunk = timeout_at(deadline, response.chunk()).await.map_err(|_| Interrupted::Deadline)?;
         let Some(mut chunk) = chunk.map_err(Interrupted::Transfer)? else {
             body.complete = true;
             break;
         };
-        let before = body.bytes.len() + joined.len();
-        let overflows = chunk.len() > limit - before;
-        chunk.truncate(limit - before);
-        if before + chunk.len() > ALLOWANCE_BYTES {
-            let asked = Instant::now();
-            budget.cover(&mut body.share, before + chunk.len()).await;
-            deadline += asked.elapsed();
-        }
-        // Most bodies come in one piece, which then needs no copy.
-        if before == 0 {
-            body.bytes = chunk;
-        } else {
-            joined.reserve_exact(announced.saturating_sub(joined.len()));
-            joined.extend_from_slice(&std::mem::take(&mut body.bytes));
-            joined.extend_from_slice(&chunk);
-        }
+        let room = limit - body.len();
+        let overflows = chunk.len() > room;
+        chunk.truncate(room);
+        body.push(chunk, expected, budget).map_err(Interrupted::Spool)?;
         if overflows {
             break;
         }
     }
-    if !joined.is_empty() {
-        body.bytes = joined.into();
-    }
+    body.seal();
     Ok(body)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
-    #[tokio::test]
-    async fn a_spent_budget_lets_one_body_finish_and_makes_the_next_wait() {
-        let budget = Budget::new();
-        let [mut first, mut second, mut third, mut small] = [(); 4].map(|()| Share::default());
-        budget.cover(&mut first, BUDGET_BYTES).await;
-        budget.cover(&mut second, 4 * BUDGET_BYTES).await;
-        budget.cover(&mut small, ALLOWANCE_BYTES).await;
-        assert!(tokio::time::timeout(Duration::from_millis(10), budget.cover(&mut third, 1 << 20)).await.is_err());
-        drop(first);
-        budget.cover(&mut third, 1 << 20).await;
+    #[test]
+    fn a_body_that_finds_the_budget_spent_goes_to_a_file_whole_and_frees_its_share() {
+        let folder = tempfile::tempdir().unwrap();
+        let budget = Budget::new(Spool::new(folder.path()));
+        let (mut large, mut late) = (Body::default(), Body::default());
+        large.push(vec![0; BUDGET_BYTES - (1 << 20)].into(), 0, &budget).unwrap();
+        let free = budget.bytes.available_permits();
+        let chunks = [1, 2, 3, 4].map(|byte| vec![byte; 400 << 10]);
+        for chunk in &chunks {
+            late.push(chunk.clone().into(), 0, &budget).unwrap();
+        }
+        assert!(matches!(late.storage, Storage::Spooled(_)) && late.load().unwrap().bytes == chunks.concat());
+        assert_eq!(budget.bytes.available_permits(), free);
     }
 }

@@ -15,8 +15,8 @@ use crate::{Error, Secret, Settings};
 pub(super) struct Clients([[Client; 2]; 2]);
 
 impl Clients {
-    pub fn new(settings: &Settings) -> Result<Self> {
-        let (tls, cache) = (tls_config(settings)?, dns::Cache::new());
+    pub fn new(settings: &Settings, cache: &Arc<dns::Cache>) -> Result<Self> {
+        let tls = tls_config(settings)?;
         let proxy = settings.proxy.as_ref().map(parse_proxy).transpose()?;
         let build = |allow_private, keep_alive| {
             let proxy_name = proxy.as_ref().map(|(_, name)| name.clone());

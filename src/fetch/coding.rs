@@ -12,15 +12,16 @@ const MAX_CODINGS: usize = 4;
 /// RFC 9659 allows a zstd window of 8 MiB in HTTP.
 const ZSTD_WINDOW_LOG: u32 = 23;
 
+/// A body in memory, decoded or not.
 #[derive(Clone, Default)]
-pub(crate) struct Decoded {
+pub(crate) struct Payload {
     pub bytes: Bytes,
     /// Whether this is all of the content.
     pub complete: bool,
 }
 
 /// Decodes `body` by the comma-separated `codings`, to at most `limit` bytes.
-pub(crate) fn decode(mut body: Decoded, codings: &str, limit: usize) -> Result<Decoded, Failure> {
+pub(crate) fn decode(mut body: Payload, codings: &str, limit: usize) -> Result<Payload, Failure> {
     let failure = |cause: String| Failure::new(ErrorKind::Decode, cause);
     for (count, coding) in codings.rsplit(',').map(|coding| coding.trim().to_ascii_lowercase()).enumerate() {
         if count == MAX_CODINGS {
@@ -38,7 +39,7 @@ pub(crate) fn decode(mut body: Decoded, codings: &str, limit: usize) -> Result<D
         }
         let complete = body.complete && read.is_ok() && bytes.len() <= limit;
         bytes.truncate(limit);
-        body = Decoded { bytes: bytes.into(), complete };
+        body = Payload { bytes: bytes.into(), complete };
     }
     Ok(body)
 }
@@ -76,8 +77,8 @@ mod tests {
         bytes
     }
 
-    fn whole(bytes: Vec<u8>) -> Decoded {
-        Decoded { bytes: bytes.into(), complete: true }
+    fn whole(bytes: Vec<u8>) -> Payload {
+        Payload { bytes: bytes.into(), complete: true }
     }
 
     #[test]

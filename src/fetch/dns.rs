@@ -42,6 +42,11 @@ impl Cache {
         if let Some((_, addresses)) = lock(&self.answers).get(name).filter(|(at, _)| at.elapsed() < LIFETIME) {
             return Ok(addresses.clone());
         }
+        self.look_up(name).await
+    }
+
+    /// Asks the system, whatever the cache has.
+    pub async fn look_up(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
         let _turn = self.lookups.acquire().await;
         let addresses: Vec<_> = tokio::net::lookup_host((name, 0)).await?.collect();
         lock(&self.answers).insert(name, (Instant::now(), addresses.clone()));

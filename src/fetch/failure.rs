@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Redirect,
     /// The page is too deep or too large for CSS selectors.
     TooComplex,
+    /// The proxy wants a login, or does not take the one that it was given.
+    Proxy,
 }
 
 impl ErrorKind {
@@ -48,12 +50,18 @@ impl ErrorKind {
             Self::PrivateAddress => "private_address",
             Self::Redirect => "redirect",
             Self::TooComplex => "too_complex",
+            Self::Proxy => "proxy",
         }
     }
 
     /// Whether trying again soon may help.
     pub(crate) fn may_pass(self) -> bool {
         matches!(self, Self::Dns | Self::Connect | Self::Timeout | Self::Reset)
+    }
+
+    /// Whether it may say nothing about the page, because every request to its host would end so.
+    pub(crate) fn may_be_outage(self) -> bool {
+        self.may_pass() || matches!(self, Self::Tls | Self::Protocol | Self::Proxy)
     }
 }
 
@@ -72,6 +80,10 @@ pub(crate) struct Failure {
 impl Failure {
     pub fn new(kind: ErrorKind, cause: impl ToString) -> Self {
         Self { kind, cause: cause.to_string() }
+    }
+
+    pub fn proxy_login() -> Self {
+        Self::new(ErrorKind::Proxy, "it answered 407, and wants a login; give one as --proxy http://USER:PASSWORD@HOST")
     }
 
     pub fn private_address() -> Self {
@@ -106,6 +118,8 @@ impl From<reqwest::Error> for Failure {
                 Self::new(ErrorKind::Tls, "the certificate's issuer is not trusted; to trust it, use --ca-cert")
             }
             Some(_) => Self::new(ErrorKind::Tls, root),
+            // hyper-util does not export the error of a tunnel, so only its text tells.
+            None if root.contains("proxy authorization required") => Self::proxy_login(),
             None if error.is_timeout() => Self::new(ErrorKind::Timeout, root),
             None if error.is_connect() => Self::new(ErrorKind::Connect, root),
             None if error.is_builder()

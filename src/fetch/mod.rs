@@ -7,6 +7,7 @@ mod coding;
 mod cookies;
 mod dns;
 mod failure;
+mod logins;
 mod recent;
 mod sockets;
 
@@ -18,16 +19,18 @@ use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
-pub(crate) use body::{Body, Share};
-pub(crate) use coding::{Decoded, decode};
+pub(crate) use body::Body;
+pub(crate) use coding::{Payload, decode};
 pub use failure::ErrorKind;
 pub(crate) use failure::{Failure, status_may_pass};
+pub(crate) use logins::Logins;
 pub(crate) use sockets::SocketBudget;
 
 use crate::Settings;
 use crate::error::Result;
 use crate::normalize::Parts;
 use crate::policy::Policy;
+use crate::spool::Spool;
 use body::Interrupted;
 
 /// An unwanted body this small is read anyway, which saves its connection.
@@ -41,9 +44,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub(crate) struct Fetcher {
     clients: clients::Clients,
-    policy: Arc<Policy>,
+    /// `None` behind a proxy, which resolves the names.
+    names: Option<Arc<dns::Cache>>,
     common_headers: HeaderMap,
+    /// Without `Cookie`, which is in `cookies`.
     user_headers: HeaderMap,
+    logins: Logins,
     timeout: Duration,
     cookies: cookies::Cookies,
     kept_hosts: Mutex<sockets::KeptHosts>,
@@ -63,13 +69,24 @@ pub(crate) struct Arrival<F> {
 }
 
 impl Fetcher {
-    /// Checks the settings now, and gives a constructor for when the policy is known.
-    pub fn prepare(settings: &Settings, sockets: &SocketBudget) -> Result<impl FnOnce(Arc<Policy>) -> Self + use<>> {
-        let (clients, common_headers) = (clients::Clients::new(settings)?, clients::common_headers(settings)?);
-        let user_headers = settings.headers.iter().map(clients::parse_header).collect::<Result<_>>()?;
-        let (timeout, kept_hosts) = (settings.timeout, Mutex::new(sockets::KeptHosts::new(sockets, settings.per_host)));
-        let (cookies, budget) = (cookies::Cookies::new(), body::Budget::new());
-        Ok(move |policy| Self { clients, policy, common_headers, user_headers, timeout, cookies, kept_hosts, budget })
+    pub fn new(settings: &Settings, sockets: &SocketBudget, logins: Logins) -> Result<Self> {
+        let names = dns::Cache::new();
+        let mut user_headers: HeaderMap = settings.headers.iter().map(clients::parse_header).collect::<Result<_>>()?;
+        let given_cookies = user_headers.get_all(header::COOKIE).iter();
+        let cookies =
+            cookies::Cookies::new(given_cookies.map(|value| String::from_utf8_lossy(value.as_bytes()).into()));
+        user_headers.remove(header::COOKIE);
+        Ok(Self {
+            clients: clients::Clients::new(settings, &names)?,
+            names: settings.proxy.is_none().then_some(names),
+            common_headers: clients::common_headers(settings)?,
+            user_headers,
+            logins,
+            timeout: settings.timeout,
+            cookies,
+            kept_hosts: Mutex::new(sockets::KeptHosts::new(sockets, settings.per_host)),
+            budget: body::Budget::new(Spool::new(&settings.state)),
+        })
     }
 
     /// The headers that every request has. They hold nothing secret.
@@ -77,10 +94,17 @@ impl Fetcher {
         &self.common_headers
     }
 
-    pub async fn get(&self, url: &str, arrival: Option<Arrival<impl FnOnce()>>) -> Result<Response, Failure> {
+    pub async fn get(
+        &self,
+        url: &str,
+        policy: &Policy,
+        arrival: Option<Arrival<impl FnOnce()>>,
+    ) -> Result<Response, Failure> {
         let deadline = Instant::now() + self.timeout;
         let request = async {
-            Ok::<_, Failure>(timeout_at(deadline, self.request(url)?.send()).await.map_err(|_| self.timed_out())??)
+            Ok::<_, Failure>(
+                timeout_at(deadline, self.request(url, policy)?.send()).await.map_err(|_| self.timed_out())??,
+            )
         };
         let inner = match arrival {
             Some(Arrival { grace, notify }) => Box::pin(arrival::watch(request, grace, notify)).await?,
@@ -90,33 +114,46 @@ impl Fetcher {
         Ok(Response { inner, deadline })
     }
 
-    fn request(&self, url: &str) -> Result<reqwest::RequestBuilder, Failure> {
+    /// Checks that the name in `url` can be resolved now, whatever is cached.
+    pub async fn check_name(&self, url: &str) -> Result<(), Failure> {
+        let url = Parts::of(url);
+        let Some(names) = self.names.as_ref().filter(|_| url.address().is_none()) else { return Ok(()) };
+        let answer =
+            tokio::time::timeout(self.timeout, names.look_up(url.name())).await.map_err(|_| self.timed_out())?;
+        answer.map(drop).map_err(|error| Failure::new(ErrorKind::Dns, error))
+    }
+
+    fn request(&self, url: &str, policy: &Policy) -> Result<reqwest::RequestBuilder, Failure> {
         let parts = Parts::of(url);
         // An address in the URL never reaches the resolver and its guard.
-        if self.policy.forbids_host(parts) {
+        if policy.forbids_host(parts) {
             return Err(Failure::private_address());
         }
         let url = Url::parse(url).map_err(|error| Failure::new(ErrorKind::Protocol, error))?;
         let mut headers = self.common_headers.clone();
-        if !self.user_headers.is_empty() && self.policy.seeds.gets_headers(parts) {
+        let has_secrets = !self.user_headers.is_empty() || self.cookies.has_given();
+        let gets_secrets = has_secrets && policy.gets_headers(parts);
+        if gets_secrets {
             headers.extend(self.user_headers.clone());
         }
-        if let Some(cookies) = self.cookies.header(&url) {
-            let given = headers.get(header::COOKIE).map(|given| [given.as_bytes(), b"; "].concat()).unwrap_or_default();
-            headers.extend(
-                HeaderValue::from_bytes(&[&given, cookies.as_bytes()].concat()).map(|value| (header::COOKIE, value)),
-            );
+        if let Some(login) = self.logins.header(parts) {
+            headers.insert(header::AUTHORIZATION, login.clone());
+        }
+        if let Some(Ok(cookies)) = self.cookies.header(&url, gets_secrets).map(HeaderValue::try_from) {
+            headers.insert(header::COOKIE, cookies);
         }
         let keep_alive = lock(&self.kept_hosts).keeps(parts.host, self.timeout);
-        Ok(self.clients.get(self.policy.may_be_private(parts), keep_alive).get(url).headers(headers))
+        Ok(self.clients.get(policy.may_be_private(parts), keep_alive).get(url).headers(headers))
     }
 
-    /// Receives the body, up to `limit` bytes.
-    pub async fn receive(&self, response: &mut Response, limit: usize) -> Result<Body, Failure> {
-        body::receive(&mut response.inner, limit, response.deadline, &self.budget).await.map_err(|why| match why {
-            Interrupted::Deadline => self.timed_out(),
-            Interrupted::Transfer(error) => error.into(),
-        })
+    /// Receives the body, up to `limit` bytes. The outer error is this machine's, and stops the crawl.
+    pub async fn receive(&self, response: &mut Response, limit: usize) -> Result<Result<Body, Failure>> {
+        match body::receive(&mut response.inner, limit, response.deadline, &self.budget).await {
+            Ok(body) => Ok(Ok(body)),
+            Err(Interrupted::Deadline) => Ok(Err(self.timed_out())),
+            Err(Interrupted::Transfer(error)) => Ok(Err(error.into())),
+            Err(Interrupted::Spool(error)) => Err(error),
+        }
     }
 
     /// Receives a body that nobody wants, if it is short and quick.
@@ -124,8 +161,8 @@ impl Fetcher {
         if response.inner.content_length().is_some_and(|length| length > DRAIN_BYTES as u64) {
             return Body::default();
         }
-        response.deadline = response.deadline.min(Instant::now() + DRAIN_TIME);
-        self.receive(response, limit.min(DRAIN_BYTES)).await.unwrap_or_default()
+        let deadline = response.deadline.min(Instant::now() + DRAIN_TIME);
+        body::receive(&mut response.inner, limit.min(DRAIN_BYTES), deadline, &self.budget).await.unwrap_or_default()
     }
 
     fn timed_out(&self) -> Failure {

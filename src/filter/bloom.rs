@@ -9,7 +9,8 @@ use super::fixed::Fixed;
 use super::fixed_layout::FixedLayout;
 use super::scalable::Scalable;
 use super::scalable_layout::ScalableLayout;
-use super::{FilterKind, Spec};
+use super::{FilterKind, Spec, memory};
+use crate::error::Result;
 use crate::normalize::Fingerprint;
 use crate::sealed::{Blocks, damaged, push_block};
 
@@ -35,6 +36,14 @@ impl Layout {
         match self {
             Self::Scalable(layout) => layout.bytes(held),
             Self::Fixed(layout) => layout.bytes(),
+        }
+    }
+
+    /// Checks that a stored filter of `held` keys can be read into memory.
+    pub fn check_loading(&self, held: u64) -> Result<()> {
+        match self {
+            Self::Scalable(layout) => memory::check_growth(0, layout.bytes(held)),
+            Self::Fixed(_) => Ok(()),
         }
     }
 
@@ -81,6 +90,20 @@ impl Bloom {
             Self::Scalable(filter) => Layout::Scalable(filter.layout()),
             Self::Fixed(filter) => Layout::Fixed(filter.layout),
         }
+    }
+
+    /// Checks that there is memory for inserting `keys`.
+    pub fn make_room(&mut self, keys: &[Fingerprint]) -> Result<()> {
+        match self {
+            Self::Scalable(filter) => filter.make_room(keys),
+            Self::Fixed(_) => Ok(()),
+        }
+    }
+
+    pub fn contains(&self, key: Fingerprint) -> bool {
+        let mut found = [false];
+        self.contains_all(&[key], &mut found);
+        found[0]
     }
 
     /// Marks `key`, and tells whether it was certainly absent before.

@@ -4,17 +4,18 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use foldhash::HashSet;
 use serde::Serialize;
 
 use super::file::{self, About, Count, unreadable};
 use super::paged::{self, Paged};
-use super::{Bloom, FilterKind, Layout, Spec, memory_limit};
+use super::{Bloom, FilterKind, Layout, Spec, memory};
 use crate::error::{IoContext, Result};
 use crate::normalize::Fingerprint;
 use crate::sealed::damaged;
 use crate::{Error, KeyRules};
 
-/// Keys are hashed and then worked on in batches of this many.
+/// Keys are inserted in batches of this many.
 const BATCH: usize = 1024;
 /// A file this small is read, and so checked, whole.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
@@ -164,6 +165,7 @@ impl Filter {
     fn read(path: &Path, file: File, lock: Option<File>) -> Result<Self> {
         let (count, about, mut blocks) = file::read_head(&file, path)?;
         let mut held = count.held;
+        about.layout.check_loading(held)?;
         let read = || match about.layout {
             Layout::Fixed(layout) => {
                 let mut paged = Paged::new(file, file::head(count, &about).len(), layout)?;
@@ -190,7 +192,7 @@ impl Filter {
         let Bits::Paged(paged) = &mut self.bits else { return Ok(()) };
         let pages = self.part.pages(paged.layout().pages);
         let bytes = paged.layout().bytes() / u64::from(self.part.of);
-        if paged.is_loaded() || bytes > memory_limit() / 3 * 2 {
+        if paged.is_loaded() || bytes > memory::limit() / 3 * 2 {
             return Ok(());
         }
         paged.load(pages).map_err(unreadable(&self.path))
@@ -237,25 +239,67 @@ impl Filter {
     }
 
     /// As [`Self::insert`] for each key in turn, and several times quicker for a fixed filter.
+    ///
+    /// If it fails, none of the keys has been added. For that it holds 16 bytes for each key until it returns.
     pub fn insert_all(&mut self, keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<bool>> {
-        let (mut keys, mut batch, mut new) = (keys.into_iter().peekable(), Vec::new(), Vec::new());
-        while keys.peek().is_some() {
-            batch.clear();
-            for key in keys.by_ref().take(BATCH) {
-                let not_a_url = || Error::NotAUrl(String::from_utf8_lossy(key.as_ref()).chars().take(200).collect());
-                batch.push(self.fingerprint(key.as_ref()).ok_or_else(not_a_url)?);
-            }
-            self.insert_fingerprints(&batch, &mut new)?;
+        let mut fingerprints = Vec::new();
+        for key in keys {
+            let not_a_url = || Error::NotAUrl(String::from_utf8_lossy(key.as_ref()).chars().take(200).collect());
+            fingerprints.push(self.fingerprint(key.as_ref()).ok_or_else(not_a_url)?);
+        }
+        self.prepare_insert(&fingerprints)?;
+        self.check_insert(&fingerprints)?;
+        let mut new = Vec::with_capacity(fingerprints.len());
+        for batch in fingerprints.chunks(BATCH) {
+            // If this save fails, its pages stay in memory, and the next call fails before it adds anything.
+            _ = self.save_if_crowded();
+            self.mark(batch, &mut new)?;
         }
         Ok(new)
     }
 
-    /// Appends to `new` an answer for each key, or for those before the one that a full filter refuses.
-    pub(crate) fn insert_fingerprints(&mut self, mut keys: &[Fingerprint], new: &mut Vec<bool>) -> Result<()> {
+    fn prepare_insert(&mut self, keys: &[Fingerprint]) -> Result<()> {
         self.expect(keys.len())?;
-        if matches!(&self.bits, Bits::Paged(paged) if paged.needs_saving()) {
-            self.save()?;
+        self.save_if_crowded()?;
+        match &mut self.bits {
+            Bits::Memory(bloom) => bloom.make_room(keys),
+            Bits::Paged(_) => Ok(()),
         }
+    }
+
+    fn save_if_crowded(&mut self) -> Result<()> {
+        match &self.bits {
+            Bits::Paged(paged) if paged.needs_saving() => self.save(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if a fixed filter would fail part of the way through `keys`: at a damaged page, or by being full.
+    fn check_insert(&self, keys: &[Fingerprint]) -> Result<()> {
+        let Spec { capacity, kind, .. } = self.about.spec;
+        let room = capacity.saturating_sub(self.held);
+        let may_overflow = kind == FilterKind::Fixed && keys.len() as u64 > room;
+        let reads_pages = matches!(&self.bits, Bits::Paged(paged) if !paged.is_loaded());
+        if keys.len() == 1 || !(may_overflow || reads_pages) {
+            return Ok(());
+        }
+        let found = self.contains_fingerprints(keys)?;
+        if may_overflow {
+            let absent: HashSet<_> = keys.iter().zip(found).filter(|(_, found)| !found).map(|(key, _)| key).collect();
+            if absent.len() as u64 > room {
+                return Err(Error::FilterFull { capacity });
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends to `new` an answer for each key, or for those before the one at which it fails.
+    pub(crate) fn insert_fingerprints(&mut self, keys: &[Fingerprint], new: &mut Vec<bool>) -> Result<()> {
+        self.prepare_insert(keys)?;
+        self.mark(keys, new)
+    }
+
+    fn mark(&mut self, mut keys: &[Fingerprint], new: &mut Vec<bool>) -> Result<()> {
         let limit = if self.about.spec.kind == FilterKind::Fixed { self.about.spec.capacity } else { u64::MAX };
         while !keys.is_empty() && self.held < limit {
             let (fitting, start) =

@@ -6,6 +6,7 @@ mod file;
 mod fixed;
 mod fixed_layout;
 mod handle;
+mod memory;
 mod paged;
 pub(crate) mod plan;
 pub(crate) mod remote;
@@ -86,17 +87,10 @@ impl Spec {
     /// Refuses a filter that would not fit in memory when it holds its capacity.
     pub fn check_memory(self) -> Result<()> {
         self.check_ranges()?;
-        self.check_room(Layout::of(self).bytes(self.capacity), memory_limit(), "memory")
+        self.check_room(Layout::of(self).bytes(self.capacity), memory::limit(), "memory")
     }
 
     fn check_room(self, needed: u64, room: u64, place: &'static str) -> Result<()> {
         (needed <= room).then_some(()).ok_or(Error::FilterTooLarge { capacity: self.capacity, needed, room, place })
     }
-}
-
-/// The machine's memory in bytes, or its control group's limit where that is lower.
-fn memory_limit() -> u64 {
-    let Ok(mut system) = sysinfo::System::new() else { return u64::MAX };
-    system.refresh_memory();
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
 }

@@ -2,18 +2,51 @@
 
 use growable_bloom_filter::GrowableBloom;
 
+use super::memory;
 use super::scalable_layout::ScalableLayout;
+use crate::error::Result;
 use crate::normalize::Fingerprint;
 
 pub(crate) struct Scalable {
     layout: ScalableLayout,
     /// Every vote of the first shard, then of the second, and so on.
     pieces: Vec<GrowableBloom>,
+    /// There is memory for this many keys in each piece.
+    checked_capacity: usize,
+    /// This many more keys stay within that, however they fall.
+    spare: usize,
 }
 
 impl Scalable {
     pub fn new(layout: ScalableLayout) -> Self {
-        Self { layout, pieces: vec![layout.new_vote(); layout.shards * layout.votes] }
+        Self::of_pieces(layout, vec![layout.new_vote(); layout.shards * layout.votes])
+    }
+
+    fn of_pieces(layout: ScalableLayout, pieces: Vec<GrowableBloom>) -> Self {
+        Self { layout, pieces, checked_capacity: 0, spare: 0 }
+    }
+
+    /// Checks that there is memory for the layers that inserting `keys` may add.
+    pub fn make_room(&mut self, keys: &[Fingerprint]) -> Result<()> {
+        if keys.len() <= self.spare {
+            self.spare -= keys.len();
+            return Ok(());
+        }
+        let mut coming = vec![0; self.layout.shards];
+        for &key in keys {
+            coming[self.layout.shard_of(key)] += 1;
+        }
+        let loads = self.pieces.iter().enumerate().map(|(at, piece)| piece.len() + coming[at / self.layout.votes]);
+        let fullest = loads.max().unwrap_or(0);
+        if fullest > self.checked_capacity {
+            // The other pieces are about as full, so they will all grow soon.
+            let needed = self.layout.vote_bytes(fullest as f64).saturating_mul(self.pieces.len() as u64);
+            let present = self.pieces.iter().map(|piece| self.layout.vote_bytes(piece.len() as f64)).sum();
+            memory::check_growth(present, needed)?;
+            self.checked_capacity = self.layout.vote_capacity(fullest);
+        }
+        self.spare = self.checked_capacity - fullest;
+        Ok(())
     }
 
     /// Marks `key`, and tells whether it was certainly absent before.
@@ -46,7 +79,7 @@ impl Scalable {
         mut next: impl FnMut() -> Result<GrowableBloom, E>,
     ) -> Result<Self, E> {
         let pieces = (0..layout.shards * layout.votes).map(|_| next()).collect::<Result<_, E>>()?;
-        Ok(Self { layout, pieces })
+        Ok(Self::of_pieces(layout, pieces))
     }
 }
 

@@ -99,7 +99,12 @@ impl ScalableLayout {
         layers.fold(0.0, |sum, (layer, keys)| sum + layer.error_rate(keys)).min(1.0).powi(self.votes as i32)
     }
 
-    fn vote_bytes(&self, keys: f64) -> u64 {
+    /// How many keys a vote has room for, once it has grown to hold `keys`.
+    pub(super) fn vote_capacity(&self, keys: usize) -> usize {
+        self.layers(keys as f64).map(|(layer, _)| layer.capacity as usize).sum()
+    }
+
+    pub(super) fn vote_bytes(&self, keys: f64) -> u64 {
         self.layers(keys).map(|(layer, _)| (layer.slice_bits() * layer.hashes / 8.0).ceil()).sum::<f64>() as u64
     }
 

@@ -60,7 +60,8 @@ fn the_bits_are_the_same_with_and_without_vectors_and_in_every_release() {
 #[test]
 fn a_full_filter_refuses_new_keys_only() {
     let mut filter = Filter::new(&raw(FilterKind::Fixed, 100, 1e-9)).unwrap();
-    assert!(matches!(filter.insert_all(keys(0..101)), Err(Error::FilterFull { capacity: 100 })));
+    filter.insert_all(keys(0..100)).unwrap();
+    assert!(matches!(filter.insert(100u64.to_le_bytes()), Err(Error::FilterFull { capacity: 100 })));
     assert_eq!((filter.info().count, claimed(&filter, 0..101)), (100, 100));
     assert_eq!(filter.insert_all(keys(0..100)).unwrap(), [false; 100]);
 }
@@ -132,4 +133,28 @@ fn a_damaged_file_is_refused_or_still_has_every_key() {
         }
         assert!(refused > 140, "{refused}");
     }
+}
+
+#[test]
+fn an_insert_that_fails_has_added_none_of_its_keys() {
+    let urls = || (0..3000).map(|number| format!("https://a.test/{number}"));
+    let mut filter = Filter::new(&FilterSettings::new(10_000, 1e-9)).unwrap();
+    assert!(matches!(filter.insert_all(urls().chain(["no URL".into()])), Err(Error::NotAUrl(_))));
+    assert!(filter.insert_all(urls()).unwrap().into_iter().all(|is_new| is_new));
+
+    let mut filter = Filter::new(&raw(FilterKind::Fixed, 2000, 1e-9)).unwrap();
+    assert!(matches!(filter.insert_all(keys(0..2001)), Err(Error::FilterFull { .. })));
+    assert_eq!(claimed(&filter, 0..2001), 0);
+    assert_eq!(filter.insert_all(keys(0..2000).chain(keys(0..2000))).unwrap().len(), 4000);
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("filter");
+    Filter::create(&path, &raw(FilterKind::Fixed, 400_000, 1e-9)).unwrap();
+    let mut bytes = fs::read(&path).unwrap();
+    let length = bytes.len();
+    bytes[length - length / 50..].fill(1);
+    fs::write(&path, bytes).unwrap();
+    let mut filter = Filter::edit(&path).unwrap();
+    assert!(matches!(filter.insert_all(keys(0..900)), Err(Error::FilterDamaged { .. })));
+    assert_eq!(filter.info().count, 0);
 }

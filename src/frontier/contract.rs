@@ -9,6 +9,7 @@ use std::time::Duration;
 use self::server::Redis;
 use super::*;
 use crate::output::PAGES_FILE;
+use crate::policy::{Robots, Role};
 use crate::stats::Via;
 use crate::{Dedup, Merge, Page, Scope};
 
@@ -18,10 +19,13 @@ struct Rig {
     settings: Settings,
     frontier: Option<Frontier>,
     servers: Vec<Redis>,
+    /// The rules in every host's robots.txt, or `None` while the hosts are down.
+    robots: Option<String>,
     _folder: tempfile::TempDir,
 }
 
 struct Taken {
+    lease: LeaseId,
     host: HostId,
     entry: Entry,
     referrer: Option<String>,
@@ -46,7 +50,7 @@ impl Rig {
             job: servers.first().map(|_| "job".into()),
             ..Settings::default()
         };
-        Self { settings, frontier: None, servers, _folder: folder }
+        Self { settings, frontier: None, servers, robots: Some(String::new()), _folder: folder }
     }
 
     /// Kills the run that is going on, and starts the next.
@@ -67,10 +71,28 @@ impl Rig {
 
     fn try_take(&mut self) -> Option<Taken> {
         self.frontier().commit(&mut |_, _| ()).unwrap();
-        let Lease { host, job, .. } = self.frontier().lease(Time::now()).unwrap()?;
-        let Job::Page { entry, referrer } = job else { panic!("robots.txt is not to be read") };
+        self.frontier().watch_outages(Time::now());
+        let Lease { id: lease, host, job, .. } = self.frontier().lease(Time::now()).unwrap()?;
         self.frontier().arrived(host, Time::now());
-        Some(Taken { host, entry, referrer })
+        let errand = match job {
+            Job::Page { entry, referrer } => return Some(Taken { lease, host, entry, referrer }),
+            Job::Robots(errand) => errand,
+            Job::Check { .. } => panic!("the rules are not costly"),
+        };
+        let answer = match &self.robots {
+            Some(rules) => {
+                let (robots, sitemaps) = Robots::parse(format!("User-agent: *\n{rules}").as_bytes(), "crawler");
+                RobotsAnswer::Rules { robots, sitemaps }
+            }
+            None => RobotsAnswer::Unavailable {
+                problem: "down".into(),
+                may_pass: true,
+                has_status: false,
+                retry_after: None,
+            },
+        };
+        self.frontier().answer(lease, errand, answer, Time::now(), &mut |_, _| ()).unwrap();
+        None
     }
 
     /// The next lease, or `None` when the crawl is drained.
@@ -93,7 +115,7 @@ impl Rig {
 
     fn answer_with(
         &mut self,
-        Taken { host, entry, .. }: Taken,
+        Taken { lease, entry, .. }: Taken,
         status: u16,
         links: &str,
         retry_after: Option<Duration>,
@@ -103,9 +125,9 @@ impl Rig {
         outcome.found.via = if status == 302 { Via::Redirect } else { Via::Link };
         for url in links.split_whitespace().map(whole) {
             let depth = entry.ticket.depth + u32::from(status != 302);
-            outcome.found.push(&url, self.settings.keys.fingerprint(&url), depth, Role::Page);
+            outcome.found.push(&url, &self.settings.keys, depth, Role::Page);
         }
-        self.frontier().complete(host, entry, outcome, Time::now(), &mut |_, _| ()).unwrap();
+        self.frontier().complete(lease, entry, outcome, Time::now(), &mut |_, _| ()).unwrap();
         self.frontier().commit(&mut |_, _| ()).unwrap();
     }
 
@@ -129,6 +151,14 @@ impl Rig {
     fn end(&mut self) -> Stats {
         assert_eq!(self.drain(), [""; 0]);
         self.frontier.take().unwrap().close().unwrap()
+    }
+
+    /// Lets the probes that settle a failure go.
+    fn settle(&mut self) {
+        while self.frontier().health.attempts_in_doubt() > 0 {
+            assert!(self.try_take().is_none());
+        }
+        self.frontier().commit(&mut |_, _| ()).unwrap();
     }
 
     fn records(&self) -> usize {
@@ -165,6 +195,7 @@ fn a_retry_outlives_a_kill_and_a_failure_can_be_brought_back(mut rig: Rig) {
     rig.visit("/", 200, "/flaky");
     let before = Time::now();
     rig.visit("/flaky", 503, "");
+    rig.settle();
     rig.start();
     let again = rig.expect("/flaky");
     assert!(again.entry.ticket.tries == 1 && Time::now().since(before) >= Duration::from_millis(750));
@@ -227,6 +258,101 @@ fn a_dead_seed_returns_in_the_next_run(mut rig: Rig) {
         assert_eq!(rig.frontier().seed_problem().is_some(), status == 404);
         assert_eq!(rig.end().statuses, [(status, 1)].into());
     }
+}
+
+fn a_forbidden_spelling_marks_no_key_and_an_allowed_one_is_fetched_once(mut rig: Rig) {
+    rig.settings.ignore_robots = false;
+    rig.settings.keys.merge = vec![Merge::TrailingSlash];
+    rig.robots = Some("Disallow: /*?utm\nDisallow: /docs$".into());
+    let spellings = "/p?utm_source=x /p /q?gclid=1 /q?gclid=2 /docs /docs/ /never?utm_source=x";
+    let elsewhere: Vec<_> = spellings.split(' ').map(|path| format!("http://b.test{path}")).collect();
+    rig.start();
+    rig.visit("/", 200, &format!("{spellings} {}", elsewhere.join(" ")));
+    rig.start();
+    let mut fetched = rig.drain();
+    fetched.sort();
+    let expected =
+        ["a", "b"].map(|host| ["/docs/", "/p", "/q?gclid=1"].map(|path| format!("http://{host}.test{path}")));
+    assert_eq!(fetched, expected.concat());
+    let Stats { pages, links, .. } = rig.end();
+    assert_eq!([pages.fetched, pages.blocked, pages.pending, links.checked, links.duplicate], [7, 6, 0, 14, 2]);
+
+    rig.settings.ignore_robots = true;
+    rig.start();
+    let mut fetched = rig.drain();
+    fetched.sort();
+    assert_eq!(fetched, ["http://a.test/never?utm_source=x", "http://b.test/never?utm_source=x"]);
+    let Stats { pages, links, .. } = rig.end();
+    assert_eq!([pages.fetched, pages.blocked, links.checked, links.duplicate], [9, 0, 14, 6]);
+}
+
+fn the_tries_of_an_outage_do_not_count(mut rig: Rig) {
+    rig.settings.retries = 0;
+    rig.settings.ignore_robots = false;
+    rig.start();
+    rig.visit("/", 200, "/1 /2 /3 /4");
+    rig.robots = None;
+    for url in ["/1", "/2", "/3"] {
+        rig.visit(url, 503, "");
+    }
+    rig.settle();
+    assert_eq!(rig.frontier().leftovers().parked[0].facts.pending, 4);
+    rig.robots = Some(String::new());
+    let again = rig.expect("/1");
+    assert_eq!(again.entry.ticket.tries, 0);
+    rig.answer_with(again, 200, "", None);
+    assert_eq!(rig.drain(), ["/2", "/3", "/4"].map(whole));
+    let pages = rig.end().pages;
+    assert_eq!([pages.fetched, pages.failed, pages.retries, pages.outages], [5, 0, 0, 1]);
+}
+
+fn a_page_that_brings_its_host_down_ends_with_a_record(mut rig: Rig) {
+    rig.settings.retries = 0;
+    rig.settings.ignore_robots = false;
+    rig.start();
+    rig.visit("/", 200, "/poison");
+    for _ in 0..4 {
+        rig.visit("/poison", 502, "");
+        rig.robots = None;
+        rig.settle();
+        rig.robots = Some(String::new());
+    }
+    let pages = rig.end().pages;
+    assert_eq!([pages.failed, pages.pending, pages.outages], [1, 0, 4]);
+}
+
+fn links_in_portions_count_as_one_page_and_outlive_a_kill(mut rig: Rig) {
+    fn admit(rig: &mut Rig, page: &Taken, paths: &str) {
+        let mut portion = Found::new(Via::Link);
+        paths.split(' ').for_each(|path| portion.push(&whole(path), &rig.settings.keys, 1, Role::Page));
+        rig.frontier().admit_portion(page.host, &page.entry, portion, Time::now()).unwrap();
+        rig.frontier().commit(&mut |_, _| ()).unwrap();
+    }
+    rig.start();
+    let page = rig.expect("/");
+    admit(&mut rig, &page, "/1 /2 /");
+    admit(&mut rig, &page, "/2 /3");
+    rig.answer_with(page, 200, "/3 /4", None);
+    let page = rig.expect("/1");
+    assert_eq!(page.referrer.as_deref(), Some(SEED));
+    admit(&mut rig, &page, "/5");
+    rig.start();
+    assert_eq!(rig.drain(), ["/1", "/2", "/3", "/4", "/5"].map(whole));
+    let Stats { links, filter, .. } = rig.end();
+    assert_eq!([links.checked, links.new, filter.urls], [7, 4, 6]);
+}
+
+fn a_lapsed_login_can_be_made_good(mut rig: Rig) {
+    rig.start();
+    rig.visit("/", 200, "/401 /403 /404");
+    for status in [401, 403, 404] {
+        rig.visit(&format!("/{status}"), status, "");
+    }
+    rig.end();
+    rig.settings.retry_failed = true;
+    rig.start();
+    assert_eq!(BTreeSet::from_iter(rig.drain()), ["/401", "/403"].map(whole).into());
+    assert_eq!(rig.end().statuses, [(200, 3), (404, 1)].into());
 }
 
 fn other_key_rules_are_refused_by_name(mut rig: Rig) {
@@ -320,6 +446,11 @@ on_every_store! {
     the_delay_and_a_pause_outlive_a_kill
     a_host_at_its_budget_keeps_its_urls_for_a_later_run
     a_dead_seed_returns_in_the_next_run
+    a_forbidden_spelling_marks_no_key_and_an_allowed_one_is_fetched_once
+    the_tries_of_an_outage_do_not_count
+    a_page_that_brings_its_host_down_ends_with_a_record
+    links_in_portions_count_as_one_page_and_outlive_a_kill
+    a_lapsed_login_can_be_made_good
     other_key_rules_are_refused_by_name
     the_filter_grows_within_its_rate_and_an_exact_one_loses_nothing
     a_seeded_crawl_with_kills_ends_as_the_model_says
@@ -367,4 +498,49 @@ fn redis_takes_no_acknowledgement_after_the_lease() {
     rig.visit("/a", 200, "");
     let Stats { pages, links, .. } = rig.end();
     assert_eq!([pages.fetched, links.new, links.duplicate, rig.records() as u64], [2, 1, 0, 2]);
+}
+
+/// Each command that admitting needs is refused in turn, as an ACL or an old server may do.
+#[test]
+#[ignore = "needs redis-server"]
+fn redis_marks_no_key_that_it_has_not_queued() {
+    for (dedup, command) in
+        [(Dedup::Bloom, "bitfield"), (Dedup::Bloom, "rpush"), (Dedup::Bloom, "zadd"), (Dedup::Exact, "sadd")]
+    {
+        let mut rig = Rig::new(vec![Redis::new("")]);
+        rig.settings.dedup = Some(dedup);
+        rig.start();
+        let page = rig.expect("/");
+        let links = ["http://a.test/1", "http://b.test/2", "http://c.test/3"];
+        let mut portion = Found::new(Via::Link);
+        links.iter().for_each(|url| portion.push(url, &rig.settings.keys, 1, Role::Page));
+        rig.servers[0].run::<()>(&format!("ACL SETUSER default -{command}"));
+        assert!(rig.frontier().admit_portion(page.host, &page.entry, portion, Time::now()).is_err(), "{command}");
+        rig.servers[0].run::<()>("ACL SETUSER default +@all");
+        rig.start();
+        let mut fetched = BTreeSet::new();
+        while let Some(taken) = rig.take() {
+            fetched.insert(taken.entry.url.clone());
+            rig.answer_with(taken, 200, &links.join(" "), None);
+        }
+        assert!(links.iter().all(|url| fetched.contains(*url)), "{command}: {fetched:?}");
+    }
+}
+
+/// Redis 7.2.4 writes this number as 1e+8.
+#[test]
+#[ignore = "needs redis-server"]
+fn redis_takes_round_numbers() {
+    let mut rig = Rig::new(vec![Redis::new("")]);
+    rig.settings.capacity = Some(16_000_000);
+    rig.start();
+    let Taken { lease, entry, .. } = rig.expect("/");
+    let mut outcome = Outcome::of(Page::new(entry.url.clone(), 0, None, 1));
+    outcome.found.counts.add(Counter::BytesReceived, 100_000_000);
+    outcome.found.push("http://a.test/round", &rig.settings.keys, 1, Role::Page);
+    // The first 48 bits of a fingerprint choose its first bit.
+    outcome.found.links[0].fingerprint = crate::normalize::Fingerprint::from_bytes(100_000_000u128.to_le_bytes());
+    rig.frontier().complete(lease, entry, outcome, Time::now(), &mut |_, _| ()).unwrap();
+    assert_eq!(rig.drain(), ["http://a.test/round"]);
+    assert_eq!(rig.end().pages.bytes_received, 100_000_000);
 }

@@ -39,6 +39,10 @@ impl Repeats {
         }
     }
 
+    pub fn contains(&self, key: Fingerprint) -> bool {
+        self.counts.contains_key(&key)
+    }
+
     /// Counts `duplicates` more of `key` if it is in the table, and tells whether it is.
     #[inline]
     pub fn count_known<'a>(&mut self, key: Fingerprint, duplicates: u32, url: impl FnOnce() -> &'a str) -> bool {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Entry, Fence, Found, HostFacts, HostId, Next, Outcome, Refusal, Ticket, Time};
 use crate::error::Result;
+use crate::normalize::Fingerprint;
 use crate::output::Page;
 use crate::policy::SeedHosts;
 use crate::stats::{Counters, Stats};
@@ -25,9 +26,9 @@ pub(super) struct Pace {
 pub(super) struct Standing {
     pub pace: Pace,
     pub is_in_flight: bool,
-    /// A request for some robots.txt waits for it.
-    pub has_errand: bool,
-    /// It keeps failing, or has used up its budget.
+    /// This run has a request to send it, whether or not it has URLs.
+    pub is_needed: bool,
+    /// It is down, or has used up its budget.
     pub is_given_up: bool,
 }
 
@@ -36,6 +37,7 @@ pub(super) trait Store {
     /// Hosts are numbered from 0.
     fn hosts(&self) -> usize;
     fn host_id(&mut self, name: &str) -> HostId;
+    fn find_host(&self, name: &str) -> Option<HostId>;
     fn name(&self, host: HostId) -> &str;
     fn facts(&self, host: HostId) -> &HostFacts;
     fn counters(&self) -> &Counters;
@@ -48,11 +50,19 @@ pub(super) trait Store {
     fn give_back(&mut self, host: HostId, ticket: &Ticket);
     fn referrer(&mut self, host: HostId, ticket: &Ticket) -> Result<Option<String>>;
 
+    /// True only if `key` has been seen. A store that cannot tell at once says false.
+    fn is_known_seen(&self, key: Fingerprint) -> Result<bool>;
+    /// Admits some links of the leased `page`, and tells how many were new. They count only as `OtherMarks` and
+    /// `Pending`, until the page is finished.
+    fn admit_portion(&mut self, page: &Entry, links: &Found, now: Time) -> Result<usize>;
+    /// Ends the lease of a provisional URL. If `key` is new it is marked, and the URL is next in its queue.
+    fn confirm(&mut self, entry: Entry, key: Fingerprint, now: Time) -> Result<()>;
     fn admit_sitemaps(&mut self, robots_url: &str, found: &Found, now: Time) -> Result<()>;
     /// The page goes to the `on_page` of this call, or to that of the next [`Self::commit`].
     fn finish(&mut self, entry: Entry, outcome: Outcome, now: Time, on_page: OnPage) -> Result<()>;
     fn retry(&mut self, entry: Entry, not_before: Time, now: Time) -> Result<()>;
     fn refuse(&mut self, entry: Entry, why: Refusal, rule: &str, now: Time) -> Result<()>;
+    fn note_outage(&mut self, host: HostId, origin: &str, problem: &str, now: Time) -> Result<()>;
     fn pause(&mut self, host: HostId, until: Time, now: Time) -> Result<()>;
 
     /// After this, a kill loses nothing that has happened.

@@ -6,15 +6,52 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Fence, Time};
+use super::{Errand, Fence, Rules, Time};
 use crate::fetch::Failure;
-use crate::normalize::{Fingerprint, Parts, Rewrites};
+use crate::normalize::{Fingerprint, KeyRules, Parts, Rewrites};
 use crate::output::Page;
 use crate::policy::{Robots, Role};
 use crate::stats::{Counter, Counts, Via};
 
 /// A host's number in this run.
 pub(crate) type HostId = usize;
+
+/// A lease's number in this run.
+pub(crate) type LeaseId = u64;
+
+/// What a pending URL is to the crawl. It is stored as one number, which for a URL that is not provisional is its role's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "u8", try_from = "u8")]
+pub(crate) struct Class {
+    pub role: Role,
+    /// How it was found, for as long as it has not marked its key. The module `spellings` has the reason.
+    pub provisional: Option<Via>,
+}
+
+const STORED_ROLES: [Role; 4] = [Role::Seed, Role::Page, Role::Asset, Role::Sitemap];
+const STORED_SOURCES: [Option<Via>; 5] =
+    [None, Some(Via::Seed), Some(Via::Link), Some(Via::Redirect), Some(Via::Sitemap)];
+
+impl From<Role> for Class {
+    fn from(role: Role) -> Self {
+        Self { role, provisional: None }
+    }
+}
+
+impl From<Class> for u8 {
+    fn from(class: Class) -> Self {
+        class.role as u8 + STORED_ROLES.len() as u8 * class.provisional.map_or(0, |via| via as u8 + 1)
+    }
+}
+
+impl TryFrom<u8> for Class {
+    type Error = &'static str;
+
+    fn try_from(number: u8) -> Result<Self, Self::Error> {
+        let (source, role) = (usize::from(number) / STORED_ROLES.len(), usize::from(number) % STORED_ROLES.len());
+        Ok(Self { role: STORED_ROLES[role], provisional: *STORED_SOURCES.get(source).ok_or("no such class")? })
+    }
+}
 
 /// Everything about a pending URL but the URL.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +61,7 @@ pub(crate) struct Ticket {
     /// Where in the journal the frame is that admitted it, and so names its referrer.
     pub source: u64,
     pub depth: u32,
-    pub role: Role,
+    pub class: Class,
     /// The keys that redirected here, first to last.
     pub chain: Vec<Fingerprint>,
     /// The requests that have failed so far.
@@ -39,8 +76,16 @@ pub(crate) struct Entry {
     pub ticket: Ticket,
 }
 
-/// The right to make one request.
+impl Entry {
+    /// The chain of the URL that this one redirects to.
+    pub fn next_chain(&self, keys: &KeyRules) -> Vec<Fingerprint> {
+        [&self.ticket.chain[..], &[keys.fingerprint(&self.url)]].concat()
+    }
+}
+
+/// The right to do one job.
 pub(crate) struct Lease {
+    pub id: LeaseId,
     pub host: HostId,
     /// If the host has a delay: how long after its connection the request is taken to have arrived.
     pub grace: Option<Duration>,
@@ -49,17 +94,16 @@ pub(crate) struct Lease {
 }
 
 pub(crate) enum Job {
-    Page { entry: Entry, referrer: Option<String> },
+    Page {
+        entry: Entry,
+        referrer: Option<String>,
+    },
     Robots(Errand),
-}
-
-/// One request on the way to an origin's robots.txt.
-pub(crate) struct Errand {
-    pub url: String,
-    /// The robots.txt that was first asked for.
-    pub(super) asked: String,
-    pub(super) hops: u8,
-    pub(super) tries: u32,
+    /// Matching the URL against rules that would hold up the frontier.
+    Check {
+        entry: Entry,
+        rules: Rules,
+    },
 }
 
 pub(crate) enum RobotsAnswer {
@@ -68,13 +112,13 @@ pub(crate) enum RobotsAnswer {
         sitemaps: Vec<String>,
     },
     Redirect(String),
-    /// The request was dropped with its host's lease.
-    Withdrawn,
     /// The address guard refused the request. Each page of that host will say so in its record.
     Private,
     Unavailable {
         problem: String,
         may_pass: bool,
+        /// Whether a response came at all.
+        has_status: bool,
         retry_after: Option<Duration>,
     },
 }
@@ -91,12 +135,32 @@ pub(crate) struct Outcome {
     /// With `--links`, its record in the link graph.
     pub graph: Option<Vec<u8>>,
     pub retry_after: Option<Duration>,
+    /// When the response had come, which may be long before it was read.
+    pub received_at: Time,
 }
 
 impl Outcome {
     pub fn failed(mut page: Page, failure: Failure) -> Self {
         page.fail(failure);
         Self::of(page)
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let records = [&self.warc, &self.graph].into_iter().flatten().map(Vec::len).sum::<usize>();
+        let fields = self.page.fields.values().map(|value| value.to_string().len()).sum::<usize>();
+        self.body.len() + records + fields + self.found.text.len() + self.found.links.len() * size_of::<Link>()
+    }
+
+    /// Adds the page's earlier portions of links: `counts` has them all as duplicates, and `admitted` were new.
+    pub(super) fn add_portions(&mut self, counts: &Counts, admitted: u64) {
+        let via = self.found.via;
+        let new = (admitted as i64).min(counts.get(Counter::Duplicate(via)));
+        self.page.new_links += new as u64;
+        self.found.counts.add_all(counts);
+        self.found
+            .counts
+            .add_all(&[(Counter::New(via), new), (Counter::Duplicate(via), -new), (Counter::OtherMarks, -new)].into());
     }
 
     /// The part of its body's hash that is remembered.
@@ -108,7 +172,7 @@ impl Outcome {
     pub(super) fn conclude(&mut self, role: Role, admitted: usize, is_copy: bool, counts: &mut Counts) {
         let is_redirect = self.found.via == Via::Redirect;
         let reaches_seed = role == Role::Seed && !self.page.is_dead() && (!is_redirect || admitted == 0);
-        self.page.new_links = if is_redirect { 0 } else { admitted as u64 };
+        self.page.new_links += if is_redirect { 0 } else { admitted as u64 };
         counts.add(Counter::Pending, -1);
         counts.add(Counter::SeedsReached, reaches_seed.into());
         counts.add(Counter::DuplicateBodies, is_copy.into());
@@ -124,11 +188,13 @@ impl Outcome {
             warc: None,
             graph: None,
             retry_after: None,
+            received_at: Time::ZERO,
         }
     }
 }
 
 /// The URLs that a response leads to and that passed the policy.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Found {
     pub via: Via,
     /// All of the URLs, end to end.
@@ -140,6 +206,7 @@ pub(crate) struct Found {
     pub counts: Counts,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Link {
     /// Where it is in the text.
     pub url: Range<usize>,
@@ -149,6 +216,8 @@ pub(crate) struct Link {
     /// How often the page has it.
     pub occurrences: u32,
     pub rewrites: Rewrites,
+    /// Whether `fingerprint` is that of its spelling, and not of its key.
+    pub is_provisional: bool,
 }
 
 impl Found {
@@ -156,30 +225,35 @@ impl Found {
         Self { via, text: String::new(), links: Vec::new(), skipped: Vec::new(), counts: Counts::default() }
     }
 
-    pub fn push(&mut self, url: &str, fingerprint: Fingerprint, depth: u32, role: Role) {
-        let start = self.text.len();
+    pub fn push(&mut self, url: &str, keys: &KeyRules, depth: u32, role: Role) {
+        let (fingerprint, rewrites) = keys.trace(url);
+        let place = self.text.len()..self.text.len() + url.len();
         self.text.push_str(url);
-        self.links.push(Link {
-            url: start..self.text.len(),
-            fingerprint,
-            depth,
-            role,
-            occurrences: 1,
-            rewrites: Rewrites::default(),
-        });
+        self.links.push(Link { url: place, fingerprint, depth, role, occurrences: 1, rewrites, is_provisional: false });
+    }
+
+    pub(super) fn class(&self, link: &Link) -> Class {
+        Class { role: link.role, provisional: link.is_provisional.then_some(self.via) }
     }
 
     pub fn url(&self, link: &Link) -> &str {
         &self.text[link.url.clone()]
     }
 
-    /// Counts the rules that changed `link`, and returns how often it counts as a repeat. Only links on pages do,
-    /// since robots.txt names its sitemaps again in every run.
+    /// How often `link` counts as a repeat. Only links on pages do, since robots.txt names its sitemaps again in every run.
     #[inline]
-    pub(super) fn count_rewrites(&self, link: &Link, counts: &mut Counts) -> u32 {
-        let repeats = if self.via == Via::Link { link.occurrences } else { 0 };
-        link.rewrites.iter().for_each(|rule| counts.add(Counter::Rewritten(rule), repeats.into()));
-        repeats
+    pub(super) fn repeats(&self, link: &Link) -> u32 {
+        if self.via == Via::Link { link.occurrences } else { 0 }
+    }
+
+    /// Counts every link as a duplicate, and the rules that changed it. The caller takes back those that were new.
+    pub(super) fn count_as_duplicates(&self, counts: &mut Counts) {
+        let mut occurrences = 0;
+        for link in &self.links {
+            occurrences += i64::from(link.occurrences);
+            link.rewrites.iter().for_each(|rule| counts.add(Counter::Rewritten(rule), self.repeats(link).into()));
+        }
+        counts.add(Counter::Duplicate(self.via), occurrences);
     }
 }
 
@@ -189,11 +263,17 @@ pub(crate) enum Refusal {
     Robots,
     /// This run's settings leave it out, or its scheme is out of reach on a host that has both.
     SetAside,
+    /// It was provisional, and another spelling has its key.
+    Duplicate,
 }
 
 impl Refusal {
-    pub(super) fn counts(self) -> Counts {
-        [(if self == Self::Robots { Counter::Blocked } else { Counter::SetAside }, 1), (Counter::Pending, -1)].into()
+    pub(super) fn counts(self, class: Class) -> Counts {
+        match self {
+            Self::Robots => [(Counter::Blocked, 1), (Counter::Pending, -1)].into(),
+            Self::SetAside => [(Counter::SetAside, 1), (Counter::Pending, -1)].into(),
+            Self::Duplicate => super::spellings::duplicate_counts(class.provisional.unwrap_or(Via::Link)),
+        }
     }
 }
 
@@ -241,15 +321,12 @@ impl HostFacts {
 
     /// Takes in the `counts` of one of its URLs that has ended, or that no longer has.
     pub fn count(&mut self, counts: &Counts) {
-        for (counter, change) in counts.iter() {
-            match counter {
-                Counter::Fetched | Counter::Failed => self.finished = self.finished.saturating_add_signed(change),
-                Counter::New(Via::Link) => self.checked += change as u64,
-                Counter::Duplicate(Via::Link) => {
-                    (self.checked, self.duplicate) = (self.checked + change as u64, self.duplicate + change as u64)
-                }
-                _ => {}
-            }
+        let finished = counts.get(Counter::Fetched) + counts.get(Counter::Failed);
+        self.finished = self.finished.saturating_add_signed(finished);
+        if finished > 0 {
+            let duplicate = counts.get(Counter::Duplicate(Via::Link));
+            self.checked = self.checked.saturating_add_signed(counts.get(Counter::New(Via::Link)) + duplicate);
+            self.duplicate = self.duplicate.saturating_add_signed(duplicate);
         }
         let dead = counts.iter().find(|(counter, _)| matches!(counter, Counter::Failed | Counter::Status(400..)));
         self.dead = self.dead.saturating_add_signed(dead.map_or(0, |(_, change)| change));

@@ -4,13 +4,14 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use foldhash::HashSet;
-use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::{Format, Source, Table};
+use super::{Source, Table, broken};
 use crate::error::IoContext;
+use crate::frontier::Refusal;
 use crate::frontier::local::View;
 use crate::frontier::local::frame::{Event, Frame, Head};
+use crate::frontier::local::journal::FrameUrls;
 use crate::frontier::shared::JobView;
 use crate::output::graph;
 use crate::output::volumes::{Extent, Series};
@@ -31,7 +32,7 @@ pub(crate) enum List {
     Pages,
     /// Each link, as its page and its target (needs a crawl with --links)
     Links,
-    /// Each dead URL with the pages that link to it (needs a crawl with --links)
+    /// Each URL that is dead or whose host is down, with the pages that link to it (needs a crawl with --links)
     Broken,
 }
 
@@ -43,13 +44,13 @@ pub(crate) enum ExportError {
     Write(#[from] io::Error),
 }
 
-type Result<T = ()> = std::result::Result<T, ExportError>;
+pub(super) type Result<T = ()> = std::result::Result<T, ExportError>;
 
 /// What only the end of the journal can tell about its start.
 #[derive(Default)]
-struct Hindsight {
-    /// A bit for each ticket id.
-    ended: Vec<u64>,
+pub(super) struct Hindsight {
+    /// A bit for each ticket id that the list leaves out.
+    left_out: Vec<u64>,
     undone: HashSet<u64>,
     fields: Vec<String>,
     /// Whether some run kept links, and some did not.
@@ -57,16 +58,15 @@ struct Hindsight {
 }
 
 impl Hindsight {
-    /// Only a list of pending URLs needs the ids, and a worker's are not dense.
+    /// Only the lists of URLs need the ids, and a worker's are not dense.
     fn of(view: &View, list: List) -> Result<Self> {
         let mut it = Self::default();
         view.scan(|raw| {
             match raw.decode::<Head>()?.event {
                 Event::Page { ticket, .. } | Event::Refused { ticket, .. } if list == List::Pending => {
-                    let word = (ticket.id / 64) as usize;
-                    it.ended.resize(it.ended.len().max(word + 1), 0);
-                    it.ended[word] |= 1 << (ticket.id % 64);
+                    it.leave_out(ticket.id)
                 }
+                Event::Refused { ticket, why: Refusal::Duplicate, .. } if list == List::Seen => it.leave_out(ticket.id),
                 Event::Requeue { undoes, had_record: true, .. } => _ = it.undone.insert(undoes),
                 Event::Start(rules) => {
                     it.keeps_links[usize::from(rules.keeps_links)] = true;
@@ -80,12 +80,18 @@ impl Hindsight {
         Ok(it)
     }
 
-    fn has_ended(&self, id: u64) -> bool {
-        self.ended.get((id / 64) as usize).is_some_and(|word| word >> (id % 64) & 1 == 1)
+    fn leave_out(&mut self, id: u64) {
+        let word = (id / 64) as usize;
+        self.left_out.resize(self.left_out.len().max(word + 1), 0);
+        self.left_out[word] |= 1 << (id % 64);
+    }
+
+    fn leaves_out(&self, id: u64) -> bool {
+        self.left_out.get((id / 64) as usize).is_some_and(|word| word >> (id % 64) & 1 == 1)
     }
 
     /// Visits the pages whose records count, each with its position, its line and where its links are.
-    fn pages(&self, view: &View, mut visit: impl FnMut(u64, &Head, &[u8], Option<Extent>) -> Result) -> Result {
+    pub fn pages(&self, view: &View, mut visit: impl FnMut(u64, &Head, &[u8], Option<Extent>) -> Result) -> Result {
         view.scan(|raw| match &raw.decode()? {
             head @ Head { event: Event::Page { line, extents, .. }, .. } if !self.undone.contains(&raw.position) => {
                 visit(raw.position, head, line, extents[1])
@@ -94,18 +100,31 @@ impl Hindsight {
         })
     }
 
-    /// Visits each link, with the position and the head of its page.
-    fn links(&self, view: &View, mut visit: impl FnMut(u64, &Head, &str) -> Result) -> Result {
+    /// Visits each link, with the position and the head of its page. Returns how many pages' links cannot be read.
+    pub fn links(&self, view: &View, mut visit: impl FnMut(u64, &Head, &str) -> Result) -> Result<u64> {
+        let mut unreadable = 0;
         self.pages(view, |position, head, _, extent| {
             let Some(extent) = extent else { return Ok(()) };
-            let links =
-                graph::links(&Series::Links.read(&view.state, extent)?).or_cannot("read the links in", &view.state)?;
-            links.lines().try_for_each(|target| visit(position, head, target))
-        })
+            let record = Series::Links.read(&view.state, extent);
+            match record.and_then(|record| graph::links(&record).or_cannot("read the links in", &view.state)) {
+                Ok(links) => links.lines().try_for_each(|target| visit(position, head, target))?,
+                Err(_) => unreadable += 1,
+            }
+            Ok(())
+        })?;
+        Ok(unreadable)
     }
 }
 
-fn record(line: &[u8]) -> Value {
+/// The error comes after all rows that could be read.
+fn require_links(view: &View, unreadable_pages: u64) -> Result {
+    if unreadable_pages > 0 {
+        return Err(Error::LinksDamaged { state: view.state.clone(), pages: unreadable_pages }.into());
+    }
+    Ok(())
+}
+
+pub(super) fn record(line: &[u8]) -> Value {
     serde_json::from_slice(line).unwrap_or_default()
 }
 
@@ -145,7 +164,8 @@ pub(crate) fn export(source: &Source, state: &Path, list: List, table: &mut Tabl
 }
 
 fn from_journal(view: &View, list: List, table: &mut Table<impl Write>) -> Result {
-    let hindsight = if list == List::Seen { Hindsight::default() } else { Hindsight::of(view, list)? };
+    let has_only_keys = view.ledger.counters.get(Counter::OtherMarks) == 0;
+    let hindsight = if list == List::Seen && has_only_keys { Hindsight::default() } else { Hindsight::of(view, list)? };
     match (list, hindsight.keeps_links) {
         (List::Links | List::Broken, [_, false]) => return Err(Error::NoLinks(view.state.clone()).into()),
         (List::Links | List::Broken, [true, true]) => {
@@ -154,7 +174,7 @@ fn from_journal(view: &View, list: List, table: &mut Table<impl Write>) -> Resul
         _ => {}
     }
     match list {
-        List::Seen | List::Pending => urls(view, (list == List::Pending).then_some(&hindsight), table),
+        List::Seen | List::Pending => urls(view, list, &hindsight, table),
         List::Failed | List::Pages => {
             table.begin(
                 &Page::FIELDS.iter().copied().chain(hindsight.fields.iter().map(String::as_str)).collect::<Vec<_>>(),
@@ -169,62 +189,36 @@ fn from_journal(view: &View, list: List, table: &mut Table<impl Write>) -> Resul
         }
         List::Links => {
             table.begin(&["from", "to"], 2)?;
-            hindsight.links(view, |_, head, target| Ok(table.row(&json!({"from": head.url, "to": target}))?))
+            let row = |_, head: &Head, target: &str| Ok(table.row(&json!({"from": head.url, "to": target}))?);
+            require_links(view, hindsight.links(view, row)?)
         }
-        List::Broken => broken(view, &hindsight, table),
+        List::Broken => require_links(view, broken::export(view, &hindsight, table)?),
     }
 }
 
-/// The admitted URLs, or with `pending` those that have not ended.
-fn urls(view: &View, pending: Option<&Hindsight>, table: &mut Table<impl Write>) -> Result {
+/// The URLs that were admitted, or those that are pending.
+fn urls(view: &View, list: List, hindsight: &Hindsight, table: &mut Table<impl Write>) -> Result {
     table.begin(URL_COLUMNS, 1)?;
-    let (mut ids, mut sources) = (0.., view.reader()?);
-    let mut is_pending = || ids.next().zip(pending).map(|(id, hindsight)| !hindsight.has_ended(id));
+    let mut referrers = FrameUrls::default();
+    let mut next_id = 0;
+    let mut next_is_listed = || {
+        next_id += 1;
+        !hindsight.leaves_out(next_id - 1)
+    };
     view.scan(|raw| {
         let Frame { head, admitted } = raw.decode()?;
         if let Event::Requeue { ticket, .. } = &head.event
-            && is_pending() == Some(true)
+            && next_is_listed()
+            && list == List::Pending
         {
-            let referrer: &str = sources.frame_at(ticket.source)?.decode()?;
+            let referrer = view.url_at(ticket.source, &mut referrers)?;
             table.url_row(head.url, || url_row(head.url, ticket.depth, referrer))?;
         }
-        for new in admitted.iter().filter(|new| is_pending().unwrap_or(!new.is_return())) {
-            table.url_row(new.url, || url_row(new.url, new.depth, head.url))?;
+        for new in &admitted {
+            if next_is_listed() && (list == List::Pending || !new.is_return()) {
+                table.url_row(new.url, || url_row(new.url, new.depth, head.url))?;
+            }
         }
         Ok(())
     })
-}
-
-/// It holds eight bytes for each link to a dead URL, and reads the rest again when it is printed.
-fn broken(view: &View, hindsight: &Hindsight, table: &mut Table<impl Write>) -> Result {
-    let (keys, mut dead) = (&view.ledger.keys, IndexMap::new());
-    hindsight.pages(view, |position, head, _, _| {
-        dead.extend(head.counts.is_of_dead_page().then(|| (keys.fingerprint(head.url), (position, Vec::new()))));
-        Ok(())
-    })?;
-    hindsight.links(view, |position, _, target| {
-        let sources = dead.get_mut(&keys.fingerprint(target)).map(|(_, sources)| sources);
-        sources
-            .filter(|sources| sources.last() != Some(&position))
-            .into_iter()
-            .for_each(|sources| sources.push(position));
-        Ok(())
-    })?;
-    table.begin(&["url", "status", "linked_from", "error"], 4)?;
-    let mut reader = view.reader()?;
-    for (position, sources) in dead.into_values() {
-        let Event::Page { line, .. } = reader.frame_at(position)?.decode::<Head>()?.event else { continue };
-        let page = record(line);
-        let row = |from: Value| json!({"url": page["url"], "status": page["status"], "linked_from": from, "error": page["error"]});
-        let sources = sources.into_iter().map(|source| reader.frame_at(source)?.decode::<&str>().map(Value::from));
-        let mut sources = sources.collect::<std::result::Result<Vec<_>, _>>()?;
-        // The hops of a redirect loop have one URL.
-        sources.dedup();
-        match sources {
-            sources if table.format() == Format::Jsonl => table.row(&row(sources.into()))?,
-            sources if sources.is_empty() => table.row(&row(Value::Null))?,
-            sources => sources.into_iter().try_for_each(|source| table.row(&row(source)))?,
-        }
-    }
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Reading a crawl, while it runs or afterwards: explanations, exports, the report and metrics.
 
+mod broken;
 pub(crate) mod explain;
 pub(crate) mod export;
 pub(crate) mod figures;

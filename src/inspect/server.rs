@@ -40,13 +40,18 @@ fn route(
     })
 }
 
+fn highest(so_far: &AtomicU64, count: u64) -> u64 {
+    so_far.fetch_max(count, Ordering::Relaxed).max(count)
+}
+
 pub(crate) async fn serve(listener: TcpListener, source: Source) {
     let stats = |source: &Source| Ok(serde_json::to_string(&source.stats()?).expect("stats have only simple keys"));
-    // A job's duplicates dip while a page's links are admitted, and Prometheus takes any dip for a reset.
-    let most = Arc::new(AtomicU64::new(0));
+    // These two dip when a link is moved from one to the other, and Prometheus takes any dip for a reset.
+    let (most_new, most_duplicate) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
     let counters = move |source: &Source| {
         let mut stats = source.stats()?;
-        stats.links.duplicate = most.fetch_max(stats.links.duplicate, Ordering::Relaxed).max(stats.links.duplicate);
+        stats.links.new = highest(&most_new, stats.links.new);
+        stats.links.duplicate = highest(&most_duplicate, stats.links.duplicate);
         Ok(metrics(&stats))
     };
     let routes = Router::new()

@@ -18,7 +18,7 @@ pub(crate) use parts::Parts;
 pub(crate) use resolve::{Resolver, Unresolved};
 pub(crate) use rewrites::{Rewrite, Rewrites};
 pub use rules::{KeyRules, Merge};
-pub(crate) use seed::MAX_URL_BYTES;
+pub(crate) use seed::{MAX_URL_BYTES, without_login};
 pub use seed::{Seed, SeedError};
 
 /// The 128-bit hash of a key: XXH3, little-endian.

@@ -41,12 +41,16 @@ impl Rewrite {
 }
 
 /// A set of rules.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rewrites(u16);
 
 impl Rewrites {
     pub(super) fn note(&mut self, rule: Rewrite, has_changed: bool) {
         self.0 |= u16::from(has_changed) << rule as u16;
+    }
+
+    pub fn has(self, rule: Rewrite) -> bool {
+        self.0 & 1 << rule as u16 != 0
     }
 
     /// Adds what was changed on the way from `href` to `url`. Making a relative link absolute is no change.

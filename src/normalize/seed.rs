@@ -5,12 +5,15 @@ use std::str::FromStr;
 
 use url::{Host, Position, Url};
 
+use super::Parts;
+
 /// The longest URL that a crawl accepts.
 pub(crate) const MAX_URL_BYTES: usize = 4096;
 
 /// An absolute http or https URL, without a fragment.
 ///
-/// A bare host gets `https://`, or `http://` if it is `localhost` or an IP address.
+/// A bare host gets `https://`, or `http://` if it is `localhost` or an IP address. A crawl uses a seed's
+/// `user:password@` for its whole host, and stores and shows it nowhere.
 ///
 /// ```
 /// use crawler::Seed;
@@ -18,7 +21,7 @@ pub(crate) const MAX_URL_BYTES: usize = 4096;
 /// assert_eq!("localhost:8000/a#b".parse::<Seed>()?.as_str(), "http://localhost:8000/a");
 /// # Ok::<(), crawler::SeedError>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Seed(Box<str>);
 
 /// Why a text is not a [`Seed`].
@@ -40,6 +43,33 @@ impl Seed {
     /// The URL in its WHATWG form.
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Removes the login, and returns it as `user:password` without its escapes.
+    pub(crate) fn take_login(&mut self) -> Option<Vec<u8>> {
+        let parts = Parts::of(&self.0);
+        let before_host = &self.0[..self.0.len() - parts.host.len() - parts.target.len()];
+        let login = before_host.strip_suffix('@')?.split_once("://")?.1;
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let login = percent_encoding::percent_decode_str(&format!("{user}:{password}")).collect();
+        self.0 = parts.sibling(parts.target).into();
+        Some(login)
+    }
+}
+
+/// `text`, which may be a mistyped URL, with what could be a login in it replaced by `…`.
+pub(crate) fn without_login(text: &str) -> String {
+    let start = text.find("://").map_or(0, |at| at + "://".len());
+    match text[start..].rfind('@').filter(|&at| text[start..start + at].contains(':')) {
+        Some(at) => format!("{}…{}", &text[..start], &text[start + at..]),
+        None => text.to_owned(),
+    }
+}
+
+impl fmt::Debug for Seed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = Parts::of(&self.0);
+        f.debug_tuple("Seed").field(&parts.sibling(parts.target)).finish()
     }
 }
 

@@ -1,12 +1,31 @@
-//! A page's record in the link graph: its distinct links, one a line, as a zstd frame.
+//! A page's record in the link graph: its distinct links, one a line, as one or more zstd frames.
 
 use std::io;
 
-/// `None` for a page without links.
-pub(crate) fn record<'a>(urls: impl Iterator<Item = &'a str>) -> Option<Vec<u8>> {
-    let mut known = foldhash::HashSet::default();
-    let text: String = urls.filter(|url| known.insert(*url)).flat_map(|url| [url, "\n"]).collect();
-    (!text.is_empty()).then(|| zstd::bulk::compress(text.as_bytes(), 1).expect("compressing in memory cannot fail"))
+use foldhash::HashSet;
+
+use crate::normalize::Fingerprint;
+
+/// A record that is being made.
+#[derive(Default)]
+pub(crate) struct Record {
+    known: HashSet<Fingerprint>,
+    frames: Vec<u8>,
+}
+
+impl Record {
+    pub fn add<'a>(&mut self, urls: impl Iterator<Item = &'a str>) {
+        let new = urls.filter(|url| self.known.insert(Fingerprint::of(url.as_bytes())));
+        let text: String = new.flat_map(|url| [url, "\n"]).collect();
+        if !text.is_empty() {
+            self.frames.extend(zstd::bulk::compress(text.as_bytes(), 1).expect("compressing in memory cannot fail"));
+        }
+    }
+
+    /// `None` for a page without links.
+    pub fn finish(self) -> Option<Vec<u8>> {
+        Some(self.frames).filter(|frames| !frames.is_empty())
+    }
 }
 
 /// The lines of a record.

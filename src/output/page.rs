@@ -141,6 +141,11 @@ impl Page {
         self.error_kind.is_some_and(ErrorKind::may_pass) || self.status.is_some_and(status_may_pass)
     }
 
+    /// Whether it failed in a way that every page would while its host is down.
+    pub(crate) fn may_be_outage(&self) -> bool {
+        self.error_kind.is_some_and(ErrorKind::may_be_outage) || matches!(self.status, Some(408 | 500..600))
+    }
+
     /// What went wrong, for a message.
     pub(crate) fn problem(&self) -> String {
         self.error.clone().unwrap_or_else(|| format!("the server answered {}", self.status.unwrap_or_default()))

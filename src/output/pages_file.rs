@@ -1,12 +1,15 @@
 //! `pages.jsonl`. The journal holds every line, so the file can always be made to agree with it.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use indicatif::HumanBytes;
 use serde::{Deserialize, Serialize};
 
+use super::recovered::{RECOVERED, move_aside};
+use crate::disk;
 use crate::error::{IoContext, Result};
 
 pub(crate) const PAGES_FILE: &str = "pages.jsonl";
@@ -27,16 +30,60 @@ pub(crate) struct PagesFile {
     unwritten: Vec<u8>,
     /// During recovery, the lines on disk that have agreed with the journal so far are left alone.
     old_lines: Option<BufReader<File>>,
+    expected: Expected,
+}
+
+/// How the file is known to differ from the journal, before recovery compares them.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Expected {
+    /// It may only lack lines at its end.
+    Behind,
+    /// It may also have lines that no longer count.
+    Outdated,
+    /// It ends with a line that the journal lacks.
+    Ahead,
+}
+
+fn open_file(path: &Path) -> Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).open(path).or_cannot("open", path)
+}
+
+fn read_last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
+    let length = file.metadata()?.len();
+    let mut window = 4096;
+    loop {
+        let start = length.saturating_sub(window);
+        let mut bytes = vec![0; (length - start) as usize];
+        file.read_exact_at(&mut bytes, start)?;
+        let mut ends = memchr::memrchr_iter(b'\n', &bytes);
+        match (ends.next(), ends.next()) {
+            (Some(end), Some(before)) => return Ok(Some(bytes[before + 1..=end].to_vec())),
+            (end, _) if start == 0 => return Ok(end.map(|end| bytes[..=end].to_vec())),
+            _ => window *= 4,
+        }
+    }
 }
 
 impl PagesFile {
+    /// The file's last whole line, if it has one.
+    pub fn last_line(state: &Path) -> Result<Option<Vec<u8>>> {
+        let path = state.join(PAGES_FILE);
+        match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            file => read_last_line(&file.or_cannot("open", &path)?).or_cannot("read", &path),
+        }
+    }
+
     /// Opens the file at its start, for recovery.
     pub fn open(state: &Path) -> Result<Self> {
         let path = state.join(PAGES_FILE);
-        let file =
-            File::options().read(true).write(true).create(true).truncate(false).open(&path).or_cannot("open", &path)?;
+        let file = open_file(&path)?;
         let old_lines = Some(BufReader::new(file.try_clone().or_cannot("open", &path)?));
-        Ok(Self { path, file, end: PagesEnd::default(), unwritten: Vec::new(), old_lines })
+        Ok(Self { path, file, end: PagesEnd::default(), unwritten: Vec::new(), old_lines, expected: Expected::Behind })
+    }
+
+    pub fn expect(&mut self, expected: Expected) {
+        self.expected = expected;
     }
 
     /// Skips to `end`, if the file has the expected line there.
@@ -52,12 +99,18 @@ impl PagesFile {
     }
 
     pub fn push(&mut self, line: &[u8]) -> Result<()> {
-        let is_there = self.old_lines.as_mut().is_some_and(|old_lines| {
-            let mut old = vec![0; line.len()];
-            old_lines.read_exact(&mut old).is_ok() && old == line
-        });
-        if !is_there {
-            self.cut()?;
+        if let Some(old_lines) = &mut self.old_lines {
+            let mut old = Vec::with_capacity(line.len());
+            old_lines.take(line.len() as u64).read_to_end(&mut old).or_cannot("read", &self.path)?;
+            if !line.starts_with(&old) && self.expected == Expected::Behind {
+                let (path, from) = (self.path.display(), self.end.length);
+                tracing::warn!("{path} differs from the journal after byte {from}; writing it again from there");
+            }
+            if old != line {
+                self.cut()?;
+            }
+        }
+        if self.old_lines.is_none() {
             self.unwritten.extend_from_slice(line);
         }
         let length = self.end.length + line.len() as u64;
@@ -67,10 +120,21 @@ impl PagesFile {
 
     /// Ends recovery: what the file has beyond the lines pushed so far is cut off.
     pub fn cut(&mut self) -> Result<()> {
-        match self.old_lines.take() {
-            Some(_) => self.file.set_len(self.end.length).or_cannot("write", &self.path),
-            None => Ok(()),
+        if self.old_lines.take().is_none() {
+            return Ok(());
         }
+        let length = self.file.metadata().or_cannot("read", &self.path)?.len();
+        if self.expected == Expected::Ahead && length > self.end.length {
+            let state = disk::folder_of(&self.path);
+            let moved = HumanBytes(move_aside(state, PAGES_FILE, self.end.length)?);
+            let folder = state.join(RECOVERED);
+            tracing::warn!(
+                "the last {moved} of {PAGES_FILE} are not in the journal, and were moved to {}",
+                folder.display()
+            );
+            self.file = open_file(&self.path)?;
+        }
+        self.file.set_len(self.end.length).or_cannot("write", &self.path)
     }
 
     /// Writes the lines that wait, if there are enough to be worth it. The journal must have them.

@@ -9,7 +9,7 @@ use reqwest::Version;
 use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, TRANSFER_ENCODING};
 use sha1::{Digest, Sha1};
 
-use crate::fetch::{Body, Response};
+use crate::fetch::{Payload, Response};
 use crate::normalize::Parts;
 use crate::settings::USER_AGENT;
 
@@ -49,7 +49,7 @@ fn http_head(first_line: String, headers: &HeaderMap, outdated: impl Fn(&HeaderN
 }
 
 /// The response record of a page, followed by its request record.
-pub(crate) fn exchange(date: SystemTime, request_headers: &HeaderMap, response: &Response, body: &Body) -> Vec<u8> {
+pub(crate) fn exchange(date: SystemTime, request_headers: &HeaderMap, response: &Response, body: &Payload) -> Vec<u8> {
     let url = Parts::of(response.url().as_str());
     let target = format!("WARC-Target-URI: {}", url.sibling(url.target).replace(' ', "%20"));
     let reason = reqwest::StatusCode::from_u16(response.status()).ok().and_then(|status| status.canonical_reason());

@@ -5,6 +5,8 @@ mod robots;
 mod scope;
 mod traps;
 
+use std::sync::Arc;
+
 use regex::RegexSet;
 use serde::{Deserialize, Serialize};
 
@@ -149,6 +151,8 @@ impl Selection {
 pub(crate) struct Policy {
     pub keys: KeyRules,
     pub seeds: SeedHosts,
+    /// In a job, the seeds that this worker was given. `seeds` has those of all workers.
+    pub own_seeds: Option<Arc<SeedHosts>>,
     pub selection: Selection,
     pub allow_private: bool,
 }
@@ -168,6 +172,11 @@ impl Policy {
         } else {
             self.selection.check(url, depth, role)
         }
+    }
+
+    /// Whether the user's own headers may go to `url`.
+    pub fn gets_headers(&self, url: Parts) -> bool {
+        self.own_seeds.as_deref().unwrap_or(&self.seeds).gets_headers(url)
     }
 
     pub fn may_be_private(&self, url: Parts) -> bool {

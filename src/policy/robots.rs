@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use memchr::memmem;
+use serde::{Deserialize, Serialize};
 
 use crate::normalize::push_uniform;
 
@@ -10,14 +11,16 @@ use crate::normalize::push_uniform;
 pub(crate) const MAX_ROBOTS_BYTES: usize = 500 * 1024;
 
 /// The rules of one robots.txt that apply to one crawler.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Robots {
     /// The most specific first, and `Allow` before an equal `Disallow`.
     rules: Box<[Rule]>,
+    /// The number of `*` in all rules.
+    wildcards: usize,
     pub crawl_delay: Option<Duration>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Rule {
     /// With uniform escapes. `*` is a wildcard and a final `$` the end; literal ones are escaped.
     pattern: Box<str>,
@@ -92,7 +95,8 @@ impl Robots {
         }
         let Group { mut rules, crawl_delay, .. } = if ours.named { ours } else { everyones };
         rules.sort_by_key(|rule| std::cmp::Reverse((rule.length, rule.allow)));
-        (Self { rules: rules.into(), crawl_delay }, sitemaps)
+        let wildcards = rules.iter().map(|rule| rule.pattern.matches('*').count()).sum();
+        (Self { rules: rules.into(), wildcards, crawl_delay }, sitemaps)
     }
 
     #[cfg(test)]
@@ -114,13 +118,18 @@ impl Robots {
         Some(format!("line {}: Disallow: {}", rule.line, &rule.pattern[..rule.pattern.len().min(200)]))
     }
 
+    /// Roughly the longest that [`Self::forbids`] can take for `target`.
+    pub fn cost(&self, target: &str) -> Duration {
+        Duration::from_nanos((20 * self.rules.len() + self.wildcards * (30 + target.len())) as u64)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rules.is_empty() && self.crawl_delay.is_none()
     }
 
     /// Roughly the memory that these rules take.
     pub fn bytes(&self) -> usize {
-        self.rules.iter().map(|rule| size_of::<Rule>() + rule.pattern.len()).sum()
+        self.rules.iter().map(|rule| size_of::<Rule>() + rule.pattern.len().next_multiple_of(16)).sum()
     }
 }
 

@@ -62,6 +62,10 @@ impl SeedHosts {
         Self { scope, hosts: HashMap::default(), regions: HashSet::default() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.hosts.is_empty()
+    }
+
     /// True if `seed` adds to what the others gave.
     pub fn add(&mut self, seed: &str) -> bool {
         let url = Parts::of(seed);

@@ -42,6 +42,11 @@ pub(crate) enum Counter {
     FalsePositivesCaught,
     /// Checked links whose key differs from their spelling by this rule.
     Rewritten(Rewrite),
+    /// Fingerprints in the filter that no `New` counts: those of provisional spellings, and of the links of a
+    /// page that is not finished.
+    OtherMarks,
+    /// How often a host was found to be down.
+    Outages,
 }
 
 /// Changes to the counters.
@@ -73,6 +78,13 @@ impl Counts {
         self.iter().any(|(counter, change)| change > 0 && matches!(counter, Counter::Failed | Counter::Status(400..)))
     }
 
+    /// Whether these are the counts of a page that `--retry-failed` takes: it failed, or was refused for want of a login.
+    pub fn is_worth_retrying(&self) -> bool {
+        self.iter().any(|(counter, change)| {
+            change > 0 && matches!(counter, Counter::Failed | Counter::Status(401 | 403 | 407))
+        })
+    }
+
     /// Counts `urls` as new and pending.
     pub fn admit(&mut self, via: Via, urls: usize) {
         self.add(Counter::New(via), urls as i64);
@@ -84,6 +96,12 @@ impl Counts {
             Some((_, count)) => *count += change,
             None if change != 0 => self.0.push((counter, change)),
             None => {}
+        }
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        for (counter, change) in other.iter() {
+            self.add(counter, change);
         }
     }
 
@@ -118,6 +136,9 @@ impl Counters {
 
     /// The number of keys that the filter has been given.
     pub fn admitted(&self) -> u64 {
-        self.iter().filter(|(counter, _)| matches!(counter, Counter::New(_))).map(|(_, count)| count).sum()
+        self.iter()
+            .filter(|(counter, _)| matches!(counter, Counter::New(_) | Counter::OtherMarks))
+            .map(|(_, count)| count)
+            .sum()
     }
 }

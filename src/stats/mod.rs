@@ -91,6 +91,8 @@ pub struct PageStats {
     pub bytes_received: u64,
     /// Successful pages whose body was seen before under another URL.
     pub duplicate_bodies: u64,
+    /// How often a host was found to be down. Its URLs stayed pending, and the tries spent on it did not count.
+    pub outages: u64,
 }
 
 /// What deduplication did with the URLs from one kind of source.
@@ -164,6 +166,7 @@ impl Stats {
             revisits: counters.get(Counter::Returned),
             bytes_received: counters.get(Counter::BytesReceived),
             duplicate_bodies: counters.get(Counter::DuplicateBodies),
+            outages: counters.get(Counter::Outages),
         };
         let [links, seeds, redirects, sitemaps] =
             [Via::Link, Via::Seed, Via::Redirect, Via::Sitemap].map(|via| UrlStats::new(counters, via));

@@ -89,17 +89,18 @@ fn retry_after_pauses_the_whole_host_even_across_a_restart() {
 }
 
 #[test]
-fn a_host_that_keeps_failing_is_parked_with_its_urls_pending() {
-    static DOWN: AtomicBool = AtomicBool::new(true);
+fn a_host_that_keeps_answering_429_is_parked_and_probed_with_its_pages() {
+    static REFUSES: AtomicBool = AtomicBool::new(true);
     let links: String = (0..100).map(|number| format!("/p{number} ")).collect();
     let site = Site::new(move |request| {
-        if request.path.starts_with("/p") && DOWN.load(Ordering::SeqCst) { status(503) } else { page(&links) }
+        if request.path.starts_with("/p") && REFUSES.load(Ordering::SeqCst) { status(429) } else { page(&links) }
     });
     let scratch = Scratch::new();
-    scratch.crawl(&site, "").says("parked").says("503");
-    assert!(site.hits().len() < 25 && scratch.stats()["pages"]["pending"].as_u64() > Some(95));
-    DOWN.store(false, Ordering::SeqCst);
-    scratch.crawl(&site, "--retry-failed");
+    let running = scratch.start_crawl(&site, "--retries 9");
+    wait_until(|| crawler::Stats::read(scratch.path("crawl")).is_ok_and(|stats| stats.pages.outages == 1));
+    assert!(site.hits().len() < 25);
+    REFUSES.store(false, Ordering::SeqCst);
+    running.wait().exits(0).says("429");
     assert_eq!(scratch.stats()["pages"]["fetched"], 101);
 }
 
@@ -120,16 +121,16 @@ fn each_error_has_its_kind() {
         ("/decode", page("/x").with("Content-Encoding", "gzip")),
         ("/redirect", status(301)),
     ]);
+    let scratch = Scratch::new();
     // A socket that is bound and does not listen refuses connections, and keeps its port ours.
     let closed = tokio::net::TcpSocket::new_v4().unwrap();
     closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let (scratch, closed) = (Scratch::new(), closed.local_addr().unwrap());
-    scratch.crawl(
-        &site,
-        &format!("http://{closed}/connect https://{}/tls --retries 0 --timeout 1s --ignore-robots", site.address),
-    );
+    let refusing = format!("run {} --state a --delay 0 --ignore-robots", closed.local_addr().unwrap());
+    scratch.run(&refusing).exits(1).says("connect: ");
+    scratch.run(&format!("run https://{} --state b", site.address)).exits(1).says("tls: ");
+    scratch.crawl(&site, "--retries 0 --timeout 1s");
     let failed: Vec<_> = scratch.records().into_iter().filter(|record| record["url"] != site.url("/")).collect();
-    assert_eq!(failed.len(), 7);
+    assert_eq!(failed.len(), 5);
     for record in failed {
         let kind = record["url"].as_str().unwrap().rsplit('/').next().unwrap();
         assert!(record["error_kind"] == kind && record["error"].as_str().unwrap().len() > kind.len() + 10, "{record}");

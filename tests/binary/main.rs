@@ -1,10 +1,12 @@
 //! The binary as users run it, against servers on loopback.
 
+mod bounds;
 mod crawl;
 mod faults;
 mod filter;
 mod inspect;
 mod keeping;
+mod outages;
 mod pages;
 mod redis_filters;
 mod redis_fleet;
@@ -12,6 +14,8 @@ mod redis_jobs;
 mod report;
 mod resume;
 mod robots;
+mod salvage;
+mod secrets;
 mod settings;
 mod soak;
 mod support;

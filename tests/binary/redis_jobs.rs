@@ -88,7 +88,7 @@ fn a_worker_that_disagrees_is_refused() {
 
     scratch.crawl(&site, "--state local");
     run("--state local").exits(1).says("a crawl that is not in Redis");
-    redis.run::<()>("HSET crawler:job:{j} about {\"version\":2}");
+    redis.run::<()>("HSET crawler:job:{j} about {\"version\":99}");
     run("").exits(1).says("newer format");
 }
 
@@ -204,7 +204,7 @@ fn crawl_delay_and_back_off_pass_from_worker_to_worker() {
     assert!(slow.requests() == 6 && slow.gaps().iter().all(|gap| gap.as_millis() >= 700), "{:?}", slow.gaps());
 
     let links: String = (0..30).map(|number| format!("{number} ")).collect();
-    let failing = Site::new(move |request| if request.path == "/" { page(&links) } else { status(500) });
+    let failing = Site::new(move |request| if request.path == "/" { page(&links) } else { status(429) });
     let flags = format!("--redis {} --job k --ignore-robots --retries 0 --per-host 1", redis.url());
     scratch.crawl(&failing, &format!("{flags} --state d --max-pages 12"));
     scratch.crawl(&failing, &format!("{flags} --state e --max-pages 2"));

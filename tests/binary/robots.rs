@@ -128,3 +128,33 @@ fn sitemaps_of_every_form_are_read_within_scope_and_rules() {
     site.expect("/ /index /1.gz /sitemap.xml /a?x&y /b");
     assert_eq!(other.requests(), 0);
 }
+
+#[test]
+fn a_forbidden_spelling_hides_no_allowed_one_wherever_it_is_found() {
+    let site = Site::of([
+        ("/robots.txt", rules("Disallow: /*?utm")),
+        ("/", page("/link?utm_id=1 /hop /later /ok?gclid=1")),
+        ("/hop", redirect("/target?utm_id=1")),
+        ("/later", page("/link /target /seed /ok").after(300)),
+    ]);
+    let scratch = Scratch::new();
+    scratch.crawl(&site, &format!("{} {}", site.url("/seed?utm_id=1"), site.url("/?gclid=1")));
+    site.expect("/ /hop /later /link /target /seed /ok?gclid=1");
+    let fate = |path| scratch.run(&format!("explain {} --json", site.url(path))).json()["fate"].clone();
+    assert_eq!(
+        ["/link?utm_id=1", "/link", "/link?utm_id=2", "/ok"].map(fate),
+        ["refused", "fetched", "duplicate", "duplicate"]
+    );
+}
+
+#[test]
+fn a_page_that_was_asked_for_as_a_sitemap_is_read_as_a_page() {
+    let site = Site::of([
+        ("/robots.txt", rules("Sitemap: /map.html")),
+        ("/map.html", page("/listed")),
+        ("/sitemap.xml", redirect("/home")),
+        ("/home", text("text/html", "Home\n<a href=/next>")),
+    ]);
+    Scratch::new().crawl(&site, "--sitemaps");
+    site.expect("/ /map.html /listed /sitemap.xml /home /next");
+}

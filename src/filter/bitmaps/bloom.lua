@@ -2,7 +2,18 @@
 --
 -- KEYS[1] is the shard's hash. Its other keys have that name and an ending, and so the same hash tag.
 
-local call, home = redis.call, KEYS[1]
+local home, raw_call, format = KEYS[1], redis.call, string.format
+
+-- Early Redis 7.2 would pass the number 100000000 on as 1e+8, which is no integer. So numbers go as text.
+local function call(...)
+    local arguments = { ... }
+    for index, argument in ipairs(arguments) do
+        if type(argument) == 'number' then
+            arguments[index] = format('%.0f', argument)
+        end
+    end
+    return raw_call(unpack(arguments))
+end
 
 -- The client looks for this word.
 local function need(is_whole, key)
@@ -11,7 +22,17 @@ local function need(is_whole, key)
     end
 end
 
--- Gives `contains`, `insert` and `save`. A key is 24 bytes of `blob` from `at`: its fingerprint, and a hash of that.
+-- Redis does not roll back a script that fails. This runs `work`, and then `save` whether or not it has failed.
+local function saving(work, save)
+    local has_worked, failure = pcall(work)
+    save()
+    if not has_worked then
+        error(failure, 0)
+    end
+end
+
+-- Gives `contains`, `mark` and `save`. A key is 24 bytes of `blob` from `at`: its fingerprint, and a hash of that.
+-- `mark` is for a key that `contains` has denied.
 local function open_filter(id)
     local stored_id, plan, held = unpack(call('HMGET', home, 'id', 'layers', 'held'))
     need(stored_id == id, home)
@@ -23,12 +44,13 @@ local function open_filter(id)
     if plan == '' then
         local set = home .. ':seen'
         need(call('SCARD', set) == held, set)
-        local function insert(blob, at)
-            local added = call('SADD', set, string.sub(blob, at, at + 15))
-            held = held + added
-            return added == 1
+        local function contains(blob, at)
+            return raw_call('SISMEMBER', set, string.sub(blob, at, at + 15)) == 1
         end
-        return nil, insert, save
+        local function mark(blob, at)
+            held = held + raw_call('SADD', set, string.sub(blob, at, at + 15))
+        end
+        return contains, mark, save
     end
 
     local layers, newest, setting = {}, nil, nil
@@ -38,7 +60,7 @@ local function open_filter(id)
         layers[#layers + 1] = newest
         setting = { 'BITFIELD', newest.key }
         for at = 3, 4 * hashes, 4 do
-            setting[at], setting[at + 1], setting[at + 2], setting[at + 3] = 'SET', 'u1', 0, '1'
+            setting[at], setting[at + 1], setting[at + 2], setting[at + 3] = 'SET', 'u1', '0', '1'
         end
     end
     repeat
@@ -47,12 +69,13 @@ local function open_filter(id)
     until held <= newest.limit
 
     -- The bits of a key lie on a cubic curve. With a line, two keys in a small layer would too often share all.
-    local function is_in(count, h1, h2, h3, h4)
-        for index = count, 1, -1 do
+    local function contains(blob, at)
+        local h1, h2, h3, h4 = struct.unpack('<I6I6I6I6', blob, at)
+        for index = #layers, 1, -1 do
             local layer = layers[index]
             local key, m, left = layer.key, layer.bits, layer.hashes
             local a, b, c, d = h1 % m, h2 % m, h3 % m, h4 % m
-            while call('GETBIT', key, a) == 1 do
+            while raw_call('GETBIT', key, format('%d', a)) == 1 do
                 left = left - 1
                 if left == 0 then
                     return true
@@ -63,37 +86,21 @@ local function open_filter(id)
         return false
     end
 
-    local function contains(blob, at)
-        return is_in(#layers, struct.unpack('<I6I6I6I6', blob, at))
-    end
-
-    local function insert(blob, at)
-        local a, b, c, d = struct.unpack('<I6I6I6I6', blob, at)
-        if held < newest.limit then
-            if is_in(#layers - 1, a, b, c, d) then
-                return false
-            end
-        elseif is_in(#layers, a, b, c, d) then
-            return false
-        else
+    local function mark(blob, at)
+        if held >= newest.limit then
             next_layer()
             call('SETBIT', newest.key, newest.bits - 1, 0)
         end
         local m, setting = newest.bits, setting
+        local a, b, c, d = struct.unpack('<I6I6I6I6', blob, at)
         a, b, c, d = a % m, b % m, c % m, d % m
         for offset = 5, #setting, 4 do
-            setting[offset] = a
+            setting[offset] = format('%d', a)
             a, b, c = (a + b) % m, (b + c) % m, (c + d) % m
         end
-        local old = call(unpack(setting))
-        for index = 1, #old do
-            if old[index] == 0 then
-                held = held + 1
-                return true
-            end
-        end
-        return false
+        raw_call(unpack(setting))
+        held = held + 1
     end
 
-    return contains, insert, save
+    return contains, mark, save
 end

@@ -2,7 +2,7 @@
 local home, id, layers = KEYS[1], ARGV[1], ARGV[2]
 if redis.call('EXISTS', home) == 0 then
     if layers ~= '' then
-        redis.call('SETBIT', home .. ':bits:0', struct.unpack('<d', layers) - 1, 0)
+        redis.call('SETBIT', home .. ':bits:0', string.format('%d', struct.unpack('<d', layers) - 1), 0)
     end
     redis.call('HSET', home, 'id', id, 'layers', layers, 'held', 0)
 end

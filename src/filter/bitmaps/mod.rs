@@ -21,7 +21,6 @@ use crate::remote::{Call, Connection, json};
 pub(crate) const BLOOM_LUA: &str = include_str!("bloom.lua");
 static CREATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("create.lua")));
 
-const VERSION: u32 = 1;
 const KEYS_PER_SHARD: u64 = 16_000_000;
 const MIN_CLUSTER_SHARDS: u64 = 16;
 const MAX_SHARDS: u64 = 1024;
@@ -52,6 +51,12 @@ impl Name {
     pub fn shard(&self, shard: usize) -> String {
         format!("crawler:{}:{{{}/{shard}}}", self.kind, self.given)
     }
+}
+
+/// What a filter or a job stores in its head besides [`About`].
+pub(crate) trait Versioned: Serialize + DeserializeOwned {
+    /// The version of all of its keys that this release writes.
+    const VERSION: u32;
 }
 
 /// What never changes, as JSON in the field `about` of the head key.
@@ -114,14 +119,14 @@ pub(crate) fn push_key(blob: &mut Vec<u8>, key: Fingerprint) {
     blob.extend((Fingerprint::of(&bytes).bits() as u64).to_le_bytes());
 }
 
-impl<T: Serialize + DeserializeOwned> About<T> {
+impl<T: Versioned> About<T> {
     /// A single server gets few shards, because shards that fill unevenly waste memory.
     pub fn new(connection: &Connection, spec: Spec, is_exact: bool, rules: T) -> Result<Self> {
         spec.check_ranges()?;
         let least = if connection.is_cluster() { MIN_CLUSTER_SHARDS } else { 1 };
         let shards = spec.capacity.div_ceil(KEYS_PER_SHARD).clamp(least, MAX_SHARDS);
         let about = Self {
-            version: VERSION,
+            version: T::VERSION,
             id: uuid::Uuid::new_v4().to_string(),
             shards: shards as usize,
             spec,
@@ -143,7 +148,7 @@ impl<T: Serialize + DeserializeOwned> About<T> {
     /// `None` if there is none of this name. One whose maker was interrupted is finished.
     pub fn open(connection: &mut Connection, name: &Name) -> Result<Option<Self>> {
         #[derive(Deserialize)]
-        struct Versioned {
+        struct Version {
             version: u64,
         }
         // In this order, so that one that is being made does not look as if it had lost its head.
@@ -153,7 +158,7 @@ impl<T: Serialize + DeserializeOwned> About<T> {
         let Some(about) = about else {
             return if has_shard { Err(Error::RedisKeyMissing(name.head())) } else { Ok(None) };
         };
-        if connection.parse::<Versioned>(&about)?.version > VERSION.into() {
+        if connection.parse::<Version>(&about)?.version > T::VERSION.into() {
             return Err(Error::NewerFormat(name.head().into()));
         }
         let about: Self = connection.parse(&about)?;
@@ -176,6 +181,15 @@ impl<T: Serialize + DeserializeOwned> About<T> {
             connection.ask::<()>(cmd("HSET").arg(name.head()).arg("made").arg(1))?;
         }
         Ok(Some(about))
+    }
+
+    /// Marks it as being of the present version, so that earlier releases refuse it.
+    pub fn upgrade(&mut self, connection: &mut Connection, name: &Name) -> Result<()> {
+        if self.version == T::VERSION {
+            return Ok(());
+        }
+        self.version = T::VERSION;
+        connection.ask(cmd("HSET").arg(name.head()).arg("about").arg(json(self)))
     }
 
     /// Makes it, or opens the one that somebody else has made meanwhile. True in the first case.

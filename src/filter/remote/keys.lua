@@ -1,12 +1,21 @@
 -- Tests or adds keys. ARGV: the filter's id, "add" or "test", and the keys. Answers with a digit for each:
 -- 1 if it was new to "add", or is claimed by "test".
-local contains, insert, save = open_filter(ARGV[1])
+local contains, mark, save = open_filter(ARGV[1])
 local is_adding, keys, answers = ARGV[2] == 'add', ARGV[3], {}
-local ask = is_adding and insert or contains
-for at = 1, #keys, 24 do
-    answers[#answers + 1] = ask(keys, at) and '1' or '0'
+
+local function answer_all()
+    for at = 1, #keys, 24 do
+        local is_held = contains(keys, at)
+        if is_adding and not is_held then
+            mark(keys, at)
+        end
+        answers[#answers + 1] = is_held ~= is_adding and '1' or '0'
+    end
 end
+
 if is_adding then
-    save()
+    saving(answer_all, save)
+else
+    answer_all()
 end
 return table.concat(answers)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Facts, Kind, Operation};
 use crate::KeyRules;
 use crate::error::Result;
-use crate::filter::bitmaps::{About, BLOOM_LUA, KEYS_PER_CALL, Load, Name, push_key};
+use crate::filter::bitmaps::{About, BLOOM_LUA, KEYS_PER_CALL, Load, Name, Versioned, push_key};
 use crate::filter::{FilterInfo, FilterSettings, Spec};
 use crate::normalize::Fingerprint;
 use crate::remote::{Call, Connection};
@@ -19,6 +19,10 @@ static KEYS: LazyLock<Script> = LazyLock::new(|| Script::new(&[BLOOM_LUA, includ
 struct Rules {
     /// `None` for raw keys.
     keys: Option<KeyRules>,
+}
+
+impl Versioned for Rules {
+    const VERSION: u32 = 1;
 }
 
 pub(super) struct Sharded {

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::error::{IoContext, Result};
-use crate::{Error, disk};
+use crate::{Error, disk, spool};
 
 pub(crate) const JOURNAL: &str = "journal/frames";
 pub(super) const INDEX: &str = "journal/index";
@@ -18,7 +18,8 @@ pub(super) const MEMBERSHIP: &str = "job";
 const FORMAT: &str = "format";
 const LOCK: &str = "lock";
 
-const VERSION: u32 = 1;
+/// Version 2 has more kinds of frames and counters. Whatever version 1 wrote is valid in it.
+const VERSION: u32 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -73,12 +74,27 @@ pub(super) fn claim(state: &Path, kind: Kind) -> Result<File> {
         result => result.or_cannot("lock", &path)?,
     }
     if !holds(state, kind)? {
-        let format = state.join(FORMAT);
-        fs::write(disk::draft_of(&format), format!("{}{VERSION}\n", kind.format_name())).or_cannot("write", &format)?;
-        disk::publish(&format)?;
+        write_format(state, kind)?;
         disk::sync(disk::folder_of(state))?;
     }
     Ok(lock)
+}
+
+/// Writes the file `format`, unless it names the present version.
+fn write_format(state: &Path, kind: Kind) -> Result<()> {
+    let path = state.join(FORMAT);
+    let format = format!("{}{VERSION}\n", kind.format_name());
+    if fs::read_to_string(&path).is_ok_and(|stored| stored == format) {
+        return Ok(());
+    }
+    fs::write(disk::draft_of(&path), format).or_cannot("write", &path)?;
+    disk::publish(&path)
+}
+
+/// Makes a claimed folder ready for a run: it gets the present version, and loses an earlier run's temporary files.
+pub(super) fn prepare(state: &Path, kind: Kind) -> Result<()> {
+    spool::clear(state);
+    write_format(state, kind)
 }
 
 /// Makes the folder that `file` lies in.

@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::filter::Spec;
-use crate::frontier::{Refusal, Ticket, Time};
+use crate::frontier::{Class, Refusal, Ticket, Time};
 use crate::normalize::{Fingerprint, KeyRules};
 use crate::output::volumes::Extent;
-use crate::policy::{Role, SeedHosts};
+use crate::policy::SeedHosts;
 use crate::stats::Counts;
 use crate::{Dedup, Scope, Settings};
 
@@ -65,6 +65,12 @@ pub(crate) enum Event<'a> {
     Start(RunRules),
     /// How often the most repeated URLs have been duplicates so far.
     Repeats(#[serde(borrow)] Vec<(&'a str, u64)>),
+    /// The admitted URLs are some of the links of a page that is not finished. `source` is its ticket's.
+    Links { source: u64 },
+    /// The provisional URL has marked `key`, and stays pending.
+    Confirmed { ticket: Ticket, key: Fingerprint },
+    /// The origin whose root is named in place of a URL could not be reached.
+    Outage { problem: &'a str },
 }
 
 /// The settings of a run that tell why it left a URL out, and what its records hold.
@@ -105,7 +111,7 @@ pub(crate) struct Admitted<'a> {
     pub url: &'a str,
     pub fingerprint: Fingerprint,
     pub depth: u32,
-    pub role: Role,
+    pub class: Class,
     pub chain: Vec<Fingerprint>,
 }
 
@@ -116,13 +122,27 @@ impl Event<'_> {
             Self::Page { ticket, .. }
             | Self::Refused { ticket, .. }
             | Self::Retry { ticket, .. }
+            | Self::Confirmed { ticket, .. }
             | Self::Requeue { ticket, .. } => Some(ticket),
             _ => None,
+        }
+    }
+
+    /// Where the frame is that admitted the URL that the event is about.
+    pub fn source(&self) -> Option<u64> {
+        match self {
+            Self::Links { source } => Some(*source),
+            _ => self.ticket().map(|ticket| ticket.source),
         }
     }
 }
 
 impl Admitted<'_> {
+    /// The fingerprint of its key. A provisional URL is admitted under another.
+    pub fn key(&self, keys: &KeyRules) -> Fingerprint {
+        if self.class.provisional.is_some() { keys.fingerprint(self.url) } else { self.fingerprint }
+    }
+
     /// Whether it is a redirect back into its own chain, and so not a new key.
     pub fn is_return(&self) -> bool {
         self.chain.contains(&self.fingerprint)
@@ -132,6 +152,12 @@ impl Admitted<'_> {
 impl<'a> Frame<'a> {
     pub fn new(url: &'a str, time: Time, event: Event<'a>, counts: Counts) -> Self {
         Self { head: Head { url, time, event, counts }, admitted: Vec::new() }
+    }
+
+    /// The fingerprints that the frame has put into the filter.
+    pub fn marks(&self) -> impl Iterator<Item = Fingerprint> {
+        let confirmed = if let Event::Confirmed { key, .. } = self.head.event { Some(key) } else { None };
+        self.admitted.iter().map(|new| new.fingerprint).chain(confirmed)
     }
 
     pub fn add_seeds(&self, hosts: &mut SeedHosts) {

@@ -50,10 +50,15 @@ impl Index {
     }
 
     pub fn note(&mut self, frame: &Frame, keys: &KeyRules) {
-        if let Event::Page { .. } | Event::Refused { .. } | Event::Retry { .. } = frame.head.event {
+        if let Event::Page { .. }
+        | Event::Refused { .. }
+        | Event::Retry { .. }
+        | Event::Confirmed { .. }
+        | Event::Outage { .. } = frame.head.event
+        {
             self.mentions.push(mention(keys.fingerprint(frame.head.url)));
         }
-        self.mentions.extend(frame.admitted.iter().map(|new| mention(new.fingerprint)));
+        self.mentions.extend(frame.admitted.iter().map(|new| mention(new.key(keys))));
     }
 
     /// Ends the stretch at `end` if it is long enough.

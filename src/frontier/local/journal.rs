@@ -77,8 +77,33 @@ pub(super) struct Journal {
     end: Mark,
     unwritten: Vec<u8>,
     synced: u64,
-    /// The URL that [`Self::url_at`] last read. Neighbours in a queue mostly have the same referrer.
-    last_url: (u64, String),
+    urls: FrameUrls,
+}
+
+/// Reads the URL that a frame is about, without the rest of the frame, which may be large.
+#[derive(Default)]
+pub(crate) struct FrameUrls {
+    /// The last one that was read. Neighbours in a queue mostly have the same referrer.
+    position: Option<u64>,
+    url: String,
+}
+
+impl FrameUrls {
+    pub(super) fn read(&mut self, file: &File, path: &Path, position: u64) -> Result<&str> {
+        if self.position != Some(position) {
+            let read = |limit: usize| -> Result<Option<String>> {
+                let mut bytes = vec![0; limit];
+                let length = file.read_at(&mut bytes, position + HEADER_BYTES as u64).or_cannot("read", path)?;
+                Ok(postcard::from_bytes(&bytes[..length]).ok())
+            };
+            self.url = match read(256)? {
+                Some(url) => url,
+                None => read(MAX_URL_BYTES + 8)?.ok_or_else(|| Error::journal_damaged(path, position))?,
+            };
+            self.position = Some(position);
+        }
+        Ok(&self.url)
+    }
 }
 
 /// Whether the journal in `file` has the frame that `mark` ends.
@@ -95,7 +120,7 @@ impl Journal {
         let file =
             File::options().read(true).write(true).create(true).truncate(false).open(&path).or_cannot("open", &path)?;
         file.set_len(end.end).or_cannot("write", &path)?;
-        Ok(Self { path, file, end, unwritten: Vec::new(), synced: 0, last_url: (u64::MAX, String::new()) })
+        Ok(Self { path, file, end, unwritten: Vec::new(), synced: 0, urls: FrameUrls::default() })
     }
 
     /// Returns the frame's position. It is not in the file until [`Self::write`].
@@ -135,22 +160,8 @@ impl Journal {
         has_mark(&self.file, mark)
     }
 
-    fn damaged(&self, position: u64) -> Error {
-        Error::JournalDamaged { path: self.path.clone(), position }
-    }
-
     /// The URL that the written frame at `position` is about.
     pub fn url_at(&mut self, position: u64) -> Result<&str> {
-        if self.last_url.0 != position {
-            let read = |limit: usize| -> Result<Option<String>> {
-                let mut bytes = vec![0; limit];
-                let length =
-                    self.file.read_at(&mut bytes, position + HEADER_BYTES as u64).or_cannot("read", &self.path)?;
-                Ok(postcard::from_bytes(&bytes[..length]).ok())
-            };
-            let url = read(256)?.map_or_else(|| read(MAX_URL_BYTES + 8), |url| Ok(Some(url)))?;
-            self.last_url = (position, url.ok_or_else(|| self.damaged(position))?);
-        }
-        Ok(&self.last_url.1)
+        self.urls.read(&self.file, &self.path, position)
     }
 }

@@ -62,7 +62,13 @@ impl Ledger {
             }
             Event::Repeats(counts) => self.merge_repeats(counts),
             Event::Seeds { .. } => self.seed_frames.push(position),
-            Event::Sitemaps | Event::Refused { .. } | Event::Retry { .. } | Event::Pause { .. } => {}
+            Event::Sitemaps
+            | Event::Refused { .. }
+            | Event::Retry { .. }
+            | Event::Pause { .. }
+            | Event::Links { .. }
+            | Event::Confirmed { .. }
+            | Event::Outage { .. } => {}
             between_runs => {
                 is_in_run = false;
                 self.prepare_run(between_runs);

@@ -35,8 +35,7 @@ pub(crate) struct RawFrame<'a> {
 impl<'a> RawFrame<'a> {
     /// The frame, or as much of its start as `T` describes.
     pub fn decode<T: Deserialize<'a>>(&self) -> Result<T> {
-        postcard::from_bytes(self.body)
-            .map_err(|_| Error::JournalDamaged { path: self.path.to_owned(), position: self.position })
+        postcard::from_bytes(self.body).map_err(|_| Error::journal_damaged(self.path, self.position))
     }
 
     pub(super) fn mark(&self) -> Mark {
@@ -113,7 +112,7 @@ impl<R: Read + Seek> Reader<R> {
     pub fn frame_at(&mut self, position: u64) -> Result<RawFrame<'_>> {
         self.seek(position)?;
         let path = self.path.clone();
-        self.next()?.ok_or(Error::JournalDamaged { path, position })
+        self.next()?.ok_or_else(|| Error::journal_damaged(&path, position))
     }
 
     /// After the last valid frame: checks that what is left is a torn tail, as a crash leaves one.
@@ -121,7 +120,7 @@ impl<R: Read + Seek> Reader<R> {
     pub fn check_tail(&mut self, synced: u64) -> Result<()> {
         let position = self.position;
         match self.is_damaged(synced).or_cannot("read", &self.path)? {
-            true => Err(Error::JournalDamaged { path: self.path.clone(), position }),
+            true => Err(Error::journal_damaged(&self.path, position)),
             false => Ok(()),
         }
     }

@@ -13,16 +13,17 @@ use super::frame::{Event, Frame, Head, RunRules};
 use super::journal::Journal;
 use super::outputs::{Written, open_volumes};
 use super::reader::Reader;
+use super::steps::SEEDS_PER_FRAME;
 use super::survey::Survey;
 use crate::error::{IoContext, Result};
 use crate::frontier::store::OnPage;
 use crate::frontier::{Entry, Outcome, Time};
 use crate::normalize::Fingerprint;
+use crate::output::PagesFile;
 use crate::output::volumes::Volumes;
-use crate::output::{PAGES_FILE, PagesFile};
 use crate::policy::{SeedHosts, Selection};
 use crate::stats::Counts;
-use crate::{Error, Settings, disk};
+use crate::{Scope, Seed, Settings, disk};
 
 /// A page that was recorded and never acknowledged is known again among this many of the last.
 const RECENT: usize = 50_000;
@@ -62,13 +63,14 @@ fn identity(url: &str, id: u64) -> Fingerprint {
 }
 
 impl Records {
-    pub fn open(settings: &Settings, selection: &Selection) -> Result<Self> {
+    /// Also returns the hosts of the seeds that this folder's runs were given, `seeds` among them.
+    pub fn open(settings: &Settings, selection: &Selection, seeds: &[Seed]) -> Result<(Self, SeedHosts)> {
         let (state, now) = (&settings.state, Time::now());
         let lock = folder::claim(state, Kind::Worker)?;
-        let survey = Survey::take(settings, selection, &mut SeedHosts::new(settings.scope))?;
-        if survey.keys.is_none() && fs::metadata(state.join(PAGES_FILE)).is_ok_and(|about| about.len() > 0) {
-            return Err(Error::JournalMissing(state.join(JOURNAL)));
-        }
+        let mut own_seeds = SeedHosts::new(Scope::Host);
+        let survey = Survey::take(settings, selection, &mut own_seeds)?;
+        survey.require_journal(state)?;
+        folder::prepare(state, Kind::Worker)?;
         folder::make_room(state, JOURNAL)?;
         let mut records = Self {
             state: state.clone(),
@@ -79,6 +81,7 @@ impl Records {
             recent: Default::default(),
             _lock: lock,
         };
+        records.pages.expect(survey.expected_of_pages());
         let mut reader = Reader::open(records.journal.path(), 0)?;
         while let Some(raw) = reader.next()? {
             records.apply(&raw.decode()?)?;
@@ -89,9 +92,13 @@ impl Records {
         for event in begin.into_iter().chain([Event::Start(RunRules::of(settings))]) {
             records.journal.append(&Frame::new("", now, event, Counts::default()));
         }
+        let new_seeds: Vec<_> = seeds.iter().map(Seed::as_str).filter(|seed| own_seeds.add(seed)).collect();
+        for seeds in new_seeds.chunks(SEEDS_PER_FRAME) {
+            records.journal.append(&Frame::new("", now, Event::Seeds { known: seeds.to_vec() }, Counts::default()));
+        }
         records.sync()?;
         [disk::folder_of(records.journal.path()), state].into_iter().try_for_each(disk::sync)?;
-        Ok(records)
+        Ok((records, own_seeds))
     }
 
     pub fn set_membership(&self, membership: &Membership) -> Result<()> {
@@ -123,7 +130,7 @@ impl Records {
     ) -> Result<Option<Vec<u8>>> {
         let is_recorded = self.recent.1.contains(&identity(&entry.url, entry.ticket.id));
         let is_copy = !is_recorded && outcome.short_content().is_some_and(|hash| self.contents.contains(hash));
-        outcome.conclude(entry.ticket.role, admitted, is_copy, counts);
+        outcome.conclude(entry.ticket.class.role, admitted, is_copy, counts);
         if is_recorded {
             return Ok(None);
         }

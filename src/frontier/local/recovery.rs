@@ -23,7 +23,7 @@ use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout, Spec};
 use crate::frontier::Time;
 use crate::frontier::repeats::Repeats;
-use crate::output::{PAGES_FILE, PagesFile};
+use crate::output::PagesFile;
 use crate::policy::{SeedHosts, Selection};
 use crate::stats::{Counter, Counts};
 use crate::{Dedup, Error, Settings, disk};
@@ -50,22 +50,24 @@ fn newest_snapshot(
     journal: &Journal,
     spec: (Spec, Dedup),
     expected: bool,
-) -> Option<(FilterOpening, Seen)> {
-    let mut problem = None;
-    let found = [SNAPSHOT, PREVIOUS_SNAPSHOT].into_iter().find_map(|name| {
-        let loaded = load_snapshot(&state.join(name), journal, spec).unwrap_or_else(|error| {
-            problem.get_or_insert(reason(&error));
-            None
-        });
-        if loaded.is_none() {
-            _ = fs::remove_file(state.join(name));
+) -> Result<Option<(FilterOpening, Seen)>> {
+    let (mut found, mut problem) = (None, None);
+    for path in [SNAPSHOT, PREVIOUS_SNAPSHOT].map(|name| state.join(name)) {
+        match load_snapshot(&path, journal, spec) {
+            Ok(Some(loaded)) => {
+                found = Some(loaded);
+                break;
+            }
+            Ok(None) => {}
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error).or_cannot("load", &path),
+            Err(error) => _ = problem.get_or_insert(reason(&error)),
         }
-        loaded
-    });
+        _ = fs::remove_file(path);
+    }
     if let Some(problem) = problem.filter(|_| expected) {
         tracing::warn!("the filter snapshot cannot be used ({problem}); rebuilding it from the journal");
     }
-    found
+    Ok(found)
 }
 
 /// Appends the frames that bring back the URLs of `survey.to_requeue`.
@@ -103,18 +105,17 @@ impl Local {
         }
         let lock = folder::claim(state, Kind::Crawl)?;
         let mut survey = Survey::take(settings, selection, seed_hosts)?;
+        survey.require_journal(state)?;
         let changes = survey.keys.as_ref().map(|stored| settings.keys.differences(stored));
         match changes {
             Some(changes) if !changes.is_empty() => return Err(Error::KeyRulesChanged(changes)),
-            None if fs::metadata(state.join(PAGES_FILE)).is_ok_and(|about| about.len() > 0) => {
-                return Err(Error::JournalMissing(state.join(JOURNAL)));
-            }
             _ if !survey.has_seeds && !has_new_seeds => return Err(Error::NoSeeds),
             _ => {}
         }
         let spec = choose_spec(settings, survey.spec)?;
 
         // From here on the folder is changed.
+        folder::prepare(state, Kind::Crawl)?;
         [JOURNAL, SNAPSHOT].into_iter().try_for_each(|file| folder::make_room(state, file))?;
         let mut journal = Journal::open(state.join(JOURNAL), survey.end)?;
         let volumes = open_volumes(settings, survey.volume_ends)?;
@@ -130,7 +131,7 @@ impl Local {
         [journal.path(), disk::folder_of(journal.path()), state].into_iter().try_for_each(disk::sync)?;
         journal.set_synced(journal.end().end);
 
-        let snapshot = newest_snapshot(state, &journal, spec, survey.has_seeds && survey.spec == Some(spec));
+        let snapshot = newest_snapshot(state, &journal, spec, survey.has_seeds && survey.spec == Some(spec))?;
         let (opening, contents, queue) = match load_checkpoint(state, &journal) {
             Ok(loaded) => loaded,
             Err(error) => {
@@ -152,10 +153,12 @@ impl Local {
         };
         let mut pages = PagesFile::open(state)?;
         let has_undone_lines = survey.last_undoing.is_some_and(|position| position >= opening.start.end);
-        let pages_from = if !has_undone_lines && pages.skip_to(opening.pages) { opening.start.end } else { 0 };
+        let may_skip_lines = survey.is_partial && !has_undone_lines;
+        let pages_from = if may_skip_lines && pages.skip_to(opening.pages) { opening.start.end } else { 0 };
         if pages_from == 0 && survey.is_partial {
             survey = Survey::of_whole_journal(settings, selection)?;
         }
+        pages.expect(survey.expected_of_pages());
         let now = Time::now();
         let mut local = Self {
             state: state.clone(),
@@ -189,9 +192,11 @@ impl Local {
         let mut reader = Reader::open(self.journal.path(), queue_from.min(filter_from).min(pages_from))?;
         let mut queue_is_good = true;
         while let Some(raw) = reader.next()? {
-            let (position, frame) = (raw.position, raw.decode::<Frame>()?);
+            let position = raw.position;
+            let needs_urls = position >= filter_from.min(queue_from);
+            let frame = if needs_urls { raw.decode()? } else { Frame { head: raw.decode()?, admitted: Vec::new() } };
             if position >= filter_from {
-                self.seen.replay(&frame.admitted.iter().map(|new| new.fingerprint).collect::<Vec<_>>())?;
+                self.seen.replay(&frame.marks().collect::<Vec<_>>())?;
             }
             if position >= queue_from {
                 self.tally(position, &frame);
@@ -215,8 +220,10 @@ impl Local {
 
     /// For damage in a part of the journal that the survey did not read.
     fn require_end(&self, reader: &Reader) -> Result<()> {
-        let (path, position) = (self.journal.path().to_owned(), reader.position());
-        if position < self.journal.end().end { Err(Error::JournalDamaged { path, position }) } else { Ok(()) }
+        if reader.position() < self.journal.end().end {
+            return Err(Error::journal_damaged(self.journal.path(), reader.position()));
+        }
+        Ok(())
     }
 
     /// For damage that shows only when a chunk is read.

@@ -12,8 +12,17 @@ pub(super) struct Seen {
 }
 
 impl Seen {
+    pub fn contains(&self, key: Fingerprint) -> Result<bool> {
+        match &self.exact {
+            _ if !self.filter.contains(key) => Ok(false),
+            Some(exact) => exact.contains(key),
+            None => Ok(true),
+        }
+    }
+
     /// Tests and marks in one step. True if `key` is new. What the exact set did is added to `counts`.
     pub fn insert(&mut self, key: Fingerprint, counts: &mut Counts) -> Result<bool> {
+        self.filter.make_room(&[key])?;
         let is_certainly_new = self.filter.insert(key);
         let Some(exact) = &mut self.exact else { return Ok(is_certainly_new) };
         if !is_certainly_new && exact.contains(key)? {
@@ -26,6 +35,7 @@ impl Seen {
 
     /// Marks keys that the journal says were admitted.
     pub fn replay(&mut self, keys: &[Fingerprint]) -> Result<()> {
+        self.filter.make_room(keys)?;
         self.filter.insert_all(keys, &mut vec![false; keys.len()]);
         let Some(exact) = &mut self.exact else { return Ok(()) };
         keys.iter().for_each(|&key| exact.insert(key));

@@ -51,6 +51,8 @@ fn guarded<T>(state: &Path, call: impl FnOnce() -> sled::Result<T>) -> Result<T>
     match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(sled::Error::Io(error))) if error.kind() != std::io::ErrorKind::UnexpectedEof => {
+            // sled passes an error from thread to thread as its `Debug` text, which is not for users.
+            let error = if error.raw_os_error().is_some() { error } else { error.kind().into() };
             Err(error).or_cannot("write", &state.join(CHUNKS))
         }
         Ok(Err(_)) | Err(_) => Err(Error::QueueDamaged(state.to_owned())),

@@ -3,7 +3,7 @@
 //! After each step the folder is copied as a crash would leave it. A kill keeps what was written. A
 //! power cut keeps what was synced, and a random part of the rest. Each copy must open as the model
 //! stood after some step that is no earlier than what was promised, and now and then the crawl goes
-//! on from the copy.
+//! on from the copy. At each of them, every key in the filter has been got or is still owed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -15,19 +15,26 @@ use super::folder::{CHUNKS, JOURNAL};
 use super::*;
 use crate::Stats;
 use crate::frontier::store::Store;
-use crate::frontier::{Entry, Next, Outcome, Refusal};
+use crate::frontier::{Entry, Found, Next, Outcome, Refusal};
+use crate::normalize::Fingerprint;
 use crate::output::{PAGES_FILE, Page};
 use crate::policy::{Role, SeedHosts, Selection};
 use crate::stats::{Counter, Via};
 use crate::{Dedup, FilterKind, Settings};
 
 const URLS: u64 = 90;
+const SPELLING: &str = "?utm_source=x";
 const SEED: &str = "http://h0.test/0";
 
 /// The crawl as sets and lists.
 #[derive(Clone, Default)]
 struct Model {
+    /// Keys, and provisional spellings, which end in [`SPELLING`].
     seen: BTreeSet<String>,
+    /// The keys that robots.txt forbids as they are.
+    refused: BTreeSet<String>,
+    /// The pending spellings that have not marked their key.
+    provisional: BTreeSet<String>,
     /// With its referrer and its failed tries.
     pending: BTreeMap<String, (Option<String>, u32)>,
     records: Vec<String>,
@@ -43,6 +50,10 @@ struct Run {
     model: Model,
     /// The model as it stood at each end of the journal.
     history: BTreeMap<u64, Model>,
+}
+
+fn key_of(url: &str) -> &str {
+    url.trim_end_matches(SPELLING)
 }
 
 fn open(state: &Path, like: &Settings) -> (Settings, Local) {
@@ -85,22 +96,50 @@ impl Run {
         }
     }
 
-    fn finish(&mut self, entry: Entry) {
-        let mut outcome = Outcome::of(Page::new(entry.url.clone(), 0, None, 1));
-        let is_redirect = self.rng.u8(..5) == 0 && entry.ticket.chain.is_empty() && entry.url != SEED;
-        outcome.found.via = if is_redirect { Via::Redirect } else { Via::Link };
-        for _ in 0..if is_redirect { 1 } else { 8 } {
+    /// Some links of `page`, and how many of them the model has seen.
+    fn links(&mut self, page: &Entry, via: Via, count: usize) -> (Found, u64) {
+        let (mut found, mut duplicates) = (Found::new(via), 0);
+        for _ in 0..count {
             let number = self.rng.u64(..URLS);
-            let url = format!("http://h{}.test/{number}", number % 3);
-            if url == entry.url {
+            let is_provisional = self.rng.u8(..4) == 0;
+            let url = format!("http://h{}.test/{number}{}", number % 3, if is_provisional { SPELLING } else { "" });
+            if key_of(&url) == key_of(&page.url) {
                 continue;
             }
-            outcome.found.push(&url, self.settings.keys.fingerprint(&url), 1, Role::Page);
-            if self.model.seen.insert(url.clone()) {
-                self.model.pending.insert(url, (Some(entry.url.clone()), 0));
-            } else {
-                self.model.duplicates += u64::from(!is_redirect);
+            found.push(&url, &self.settings.keys, 1, Role::Page);
+            if let Some(link) = found.links.last_mut().filter(|_| is_provisional) {
+                link.fingerprint = Fingerprint::of(url.as_bytes());
+                link.is_provisional = true;
             }
+            if self.model.seen.insert(url.clone()) {
+                self.model.provisional.extend(is_provisional.then(|| url.clone()));
+                self.model.pending.insert(url, (Some(page.url.clone()), 0));
+            } else {
+                duplicates += 1;
+            }
+        }
+        (found, duplicates)
+    }
+
+    fn confirm(&mut self, entry: Entry) {
+        let via = entry.ticket.class.provisional.unwrap();
+        self.model.provisional.remove(&entry.url);
+        if !self.model.seen.insert(key_of(&entry.url).to_owned()) {
+            self.model.pending.remove(&entry.url);
+            self.model.duplicates += u64::from(via == Via::Link);
+        }
+        let key = self.settings.keys.fingerprint(&entry.url);
+        self.local.confirm(entry, key, Time::now()).unwrap();
+    }
+
+    fn finish(&mut self, entry: Entry) {
+        let mut outcome = Outcome::of(Page::new(entry.url.clone(), 0, None, 1));
+        if self.rng.u8(..5) == 0 && entry.ticket.chain.is_empty() && entry.url != SEED {
+            outcome.found = self.links(&entry, Via::Redirect, 1).0;
+        } else {
+            let (found, duplicates) = self.links(&entry, Via::Link, 8);
+            outcome.found = found;
+            self.model.duplicates += duplicates;
         }
         outcome.warc = Some(format!("<{}>", entry.url).into_bytes());
         self.model.warc.extend(outcome.warc.iter().flatten());
@@ -111,13 +150,22 @@ impl Run {
 
     fn complete(&mut self) {
         let entry = self.leases.swap_remove(self.rng.usize(..self.leases.len()));
+        let is_provisional = self.model.provisional.contains(&entry.url);
+        assert_eq!(entry.ticket.class.provisional.is_some(), is_provisional, "{}", entry.url);
         match self.rng.u8(..10) {
+            2.. if is_provisional => self.confirm(entry),
+            2 if entry.ticket.chain.is_empty() => {
+                let (portion, _) = self.links(&entry, Via::Link, 4);
+                self.local.admit_portion(&entry, &portion, Time::now()).unwrap();
+                self.leases.push(entry);
+            }
             0 => {
                 self.model.pending.get_mut(&entry.url).unwrap().1 += 1;
                 self.local.retry(entry, Time::now(), Time::now()).unwrap();
             }
             1 if entry.url != SEED => {
                 self.model.pending.remove(&entry.url);
+                self.model.refused.extend((!is_provisional).then(|| key_of(&entry.url).to_owned()));
                 self.local.refuse(entry, Refusal::Robots, "", Time::now()).unwrap();
             }
             _ => self.finish(entry),
@@ -175,8 +223,12 @@ impl Run {
             .lines()
             .map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()["url"].as_str().unwrap().to_owned());
         assert_eq!(urls.collect::<Vec<_>>(), self.model.records);
-        let warc = fs::read(self.settings.state.join("warc/00000.warc.gz")).unwrap_or_default();
-        assert!(warc.ends_with(&self.model.warc) && warc.is_empty() == self.model.warc.is_empty());
+        let files = fs::read_dir(self.settings.state.join("warc")).into_iter().flatten();
+        let files: BTreeSet<_> = files.map(|file| file.unwrap().path()).collect();
+        // Each file starts with its own record, and then has those of the model.
+        let records_in = |file: Vec<u8>| file[memchr::memmem::find(&file, b"<http://").unwrap()..].to_vec();
+        let warc: Vec<u8> = files.iter().flat_map(|file| records_in(fs::read(file).unwrap())).collect();
+        assert!(warc == self.model.warc);
         let counters = self.local.counters();
         let counted =
             [counters.admitted(), counters.get(Counter::Pending), counters.get(Counter::Duplicate(Via::Link))];
@@ -194,12 +246,13 @@ impl Run {
         }
         pending.sort();
         assert!(pending.iter().eq(self.model.pending.keys()), "{pending:?}");
+        let owed = pending.iter().filter(|url| !self.model.provisional.contains(*url));
+        let accounted: BTreeSet<_> =
+            owed.chain(&self.model.records).chain(&self.model.refused).map(|url| key_of(url)).collect();
         for url in (0..URLS).map(|number| format!("http://h{}.test/{number}", number % 3)) {
-            assert_eq!(
-                self.local.seen.insert(self.settings.keys.fingerprint(&url), &mut Default::default()).unwrap(),
-                !self.model.seen.contains(&url),
-                "{url}"
-            );
+            let is_marked = self.local.seen.contains(self.settings.keys.fingerprint(&url)).unwrap();
+            assert_eq!(is_marked, self.model.seen.contains(&url), "{url}");
+            assert_eq!(is_marked, accounted.contains(url.as_str()), "{url} is marked, and neither got nor owed");
         }
     }
 }
@@ -208,11 +261,11 @@ fn simulate(seed: u64) {
     let folder = tempfile::tempdir().unwrap();
     let like = match seed % 3 {
         0 => Settings { capacity: Some(20), ..Settings::default() },
-        1 => Settings { capacity: Some(200), filter_kind: Some(FilterKind::Fixed), ..Settings::default() },
+        1 => Settings { capacity: Some(400), filter_kind: Some(FilterKind::Fixed), ..Settings::default() },
         _ => Settings { capacity: Some(20), error_rate: Some(0.9), dedup: Some(Dedup::Exact), ..Settings::default() },
     };
     let (settings, mut local) = open(&folder.path().join("start"), &like);
-    local.admit_seeds(&[SEED.parse().unwrap()], &mut SeedHosts::new(settings.scope)).unwrap();
+    local.admit_seeds(&[SEED.parse().unwrap()], &settings, &mut SeedHosts::new(settings.scope)).unwrap();
     local.journal_sync()().unwrap();
     let model = Model { seen: [SEED.into()].into(), pending: [(SEED.into(), (None, 0))].into(), ..Model::default() };
     let history = [(local.journal.end().end, model.clone())].into();

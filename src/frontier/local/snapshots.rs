@@ -4,7 +4,7 @@
 //! finished. Recovery replays from the first, and uses the file only if the journal has the second.
 
 use std::fs;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -231,6 +231,7 @@ pub(super) fn read_filter(path: &Path, spec: (Spec, Dedup)) -> io::Result<Option
     if opening.spec != spec {
         return Ok(None);
     }
+    opening.layout.check_loading(opening.held).map_err(|error| io::Error::new(ErrorKind::OutOfMemory, error))?;
     let filter = Bloom::read(opening.layout, &mut blocks)?;
     Ok(Some((opening, filter, blocks.next()?)))
 }

@@ -5,29 +5,36 @@ use super::frame::{Admitted, Event, Frame};
 use super::outputs::Written;
 use crate::error::Result;
 use crate::filter::Spec;
+use crate::frontier::spellings::seed_marks;
 use crate::frontier::store::OnPage;
-use crate::frontier::{Entry, Found, Link, Outcome, Time};
+use crate::frontier::{Class, Entry, Found, Link, Outcome, Time};
 use crate::policy::{Role, SeedHosts};
 use crate::stats::{Counter, Counts, Via};
-use crate::{Error, FilterKind, Seed};
+use crate::{Error, FilterKind, Seed, Settings};
 
-const SEEDS_PER_FRAME: usize = 4096;
+pub(super) const SEEDS_PER_FRAME: usize = 4096;
 
 impl Local {
     /// Only new seeds are counted, so that giving the same seeds again changes nothing.
-    pub fn admit_seeds(&mut self, seeds: &[Seed], seed_hosts: &mut SeedHosts) -> Result<()> {
+    pub fn admit_seeds(&mut self, seeds: &[Seed], settings: &Settings, seed_hosts: &mut SeedHosts) -> Result<()> {
         for seeds in seeds.chunks(SEEDS_PER_FRAME) {
             let (mut admitted, mut known, mut counts) = (Vec::new(), Vec::new(), Counts::default());
             for url in seeds.iter().map(Seed::as_str) {
-                let (widens_scope, fingerprint) = (seed_hosts.add(url), self.keys.fingerprint(url));
+                let widens_scope = seed_hosts.add(url);
+                let (fingerprint, provisional) = match seed_marks(url, settings) {
+                    (key, Some(mark)) if !self.seen.contains(key)? => (mark, Some(Via::Seed)),
+                    (key, _) => (key, None),
+                };
                 if self.seen.insert(fingerprint, &mut counts)? {
-                    admitted.push(Admitted { url, fingerprint, depth: 0, role: Role::Seed, chain: Vec::new() });
+                    let class = Class { role: Role::Seed, provisional };
+                    admitted.push(Admitted { url, fingerprint, depth: 0, class, chain: Vec::new() });
                 } else if widens_scope {
                     known.push(url);
                 }
             }
             if !admitted.is_empty() || !known.is_empty() {
-                self.count_new(Via::Seed, admitted.len(), &mut counts)?;
+                self.check_capacity(admitted.len())?;
+                counts.admit(Via::Seed, admitted.len());
                 self.record(&Frame { admitted, ..Frame::new("", Time::now(), Event::Seeds { known }, counts) })?;
                 self.write()?;
             }
@@ -46,38 +53,58 @@ impl Local {
         self.record(&Frame { admitted, ..Frame::new(robots_url, now, Event::Sitemaps, counts) })
     }
 
+    pub(super) fn record_portion(&mut self, page: &Entry, links: &Found, now: Time) -> Result<usize> {
+        let mut counts = Counts::default();
+        let admitted = self.mark(links, &mut counts)?;
+        let new = admitted.len();
+        if new > 0 {
+            counts.add_all(&[(Counter::OtherMarks, new as i64), (Counter::Pending, new as i64)].into());
+            let event = Event::Links { source: page.ticket.source };
+            self.record(&Frame { admitted, ..Frame::new(&page.url, now, event, counts) })?;
+        }
+        Ok(new)
+    }
+
     /// A full filter stops the crawl before the frame is written. What the filter has marked since the last
     /// frame is then never stored.
-    fn count_new(&mut self, via: Via, urls: usize, counts: &mut Counts) -> Result<()> {
+    pub(super) fn check_capacity(&mut self, new_marks: usize) -> Result<()> {
         let Spec { capacity, kind, .. } = self.ledger.spec;
-        if kind == FilterKind::Fixed && urls > 0 && self.ledger.counters.admitted() + urls as u64 > capacity {
+        if kind == FilterKind::Fixed && new_marks > 0 && self.ledger.counters.admitted() + new_marks as u64 > capacity {
             return self.write().and(Err(Error::FilterFull { capacity }));
         }
-        counts.admit(via, urls);
         Ok(())
     }
 
-    fn sift<'a>(&mut self, found: &'a Found, counts: &mut Counts) -> Result<Vec<Admitted<'a>>> {
-        let (mut admitted, mut checked) = (Vec::new(), 0);
-        for link @ &Link { fingerprint, depth, role, occurrences, .. } in &found.links {
-            checked += i64::from(occurrences);
-            let repeats = found.count_rewrites(link, counts);
+    /// Tests and marks each link, and returns the new ones. What the exact set did is added to `counts`.
+    fn mark<'a>(&mut self, found: &'a Found, counts: &mut Counts) -> Result<Vec<Admitted<'a>>> {
+        let mut admitted = Vec::new();
+        for link @ &Link { fingerprint, depth, .. } in &found.links {
+            let repeats = found.repeats(link);
             if self.repeats.count_known(fingerprint, repeats, || found.url(link)) {
                 continue;
             }
-            let is_new = self.seen.insert(fingerprint, counts)?;
-            self.repeats.count_first(fingerprint, repeats.saturating_sub(is_new.into()), found.url(link));
+            let (url, is_new) = (found.url(link), self.seen.insert(fingerprint, counts)?);
+            self.repeats.count_first(fingerprint, repeats.saturating_sub(is_new.into()), url);
             if is_new {
-                admitted.push(Admitted { url: found.url(link), fingerprint, depth, role, chain: Vec::new() });
+                admitted.push(Admitted { url, fingerprint, depth, class: found.class(link), chain: Vec::new() });
             }
         }
-        counts.add(Counter::Duplicate(found.via), checked - admitted.len() as i64);
-        self.count_new(found.via, admitted.len(), counts).map(|()| admitted)
+        self.check_capacity(admitted.len())?;
+        Ok(admitted)
+    }
+
+    /// As [`Self::mark`], and counts each link as new or as a duplicate.
+    fn sift<'a>(&mut self, found: &'a Found, counts: &mut Counts) -> Result<Vec<Admitted<'a>>> {
+        let admitted = self.mark(found, counts)?;
+        found.count_as_duplicates(counts);
+        counts.add(Counter::Duplicate(found.via), -(admitted.len() as i64));
+        counts.admit(found.via, admitted.len());
+        Ok(admitted)
     }
 
     /// A redirect's target carries its chain along, and passes the filter by if it is in that chain.
     fn follow<'a>(&mut self, source: &Entry, found: &'a Found, counts: &mut Counts) -> Result<Vec<Admitted<'a>>> {
-        let chain = [&source.ticket.chain[..], &[self.keys.fingerprint(&source.url)]].concat();
+        let chain = source.next_chain(&self.keys);
         Ok(match found.links.first().filter(|link| chain.contains(&link.fingerprint)) {
             Some(link) => {
                 counts.add(Counter::Returned, 1);
@@ -86,7 +113,7 @@ impl Local {
                     url: found.url(link),
                     fingerprint: link.fingerprint,
                     depth: link.depth,
-                    role: link.role,
+                    class: found.class(link),
                     chain,
                 }]
             }
@@ -107,7 +134,7 @@ impl Local {
             self.sift(&found, &mut counts)
         }?;
         let is_copy = outcome.short_content().is_some_and(|hash| self.contents.contains(hash));
-        outcome.conclude(entry.ticket.role, admitted.len(), is_copy, &mut counts);
+        outcome.conclude(entry.ticket.class.role, admitted.len(), is_copy, &mut counts);
         let written = Written::new(outcome, &mut self.volumes, on_page)?;
         self.record(&Frame { admitted, ..Frame::new(&entry.url, now, written.event(entry.ticket), counts) })?;
         self.pages.push(&written.line)

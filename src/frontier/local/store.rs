@@ -6,6 +6,7 @@ use crate::Error;
 use crate::error::Result;
 use crate::frontier::store::{OnPage, Store};
 use crate::frontier::{Entry, Found, HostFacts, HostId, Next, Outcome, Refusal, Ticket, Time};
+use crate::normalize::Fingerprint;
 use crate::stats::{Counter, Counters, Counts, Stats};
 
 impl Store for Local {
@@ -15,6 +16,10 @@ impl Store for Local {
 
     fn host_id(&mut self, name: &str) -> HostId {
         self.queue.host_id(name)
+    }
+
+    fn find_host(&self, name: &str) -> Option<HostId> {
+        self.queue.find_host(name)
     }
 
     fn name(&self, host: HostId) -> &str {
@@ -52,6 +57,23 @@ impl Store for Local {
         Ok(Some(self.journal.url_at(ticket.source)?).filter(|url| !url.is_empty()).map(String::from))
     }
 
+    fn is_known_seen(&self, key: Fingerprint) -> Result<bool> {
+        Ok(self.repeats.contains(key) || self.seen.contains(key)?)
+    }
+
+    fn admit_portion(&mut self, page: &Entry, links: &Found, now: Time) -> Result<usize> {
+        self.record_portion(page, links, now)
+    }
+
+    fn confirm(&mut self, entry: Entry, key: Fingerprint, now: Time) -> Result<()> {
+        let mut counts = Counts::from([(Counter::OtherMarks, 1)]);
+        if !self.seen.insert(key, &mut counts)? {
+            return self.refuse(entry, Refusal::Duplicate, "", now);
+        }
+        self.check_capacity(1)?;
+        self.record(&Frame::new(&entry.url, now, Event::Confirmed { ticket: entry.ticket, key }, counts))
+    }
+
     fn admit_sitemaps(&mut self, robots_url: &str, found: &Found, now: Time) -> Result<()> {
         self.record_sitemaps(robots_url, found, now)
     }
@@ -65,7 +87,12 @@ impl Store for Local {
     }
 
     fn refuse(&mut self, Entry { url, ticket }: Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
-        self.record(&Frame::new(&url, now, Event::Refused { ticket, why, rule }, why.counts()))
+        let counts = why.counts(ticket.class);
+        self.record(&Frame::new(&url, now, Event::Refused { ticket, why, rule }, counts))
+    }
+
+    fn note_outage(&mut self, _: HostId, origin: &str, problem: &str, now: Time) -> Result<()> {
+        self.record(&Frame::new(origin, now, Event::Outage { problem }, [(Counter::Outages, 1)].into()))
     }
 
     fn pause(&mut self, host: HostId, until: Time, now: Time) -> Result<()> {

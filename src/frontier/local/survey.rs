@@ -1,8 +1,9 @@
 //! One pass over the journal, before anything is changed.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::Path;
+use std::time::Duration;
 
 use foldhash::HashSet;
 
@@ -16,12 +17,16 @@ use crate::filter::Spec;
 use crate::frontier::Refusal;
 use crate::normalize::KeyRules;
 use crate::output::volumes::{Extent, Place, Series};
+use crate::output::{Expected, PAGES_FILE, PagesFile};
 use crate::policy::{Role, SeedHosts, Selection};
-use crate::stats::Counter;
-use crate::{Dedup, Settings};
+use crate::stats::{Counter, Counts};
+use crate::{Dedup, Error, Settings};
 
 /// A longer journal is read only from its checkpoint on, or a resume would take ever longer.
 const WHOLE_UP_TO: u64 = if cfg!(test) { 0 } else { 1 << 30 };
+
+/// A run writes `pages.jsonl` at most this long after the journal.
+const PAGES_LAG: Duration = Duration::from_secs(5);
 
 type Extents = [Option<Extent>; 2];
 
@@ -44,6 +49,15 @@ pub(super) struct Survey {
     /// The frames of seeds that gave no page, for as long as no seed has.
     dead_seeds: BTreeSet<u64>,
     seed_reached: bool,
+    /// The last line of `pages.jsonl`, until a frame is found that has it.
+    unvouched_line: Option<Vec<u8>>,
+    has_cut_frames: bool,
+}
+
+/// Whether something other than a crawl has written to `pages.jsonl`.
+fn has_edited_pages(state: &Path) -> bool {
+    let modified = |name| fs::metadata(state.join(name)).and_then(|about| about.modified());
+    matches!((modified(PAGES_FILE), modified(JOURNAL)), (Ok(pages), Ok(journal)) if pages > journal + PAGES_LAG)
 }
 
 impl Survey {
@@ -59,9 +73,11 @@ impl Survey {
     /// As it would stand at the checkpoint, unless this run brings back URLs from before that.
     fn at_checkpoint(Opening { start, ledger, .. }: &Opening, settings: &Settings) -> Option<Self> {
         let has = |counter| ledger.counters.get(counter) > 0;
+        let has_failures = ledger.counters.iter().any(|(counter, _)| Counts::from([(counter, 1)]).is_worth_retrying());
         let looks_back = !has(Counter::SeedsReached)
             || has(Counter::SetAside)
-            || (settings.retry_failed && has(Counter::Failed))
+            || has_edited_pages(&settings.state)
+            || (settings.retry_failed && has_failures)
             || (settings.ignore_robots && has(Counter::Blocked));
         (!looks_back).then(|| Self {
             is_partial: true,
@@ -95,6 +111,7 @@ impl Survey {
             reader.seek(synced)?;
             survey = skipped;
         }
+        survey.unvouched_line = PagesFile::last_line(&settings.state)?;
         // The records in other files that are not known to be on the disk, each with the journal's end before its frame.
         let mut unsure = VecDeque::<(Mark, Extents)>::new();
         while let Some(raw) = reader.next()? {
@@ -112,7 +129,14 @@ impl Survey {
             survey.end = raw.mark();
         }
         reader.check_tail(synced)?;
-        survey.cut_at_missing_records(&settings.state, unsure);
+        if settings.job.is_some() {
+            // A worker syncs the records before it writes their frames, and nobody would fetch those pages again.
+            for (_, extents) in unsure {
+                Place::advance(&mut survey.volume_ends, extents);
+            }
+        } else {
+            survey.cut_at_missing_records(&settings.state, unsure);
+        }
         if !survey.seed_reached {
             survey.to_requeue.append(&mut survey.dead_seeds);
         }
@@ -126,9 +150,10 @@ impl Survey {
             if Series::ALL
                 .iter()
                 .zip(extents)
-                .any(|(series, extent)| extent.is_some_and(|extent| series.read(state, extent).is_err()))
+                .any(|(series, extent)| extent.is_some_and(|extent| series.has_lost(state, extent)))
             {
                 self.end = before;
+                self.has_cut_frames = true;
                 return;
             }
             Place::advance(&mut self.volume_ends, extents);
@@ -137,15 +162,15 @@ impl Survey {
 
     fn note(&mut self, position: u64, head: Head, settings: &Settings, selection: &Selection) {
         self.seed_reached |= head.counts.get(Counter::SeedsReached) > 0;
-        let failed = head.counts.get(Counter::Failed) > 0;
         let (ticket, comes_back, is_dead) = match head.event {
-            Event::Page { ticket, .. } => {
+            Event::Page { ticket, line, .. } => {
+                self.unvouched_line.take_if(|last| last == line);
                 let is_dead = head.counts.is_of_dead_page();
-                (ticket, failed && settings.retry_failed, is_dead)
+                (ticket, settings.retry_failed && head.counts.is_worth_retrying(), is_dead)
             }
             Event::Refused { ticket, why: Refusal::Robots, .. } => (ticket, settings.ignore_robots, true),
             Event::Refused { ticket, why: Refusal::SetAside, .. } => {
-                let is_wanted = selection.check(head.url, ticket.depth, ticket.role).is_ok();
+                let is_wanted = selection.check(head.url, ticket.depth, ticket.class.role).is_ok();
                 (ticket, is_wanted, true)
             }
             Event::Requeue { undoes, had_record, .. } => {
@@ -156,12 +181,40 @@ impl Survey {
             Event::Begin(keys) => return self.keys = Some(keys),
             Event::Filter(spec, dedup) => return self.spec = Some((spec, dedup)),
             Event::Seeds { .. } => return self.has_seeds = true,
-            Event::Sitemaps | Event::Retry { .. } | Event::Pause { .. } | Event::Start(_) | Event::Repeats(_) => return,
+            Event::Refused { why: Refusal::Duplicate, .. }
+            | Event::Sitemaps
+            | Event::Retry { .. }
+            | Event::Pause { .. }
+            | Event::Start(_)
+            | Event::Repeats(_)
+            | Event::Links { .. }
+            | Event::Confirmed { .. }
+            | Event::Outage { .. } => return,
         };
         if comes_back {
             self.to_requeue.insert(position);
-        } else if is_dead && ticket.role == Role::Seed && !self.seed_reached {
+        } else if is_dead && ticket.class.role == Role::Seed && !self.seed_reached {
             self.dead_seeds.insert(position);
+        }
+    }
+
+    /// Fails if the journal has no frames, and the folder has what some frames once led to.
+    pub fn require_journal(&self, state: &Path) -> Result<()> {
+        let has_pages = fs::metadata(state.join(PAGES_FILE)).is_ok_and(|about| about.len() > 0);
+        let has_volumes = Series::ALL.iter().any(|series| !series.files(state).is_empty());
+        if self.keys.is_none() && (has_pages || has_volumes) {
+            return Err(Error::JournalMissing(state.join(JOURNAL)));
+        }
+        Ok(())
+    }
+
+    pub fn expected_of_pages(&self) -> Expected {
+        if self.unvouched_line.is_some() || self.has_cut_frames {
+            Expected::Ahead
+        } else if self.undone.is_empty() {
+            Expected::Behind
+        } else {
+            Expected::Outdated
         }
     }
 

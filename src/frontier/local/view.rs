@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::folder::{self, JOURNAL, Kind, SNAPSHOT};
 use super::frame::{Event, Frame};
 use super::index;
-use super::journal::has_mark;
+use super::journal::{FrameUrls, has_mark};
 use super::ledger::Ledger;
 use super::reader::{RawFrame, Reader};
 use super::snapshots::{Opening, read_filter, read_opening, read_pieces};
@@ -64,6 +64,11 @@ impl View {
         Reader::open(&self.path, 0)
     }
 
+    /// The URL that the frame at `position` is about.
+    pub fn url_at<'a>(&self, position: u64, urls: &'a mut FrameUrls) -> Result<&'a str> {
+        urls.read(&self.journal, &self.path, position)
+    }
+
     fn scan_within<E: From<Error>>(
         &self,
         stretch: Range<u64>,
@@ -109,11 +114,13 @@ impl View {
         };
         let layout = filter.layout();
         self.scan_within(from..self.end, &mut |raw| {
-            let keys = raw.decode::<Frame>()?.admitted.into_iter().map(|new| new.fingerprint);
-            keys.filter(|&other| layout.are_neighbours(key, other)).for_each(|other| _ = filter.insert(other));
+            for other in raw.decode::<Frame>()?.marks().filter(|&other| layout.are_neighbours(key, other)) {
+                filter.make_room(&[other])?;
+                filter.insert(other);
+            }
             Ok::<_, Error>(())
         })?;
-        Ok(!filter.insert(key))
+        Ok(filter.contains(key))
     }
 
     /// Where the checkpoint began, and its hosts.

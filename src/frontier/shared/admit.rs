@@ -8,8 +8,9 @@ use super::job::Job;
 use super::wire::{ADMIT, named};
 use crate::error::Result;
 use crate::filter::bitmaps::{KEYS_PER_CALL, push_key};
+use crate::frontier::Class;
+use crate::frontier::spellings::duplicate_counts;
 use crate::normalize::{Fingerprint, Parts};
-use crate::policy::Role;
 use crate::remote::{Call, Connection, json};
 use crate::stats::{Counter, Counts, Via};
 
@@ -26,6 +27,10 @@ pub(super) enum Kind {
     OnlyIfNew(Via),
     /// A redirect back into its own chain.
     Return,
+    /// From a portion of a page's links. The page's acknowledgement counts it as new.
+    InPortion,
+    /// It was provisional. That entry's acknowledgement counts it as a duplicate, and this takes that back.
+    Confirmed(Via),
 }
 
 impl Kind {
@@ -34,6 +39,13 @@ impl Kind {
             Self::OnPage(via) => [(Counter::New(via), 1), (Counter::Duplicate(via), -1), (Counter::Pending, 1)].into(),
             Self::OnlyIfNew(via) => [(Counter::New(via), 1), (Counter::Pending, 1)].into(),
             Self::Return => [(Counter::Returned, 1), (Counter::Pending, 1)].into(),
+            Self::InPortion => [(Counter::OtherMarks, 1), (Counter::Pending, 1)].into(),
+            Self::Confirmed(via) => {
+                // Both of its marks stay.
+                let undone = duplicate_counts(via);
+                let changes = undone.iter().filter(|&(counter, _)| counter != Counter::OtherMarks);
+                changes.map(|(counter, change)| (counter, -change)).collect()
+            }
         }
     }
 }
@@ -43,15 +55,16 @@ pub(super) struct Candidate<'a> {
     pub key: Fingerprint,
     pub referrer: &'a str,
     pub depth: u32,
-    pub role: Role,
+    pub class: Class,
     pub chain: &'a [Fingerprint],
     pub kind: Kind,
 }
 
 impl Candidate<'_> {
     /// Whether it goes before its host's other URLs.
-    pub fn is_hop(&self) -> bool {
-        !self.chain.is_empty() && Parts::of(self.referrer).host == Parts::of(self.url).host
+    pub fn goes_first(&self) -> bool {
+        let is_hop = !self.chain.is_empty() && Parts::of(self.referrer).host == Parts::of(self.url).host;
+        is_hop || matches!(self.kind, Kind::Confirmed(_))
     }
 
     /// A return has been seen, so it passes the filter under a key of its own. That lets it in exactly once.
@@ -93,8 +106,8 @@ fn call<'a>(job: &Job, partition: usize, seeds: usize, urls: impl Iterator<Item 
         blob.extend((hosts.insert_full(url.host).0 as u16 + 1).to_le_bytes());
         blob.push(kind as u8 + 1);
         blob.extend(it.depth.to_le_bytes());
-        blob.push(u8::from(url.secure) | u8::from(url.query().is_some()) << 1 | u8::from(it.is_hop()) << 2);
-        entries.push(entry::encode(it.url, it.referrer, it.depth, it.role, 0, it.chain));
+        blob.push(u8::from(url.secure) | u8::from(url.query().is_some()) << 1 | u8::from(it.goes_first()) << 2);
+        entries.push(entry::encode(it.url, it.referrer, it.depth, it.class, 0, it.chain));
     }
     let kinds = kinds.into_iter().map(|kind| named(&kind.counts())).collect();
     let mut call = ADMIT.key(job.name.shard(partition));

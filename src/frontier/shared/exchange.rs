@@ -77,6 +77,7 @@ impl Shared {
                 self.hosts.needed.extend((self.hosts.lines[host].standing.pace.allowed_at > usual).then_some(host));
             }
             self.finished.clear();
+            self.confirming.clear();
             self.admissions.clear();
             self.repeats.forget();
             self.join(false)?;
@@ -136,7 +137,7 @@ impl Shared {
             let Some(hold) = self.hosts.hold(host) else { continue };
             hold.is_leaving |= is_crowded && hold.taken >= URLS_PER_HOLD;
             change.release = match standing {
-                _ if standing.is_in_flight || standing.has_errand => None,
+                _ if standing.is_in_flight || standing.is_needed => None,
                 _ if standing.is_given_up => Some(Release::Parked),
                 _ => (hold.is_leaving || hold.is_spent()).then_some(Release::Ready),
             };

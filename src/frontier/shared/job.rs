@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::wire::COUNTER_PREFIX;
 use crate::error::Result;
 use crate::filter::Spec;
-use crate::filter::bitmaps::{About, Name, Shard, number};
+use crate::filter::bitmaps::{About, Name, Shard, Versioned, number};
 use crate::frontier::Time;
 use crate::frontier::local::Membership;
 use crate::normalize::Fingerprint;
@@ -46,6 +46,11 @@ impl Address {
 pub(super) struct Rules {
     pub keys: KeyRules,
     scope: Scope,
+}
+
+impl Versioned for Rules {
+    /// Version 2 has provisional entries and more counters. Whatever version 1 wrote is valid in it.
+    const VERSION: u32 = 2;
 }
 
 pub(super) struct Job {
@@ -98,6 +103,10 @@ impl Job {
             differences if differences.is_empty() => Ok(job),
             differences => Err(Error::JobDiffers { job: job.name.given, differences }),
         }
+    }
+
+    pub fn upgrade(&mut self) -> Result<()> {
+        self.about.upgrade(&mut self.connection, &self.name)
     }
 
     pub fn dedup(&self) -> Dedup {

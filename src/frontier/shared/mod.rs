@@ -24,13 +24,14 @@ pub(crate) use job::Address;
 pub(crate) use view::JobView;
 
 use self::exchange::{Partition, Round};
-use self::steps::Finished;
+use self::steps::{Confirming, Finished};
 use super::fence::Moment;
 use super::local::{Membership, Records};
 use super::repeats::Repeats;
 use super::store::{OnPage, Pace, Standing, Store};
 use super::{Entry, Fence, Found, HostFacts, HostId, Next, Outcome, Refusal, Ticket, Time};
 use crate::error::Result;
+use crate::normalize::Fingerprint;
 use crate::policy::{SeedHosts, Selection};
 use crate::stats::{Counter, Counters, Stats};
 use crate::{Error, Seed, Settings};
@@ -51,6 +52,7 @@ pub(super) struct Shared {
     fence: Fence,
     takes_hosts: bool,
     finished: Vec<Finished>,
+    confirming: Vec<Confirming>,
     /// Those sent since the last turn.
     admissions: Vec<admit::Admission>,
     has_acknowledgements: bool,
@@ -71,6 +73,14 @@ pub(super) struct Shared {
     board: board::Board,
 }
 
+/// A worker that has joined its job.
+pub(super) struct Joined {
+    pub store: Shared,
+    /// Of the seeds of all workers.
+    pub seed_hosts: SeedHosts,
+    pub own_seed_hosts: SeedHosts,
+}
+
 fn rules_of(settings: &Settings) -> String {
     let lists = [("include", &settings.include), ("exclude", &settings.exclude)];
     let patterns =
@@ -88,10 +98,10 @@ impl Shared {
         selection: &Selection,
         seeds: &[Seed],
         stop: Arc<AtomicBool>,
-    ) -> Result<(Self, SeedHosts)> {
+    ) -> Result<Joined> {
         let member = Membership::read(&settings.state)?;
         let job = job::Job::join(address, settings, member.as_ref(), !seeds.is_empty(), stop)?;
-        let records = Records::open(settings, selection)?;
+        let (records, own_seed_hosts) = Records::open(settings, selection, seeds)?;
         let mut shared = Self {
             partitions: vec![Partition::default(); job.about.shards],
             job,
@@ -103,6 +113,7 @@ impl Shared {
             fence: Fence::until(Moment::now()),
             takes_hosts: false,
             finished: Vec::new(),
+            confirming: Vec::new(),
             admissions: Vec::new(),
             has_acknowledgements: false,
             repeats: Repeats::default(),
@@ -118,7 +129,7 @@ impl Shared {
             board: Default::default(),
         };
         match shared.begin(seeds) {
-            Ok(seed_hosts) => Ok((shared, seed_hosts)),
+            Ok(seed_hosts) => Ok(Joined { store: shared, seed_hosts, own_seed_hosts }),
             Err(error @ (Error::JobDiffers { .. } | Error::NoSeeds)) => shared.exchange(Round::Leave).and(Err(error)),
             Err(error) => Err(error),
         }
@@ -127,6 +138,7 @@ impl Shared {
     /// The seeds widen the scope before they are queued, so that whoever takes one can learn of it.
     fn begin(&mut self, seeds: &[Seed]) -> Result<SeedHosts> {
         self.join(true)?;
+        self.job.upgrade()?;
         let mut seed_hosts = self.new_seeds.take().unwrap_or_else(|| SeedHosts::new(self.settings.scope));
         if self.job.widen(&mut seed_hosts, seeds)? || self.seeds == 0 {
             (seed_hosts, self.seeds) = self.job.seeds()?;
@@ -164,6 +176,10 @@ impl Store for Shared {
         self.hosts.id(name)
     }
 
+    fn find_host(&self, name: &str) -> Option<HostId> {
+        self.hosts.lines.get_index_of(name)
+    }
+
     fn name(&self, host: HostId) -> &str {
         self.hosts.name(host)
     }
@@ -199,6 +215,26 @@ impl Store for Shared {
         Ok(queued.map(|queued| queued.referrer.clone()).filter(|url| !url.is_empty()))
     }
 
+    fn is_known_seen(&self, key: Fingerprint) -> Result<bool> {
+        Ok(self.repeats.contains(key))
+    }
+
+    fn admit_portion(&mut self, page: &Entry, links: &Found, _: Time) -> Result<usize> {
+        self.admit_early(page, links)
+    }
+
+    fn confirm(&mut self, entry: Entry, key: Fingerprint, _: Time) -> Result<()> {
+        if let Some((host, queued)) = self.end_lease(&entry) {
+            self.confirming.push(Confirming { host, queued, key });
+        }
+        Ok(())
+    }
+
+    fn note_outage(&mut self, host: HostId, _: &str, _: &str, _: Time) -> Result<()> {
+        self.count(host, &[(Counter::Outages, 1)].into());
+        Ok(())
+    }
+
     fn admit_sitemaps(&mut self, robots_url: &str, found: &Found, _: Time) -> Result<()> {
         self.admit_found(robots_url, found)
     }
@@ -225,7 +261,9 @@ impl Store for Shared {
     }
 
     fn refuse(&mut self, entry: Entry, why: Refusal, _: &str, _: Time) -> Result<()> {
-        self.end_lease(&entry).into_iter().for_each(|(host, queued)| self.acknowledge(host, queued, &why.counts(), 0));
+        if let Some((host, queued)) = self.end_lease(&entry) {
+            self.acknowledge(host, queued, &why.counts(entry.ticket.class), 0);
+        }
         Ok(())
     }
 
@@ -243,6 +281,7 @@ impl Store for Shared {
 
     fn commit(&mut self, on_page: OnPage) -> Result<()> {
         self.keep_lease()?;
+        self.settle_confirming()?;
         self.settle(on_page)?;
         self.keep_lease()?;
         if Time::now() >= self.next_poll {
@@ -285,7 +324,7 @@ impl Store for Shared {
         let line = &mut self.hosts.lines[host];
         let old = std::mem::replace(&mut line.standing, standing);
         match &line.hold {
-            None if standing.has_errand && self.hosts.needed.insert(host) => self.next_poll = Time::ZERO,
+            None if standing.is_needed && self.hosts.needed.insert(host) => self.next_poll = Time::ZERO,
             Some(hold)
                 if !standing.is_in_flight && (old.is_in_flight || standing.is_given_up || !hold.has_waiting()) =>
             {

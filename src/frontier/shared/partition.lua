@@ -76,9 +76,8 @@ local function make_ready(name, host, least)
     wakings = wakings + call('ZADD', READY, 'NX', math.max(host[ALLOWED_AT], least), name)
 end
 
--- Saves a host that has gained URLs, having had `before`.
-local function save_grown(name, host, before)
-    save_host(name, host)
+-- For a host that is about to gain URLs, and has had `before`.
+local function wake_if_idle(name, host, before)
     if before == 0 and not call('ZSCORE', OWNERS, name) then
         make_ready(name, host, now)
     end

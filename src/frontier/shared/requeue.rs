@@ -21,7 +21,7 @@ pub(super) fn list_for(role: Role, counts: &Counts) -> Option<&'static str> {
     let lists = [
         (has(Counter::SetAside), ASIDE),
         (role == Role::Seed && (counts.is_of_dead_page() || has(Counter::Blocked)), SEEDS),
-        (has(Counter::Failed), FAILED),
+        (counts.is_worth_retrying(), FAILED),
         (has(Counter::Blocked), BLOCKED),
     ];
     lists.into_iter().find_map(|(fits, list)| fits.then_some(list))
@@ -54,8 +54,8 @@ impl Shared {
         let lists = [(ASIDE, true), (SEEDS, seeds || failed || blocked), (FAILED, failed), (BLOCKED, blocked)];
         for (list, _) in lists.into_iter().filter(|&(_, is_wanted)| is_wanted) {
             let is_wanted = |counts: &Counts| {
-                let has = |counter| counts.get(counter) > 0;
-                list != SEEDS || seeds || (failed && has(Counter::Failed)) || (blocked && has(Counter::Blocked))
+                let is_blocked = counts.get(Counter::Blocked) > 0;
+                list != SEEDS || seeds || (failed && counts.is_worth_retrying()) || (blocked && is_blocked)
             };
             (0..self.partitions.len()).try_for_each(|partition| self.requeue_list(partition, list, is_wanted))?;
         }

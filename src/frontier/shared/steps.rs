@@ -8,8 +8,9 @@ use super::requeue::list_for;
 use super::wire::{Ended, Listing};
 use crate::Seed;
 use crate::error::Result;
+use crate::frontier::spellings::{duplicate_counts, seed_marks};
 use crate::frontier::store::OnPage;
-use crate::frontier::{Entry, Found, HostFacts, HostId, Outcome, Time};
+use crate::frontier::{Class, Entry, Found, HostFacts, HostId, Link, Outcome, Time};
 use crate::normalize::{Fingerprint, Parts};
 use crate::policy::Role;
 use crate::remote::json;
@@ -19,6 +20,31 @@ pub(super) struct Finished {
     pub host: HostId,
     pub queued: Queued,
     pub outcome: Outcome,
+}
+
+/// A provisional URL that robots.txt allows.
+pub(super) struct Confirming {
+    pub host: HostId,
+    pub queued: Queued,
+    pub key: Fingerprint,
+}
+
+fn candidate<'a>(
+    found: &'a Found,
+    link: &Link,
+    referrer: &'a str,
+    chain: &'a [Fingerprint],
+    kind: Kind,
+) -> Candidate<'a> {
+    Candidate {
+        url: found.url(link),
+        key: link.fingerprint,
+        referrer,
+        depth: link.depth,
+        class: found.class(link),
+        chain,
+        kind,
+    }
 }
 
 impl Shared {
@@ -34,7 +60,7 @@ impl Shared {
             for it in urls.iter().zip(&answers).filter_map(|(it, is_new)| is_new.then_some(it)) {
                 let host = Parts::of(it.url).host;
                 match self.hosts.touch(host) {
-                    Some(hold) if it.is_hop() => hold.has_more_loose = true,
+                    Some(hold) if it.goes_first() => hold.has_more_loose = true,
                     Some(hold) => hold.has_more = true,
                     None => self.partitions[self.job.partition_of(host)].is_stale = true,
                 }
@@ -50,14 +76,17 @@ impl Shared {
 
     pub(super) fn admit_seeds(&mut self, seeds: &[Seed]) -> Result<()> {
         for seeds in seeds.chunks(URLS_PER_TRIP) {
-            let candidate = |url| Candidate {
-                url,
-                key: self.settings.keys.fingerprint(url),
-                referrer: "",
-                depth: 0,
-                role: Role::Seed,
-                chain: &[],
-                kind: Kind::OnlyIfNew(Via::Seed),
+            let candidate = |url| {
+                let (key, provisional_mark) = seed_marks(url, &self.settings);
+                Candidate {
+                    url,
+                    key: provisional_mark.unwrap_or(key),
+                    referrer: "",
+                    depth: 0,
+                    class: Class { role: Role::Seed, provisional: provisional_mark.map(|_| Via::Seed) },
+                    chain: &[],
+                    kind: Kind::OnlyIfNew(Via::Seed),
+                }
             };
             self.admit(&seeds.iter().map(Seed::as_str).map(candidate).collect::<Vec<_>>())?;
             self.exchange(Round::Poll)?;
@@ -67,54 +96,88 @@ impl Shared {
     }
 
     pub(super) fn admit_found(&mut self, referrer: &str, found: &Found) -> Result<()> {
-        let candidates = found.links.iter().map(|link| Candidate {
-            url: found.url(link),
-            key: link.fingerprint,
-            referrer,
-            depth: link.depth,
-            role: link.role,
-            chain: &[],
-            kind: Kind::OnlyIfNew(found.via),
-        });
+        let candidates =
+            found.links.iter().map(|link| candidate(found, link, referrer, &[], Kind::OnlyIfNew(found.via)));
         self.admit(&candidates.collect::<Vec<_>>()).map(drop)
     }
 
-    /// Admits the links of `pages`, and tells how many of each page's were new.
-    fn admit_links(&mut self, pages: &[Finished], counts: &mut [Counts]) -> Result<Vec<usize>> {
-        let chain = |Finished { queued: Queued { entry, .. }, outcome, .. }: &Finished| match outcome.found.via {
-            Via::Redirect => [&entry.ticket.chain[..], &[self.settings.keys.fingerprint(&entry.url)]].concat(),
-            _ => Vec::new(),
-        };
-        let chains: Vec<Vec<Fingerprint>> = pages.iter().map(chain).collect();
+    /// As [`Self::admit`], for links that each have their number of repeats. Hot ones never reach Redis.
+    fn admit_unless_hot(&mut self, links: Vec<(Candidate, u32)>) -> Result<Vec<bool>> {
         if std::mem::replace(&mut self.returns, self.job.connection.returns) < self.returns {
             self.repeats.forget();
         }
+        let mut answers = vec![false; links.len()];
         let (mut candidates, mut sources) = (Vec::new(), Vec::new());
-        for (page, (Finished { queued, outcome: Outcome { found, .. }, .. }, chain)) in
-            pages.iter().zip(&chains).enumerate()
-        {
-            for link in &found.links {
-                let kind = if chain.contains(&link.fingerprint) { Kind::Return } else { Kind::OnPage(found.via) };
-                let repeats = found.count_rewrites(link, &mut counts[page]);
-                if kind != Kind::Return {
-                    counts[page].add(Counter::Duplicate(found.via), link.occurrences.into());
-                }
-                if kind == Kind::Return || !self.repeats.count_known(link.fingerprint, repeats, || found.url(link)) {
-                    let (url, key, referrer) = (found.url(link), link.fingerprint, &queued.entry.url[..]);
-                    candidates.push(Candidate { url, key, referrer, depth: link.depth, role: link.role, chain, kind });
-                    sources.push((page, repeats));
-                }
+        for (place, (it, repeats)) in links.into_iter().enumerate() {
+            if it.kind == Kind::Return || !self.repeats.count_known(it.key, repeats, || it.url) {
+                candidates.push(it);
+                sources.push((place, repeats));
             }
         }
-        let mut admitted = vec![0; pages.len()];
-        for ((it, is_new), (page, repeats)) in candidates.iter().zip(self.admit(&candidates)?).zip(sources) {
-            admitted[page] += usize::from(is_new);
+        for ((it, is_new), (place, repeats)) in candidates.iter().zip(self.admit(&candidates)?).zip(sources) {
+            answers[place] = is_new;
             let repeats = repeats.saturating_sub(is_new.into());
             if !self.repeats.count_known(it.key, repeats, || it.url) {
                 self.repeats.count_first(it.key, repeats, it.url);
             }
         }
-        Ok(admitted)
+        Ok(answers)
+    }
+
+    pub(super) fn admit_early(&mut self, page: &Entry, found: &Found) -> Result<usize> {
+        let with_repeats = |link| (candidate(found, link, &page.url, &[], Kind::InPortion), found.repeats(link));
+        let answers = self.admit_unless_hot(found.links.iter().map(with_repeats).collect())?;
+        Ok(answers.into_iter().filter(|&is_new| is_new).count())
+    }
+
+    /// Admits the links of `pages`, and tells how many of each page's were new.
+    fn admit_links(&mut self, pages: &[Finished], counts: &mut [Counts]) -> Result<Vec<usize>> {
+        let chain = |page: &Finished| match page.outcome.found.via {
+            Via::Redirect => page.queued.entry.next_chain(&self.settings.keys),
+            _ => Vec::new(),
+        };
+        let chains: Vec<Vec<Fingerprint>> = pages.iter().map(chain).collect();
+        let mut links = Vec::new();
+        for ((page, chain), counts) in pages.iter().zip(&chains).zip(counts) {
+            let found = &page.outcome.found;
+            // A redirect has one link.
+            let is_return = found.links.first().is_some_and(|link| chain.contains(&link.fingerprint));
+            let kind = if is_return { Kind::Return } else { Kind::OnPage(found.via) };
+            if !is_return {
+                found.count_as_duplicates(counts);
+            }
+            let referrer = &page.queued.entry.url;
+            links.extend(
+                found.links.iter().map(|link| (candidate(found, link, referrer, chain, kind), found.repeats(link))),
+            );
+        }
+        let mut answers = self.admit_unless_hot(links)?.into_iter();
+        let count_new =
+            |page: &Finished| answers.by_ref().take(page.outcome.found.links.len()).filter(|&is_new| is_new).count();
+        Ok(pages.iter().map(count_new).collect())
+    }
+
+    /// Admits provisional URLs again under their keys, and then acknowledges their old entries.
+    pub(super) fn settle_confirming(&mut self) -> Result<()> {
+        let confirming = std::mem::take(&mut self.confirming);
+        let via = |it: &Confirming| it.queued.entry.ticket.class.provisional.unwrap_or(Via::Link);
+        let candidates = confirming.iter().map(|it| Candidate {
+            url: &it.queued.entry.url,
+            key: it.key,
+            referrer: &it.queued.referrer,
+            depth: it.queued.entry.ticket.depth,
+            class: it.queued.entry.ticket.class.role.into(),
+            chain: &it.queued.entry.ticket.chain,
+            kind: Kind::Confirmed(via(it)),
+        });
+        self.admit(&candidates.collect::<Vec<_>>())?;
+        if self.fence.is_open() {
+            for it in confirming {
+                let counts = duplicate_counts(via(&it));
+                self.acknowledge(it.host, it.queued, &counts, 0);
+            }
+        }
+        Ok(())
     }
 
     /// Takes the finished pages as far as their acknowledgements, which the next turn sends.
@@ -162,7 +225,7 @@ impl Shared {
         (change.finished, change.dead) = (change.finished + facts.finished, change.dead + facts.dead);
         change.checked += facts.checked;
         change.duplicate += facts.duplicate.saturating_sub(new_links);
-        if let Some(list) = list_for(queued.entry.ticket.role, counts) {
+        if let Some(list) = list_for(queued.entry.ticket.class.role, counts) {
             (queued.entry.ticket.tries, queued.entry.ticket.not_before) = (0, Time::ZERO);
             let counts =
                 counts.iter().filter(|&(counter, _)| counter.is_outcome() || counter == Counter::Pending).collect();

@@ -17,11 +17,12 @@ pub struct Request {
 
 impl Request {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.head
-            .lines()
-            .filter_map(|line| line.split_once(": "))
-            .find(|(found, _)| found.eq_ignore_ascii_case(name))
-            .map(|(_, value)| value)
+        self.headers(name).first().copied()
+    }
+
+    pub fn headers(&self, name: &str) -> Vec<&str> {
+        let all = self.head.lines().filter_map(|line| line.split_once(": "));
+        all.filter(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value).collect()
     }
 }
 

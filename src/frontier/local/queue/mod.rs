@@ -87,6 +87,10 @@ impl Queue {
         self.lines.get_index_of(name).unwrap_or_else(|| self.lines.insert_full(name.into(), Line::default()).0)
     }
 
+    pub fn find_host(&self, name: &str) -> Option<HostId> {
+        self.lines.get_index_of(name)
+    }
+
     pub fn name(&self, host: HostId) -> &str {
         self.lines.get_index(host).map_or("", |(name, _)| name)
     }
@@ -244,6 +248,13 @@ impl Queue {
                     self.loosen(host, entry);
                 }
             }
+            Event::Confirmed { ticket, .. } => {
+                if let Some(host) = self.behind(Parts::of(head.url).host, position) {
+                    let mut entry = self.remove(host, ticket)?;
+                    entry.ticket.class.provisional = None;
+                    self.loosen(host, entry);
+                }
+            }
             Event::Requeue { ticket, .. } => {
                 let ticket = Ticket { tries: 0, not_before: Time::ZERO, ..ticket.clone() };
                 if let Some(host) = self.admit(position, head.url, ticket, None)? {
@@ -260,11 +271,13 @@ impl Queue {
             | Event::Seeds { .. }
             | Event::Sitemaps
             | Event::Start(_)
+            | Event::Links { .. }
+            | Event::Outage { .. }
             | Event::Repeats(_) => {}
         }
         for new in admitted {
-            let (depth, role, chain) = (new.depth, new.role, new.chain.clone());
-            let ticket = Ticket { id: 0, source: position, depth, role, chain, tries: 0, not_before: Time::ZERO };
+            let (depth, class, chain) = (new.depth, new.class, new.chain.clone());
+            let ticket = Ticket { id: 0, source: position, depth, class, chain, tries: 0, not_before: Time::ZERO };
             self.admit(position, new.url, ticket, (!new.chain.is_empty()).then_some(head.url))?;
         }
         Ok(())

@@ -1,0 +1,97 @@
+//! The task that carries out one lease, and tells the coordinator how it ended.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+
+use super::inbox::Event;
+use super::visit::{Admit, Visitor};
+use crate::error::Result;
+use crate::fetch::Arrival;
+use crate::frontier::{Entry, Fence, Found, HostId, Job, Lease, Time};
+use crate::policy::Policy;
+
+pub(super) struct Task {
+    pub visitor: Arc<Visitor>,
+    pub policy: Arc<Policy>,
+    pub events: UnboundedSender<Event>,
+    pub lease: Lease,
+    /// The task is withdrawn when the other end is dropped.
+    pub is_wanted: oneshot::Receiver<()>,
+}
+
+/// Sends exactly one last event for a lease, whatever becomes of its task.
+struct Reply {
+    events: UnboundedSender<Event>,
+    event: Option<Event>,
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if let Some(event) = self.event.take() {
+            _ = self.events.send(event);
+        }
+    }
+}
+
+struct PortionSender<'a> {
+    events: &'a UnboundedSender<Event>,
+    host: HostId,
+    page: &'a Entry,
+}
+
+impl Admit for PortionSender<'_> {
+    async fn admit(&self, links: Found) -> Duration {
+        let (done, pause) = oneshot::channel();
+        _ = self.events.send(Event::Portion { host: self.host, page: self.page.clone(), links: Box::new(links), done });
+        pause.await.unwrap_or_default()
+    }
+}
+
+impl Task {
+    pub async fn run(mut self) {
+        let id = self.lease.id;
+        let mut reply = Reply { events: self.events.clone(), event: Some(Event::Lost(id)) };
+        let ended = {
+            let work = pin!(work(&self.visitor, &self.policy, &self.events, &self.lease));
+            tokio::select! {
+                biased;
+                ended = Fence::guard(self.lease.fence.clone(), work) => ended,
+                _ = &mut self.is_wanted => None,
+            }
+        };
+        reply.event = Some(match ended {
+            Some(Ok(event)) => event,
+            Some(Err(error)) => Event::Failed(error),
+            None => Event::Withdrawn(id, self.lease.job),
+        });
+    }
+}
+
+async fn work(
+    visitor: &Arc<Visitor>,
+    policy: &Arc<Policy>,
+    events: &UnboundedSender<Event>,
+    lease: &Lease,
+) -> Result<Event> {
+    let notify = || _ = events.send(Event::Arrived(lease.host, Time::now()));
+    let arrival = lease.grace.map(|grace| Arrival { grace, notify });
+    match &lease.job {
+        Job::Page { entry, referrer } => {
+            let frontier = PortionSender { events, host: lease.host, page: entry };
+            let visited = visitor.visit(entry, referrer.clone(), policy.clone(), arrival, frontier).await?;
+            Ok(Event::Page(lease.id, entry.clone(), Box::new(visited)))
+        }
+        Job::Robots(errand) => {
+            let answer = Box::pin(visitor.ask_robots(errand, policy, arrival)).await?;
+            Ok(Event::Robots(lease.id, errand.clone(), answer))
+        }
+        Job::Check { entry, rules } => {
+            let forbidding_rule = Box::pin(visitor.check_rules(rules.clone(), entry.url.clone())).await?;
+            Ok(Event::Checked(lease.id, entry.clone(), forbidding_rule))
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Choosing the next request: whose turn it is, and whether its next URL may be fetched.
+
+use std::time::Duration;
+
+use super::flights::Work;
+use super::origins::Verdict;
+use super::store::Standing;
+use super::work::Next;
+use super::{Entry, Frontier, HostId, Job, Lease, LeaseId, Refusal, Time};
+use crate::error::Result;
+use crate::normalize::Parts;
+use crate::policy::{Role, Skip};
+
+/// After refusing URLs for this long, [`Frontier::lease`] lets the loop do its other work.
+const MAX_REFUSING: Duration = Duration::from_millis(5);
+/// The most time that matching a URL against robots.txt may take on the frontier's thread.
+const MAX_MATCHING: Duration = Duration::from_micros(100);
+/// After this many failures in a row, the host is probed before it gets another page.
+const MAX_DOUBTS: usize = 3;
+/// With `--ignore-robots`, a robots.txt that fails says less, so more pages have to fail first.
+const MAX_DOUBTS_WITHOUT_ROBOTS: usize = 10;
+
+impl Frontier {
+    pub(super) fn is_over_budget(&self, host: HostId) -> bool {
+        let Some(budget) = self.settings.max_pages_per_host else { return false };
+        let unfinished = self.scheduler.in_flight_to(host) as usize + self.health.attempts(host).len();
+        self.store.facts(host).finished + unfinished as u64 >= budget
+    }
+
+    /// Whether `--max-pages` allows another page, besides those in flight.
+    pub(super) fn has_room_for_page(&self) -> bool {
+        self.has_room_beyond(0)
+    }
+
+    fn has_room_beyond(&self, pages: u64) -> bool {
+        let taken = self.pages_finished + u64::from(self.scheduler.flights().pages()) + pages;
+        self.settings.max_pages.is_none_or(|most| taken < most)
+    }
+
+    fn has_pages(&self, host: HostId) -> bool {
+        let is_open =
+            self.health.outage(host).is_none_or(|outage| outage.may_try_page) && !self.health.is_probing(host);
+        is_open && self.store.has_waiting(host) && !self.is_over_budget(host)
+    }
+
+    /// Something changed for `host`: it is in line if and only if it has work.
+    pub(super) fn wake(&mut self, host: HostId) {
+        let has_doubts = !self.health.attempts(host).is_empty();
+        let has_errand = self.origins.has_errand(host) || (has_doubts && !self.health.is_probing(host));
+        if self.settings.redis.is_some() {
+            let outage = self.health.outage(host);
+            let tries_page = outage.is_some_and(|outage| outage.may_try_page);
+            let standing = Standing {
+                is_in_flight: self.scheduler.in_flight_to(host) > 0,
+                is_needed: has_errand || has_doubts || (tries_page && !self.store.holds(host)),
+                is_given_up: (outage.is_some() && !tries_page) || self.is_over_budget(host),
+                pace: self.scheduler.pace(host),
+            };
+            self.store.observe(host, standing);
+        }
+        if self.has_pages(host) || (has_errand && self.store.holds(host)) {
+            self.scheduler.line_up(host, Time::ZERO);
+        } else {
+            self.scheduler.leave_line(host);
+        }
+    }
+
+    /// Work that may start now. Call it only after [`Self::commit`].
+    pub fn lease(&mut self, now: Time) -> Result<Option<Lease>> {
+        let until = Time::now() + MAX_REFUSING;
+        while self.has_room_for_page()
+            && let Some(host) = self.scheduler.next(now)
+        {
+            if let Some(job) = self.job(host, now)? {
+                return Ok(Some(self.start(host, job, now)));
+            } else if Time::now() >= until {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    fn start(&mut self, host: HostId, job: Job, now: Time) -> Lease {
+        let work = match job {
+            Job::Page { .. } => Work::Page,
+            Job::Robots(_) => Work::Robots,
+            Job::Check { .. } => Work::Check,
+        };
+        match self.health.outage_mut(host) {
+            Some(outage) if work == Work::Page => outage.may_try_page = false,
+            None if work == Work::Page => self.wait = None,
+            _ => {}
+        }
+        let (id, grace) = self.scheduler.start(host, work, now);
+        self.wake(host);
+        Lease { id, host, grace, job, fence: self.store.fence() }
+    }
+
+    fn job(&mut self, host: HostId, now: Time) -> Result<Option<Job>> {
+        if !self.store.holds(host) {
+            return Ok(None);
+        } else if let Some(errand) = self.origins.take_errand(host) {
+            return Ok(Some(Job::Robots(errand)));
+        }
+        // The next page settles the host's doubts as well as a probe would, and costs no extra request.
+        let doubts = self.health.attempts(host).len();
+        let most_doubts = if self.settings.ignore_robots { MAX_DOUBTS_WITHOUT_ROBOTS } else { MAX_DOUBTS };
+        let wants_page = doubts == 0 || (doubts < most_doubts && self.has_room_beyond(self.health.attempts_in_doubt()));
+        let next = if wants_page && self.has_pages(host) { self.store.take(host, now)? } else { Next::Nothing };
+        match next {
+            Next::Entry(entry) => self.judge(host, entry, now),
+            _ if doubts > 0 && !self.health.is_probing(host) => Ok(self.probe_for_doubts(host, now).map(Job::Robots)),
+            Next::At(due) => {
+                self.scheduler.line_up(host, due);
+                Ok(None)
+            }
+            Next::Nothing => Ok(None),
+        }
+    }
+
+    /// Why this run's settings leave `entry` out, if they do.
+    fn left_out(&mut self, Entry { url, ticket }: &Entry) -> Result<Option<Skip>> {
+        if let Some(blocklist) = &mut self.blocklist
+            && blocklist.blocks(url, ticket.class.role, &self.policy.keys)?
+        {
+            return Ok(Some(Skip::Blocklist));
+        }
+        Ok(self.policy.selection.check(url, ticket.depth, ticket.class.role).err())
+    }
+
+    fn verdict(&mut self, host: HostId, entry: &Entry, now: Time) -> Verdict {
+        // Sitemaps are named in robots.txt, so it is read for them even where its rules are not.
+        let reads_robots = !self.settings.ignore_robots || self.settings.sitemaps;
+        if !reads_robots || self.allowed.remove(&(host, entry.ticket.id)) {
+            return Verdict::Allowed;
+        }
+        self.origins.verdict(host, Parts::of(&entry.url), &mut { MAX_MATCHING }, now)
+    }
+
+    /// The work that the leased `entry` needs. Without any, it has been refused or given back.
+    fn judge(&mut self, host: HostId, entry: Entry, now: Time) -> Result<Option<Job>> {
+        if let Some(why) = self.left_out(&entry)? {
+            self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?;
+            return Ok(None);
+        }
+        let secure = Parts::of(&entry.url).secure;
+        match self.verdict(host, &entry, now) {
+            Verdict::Allowed if entry.ticket.class.provisional.is_some() => {
+                let key = self.policy.keys.fingerprint(&entry.url);
+                self.store.confirm(entry, key, now)?;
+                self.wake(host);
+            }
+            Verdict::Allowed => {
+                if let Some(portions) = self.portions.get_mut(&(host, entry.ticket.id)) {
+                    portions.counts = Default::default();
+                }
+                return Ok(Some(Job::Page { referrer: self.store.referrer(host, &entry.ticket)?, entry }));
+            }
+            Verdict::Costly(rules) => return Ok(Some(Job::Check { entry, rules })),
+            Verdict::Forbidden(rule) => self.forbid(host, entry, &rule, now)?,
+            Verdict::Unknown => return Ok(self.wait_for_rules(host, &entry, secure, now)),
+            Verdict::Asked => self.store.give_back(host, &entry.ticket),
+            // The other scheme tells whether the whole host is down.
+            Verdict::Unreachable if !self.origins.is_known(host, !secure) => {
+                return Ok(self.wait_for_rules(host, &entry, !secure, now));
+            }
+            Verdict::Unreachable => {
+                self.refuse(host, entry, Refusal::SetAside, "its robots.txt could not be fetched", now)?
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives `entry` back, and asks for the host's robots.txt over one scheme, unless that is under way.
+    fn wait_for_rules(&mut self, host: HostId, entry: &Entry, secure: bool, now: Time) -> Option<Job> {
+        self.store.give_back(host, &entry.ticket);
+        if self.origins.is_asked(host, secure) {
+            return None;
+        }
+        let origin = self.origin(host, secure);
+        Some(Job::Robots(self.origins.ask(host, Parts::of(&origin), self.settings.retries.max(2), now)))
+    }
+
+    fn forbid(&mut self, host: HostId, entry: Entry, rule: &str, now: Time) -> Result<()> {
+        self.refuse(host, entry, Refusal::Robots, &format!("robots.txt forbids it, on {rule}"), now)
+    }
+
+    fn refuse(&mut self, host: HostId, entry: Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
+        if entry.ticket.class.role == Role::Seed {
+            let fix = if why == Refusal::Robots { " (on a site of your own, use --ignore-robots)" } else { "" };
+            self.seed_problem.get_or_insert_with(|| format!("{}: {rule}{fix}", entry.url));
+        }
+        self.store.refuse(entry, why, rule, now)?;
+        self.wake(host);
+        Ok(())
+    }
+
+    /// Ends the lease of a [`Job::Check`].
+    pub fn checked(&mut self, lease: LeaseId, entry: Entry, forbidding_rule: Option<String>, now: Time) -> Result<()> {
+        let host = self.scheduler.end(lease, now).host;
+        match forbidding_rule {
+            _ if !self.store.is_out(host, &entry.ticket) => {}
+            Some(rule) => self.forbid(host, entry, &rule, now)?,
+            None => {
+                self.allowed.insert((host, entry.ticket.id));
+                self.store.give_back(host, &entry.ticket);
+            }
+        }
+        self.wake(host);
+        Ok(())
+    }
+
+    /// The leases that must make way for other hosts. Each is ended by [`Self::withdraw`], unless it ends first.
+    pub fn withdraw_slow(&mut self, now: Time) -> Vec<LeaseId> {
+        if self.has_room_for_page() { self.scheduler.withdraw_slow(now) } else { Vec::new() }
+    }
+
+    /// Ends a lease whose work was broken off. The work waits for its next turn, and no try is counted.
+    pub fn withdraw(&mut self, lease: LeaseId, job: Job, now: Time) {
+        let host = self.scheduler.end(lease, now).host;
+        match job {
+            Job::Page { entry, .. } | Job::Check { entry, .. } => self.store.give_back(host, &entry.ticket),
+            Job::Robots(errand) => self.origins.send(host, errand),
+        }
+        self.wake(host);
+    }
+
+    /// Ends a lease that has no outcome. Its URL stays pending for the next run.
+    pub fn abandon(&mut self, lease: LeaseId, now: Time) {
+        let host = self.scheduler.end(lease, now).host;
+        self.wake(host);
+    }
+
+    /// The request that `host` last started has reached it.
+    pub fn arrived(&mut self, host: HostId, at: Time) {
+        self.scheduler.arrived(host, at);
+        self.wake(host);
+    }
+}

@@ -1,0 +1,99 @@
+//! Temporary files in the state folder, for what sites send beyond the room that memory has for it.
+//!
+//! A file is open only while it is used, so spooling needs no share of the limit on open files.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::{NamedTempFile, TempPath};
+
+use crate::error::{IoContext, Result};
+
+const FOLDER: &str = "tmp";
+
+/// Removes what a killed run has left.
+pub(crate) fn clear(state: &Path) {
+    _ = fs::remove_dir_all(state.join(FOLDER));
+}
+
+/// Where spool files are made.
+#[derive(Clone)]
+pub(crate) struct Spool(PathBuf);
+
+impl Spool {
+    pub fn new(state: &Path) -> Self {
+        Self(state.join(FOLDER))
+    }
+
+    pub fn create(&self) -> Result<SpoolFile> {
+        fs::create_dir_all(&self.0).or_cannot("create", &self.0)?;
+        let file = NamedTempFile::new_in(&self.0).or_cannot("create a file in", &self.0)?;
+        Ok(SpoolFile { path: file.into_temp_path(), length: 0 })
+    }
+}
+
+/// It is removed when it is dropped.
+pub(crate) struct SpoolFile {
+    path: TempPath,
+    length: usize,
+}
+
+impl SpoolFile {
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut file = File::options().append(true).open(&self.path).or_cannot("open", &self.path)?;
+        file.write_all(bytes).or_cannot("write", &self.path)?;
+        self.length += bytes.len();
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn read(&self) -> Result<Vec<u8>> {
+        self.read_at(0, self.length)
+    }
+
+    fn read_at(&self, offset: usize, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let file = File::open(&self.path).or_cannot("open", &self.path)?;
+        file.read_exact_at(&mut bytes, offset as u64).or_cannot("read", &self.path)?;
+        Ok(bytes)
+    }
+}
+
+/// Records in a spool file, first in, first out.
+pub(crate) struct SpoolQueue {
+    file: SpoolFile,
+    lengths: VecDeque<usize>,
+    offset: usize,
+}
+
+impl SpoolQueue {
+    pub fn new(spool: &Spool) -> Result<Self> {
+        Ok(Self { file: spool.create()?, lengths: VecDeque::new(), offset: 0 })
+    }
+
+    pub fn push(&mut self, record: &[u8]) -> Result<()> {
+        self.lengths.push_back(record.len());
+        self.file.append(record)
+    }
+
+    pub fn pop(&mut self) -> Result<Option<Vec<u8>>> {
+        let Some(length) = self.lengths.pop_front() else { return Ok(None) };
+        let record = self.file.read_at(self.offset, length)?;
+        self.offset += length;
+        Ok(Some(record))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.file.path()
+    }
+}
