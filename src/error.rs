@@ -96,6 +96,19 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// Two filters cannot become one.
+    #[error(
+        "{other} cannot be merged into {filter}: {problem}; make one filter that is large enough, and add the lists to it"
+    )]
+    #[non_exhaustive]
+    CannotMerge {
+        /// The filter that was to get the keys.
+        filter: String,
+        /// The filter that has them.
+        other: String,
+        /// Why not.
+        problem: String,
+    },
     /// A fixed filter holds as many keys as it was sized for.
     #[error("the fixed filter is full at {} keys; resume a crawl with a larger --capacity, or for other work make a larger filter", HumanCount(*.capacity))]
     #[non_exhaustive]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Cursor;
 use std::path::Path;
 
-use crate::extract::{LinkKind, Markup, Source, reference_links, sitemap};
+use crate::extract::{LinkKind, Markup, Source, Wanted, reference_links, sitemap};
 use crate::frontier::local::frame::Frame;
 use crate::frontier::local::journal::push_frame;
 use crate::frontier::local::reader::Reader;
@@ -16,7 +16,7 @@ pub fn scanner(bytes: &[u8]) {
     for xml in [true, false] {
         let source = Source::new(bytes, "", xml);
         let resolver = Resolver::new("http://a.test/b/c?d".parse().unwrap(), source.encoding);
-        let links = Markup::scan(&source, "crawler", true).links;
+        let links = Markup::scan(&source, Wanted { token: "crawler", assets: true, nofollow: true }).links;
         links
             .iter()
             .filter_map(|(href, _)| resolver.resolve(href).ok())
@@ -29,7 +29,7 @@ pub fn scanner(bytes: &[u8]) {
     }
     let source = Source::new(text.as_bytes(), "text/html; charset=utf-8", false);
     let one_line = |href: &str| href.replace(['\r', '\n'], "");
-    let ours = Markup::scan(&source, "crawler", false).links;
+    let ours = Markup::scan(&source, Wanted::default()).links;
     let ours: BTreeSet<_> =
         ours.iter().filter(|(_, kind)| *kind == LinkKind::Page).map(|(href, _)| one_line(href)).collect();
     if let Some(reference) = reference_links(&source) {

@@ -2,7 +2,9 @@
 //!
 //! A call may be carried out twice, since its answer can be lost. Every script is written for that.
 
+use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
@@ -19,6 +21,7 @@ use crate::Error;
 use crate::error::{IoContext, Result};
 
 const PASSWORD_VARIABLE: &str = "CRAWLER_REDIS_PASSWORD";
+const NEEDS_CLIENT_CERTIFICATE: &str = "it wants a client certificate, which crawler cannot give; set tls-auth-clients to no, or connect through a TLS proxy";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_EVERY: Duration = Duration::from_millis(200);
@@ -61,7 +64,8 @@ impl Server {
         Ok(Self { info, authorities: pem.map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) }) })
     }
 
-    async fn connect(&self) -> RedisResult<Link> {
+    /// Also tells whether the server is a replica, outside any cluster.
+    async fn connect(&self) -> RedisResult<(Link, bool)> {
         let client = match self.authorities.clone() {
             Some(authorities) => Client::build_with_tls(self.info.clone(), authorities)?,
             None => Client::open(self.info.clone())?,
@@ -70,9 +74,11 @@ impl Server {
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(ANSWER_TIMEOUT));
         let mut single = client.get_multiplexed_async_connection_with_config(&config).await?;
-        if field(&redis::cmd("INFO").arg("cluster").query_async::<String>(&mut single).await?, "cluster_enabled") != "1"
-        {
-            return Ok(Link::Single(single));
+        // No ACL can refuse this command, as many do `INFO`.
+        let hello: HashMap<String, Value> = redis::cmd("HELLO").query_async(&mut single).await?;
+        let says = |name, word: &str| hello.get(name) == Some(&Value::BulkString(word.into()));
+        if !says("mode", "cluster") {
+            return Ok((Link::Single(single), says("role", "replica")));
         }
         let mut cluster = ClusterClient::builder([self.info.clone()])
             .connection_timeout(CONNECT_TIMEOUT)
@@ -83,7 +89,11 @@ impl Server {
         if let Some(authorities) = self.authorities.clone() {
             cluster = cluster.certs(authorities);
         }
-        cluster.build()?.get_async_connection().await.map(Link::Cluster)
+        Ok((Link::Cluster(cluster.build()?.get_async_connection().await?), false))
+    }
+
+    fn uses_tls(&self) -> bool {
+        matches!(self.info.addr(), ConnectionAddr::TcpTls { .. })
     }
 
     fn error(&self, error: &RedisError) -> Error {
@@ -104,12 +114,36 @@ impl Server {
             _ if said.contains("OOM command not allowed") || error.code() == Some("OOM") => {
                 "it is full; nothing is lost: raise its maxmemory, then run the same command again".into()
             }
+            _ if error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly) => {
+                "it is a replica, which takes no writes; give the address of its primary".into()
+            }
+            _ if is_not_permitted(error) => {
+                format!("its ACL refuses a command or a key; allow it for this user: {said}")
+            }
+            _ if said.contains("CertificateRequired") => NEEDS_CLIENT_CERTIFICATE.into(),
+            _ if said.contains("CaUsedAsEndEntity") => {
+                "its certificate is marked as an authority's; make it with `-addext basicConstraints=CA:FALSE`".into()
+            }
             _ if said.contains("certificate") => format!("{said}; name its authority with --redis-ca-cert"),
+            // With TLS 1.3 a server refuses a client after the handshake, and its reason may be lost with the connection.
+            _ if error.is_connection_dropped() && !error.is_connection_refusal() && self.uses_tls() => {
+                format!("{said}; if it is running, then perhaps {NEEDS_CLIENT_CERTIFICATE}")
+            }
             _ if is_outage(error) => format!("{said}; check that it is running, and its address and scheme"),
             _ => said,
         };
         Error::Redis { server: self.to_string(), problem }
     }
+}
+
+fn is_not_permitted(error: &RedisError) -> bool {
+    error.code() == Some("NOPERM")
+        || error.detail().is_some_and(|detail| detail.contains("The user executing the script"))
+}
+
+/// Whether the server has a command turned off, or denies it to this user.
+fn is_withheld(error: &RedisError) -> bool {
+    is_not_permitted(error) || error.detail().is_some_and(|detail| detail.starts_with("unknown command"))
 }
 
 fn is_outage(error: &RedisError) -> bool {
@@ -179,7 +213,10 @@ pub(crate) struct Connection {
     pub room: u64,
     /// How often the server has come back. Each time, it may have lost its last writes.
     pub returns: u64,
-    next_policy_check: Instant,
+    /// `None` if the server does not tell.
+    next_policy_check: Option<Instant>,
+    /// A primary that becomes a replica is waited for. One that was a replica from the start is a wrong address.
+    began_as_replica: bool,
     /// How long an outage is waited out, and what ends the wait early.
     patience: (Duration, Box<dyn Fn() -> bool>),
 }
@@ -192,9 +229,18 @@ impl Connection {
         // The redis crate takes the process's provider, and panics if it has none and could choose from several.
         #[expect(deprecated, reason = "it is the provider that requests use too")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let link = runtime.block_on(server.connect()).map_err(|error| server.error(&error))?;
-        let (next_policy_check, patience) = (Instant::now(), (Duration::ZERO, Box::new(|| true) as _));
-        Ok(Self { server: server.clone(), link, runtime, room: 0, returns: 0, next_policy_check, patience })
+        let (link, began_as_replica) = runtime.block_on(server.connect()).map_err(|error| server.error(&error))?;
+        let (next_policy_check, patience) = (Some(Instant::now()), (Duration::ZERO, Box::new(|| true) as _));
+        Ok(Self {
+            server: server.clone(),
+            link,
+            runtime,
+            room: u64::MAX,
+            returns: 0,
+            next_policy_check,
+            began_as_replica,
+            patience,
+        })
     }
 
     pub fn waiting(self, patience: Duration, gives_up: impl Fn() -> bool + 'static) -> Self {
@@ -211,25 +257,42 @@ impl Connection {
 
     /// The inner error is the server's answer.
     fn send(&mut self, calls: &[Call]) -> Result<RedisResult<Vec<Value>>> {
-        if Instant::now() >= self.next_policy_check {
-            let memories = match self.runtime.block_on(self.link.memories()) {
-                Ok(memories) => memories,
+        if self.next_policy_check.is_some_and(|time| time <= Instant::now()) {
+            match self.runtime.block_on(self.link.memories()) {
+                Ok(memories) => self.check_memories(&memories)?,
+                Err(error) if is_withheld(&error) => self.give_up_checks(),
                 Err(error) => return Ok(Err(error)),
-            };
-            self.room = 0;
-            for memory in &memories {
-                let policy = field(memory, "maxmemory_policy");
-                if !["noeviction", ""].contains(&policy) {
-                    return Err(self
-                        .error(format!("its maxmemory-policy is {policy}, which evicts keys; set it to noeviction")));
-                }
-                let bytes = |name| field(memory, name).parse::<u64>().ok().filter(|&bytes| bytes > 0);
-                let limit = bytes("maxmemory").or(bytes("total_system_memory")).unwrap_or(u64::MAX);
-                self.room = self.room.saturating_add(limit.saturating_sub(bytes("used_memory").unwrap_or(0)));
             }
-            self.next_policy_check = Instant::now() + CHECK_POLICY_EVERY;
         }
         Ok(self.runtime.block_on(self.link.send(calls)))
+    }
+
+    fn check_memories(&mut self, memories: &[String]) -> Result<()> {
+        self.room = 0;
+        for memory in memories {
+            // The volatile policies evict only keys that expire, and none that holds URLs does.
+            let policy = field(memory, "maxmemory_policy");
+            if !["noeviction", ""].contains(&policy) && !policy.starts_with("volatile-") {
+                let fix = "set it to noeviction, or to a volatile one";
+                return Err(self.error(format!("its maxmemory-policy is {policy}, which evicts keys; {fix}")));
+            }
+            let bytes = |name| field(memory, name).parse::<u64>().ok().filter(|&bytes| bytes > 0);
+            let limit = bytes("maxmemory").or(bytes("total_system_memory")).unwrap_or(u64::MAX);
+            self.room = self.room.saturating_add(limit.saturating_sub(bytes("used_memory").unwrap_or(0)));
+        }
+        self.next_policy_check = Some(Instant::now() + CHECK_POLICY_EVERY);
+        Ok(())
+    }
+
+    fn give_up_checks(&mut self) {
+        static WARNING: Once = Once::new();
+        self.next_policy_check = None;
+        WARNING.call_once(|| {
+            let server = &self.server;
+            tracing::warn!(
+                "Redis at {server} does not allow INFO; check yourself that its maxmemory-policy is not allkeys-*"
+            );
+        });
     }
 
     /// Sends `calls` in one round trip. After an outage, `before_retry` runs before they are sent again.
@@ -250,7 +313,9 @@ impl Connection {
             };
             let (patience, gives_up) = &self.patience;
             let waited = away_since.map_or(Duration::ZERO, |since: Instant| since.elapsed());
-            if !is_outage(&error) || waited >= *patience || gives_up() {
+            let is_wrong_address =
+                self.began_as_replica && error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly);
+            if !is_outage(&error) || is_wrong_address || waited >= *patience || gives_up() {
                 return Err(self.server.error(&error));
             }
             if away_since.is_none() {
@@ -261,13 +326,23 @@ impl Connection {
             self.returns += 1;
             // If this node stays away, the old link to a cluster may still find the others.
             match self.runtime.block_on(self.server.connect()) {
-                Ok(link) => {
-                    (self.link, self.next_policy_check) = (link, Instant::now());
+                Ok((link, _)) => {
+                    self.link = link;
+                    self.next_policy_check = self.next_policy_check.map(|_| Instant::now());
                     before_retry(self)?;
                 }
                 Err(error) if is_outage(&error) => {}
                 Err(error) => return Err(self.server.error(&error)),
             }
+        }
+    }
+
+    /// `None` if the server withholds the command.
+    pub fn ask_if_allowed<T: FromRedisValue>(&mut self, call: impl Into<Call>) -> Result<Option<T>> {
+        let call = call.into();
+        match self.send(std::slice::from_ref(&call))? {
+            Err(error) if is_withheld(&error) => Ok(None),
+            _ => self.ask(call).map(Some),
         }
     }
 

@@ -40,9 +40,11 @@ pub struct Settings {
     pub headers: Vec<Secret>,
     /// The URL of an HTTP, HTTPS or SOCKS5 proxy.
     pub proxy: Option<Secret>,
-    /// PEM files of certificate authorities to trust besides the system's.
+    /// PEM files of certificate authorities, or of servers' own certificates, to trust besides the system's.
     pub ca_certs: Vec<PathBuf>,
-    /// The most bytes of a body that are received, and the most that are decoded.
+    /// Whether to take any certificate from a server, unchecked.
+    pub insecure: bool,
+    /// The most bytes of a body that are received, and the most that are decoded. A sitemap may always have 50 MiB.
     pub max_body: u64,
     /// The bound on the seen filter's false-positive rate. `None` keeps the crawl's, at first 1e-7.
     pub error_rate: Option<f64>,
@@ -74,11 +76,13 @@ pub struct Settings {
     pub max_pages_per_host: Option<u64>,
     /// Whether to disregard robots.txt and `nofollow`.
     pub ignore_robots: bool,
+    /// Whether to leave out the links that have `rel="nofollow"`.
+    pub obey_nofollow: bool,
     /// Whether hosts other than the seeds' may have private addresses.
     pub allow_private: bool,
     /// Whether to read sitemaps.
     pub sitemaps: bool,
-    /// Whether to fetch images, scripts and style sheets too.
+    /// Whether to fetch what pages need to be shown, wherever it lies: images, scripts, style sheets, fonts and media.
     pub assets: bool,
     /// Whether to keep requests and responses in WARC files.
     pub warc: bool,
@@ -115,6 +119,7 @@ impl Default for Settings {
             headers: Vec::new(),
             proxy: None,
             ca_certs: Vec::new(),
+            insecure: false,
             max_body: 16 << 20,
             error_rate: None,
             capacity: None,
@@ -131,6 +136,7 @@ impl Default for Settings {
             max_time: None,
             max_pages_per_host: None,
             ignore_robots: false,
+            obey_nofollow: false,
             allow_private: false,
             sitemaps: false,
             assets: false,

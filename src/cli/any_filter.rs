@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::Failure;
-use super::key_stream::Batch;
+use super::key_reader::Batch;
 use crate::error::Result;
 use crate::filter::Part;
 use crate::filter::remote::{Facts, Opening, RemoteFilter};
 use crate::remote::Server;
 use crate::stats::ratio;
-use crate::{Error, Filter, KeyRules};
+use crate::{Error, Filter, FilterInfo, KeyRules};
 
 // The ids differ from those of a crawl's flags, so that the settings file does not move every filter to Redis.
 #[derive(Args)]
@@ -41,6 +41,18 @@ pub(super) struct AnyFilter {
 impl RemoteArgs {
     pub fn is_given(&self) -> bool {
         self.server.is_some()
+    }
+
+    /// Adds the keys of `others` to the filter `name`, and tells what that then holds.
+    pub fn merge(&self, name: &Path, others: &[PathBuf]) -> Result<FilterInfo> {
+        match &self.server {
+            None => Filter::merge_files(name, others),
+            Some(_) if self.redisbloom => Err(Error::setting("redisbloom", "the module cannot merge its filters")),
+            Some(url) => {
+                let others: Vec<_> = others.iter().map(|other| other.to_string_lossy().into_owned()).collect();
+                RemoteFilter::merge(&Server::new(url, self.authorities.as_deref())?, &name.to_string_lossy(), &others)
+            }
+        }
     }
 
     pub fn open(&self, name: &Path, opening: Opening, to_write: bool) -> Result<AnyFilter> {

@@ -1,7 +1,7 @@
 //! `crawler filter` and `crawler dedup`.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::Failure;
 use super::any_filter::{AnyFilter, RemoteArgs};
-use super::key_stream::{KeyStream, Source};
+use super::key_reader::{Input, LayoutArgs};
+use super::key_stream::KeyStream;
 use super::plan::{self, PlanArgs};
 use super::run_args::KeyArgs;
 use super::terminal::{print_json, say};
@@ -49,7 +50,7 @@ pub(super) enum FilterCommand {
     },
     /// Add keys to a filter
     #[command(
-        after_help = "Examples:\n  crawler filter add blocked < urls.txt\n  for part in 1 2 3; do crawler filter add huge --part $part/3 < urls.txt.gz; done"
+        after_help = "Examples:\n  crawler filter add blocked < urls.txt\n  crawler filter add blocked --file export.csv --column address\n  for part in 1 2 3; do crawler filter add huge --part $part/3 < urls.txt.gz; done"
     )]
     Add {
         #[command(flatten)]
@@ -68,6 +69,20 @@ pub(super) enum FilterCommand {
         /// Print the keys that it certainly does not hold
         #[arg(long)]
         invert: bool,
+    },
+    /// Add the keys of other filters, which must have been made with the same settings
+    #[command(after_help = "Examples:\n  crawler filter merge week monday tuesday")]
+    Merge {
+        /// The filter that gets the keys, which is made if it is missing: a file, or with --redis a name
+        file: PathBuf,
+        /// The filters whose keys it gets; they stay as they are
+        #[arg(value_name = "OTHER", required = true)]
+        others: Vec<PathBuf>,
+        #[command(flatten)]
+        remote: RemoteArgs,
+        /// Print what `info --json` would
+        #[arg(long)]
+        json: bool,
     },
     /// Show what a filter holds, costs and risks
     #[command(after_help = "Examples:\n  crawler filter info blocked\n  crawler filter info blocked --check --json")]
@@ -94,6 +109,11 @@ pub(super) struct Target {
     /// The keys [default: the lines of standard input]
     #[arg(value_name = "KEY")]
     keys: Vec<String>,
+    /// Read keys from this file, which may be gzipped; - is standard input
+    #[arg(long = "file", short = 'f', value_name = "FILE")]
+    lists: Vec<PathBuf>,
+    #[command(flatten)]
+    layout: LayoutArgs,
     /// Take only the keys in this part of the filter, which makes a fixed one larger than memory quick
     #[arg(long, value_name = "I/N", value_parser = part, default_value = "1/1", hide_default_value = true)]
     part: Part,
@@ -123,12 +143,17 @@ pub(super) struct NewFilter {
 /// Print each URL the first time that its key is seen
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  crawler dedup monday.txt tuesday.txt.gz > distinct.txt\n  tail -f urls.log | crawler dedup --filter seen\n  crawler dedup --fixed --capacity 50M < huge.txt"
+    after_help = "Examples:\n  crawler dedup monday.txt tuesday.txt.gz > distinct.txt\n  tail -f urls.log | crawler dedup --filter seen\n  crawler dedup events.jsonl --field page.url\n  crawler dedup --fixed --capacity 50M < huge.txt"
 )]
 pub(super) struct DedupArgs {
-    /// Lists of URLs, one a line
+    /// Lists of URLs, one a line, or .csv, .tsv or .jsonl files
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
+    #[command(flatten)]
+    layout: LayoutArgs,
+    /// Answer each line at once with new, seen or invalid, in place of printing the new ones
+    #[arg(long)]
+    mark: bool,
     /// Remember the URLs between runs in this filter, which is made if it is missing: a file, or with --redis a name
     #[arg(long, value_name = "FILE")]
     filter: Option<PathBuf>,
@@ -158,21 +183,25 @@ impl NewFilter {
             || self.error_rate.is_some_and(|rate| rate != info.error_rate)
             || (self.fixed && info.kind != FilterKind::Fixed)
             || self.keys.as_ref().is_some_and(|keys| keys != info.keys)
-            || (rules != Default::default()
-                && filter.rules().is_some_and(|stored| !rules.differences(stored).is_empty()))
+            || (rules != Default::default() && filter.rules().is_some_and(|stored| !rules.conflicts(stored).is_empty()))
     }
 }
 
 impl Target {
-    fn open(self, to_write: bool) -> Result<(AnyFilter, KeyStream), Error> {
+    fn open(self, to_write: bool) -> Result<(AnyFilter, KeyStream), Failure> {
         let mut filter = self.remote.open(&self.file, Opening::Existing, to_write)?;
         filter.narrow(self.part);
-        let source = if self.keys.is_empty() || self.keys == ["-"] {
-            Source::Files(vec!["-".into()])
-        } else {
-            Source::Arguments(self.keys)
-        };
-        KeyStream::start(source, filter.rules().cloned(), self.part, !to_write).map(|stream| (filter, stream))
+        let reads_standard_input = self.keys == ["-"] || (self.keys.is_empty() && self.lists.is_empty());
+        let arguments = if reads_standard_input { Vec::new() } else { self.keys };
+        for key in arguments.iter().filter(|key| Path::new(key).is_file()) {
+            tracing::warn!("`{key}` is taken as a key, though it names a file; to read the file, write --file {key}");
+        }
+        let mut files = self.lists;
+        if reads_standard_input {
+            files.push("-".into());
+        }
+        let input = Input { arguments, files, layout: self.layout, keeps_blanks: false };
+        KeyStream::start(input, filter.rules().cloned(), self.part, !to_write).map(|stream| (filter, stream))
     }
 }
 
@@ -188,13 +217,14 @@ pub(super) fn run(command: FilterCommand) -> Result<ExitCode, Failure> {
             check.then(|| filter.check()).transpose()?;
             show(&filter.first_facts.info, json)?;
         }
+        FilterCommand::Merge { file, others, remote, json } => show(&remote.merge(&file, &others)?, json)?,
         FilterCommand::Add { target, json } => return add(target, json),
         FilterCommand::Exists { target, invert } => {
             let (mut filter, mut stream) = target.open(false)?;
             while let Some(batch) = stream.next()? {
-                io::stdout().write_all(&batch.select(&filter.contains(&batch)?, !invert, false))?;
+                io::stdout().write_all(&batch.select(&filter.contains(&batch)?, !invert))?;
             }
-            stream.finish();
+            stream.finish()?;
             return Ok(stream.exit_code.into());
         }
     }
@@ -217,9 +247,16 @@ fn show(info: &FilterInfo, json: bool) -> io::Result<()> {
     writeln!(out, "Error rate {} now, and at most {}", if_known(info.false_positive_rate), if_known(info.error_rate))
 }
 
-/// Inserts the stream's keys, and with `print` prints each new one before the stored filter can have it.
+#[derive(Clone, Copy, PartialEq)]
+enum Print {
+    Nothing,
+    NewLines,
+    Marks,
+}
+
+/// Inserts the stream's keys, and prints the answer for each before the stored filter can have it.
 /// Returns a report, in words and as JSON.
-fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, print: bool) -> Result<(String, Value), Failure> {
+fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, print: Print) -> Result<(String, Value), Failure> {
     let (mut next_save, mut checked, mut new) = (Instant::now() + SAVE_EVERY, 0, 0);
     let result = loop {
         let batch = match stream.next() {
@@ -229,14 +266,17 @@ fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, print: bool) -> Result<(
         let announce = |answers: &[bool]| {
             checked += answers.len() as u64;
             new += answers.iter().filter(|&&is_new| is_new).count() as u64;
-            if print {
-                io::stdout().write_all(&batch.select(answers, true, false)).map_err(Failure::from)
-            } else {
-                Ok(())
-            }
+            let text = match print {
+                Print::Nothing => return Ok(()),
+                Print::NewLines => batch.select(answers, true),
+                Print::Marks => batch.marks(answers),
+            };
+            Ok(io::stdout().write_all(&text)?)
         };
-        match filter.insert(&batch, print, announce) {
-            Err(Failure::Library(full @ (Error::FilterFull { .. } | Error::OutOfMemory { .. }))) => break Err(full),
+        match filter.insert(&batch, print != Print::Nothing, announce) {
+            Err(Failure::Library(full @ (Error::FilterFull { .. } | Error::OutOfMemory { .. }))) => {
+                break Err(full.into());
+            }
             inserted => inserted?,
         }
         let now = Instant::now();
@@ -246,8 +286,7 @@ fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, print: bool) -> Result<(
         }
     };
     filter.save()?;
-    stream.finish();
-    result?;
+    result.and(stream.finish())?;
     let (duplicate, hit_rate, loss) = (checked - new, ratio(checked - new, checked), filter.expected_loss(new)?);
     let [shown_new, shown_duplicate] = [new, duplicate].map(HumanCount);
     let line = format!(
@@ -262,12 +301,7 @@ fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, print: bool) -> Result<(
 
 fn add(target: Target, json: bool) -> Result<ExitCode, Failure> {
     let (mut filter, mut stream) = target.open(true)?;
-    let report = fill(&mut filter, &mut stream, false)?;
-    if stream.keys == 0 && stream.bad_lines > 0 {
-        return Err(Failure::Input(
-            "nothing was added; for keys that are not URLs, reserve a filter with --keys raw".into(),
-        ));
-    }
+    let report = fill(&mut filter, &mut stream, Print::Nothing)?;
     match report {
         (_, figures) if json => print_json(&figures)?,
         (line, _) => say(line),
@@ -287,8 +321,9 @@ pub(super) fn dedup(args: DedupArgs) -> Result<ExitCode, Failure> {
     if args.new.differs_from(&filter) {
         tracing::warn!("the filter exists, and keeps the size, kind and key rules that it was made with");
     }
-    let mut stream = KeyStream::start(Source::Files(args.files), filter.rules().cloned(), Part::WHOLE, true)?;
-    match fill(&mut filter, &mut stream, true)? {
+    let input = Input { arguments: Vec::new(), files: args.files, layout: args.layout, keeps_blanks: args.mark };
+    let mut stream = KeyStream::start(input, filter.rules().cloned(), Part::WHOLE, true)?;
+    match fill(&mut filter, &mut stream, if args.mark { Print::Marks } else { Print::NewLines })? {
         (_, figures) if args.json => say(figures),
         (line, _) => say(line),
     }

@@ -16,12 +16,22 @@ pub(super) fn name_of(path: &Path) -> &Path {
     if path == Path::new("-") { Path::new("standard input") } else { path }
 }
 
+/// Whether the name, without any `.gz`, has one of `endings`, in any letter case.
+pub(super) fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    let name = path.to_string_lossy().to_lowercase();
+    endings.iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending))
+}
+
 pub(super) fn open(path: &Path) -> io::Result<BufReader<Box<dyn Read + Send>>> {
     let source: Box<dyn Read + Send> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = BufReader::new(source);
-    let bytes: Box<dyn Read + Send> =
-        if bytes.fill_buf()?.starts_with(b"\x1f\x8b") { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+    let bytes: Box<dyn Read + Send> = match bytes.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(bytes)),
+        // The decoder would wait for three bytes to see a BOM, and the first line may be shorter.
+        [..0x80, ..] => return Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(bytes))),
+        _ => Box::new(bytes),
+    };
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
     Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
 }
@@ -29,14 +39,15 @@ pub(super) fn open(path: &Path) -> io::Result<BufReader<Box<dyn Read + Send>>> {
 pub(super) struct Lines<R> {
     source: R,
     line: Vec<u8>,
+    max_bytes: usize,
     number: u64,
     after_return: bool,
     may_wait: bool,
 }
 
 impl<R: BufRead> Lines<R> {
-    pub fn new(source: R) -> Self {
-        Self { source, line: Vec::new(), number: 0, after_return: false, may_wait: true }
+    pub fn new(source: R, max_bytes: usize) -> Self {
+        Self { source, line: Vec::new(), max_bytes, number: 0, after_return: false, may_wait: true }
     }
 
     /// Whether [`Self::next`] may have to wait for its source.
@@ -44,7 +55,7 @@ impl<R: BufRead> Lines<R> {
         self.may_wait
     }
 
-    /// The next line and its number. One that is too long is cut a byte after [`MAX_LINE_BYTES`].
+    /// The next line and its number. One that is too long is cut a byte after the limit.
     pub fn next(&mut self) -> io::Result<Option<(u64, &[u8])>> {
         self.line.clear();
         loop {
@@ -52,7 +63,7 @@ impl<R: BufRead> Lines<R> {
             let start = usize::from(std::mem::take(&mut self.after_return) && bytes.starts_with(b"\n"));
             let end = memchr::memchr2(b'\n', b'\r', &bytes[start..]).map(|end| start + end);
             let piece = &bytes[start..end.unwrap_or(bytes.len())];
-            self.line.extend_from_slice(&piece[..piece.len().min(MAX_LINE_BYTES + 1 - self.line.len())]);
+            self.line.extend_from_slice(&piece[..piece.len().min(self.max_bytes + 1 - self.line.len())]);
             self.after_return = end.is_some_and(|end| bytes[end] == b'\r');
             let used = end.map_or(bytes.len(), |end| end + 1);
             self.may_wait = memchr::memrchr2(b'\n', b'\r', &bytes[used..]).is_none_or(|end| end == 0);
@@ -72,7 +83,7 @@ mod tests {
     #[test]
     fn any_ending_ends_a_line_wherever_the_buffer_does() {
         for buffer in 1..8 {
-            let mut lines = Lines::new(BufReader::with_capacity(buffer, &b"a\r\nbc\r\rd\n\ne"[..]));
+            let mut lines = Lines::new(BufReader::with_capacity(buffer, &b"a\r\nbc\r\rd\n\ne"[..]), 9);
             let all: Vec<_> = std::iter::from_fn(|| {
                 lines.next().unwrap().map(|(number, line)| format!("{number}{}", line.escape_ascii()))
             })

@@ -133,7 +133,7 @@ fn in_words(it: &Explanation, fate: Fate, max_depth: Option<u32>) -> String {
         }
         Fate::NeverAdmitted => {
             let depth = max_depth.map(|depth| format!(" or beyond --max-depth {depth}")).unwrap_or_default();
-            format!("never admitted: no link to it has been found, except perhaps under nofollow{depth}")
+            format!("never admitted: no link to it has been found, except perhaps under nofollow, in a trap{depth}")
         }
     }
 }

@@ -5,6 +5,7 @@ mod config;
 mod filter;
 mod input;
 mod inspect;
+mod key_reader;
 mod key_stream;
 mod plan;
 mod progress;
@@ -13,6 +14,7 @@ mod run_args;
 mod seeds;
 mod signals;
 mod stats;
+mod table;
 mod terminal;
 mod values;
 

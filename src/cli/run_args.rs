@@ -142,6 +142,9 @@ pub(super) struct RunArgs {
     /// Follow only links in elements that match this selector
     #[arg(long, value_name = "CSS", help_heading = "Reach")]
     link_selector: Option<String>,
+    /// Leave out links with rel=nofollow, which often guard log-out and add-to-cart
+    #[arg(long, help_heading = "Reach")]
+    obey_nofollow: bool,
     /// The most links between a seed and a page
     #[arg(long, value_name = "N", value_parser = count::<u32>, help_heading = "Reach")]
     max_depth: Option<u32>,
@@ -157,7 +160,7 @@ pub(super) struct RunArgs {
     /// Also read sitemaps, from robots.txt and /sitemap.xml
     #[arg(long, help_heading = "Reach")]
     sitemaps: bool,
-    /// Also fetch images, scripts and style sheets
+    /// Also fetch images, scripts, style sheets, fonts and media, wherever they lie
     #[arg(long, help_heading = "Reach")]
     assets: bool,
     /// Let hosts other than the seeds' have loopback, private or link-local addresses
@@ -188,9 +191,12 @@ pub(super) struct RunArgs {
     /// Send all requests through this http, https or socks5h proxy
     #[arg(long, value_name = "URL", hide_default_value = true, help_heading = "Requests")]
     proxy: Option<String>,
-    /// Also trust the certificate authorities in this PEM file
+    /// Also trust the certificate authorities, or a server's own certificate, in this PEM file
     #[arg(long, value_name = "FILE", help_heading = "Requests")]
     ca_cert: Vec<PathBuf>,
+    /// Take any certificate, for a server whose chain is broken; others can then read and change the traffic
+    #[arg(long, help_heading = "Requests")]
+    insecure: bool,
 
     /// Add a field to each record: NAME=CSS for text, NAME=CSS@attribute, NAME[]=CSS for every match
     #[arg(long, value_name = "NAME=CSS", help_heading = "Output")]
@@ -251,6 +257,7 @@ impl RunArgs {
             headers: self.header.into_iter().map(Secret::from).collect(),
             proxy: self.proxy.filter(|url| !url.is_empty()).map(Secret::from),
             ca_certs: self.ca_cert,
+            insecure: self.insecure,
             max_body: self.max_body,
             error_rate: self.error_rate,
             capacity: self.capacity,
@@ -267,6 +274,7 @@ impl RunArgs {
             max_time: self.max_time,
             max_pages_per_host: self.max_pages_per_host,
             ignore_robots: self.ignore_robots,
+            obey_nofollow: self.obey_nofollow,
             allow_private: self.allow_private,
             sitemaps: self.sitemaps,
             assets: self.assets,

@@ -1,10 +1,11 @@
 //! Seed files: lists with a URL on each line, and tables with a column of them.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 use std::path::Path;
 
 use super::Failure;
-use super::input::{self, Lines};
+use super::input::{self, Lines, MAX_LINE_BYTES};
+use super::table::{self, Choice, Table};
 use crate::Seed;
 use crate::error::IoContext;
 use crate::inspect::figures::counted;
@@ -12,10 +13,7 @@ use crate::normalize::without_login;
 
 /// Further bad lines are only counted.
 const MAX_REPORTS: u64 = 100;
-/// A table's column is chosen by this many rows.
-const SAMPLE_ROWS: usize = 1000;
-/// Its delimiter is chosen by this many bytes.
-const SAMPLE_BYTES: u64 = 16 << 10;
+const COLUMN_FLAG: &str = "--seeds-column";
 const SHOWN_LETTERS: usize = 200;
 
 struct Collector<'a> {
@@ -29,8 +27,7 @@ pub(super) fn read(path: &Path, column: Option<&str>) -> Result<Vec<Seed>, Failu
     let name = input::name_of(path);
     let source = input::open(path).or_cannot("read", name)?;
     let mut collector = Collector { name, seeds: Vec::new(), bad_lines: 0 };
-    let lower = path.to_string_lossy().to_lowercase();
-    if column.is_some() || [".csv", ".tsv"].iter().any(|ending| lower.trim_end_matches(".gz").ends_with(ending)) {
+    if column.is_some() || table::is_named_as_one(path) {
         collector.table(source, column)?;
     } else {
         collector.list(source).or_cannot("read", name)?;
@@ -62,10 +59,20 @@ pub(super) fn parse(text: &str) -> Option<Result<Seed, String>> {
         "" => return None,
         _ if text.contains(['\u{fffd}', '\0']) => Err("this is not UTF-8 text; save the file as UTF-8".into()),
         _ if text.contains('\t') || has_second_url() => {
-            Err("it holds more than a URL; write one a line, or give --seeds-column".into())
+            Err("it holds more than a URL; write one a line, or name the column of a table".into())
         }
         _ => text.parse().map_err(|error| format!("{error}")),
     })
+}
+
+/// `start` is the first bytes of a file that is read as a list.
+pub(super) fn warn_if_table(start: &[u8], name: &Path, flag: &str) {
+    if table::looks_like_one(start) {
+        tracing::warn!(
+            "{} looks like a table, but each line is taken for one URL; to read a column, give {flag}",
+            name.display()
+        );
+    }
 }
 
 /// As much of a line as a message quotes.
@@ -73,13 +80,8 @@ pub(super) fn shown(line: &str) -> String {
     without_login(line.trim()).chars().take(SHOWN_LETTERS).collect()
 }
 
-fn is_seed(cell: &str) -> bool {
+pub(super) fn is_seed(cell: &str) -> bool {
     matches!(parse(cell), Some(Ok(_)))
-}
-
-struct Row {
-    line: u64,
-    cells: Vec<String>,
 }
 
 impl Collector<'_> {
@@ -97,108 +99,29 @@ impl Collector<'_> {
         }
     }
 
-    fn list(&mut self, source: impl BufRead) -> io::Result<()> {
-        let mut lines = Lines::new(source);
+    fn list(&mut self, mut source: impl BufRead) -> io::Result<()> {
+        warn_if_table(source.fill_buf()?, self.name, COLUMN_FLAG);
+        let mut lines = Lines::new(source, MAX_LINE_BYTES);
         while let Some((number, line)) = lines.next()? {
             self.add(number, &String::from_utf8_lossy(line));
         }
         Ok(())
     }
 
-    fn table(&mut self, mut source: impl BufRead, wanted: Option<&str>) -> Result<(), Failure> {
-        let name = self.name;
-        let mut start = Vec::new();
-        source.by_ref().take(SAMPLE_BYTES).read_to_end(&mut start).or_cannot("read", name)?;
-        let (delimiter, source) = (delimiter_of(&start), start.chain(source));
-        let reader =
-            csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(source);
-        let rows = reader.into_byte_records().map(|record| {
-            let record = record.or_cannot("read", name)?;
-            let cells = record.iter().map(|cell| String::from_utf8_lossy(cell).into_owned()).collect();
-            Ok::<_, Failure>(Row { line: record.position().map_or(0, csv::Position::line), cells })
-        });
-        let mut rows = rows.filter(|row| !row.as_ref().is_ok_and(|row| row.cells[0].starts_with("# ")));
-        let sample: Vec<Row> = rows.by_ref().take(SAMPLE_ROWS).collect::<Result<_, _>>()?;
-        let column = choose_column(&sample, wanted)
-            .map_err(|problem| Failure::Input(format!("{}: {problem}", name.display())))?;
-        let has_heading = sample.first().is_some_and(|row| {
-            !row.cells.get(column).is_some_and(|cell| is_seed(cell) && Some(cell.as_str()) != wanted)
-        });
-        for row in sample.into_iter().skip(has_heading.into()).map(Ok).chain(rows) {
-            let Row { line, cells } = row?;
-            match cells.get(column) {
-                Some(cell) if cells.iter().any(|cell| cell.contains("\nhttp")) && cell.contains('\n') => {
-                    return Err(Failure::Input(format!(
-                        "{}, line {line}: a quote is not closed; close or remove it",
-                        name.display()
-                    )));
-                }
-                cell => self.add(line, cell.map_or("", String::as_str)),
-            }
+    fn table(&mut self, source: impl BufRead, column: Option<&str>) -> Result<(), Failure> {
+        let mut table =
+            Table::open(source, self.name, Choice { column, flag: COLUMN_FLAG, holds_urls: true, is_live: false })?;
+        while let Some((row, cell)) = table.next()? {
+            self.add(row.line, &cell);
         }
         Ok(())
     }
 }
 
-/// The one of tab, semicolon and comma that the most lines of `start` have outside quotes, the first line among them.
-fn delimiter_of(start: &[u8]) -> u8 {
-    let lines = || {
-        start
-            .split(|&byte| byte == b'\n')
-            .filter(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"# "))
-            .take(20)
-    };
-    let has =
-        |line: &[u8], delimiter| line.split(|&byte| byte == b'"').step_by(2).any(|part| part.contains(&delimiter));
-    let score = |delimiter| lines().filter(|line| has(line, delimiter)).count();
-    // Commas and semicolons also stand inside URLs, so one that few lines have is no delimiter.
-    [b',', b';', b'\t']
-        .into_iter()
-        .max_by_key(|&delimiter| score(delimiter))
-        .filter(|&best| score(best) * 2 > lines().count())
-        .unwrap_or(b'\t')
-}
-
-fn choose_column(sample: &[Row], wanted: Option<&str>) -> Result<usize, String> {
-    let width = sample.iter().map(|row| row.cells.len()).max().unwrap_or(0);
-    let headings = sample.iter().find(|row| row.cells.len() == width).map_or(&[][..], |row| &row.cells);
-    let describe = |columns: &[usize]| {
-        columns
-            .iter()
-            .take(20)
-            .map(|&at| format!("{} (`{}`)", at + 1, shown(&headings[at])))
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    let all: Vec<usize> = (0..width).collect();
-    if let Some(wanted) = wanted {
-        let by_heading =
-            headings.iter().position(|heading| heading.trim().to_lowercase() == wanted.trim().to_lowercase());
-        let by_number = || wanted.parse::<usize>().ok()?.checked_sub(1).filter(|&at| at < width);
-        return by_heading
-            .or_else(by_number)
-            .ok_or_else(|| format!("no column `{wanted}`; give --seeds-column one of {}", describe(&all)));
-    }
-    let holds_seeds = |&at: &usize| {
-        let cells = sample.iter().filter_map(|row| row.cells.get(at)).filter(|cell| !cell.trim().is_empty());
-        let seeds = cells.clone().filter(|cell| is_seed(cell)).count();
-        seeds > 0 && 2 * seeds + 1 >= cells.count()
-    };
-    match &all.iter().copied().filter(holds_seeds).collect::<Vec<_>>()[..] {
-        [column] => Ok(*column),
-        [] if width <= 1 => Ok(0),
-        [] => Err(format!(
-            "no column holds mostly URLs or host names; choose one of {} with --seeds-column",
-            describe(&all)
-        )),
-        several => {
-            Err(format!("columns {} all hold URLs or host names; choose one with --seeds-column", describe(several)))
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
 
     const BOTH: &str = "https://a.test/x,y https://b.test/";

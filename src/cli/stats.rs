@@ -155,6 +155,7 @@ pub(super) fn lines(stats: &Stats) -> Vec<String> {
         [pages.fetched, pages.failed, pages.blocked, pages.pending].map(HumanCount);
     let also = [
         ("set aside", pages.set_aside),
+        ("truncated", pages.truncated),
         ("retried", pages.retries),
         ("with a body seen before", pages.duplicate_bodies),
     ];

@@ -146,6 +146,7 @@ impl Coordinator {
     fn handle(&mut self, event: Event, now: Time) -> Result<()> {
         match event {
             Event::Arrived(host, at) => self.frontier.arrived(host, at),
+            Event::Queued(lease) => self.frontier.note_queued(lease),
             Event::Portion { host, page, links, done } => {
                 self.frontier.admit_portion(host, &page, *links, now)?;
                 self.frontier.commit(&mut self.on_page)?;
@@ -158,8 +159,11 @@ impl Coordinator {
                 self.last_page = now;
                 self.frontier.complete(lease, entry, visited.outcome, now, &mut self.on_page)?;
             }
-            Event::Robots(lease, errand, answer) => {
+            Event::Robots(lease, errand, answer, warc) => {
                 self.tasks.remove(&lease);
+                if let Some(records) = warc {
+                    self.frontier.archive(&errand.url, &records, now)?;
+                }
                 self.frontier.answer(lease, errand, answer, now, &mut self.on_page)?;
             }
             Event::Checked(lease, entry, forbidding_rule) => {

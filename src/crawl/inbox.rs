@@ -20,6 +20,8 @@ const MAX_WAIT: Duration = Duration::from_millis(1);
 
 pub(super) enum Event {
     Arrived(HostId, Time),
+    /// The lease's response has to wait for the slow lane.
+    Queued(LeaseId),
     /// Links of a page that has more. `done` gets the time to wait before the next portion.
     Portion {
         host: HostId,
@@ -28,7 +30,8 @@ pub(super) enum Event {
         done: oneshot::Sender<Duration>,
     },
     Page(LeaseId, Entry, Box<Visited>),
-    Robots(LeaseId, Errand, RobotsAnswer),
+    /// With the WARC records of the response.
+    Robots(LeaseId, Errand, RobotsAnswer, Option<Vec<u8>>),
     /// With the rule of robots.txt that forbids the URL, if one does.
     Checked(LeaseId, Entry, Option<String>),
     /// The task was told to end, or its host has passed to another worker.

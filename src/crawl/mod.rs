@@ -3,6 +3,7 @@
 //! One thread, the coordinator, owns the frontier and does all waiting for the disk. Each request
 //! is a task on the caller's tokio runtime, and sends its outcome back to that thread.
 
+mod content;
 mod coordinator;
 mod inbox;
 mod lanes;

@@ -5,29 +5,20 @@ use std::sync::Arc;
 use encoding_rs::UTF_8;
 use serde_json::{Map, Value};
 
+use super::content::Content;
 use super::lanes::{Lane, QUICK_BODY_BYTES, Unread};
 use super::links::Links;
 use crate::error::Result;
-use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, sitemap};
-use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, decode};
+use crate::extract::sitemap::{self, Sitemap};
+use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, Wanted, css};
+use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, decode, is_gzip};
 use crate::frontier::{Outcome, Ticket};
-use crate::normalize::{Fingerprint, MAX_URL_BYTES, Resolver};
-use crate::policy::{Policy, Role, Skip, product_token};
+use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver};
+use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
 use crate::stats::Via;
 use crate::{Page, Settings};
 
 const MAX_HOPS: usize = 10;
-
-/// What a body is taken for before it is seen.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Content {
-    Html,
-    Xhtml,
-    /// No type was given. It is HTML if it starts like markup.
-    Unknown,
-    /// Not parsed, unless it is a sitemap.
-    Other,
-}
 
 /// A response with its body, and all else that reading it needs.
 pub(super) struct Received {
@@ -36,6 +27,8 @@ pub(super) struct Received {
     pub content: Content,
     pub may_be_sitemap: bool,
     pub is_wanted: bool,
+    /// The most bytes of its body that are used.
+    pub limit: usize,
     /// From `X-Robots-Tag` and `Refresh`.
     pub directives: RobotsDirectives,
     pub refresh: Option<String>,
@@ -47,10 +40,12 @@ pub(super) struct Reader {
     selectors: Option<Selectors>,
     /// Our name in robots.txt and in directives.
     pub token: String,
-    pub max_body: usize,
+    max_body: usize,
     assets: bool,
     sitemaps: bool,
-    obeys_nofollow: bool,
+    /// Whether to obey the `nofollow` of a whole page, and that of a single link.
+    obeys_page_nofollow: bool,
+    obeys_link_nofollow: bool,
     keeps_links: bool,
 }
 
@@ -60,32 +55,32 @@ fn clipped(mut url: String) -> String {
     url
 }
 
-fn has_type(page: &Page, name: &str) -> bool {
-    let kind = page.content_type.as_deref().unwrap_or_default().split([';', ',']).next().unwrap_or_default();
-    kind.trim().eq_ignore_ascii_case(name)
+/// The inner error is the page's.
+fn decode_in(lane: &Lane, body: Payload, codings: &str, limit: usize) -> Result<Result<Payload, Failure>, Unread> {
+    let limit = if lane.is_quick() { limit.min(QUICK_BODY_BYTES + 1) } else { limit };
+    match decode(body, codings, limit) {
+        Ok(decoded) if lane.is_quick() && decoded.bytes.len() > QUICK_BODY_BYTES => Err(Unread::TooLarge),
+        decoded => Ok(decoded),
+    }
 }
 
-fn starts_like_markup(body: &[u8]) -> bool {
-    body.iter().take(1024).find(|byte| byte.is_ascii_graphic()) == Some(&b'<')
+fn note_body(outcome: &mut Outcome, received: &Received, body: Payload) {
+    let hash = (received.is_wanted || body.complete).then(|| Fingerprint::of(&body.bytes));
+    outcome.page.bytes = body.bytes.len() as u64;
+    outcome.page.truncated = received.is_wanted && !body.complete;
+    outcome.page.content_hash = hash.map(|hash| format!("{:032x}", hash.bits()));
+    outcome.content = hash.filter(|_| received.response.status() < 300 && !body.bytes.is_empty());
+    outcome.body = body.bytes;
 }
 
-impl Content {
-    pub fn of(page: &Page) -> Self {
-        match page.status {
-            Some(200..300) if has_type(page, "text/html") => Self::Html,
-            Some(200..300) if has_type(page, "application/xhtml+xml") => Self::Xhtml,
-            Some(200..300) if has_type(page, "") => Self::Unknown,
-            _ => Self::Other,
-        }
-    }
-
-    fn is_html(self, body: &[u8]) -> bool {
-        match self {
-            Self::Html | Self::Xhtml => true,
-            Self::Unknown => starts_like_markup(body),
-            Self::Other => false,
-        }
-    }
+/// `None` if `body` is no sitemap, whatever it was asked for as.
+fn parse_sitemap(body: &Payload, limit: usize, lane: &Lane) -> Result<Option<Sitemap>, Unread> {
+    let coding = if is_gzip(&body.bytes) { "gzip" } else { "" };
+    let Ok(text) = decode_in(lane, body.clone(), coding, limit)? else { return Ok(None) };
+    // The last line of a list that is cut would be another URL.
+    let end = if text.complete { None } else { memchr::memrchr3(b'\n', b'\r', b'>', &text.bytes) };
+    let sitemap = sitemap::parse(&text.bytes[..end.map_or(text.bytes.len(), |end| end + 1)]);
+    Ok(sitemap.map(|sitemap| Sitemap { is_cut: sitemap.is_cut || !text.complete, ..sitemap }))
 }
 
 impl Reader {
@@ -96,7 +91,8 @@ impl Reader {
             max_body: settings.max_body as usize,
             assets: settings.assets,
             sitemaps: settings.sitemaps,
-            obeys_nofollow: !settings.ignore_robots,
+            obeys_page_nofollow: !settings.ignore_robots,
+            obeys_link_nofollow: settings.obey_nofollow,
             keeps_links: settings.links,
         })
     }
@@ -109,19 +105,16 @@ impl Reader {
         self.selectors.as_ref().map(Selectors::null_fields).unwrap_or_default()
     }
 
-    pub fn may_be_sitemap(&self, page: &Page, role: Role) -> bool {
-        let is_xml =
-            || has_type(page, "application/xml") || has_type(page, "text/xml") || page.url.ends_with(".xml.gz");
-        matches!(page.status, Some(200..300)) && (role == Role::Sitemap || (self.sitemaps && is_xml()))
+    pub fn may_be_sitemap(&self, page: &Page, content: Content, role: Role) -> bool {
+        let looks_like_one = role == Role::Seed || content == Content::Xml || page.url.ends_with(".xml.gz");
+        let is_expected = role == Role::Sitemap || (self.sitemaps && role != Role::Asset && looks_like_one);
+        is_expected && matches!(page.status, Some(200..300))
     }
 
-    /// The inner error is the page's.
-    fn decode(&self, body: Payload, codings: &str, lane: &Lane) -> Result<Result<Payload, Failure>, Unread> {
-        let limit = if lane.is_quick() { self.max_body.min(QUICK_BODY_BYTES + 1) } else { self.max_body };
-        match decode(body, codings, limit) {
-            Ok(decoded) if lane.is_quick() && decoded.bytes.len() > QUICK_BODY_BYTES => Err(Unread::TooLarge),
-            decoded => Ok(decoded),
-        }
+    /// The most bytes to receive, and to decode.
+    pub fn limit(&self, content: Content, role: Role, may_be_sitemap: bool) -> usize {
+        let is_likely_sitemap = may_be_sitemap && (role == Role::Sitemap || content != Content::Html);
+        if is_likely_sitemap { self.max_body.max(sitemap::MAX_BYTES) } else { self.max_body }
     }
 
     /// Fills in `outcome` from the body `raw`.
@@ -134,22 +127,33 @@ impl Reader {
     ) -> Result<(), Unread> {
         let response = &received.response;
         outcome.page.noindex = received.directives.noindex;
-        match self.decode(raw, &response.codings(), lane)? {
-            Ok(body) => {
-                let hash = (received.is_wanted || body.complete).then(|| Fingerprint::of(&body.bytes));
-                outcome.page.bytes = body.bytes.len() as u64;
-                outcome.page.truncated = received.is_wanted && !body.complete;
-                outcome.page.content_hash = hash.map(|hash| format!("{:032x}", hash.bits()));
-                outcome.content = hash.filter(|_| response.status() < 300 && !body.bytes.is_empty());
-                outcome.body = body.bytes;
+        let mut sitemap = None;
+        match decode_in(lane, raw, &response.codings(), received.limit)? {
+            Ok(mut body) => {
+                sitemap = if received.may_be_sitemap { parse_sitemap(&body, received.limit, lane)? } else { None };
+                if sitemap.is_none() && body.bytes.len() > self.max_body {
+                    body = Payload { bytes: body.bytes.slice(..self.max_body), complete: false };
+                }
+                note_body(outcome, received, body);
             }
             Err(failure) if received.is_wanted && response.status() < 300 => outcome.page.fail(failure),
             Err(_) => {}
         }
+        let Ticket { class, chain, .. } = &received.ticket;
         if response.is_redirect() {
             self.redirect(outcome, received);
-        } else if !self.sitemap(outcome, received, lane)? && received.content.is_html(&outcome.body) {
+        } else if let Some(sitemap) = sitemap {
+            self.sitemap(outcome, received, &sitemap, lane)?;
+        } else if received.content.is_html(&outcome.body) {
             self.html(outcome, received, lane)?;
+        } else if self.assets && matches!(received.content, Content::Css | Content::Svg) {
+            self.assets_of_asset(outcome, received, lane)?;
+        } else if received.may_be_sitemap
+            && class.role == Role::Sitemap
+            && outcome.page.error.is_none()
+            && !is_guessed_sitemap(&outcome.page.url, chain.len())
+        {
+            outcome.page.fail(Failure::new(ErrorKind::Decode, "it is not a sitemap, a feed or a list of URLs"));
         }
         Ok(())
     }
@@ -174,7 +178,11 @@ impl Reader {
         let (page, body) = (&mut outcome.page, outcome.body.clone());
         let source =
             Source::new(&body, page.content_type.as_deref().unwrap_or_default(), received.content == Content::Xhtml);
-        let mut markup = Markup::scan(&source, &self.token, self.assets);
+        // A page outside the scope was asked for as an asset or a sitemap. Its own assets could lead all over the web.
+        let url = Parts::of(received.response.url().as_str());
+        let assets = self.assets && received.policy.seeds.in_scope(url, Role::Page);
+        let mut markup =
+            Markup::scan(&source, Wanted { token: &self.token, assets, nofollow: self.obeys_link_nofollow });
         let mut resolver = Resolver::new(received.response.url().clone(), source.encoding);
         if let Some(base) = &markup.base {
             resolver = resolver.rebased(base);
@@ -187,7 +195,7 @@ impl Reader {
             match selectors.apply(&source, lane.is_quick()) {
                 Ok(selected) => {
                     page.fields = selected.fields;
-                    markup.links.extend(selected.links.into_iter().flatten().map(|href| (href.into(), LinkKind::Page)));
+                    markup.links.extend(selected.links.into_iter().flatten().map(|(href, kind)| (href.into(), kind)));
                 }
                 Err(_) if lane.is_quick() => return Err(Unread::TooLarge),
                 Err(error) => page.fail(Failure::new(ErrorKind::TooComplex, error)),
@@ -197,14 +205,20 @@ impl Reader {
         markup.links.extend(refreshes.map(|href| (href.into(), LinkKind::Page)));
         page.links = markup.links.len() as u64 + markup.excess_links;
 
-        let nofollow = self.obeys_nofollow && (markup.robots.nofollow || received.directives.nofollow);
+        let nofollow = self.obeys_page_nofollow && (markup.robots.nofollow || received.directives.nofollow);
+        let hrefs = markup.links.iter().map(|(href, _)| href.as_ref());
+        let has_fixed_base = markup.base.as_ref().is_some_and(|base| base.starts_with('/') || base.contains("://"));
+        let is_catch_all = !has_fixed_base
+            && catch_all::is_catch_all(url.path(), hrefs, page.title.as_deref().unwrap_or_default(), &body);
         let depth = received.ticket.depth.saturating_add(1);
         let mut links = Links::new(&received.policy, &resolver, Via::Link, depth, self.keeps_links, markup.links.len());
         links.skip(Skip::TooManyLinks, markup.excess_links);
         for (href, kind) in &markup.links {
             match kind {
-                LinkKind::Page if nofollow => links.skip(Skip::Nofollow, 1),
-                LinkKind::Page => links.push(href, Role::Page, lane)?,
+                LinkKind::Page | LinkKind::Nofollow if nofollow => links.skip(Skip::Nofollow, 1),
+                LinkKind::Nofollow if self.obeys_link_nofollow => links.skip(Skip::Nofollow, 1),
+                _ if is_catch_all && catch_all::leads_deeper(href) => links.skip(Skip::CatchAll, 1),
+                LinkKind::Page | LinkKind::Nofollow => links.push(href, Role::Page, lane)?,
                 LinkKind::Asset => links.push(href, Role::Asset, lane)?,
             }
         }
@@ -212,33 +226,52 @@ impl Reader {
         Ok(())
     }
 
-    /// False if the body is no sitemap, whatever it was asked for as.
-    fn sitemap(&self, outcome: &mut Outcome, received: &Received, lane: &mut Lane) -> Result<bool, Unread> {
-        if !received.may_be_sitemap {
-            return Ok(false);
+    /// What a style sheet or an SVG image names belongs to the same page, and so has the same depth.
+    fn assets_of_asset(&self, outcome: &mut Outcome, received: &Received, lane: &mut Lane) -> Result<(), Unread> {
+        let content_type = outcome.page.content_type.as_deref().unwrap_or_default();
+        let urls = if received.content == Content::Css {
+            css::sheet_urls(&outcome.body, content_type)
+        } else {
+            let source = Source::new(&outcome.body, content_type, true);
+            let links = Markup::scan(&source, Wanted { assets: true, ..Wanted::default() }).links.into_iter();
+            links.filter(|(_, kind)| *kind == LinkKind::Asset).map(|(url, _)| url.into_owned()).collect()
+        };
+        self.add_urls(outcome, received, &urls, Via::Link, Role::Asset, lane)
+    }
+
+    fn sitemap(
+        &self,
+        outcome: &mut Outcome,
+        received: &Received,
+        sitemap: &Sitemap,
+        lane: &mut Lane,
+    ) -> Result<(), Unread> {
+        outcome.page.truncated = sitemap.is_cut;
+        if let Some(error) = &sitemap.error {
+            outcome.page.fail(Failure::new(ErrorKind::Decode, error));
         }
-        let coding = if outcome.body.starts_with(b"\x1f\x8b") { "gzip" } else { "" };
-        let packed = Payload { bytes: outcome.body.clone(), complete: !outcome.page.truncated };
-        let text = match self.decode(packed, coding, lane)? {
-            Ok(text) => text,
-            Err(failure) => {
-                outcome.page.fail(failure);
-                return Ok(true);
-            }
-        };
-        let Some(sitemap) = sitemap::parse(&text.bytes).filter(|sitemap| !sitemap.urls.is_empty()) else {
-            return Ok(false);
-        };
+        let role = if sitemap.is_index { Role::Sitemap } else { Role::Page };
+        self.add_urls(outcome, received, &sitemap.urls, Via::Sitemap, role, lane)
+    }
+
+    /// Makes `urls` the links of `outcome`, at its own depth.
+    fn add_urls(
+        &self,
+        outcome: &mut Outcome,
+        received: &Received,
+        urls: &[String],
+        via: Via,
+        role: Role,
+        lane: &mut Lane,
+    ) -> Result<(), Unread> {
         let resolver = Resolver::new(received.response.url().clone(), UTF_8);
-        let (depth, role) = (received.ticket.depth, if sitemap.is_index { Role::Sitemap } else { Role::Page });
         let mut links =
-            Links::new(&received.policy, &resolver, Via::Sitemap, depth, self.keeps_links, sitemap.urls.len());
-        for url in &sitemap.urls {
+            Links::new(&received.policy, &resolver, via, received.ticket.depth, self.keeps_links, urls.len());
+        for url in urls {
             links.push(url, role, lane)?;
         }
-        outcome.page.truncated = !text.complete;
-        outcome.page.links = sitemap.urls.len() as u64;
+        outcome.page.links = urls.len() as u64;
         links.finish(outcome);
-        Ok(true)
+        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! One request on the way to a robots.txt, judged by RFC 9309, section 2.3.1. And matching costly rules.
 
+use std::time::SystemTime;
+
 use encoding_rs::UTF_8;
 
 use super::lanes;
@@ -8,6 +10,7 @@ use crate::error::Result;
 use crate::fetch::{Arrival, Body, ErrorKind, Failure, Response, decode, status_may_pass};
 use crate::frontier::{Errand, Purpose, RobotsAnswer, Rules};
 use crate::normalize::{MAX_URL_BYTES, Parts, Resolver};
+use crate::output::warc;
 use crate::policy::{MAX_ROBOTS_BYTES, Policy, Robots};
 
 /// Further `Sitemap` lines are left out, since the frontier admits them all in one step.
@@ -49,30 +52,38 @@ fn by_status(response: &Response) -> RobotsAnswer {
 }
 
 impl Visitor {
-    /// The error is this machine's, and stops the crawl.
+    /// With `--warc`, also gives the records of the response. The error is this machine's, and stops the crawl.
     pub async fn ask_robots(
         &self,
         errand: &Errand,
         policy: &Policy,
         arrival: Option<Arrival<impl FnOnce()>>,
-    ) -> Result<RobotsAnswer> {
+    ) -> Result<(RobotsAnswer, Option<Vec<u8>>)> {
         if errand.purpose == Purpose::ProbeNetwork
             && let Err(failure) = self.fetcher.check_name(&errand.url).await
         {
-            return Ok(failure.into());
+            return Ok((failure.into(), None));
         }
+        let asked_at = SystemTime::now();
         let mut response = match self.fetcher.get(&errand.url, policy, arrival).await {
             Ok(response) => response,
-            Err(failure) => return Ok(failure.into()),
+            Err(failure) => return Ok((failure.into(), None)),
         };
-        if errand.purpose != Purpose::Rules || !(200..300).contains(&response.status()) {
-            self.fetcher.drain(&mut response, MAX_ROBOTS_BYTES).await;
-            return Ok(by_status(&response));
+        let has_rules = errand.purpose == Purpose::Rules && (200..300).contains(&response.status());
+        let body = match has_rules {
+            true => self.fetcher.receive(&mut response, MAX_ROBOTS_BYTES).await?,
+            false => self.fetcher.drain(&mut response, MAX_ROBOTS_BYTES).await,
+        };
+        let answer = match &body.failure {
+            Some(failure) if !body.is_all_there_is(errand.is_last_try()) => failure.clone().into(),
+            _ if has_rules => self.read_robots(&response, &body)?,
+            _ => by_status(&response),
+        };
+        if !self.warc || errand.purpose != Purpose::Rules || matches!(answer, RobotsAnswer::Unavailable { .. }) {
+            return Ok((answer, None));
         }
-        match self.fetcher.receive(&mut response, MAX_ROBOTS_BYTES).await? {
-            Ok(body) => self.read_robots(&response, &body),
-            Err(failure) => Ok(failure.into()),
-        }
+        let headers = self.fetcher.common_headers();
+        Ok((answer, Some(warc::exchange(asked_at, headers, &response, &body.load()?, body.failure.as_ref()))))
     }
 
     fn read_robots(&self, response: &Response, body: &Body) -> Result<RobotsAnswer> {

@@ -8,10 +8,10 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::inbox::Event;
-use super::visit::{Admit, Visitor};
+use super::visit::Visitor;
 use crate::error::Result;
 use crate::fetch::Arrival;
-use crate::frontier::{Entry, Fence, Found, HostId, Job, Lease, Time};
+use crate::frontier::{Entry, Fence, Found, Job, Lease, Time};
 use crate::policy::Policy;
 
 pub(super) struct Task {
@@ -37,16 +37,27 @@ impl Drop for Reply {
     }
 }
 
-struct PortionSender<'a> {
+/// What a task can tell the frontier while its page is not finished.
+pub(super) struct Messenger<'a> {
     events: &'a UnboundedSender<Event>,
-    host: HostId,
+    lease: &'a Lease,
     page: &'a Entry,
 }
 
-impl Admit for PortionSender<'_> {
-    async fn admit(&self, links: Found) -> Duration {
+impl Messenger<'_> {
+    pub fn tell_queued(&self) {
+        _ = self.events.send(Event::Queued(self.lease.id));
+    }
+
+    /// Hands over a portion of links, and tells how long to wait before the next.
+    pub async fn admit(&self, links: Found) -> Duration {
         let (done, pause) = oneshot::channel();
-        _ = self.events.send(Event::Portion { host: self.host, page: self.page.clone(), links: Box::new(links), done });
+        _ = self.events.send(Event::Portion {
+            host: self.lease.host,
+            page: self.page.clone(),
+            links: Box::new(links),
+            done,
+        });
         pause.await.unwrap_or_default()
     }
 }
@@ -81,13 +92,13 @@ async fn work(
     let arrival = lease.grace.map(|grace| Arrival { grace, notify });
     match &lease.job {
         Job::Page { entry, referrer } => {
-            let frontier = PortionSender { events, host: lease.host, page: entry };
+            let frontier = Messenger { events, lease, page: entry };
             let visited = visitor.visit(entry, referrer.clone(), policy.clone(), arrival, frontier).await?;
             Ok(Event::Page(lease.id, entry.clone(), Box::new(visited)))
         }
         Job::Robots(errand) => {
-            let answer = Box::pin(visitor.ask_robots(errand, policy, arrival)).await?;
-            Ok(Event::Robots(lease.id, errand.clone(), answer))
+            let (answer, warc) = Box::pin(visitor.ask_robots(errand, policy, arrival)).await?;
+            Ok(Event::Robots(lease.id, errand.clone(), answer, warc))
         }
         Job::Check { entry, rules } => {
             let forbidding_rule = Box::pin(visitor.check_rules(rules.clone(), entry.url.clone())).await?;

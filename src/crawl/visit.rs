@@ -1,19 +1,20 @@
 //! One request for a page, from its lease to its outcome.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::header::{CONTENT_TYPE, HeaderName, REFRESH};
 use serde_json::Value;
 
+use super::content::Content;
 use super::lanes::{self, Lane, Lanes, Portions, QUICK_BODY_BYTES, Share, Unread};
-use super::reading::{Content, Reader, Received};
+use super::reading::{Reader, Received};
+use super::task::Messenger;
 use crate::Settings;
 use crate::error::{IoContext, Result};
 use crate::extract::{RobotsDirectives, refresh_target};
 use crate::fetch::{Arrival, ErrorKind, Failure, Fetcher, Logins, Response, SocketBudget, status_may_pass};
-use crate::frontier::{Entry, Found, Outcome, Time};
+use crate::frontier::{Entry, Outcome, Time};
 use crate::output::{Page, warc};
 use crate::policy::Policy;
 use crate::spool::{Spool, SpoolQueue};
@@ -32,7 +33,8 @@ pub(super) struct Visitor {
     pub reader: Reader,
     pub lanes: Lanes,
     spool: Spool,
-    warc: bool,
+    pub warc: bool,
+    retries: u32,
     /// Whether bodies that are not parsed are downloaded too.
     keeps_all: bool,
     /// Whether anybody looks at a body once it is parsed.
@@ -51,11 +53,6 @@ impl Visited {
     }
 }
 
-/// Hands the frontier a portion of links, and tells how long to wait before the next.
-pub(super) trait Admit {
-    fn admit(&self, portion: Found) -> impl Future<Output = Duration> + Send;
-}
-
 impl Visitor {
     pub fn new(settings: &Settings, sockets: &SocketBudget, logins: Logins, hands_over: bool) -> Result<Self> {
         Ok(Self {
@@ -64,6 +61,7 @@ impl Visitor {
             lanes: Lanes::new(),
             spool: Spool::new(&settings.state),
             warc: settings.warc,
+            retries: settings.retries,
             keeps_all: settings.warc || settings.assets,
             hands_over,
         })
@@ -76,7 +74,7 @@ impl Visitor {
         referrer: Option<String>,
         policy: Arc<Policy>,
         arrival: Option<Arrival<impl FnOnce()>>,
-        frontier: impl Admit,
+        frontier: Messenger<'_>,
     ) -> Result<Visited> {
         let mut page = Page::new(entry.url.clone(), entry.ticket.depth, referrer, entry.ticket.tries + 1);
         page.fields = self.reader.null_fields();
@@ -94,17 +92,23 @@ impl Visitor {
             .last()
             .map(|kind| kind[..kind.floor_char_boundary(MAX_CONTENT_TYPE)].to_owned());
         let retry_after = response.retry_after().filter(|_| status_may_pass(status));
-        let content = Content::of(&page);
-        let may_be_sitemap = self.reader.may_be_sitemap(&page, entry.ticket.class.role);
-        let is_wanted = content != Content::Other || may_be_sitemap || self.warc || (self.keeps_all && status < 300);
-        let limit = self.reader.max_body.min(if page.may_be_outage() { MAX_ERROR_PAGE_BYTES } else { usize::MAX });
-        let body = match is_wanted {
+        let (content, role) = (Content::of(&response), entry.ticket.class.role);
+        let may_be_sitemap = self.reader.may_be_sitemap(&page, content, role);
+        let is_wanted = content.may_be_html() || may_be_sitemap || self.warc || (self.keeps_all && status < 300);
+        let mut limit = self.reader.limit(content, role, may_be_sitemap);
+        if page.may_be_outage() {
+            limit = limit.min(MAX_ERROR_PAGE_BYTES);
+        }
+        let mut body = match is_wanted {
             true => self.fetcher.receive(&mut response, limit).await?,
-            false => Ok(self.fetcher.drain(&mut response, limit).await),
+            false => self.fetcher.drain(&mut response, limit).await,
         };
         let received_at = Time::now();
-        let mut visited = match body {
-            Ok(body) => {
+        // A redirect or a 404 has said all in its head.
+        let needs_body = status < 300 && !body.is_all_there_is(entry.ticket.tries >= self.retries);
+        let mut visited = match body.failure.take_if(|_| needs_body) {
+            Some(failure) => Visited::failed(page, failure),
+            None => {
                 let refresh = response.values(REFRESH).find_map(|value| refresh_target(&value).map(String::from));
                 let received = Received {
                     directives: self.directives(&response),
@@ -114,12 +118,12 @@ impl Visitor {
                     content,
                     may_be_sitemap,
                     is_wanted,
+                    limit,
                     ticket: entry.ticket.clone(),
                     policy,
                 };
                 self.read(page, received, frontier).await?
             }
-            Err(failure) => Visited::failed(page, failure),
         };
         visited.outcome.retry_after = retry_after;
         visited.outcome.received_at = received_at;
@@ -133,7 +137,7 @@ impl Visitor {
         directives
     }
 
-    async fn read(self: &Arc<Self>, page: Page, received: Received, frontier: impl Admit) -> Result<Visited> {
+    async fn read(self: &Arc<Self>, page: Page, received: Received, frontier: Messenger<'_>) -> Result<Visited> {
         let received = Arc::new(received);
         match self.read_quickly(&page, &received).await {
             Ok(visited) => Ok(visited),
@@ -164,8 +168,11 @@ impl Visitor {
         self: &Arc<Self>,
         page: Page,
         received: Arc<Received>,
-        frontier: impl Admit,
+        frontier: Messenger<'_>,
     ) -> Result<Visited> {
+        if self.lanes.slow.available_permits() == 0 {
+            frontier.tell_queued();
+        }
         let (this, copy) = (self.clone(), page.clone());
         let work = move || {
             let mut lane = Lane::Slow { spool: this.spool.clone(), portions: None };
@@ -193,7 +200,7 @@ impl Visitor {
         Ok(Visited { outcome, _share: Some(share) })
     }
 
-    async fn admit_portions(&self, mut portions: Portions, frontier: impl Admit) -> Result<()> {
+    async fn admit_portions(&self, mut portions: Portions, frontier: Messenger<'_>) -> Result<()> {
         loop {
             let _turn = lanes::enter(&self.lanes.portion).await;
             let Some(portion) = portions.next()? else { return Ok(()) };
@@ -207,11 +214,18 @@ impl Visitor {
     fn read_now(&self, page: Page, received: &Received, lane: &mut Lane) -> Result<Outcome, Unread> {
         let raw = received.body.load()?;
         let mut outcome = Outcome::of(page);
+        outcome.broke_off = received.body.failure.is_some() && received.response.status() < 300;
         self.reader.read(&mut outcome, received, raw.clone(), lane)?;
         outcome.found.counts.add(Counter::BytesReceived, raw.bytes.len() as i64);
         if self.warc {
             let headers = self.fetcher.common_headers();
-            outcome.warc = Some(warc::exchange(outcome.page.fetched_at, headers, &received.response, &raw));
+            outcome.warc = Some(warc::exchange(
+                outcome.page.fetched_at,
+                headers,
+                &received.response,
+                &raw,
+                received.body.failure.as_ref(),
+            ));
         }
         if !self.hands_over {
             outcome.body = Bytes::new();

@@ -37,7 +37,7 @@ impl<'a> Source<'a> {
     }
 }
 
-fn of_xml(body: &[u8]) -> &'static Encoding {
+pub(super) fn of_xml(body: &[u8]) -> &'static Encoding {
     let declaration = body.strip_prefix(b"<?xml").and_then(|rest| rest.split(|&byte| byte == b'>').next());
     declaration.and_then(|text| after_word(text, b"encoding")).map_or(UTF_8, Encoding::output_encoding)
 }
@@ -46,7 +46,8 @@ fn of_html(body: &[u8]) -> &'static Encoding {
     let early = Tags::new(&body[..body.len().min(PRESCAN_BYTES)]).find_map(declared);
     // A browser that meets a later declaration starts over with it.
     let late = || {
-        Scanner::new(body, false).find_map(|found| if let Element::Html(tag) = found { declared(tag) } else { None })
+        Scanner::new(body, false, false)
+            .find_map(|found| if let Element::Html(tag) = found { declared(tag) } else { None })
     };
     match early.or_else(late) {
         Some(encoding) if encoding == X_USER_DEFINED => WINDOWS_1252,
@@ -69,7 +70,7 @@ fn declared(tag: Tag) -> Option<&'static Encoding> {
 }
 
 /// The encoding named by `word=label` in `text`, the label with or without quotes.
-fn after_word(text: &[u8], word: &[u8]) -> Option<&'static Encoding> {
+pub(super) fn after_word(text: &[u8], word: &[u8]) -> Option<&'static Encoding> {
     let mut places = (0..text.len())
         .filter(|&at| text[at..].get(..word.len()).is_some_and(|found| found.eq_ignore_ascii_case(word)));
     let value = places.find_map(|at| text[at + word.len()..].trim_ascii_start().strip_prefix(b"="))?.trim_ascii_start();

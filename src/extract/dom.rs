@@ -11,8 +11,8 @@ use html5ever::tree_builder::{Tracer, TreeBuilderOpts, TreeSink};
 use scraper::{ElementRef, Html, HtmlTreeSink, Selector};
 use serde_json::{Map, Value};
 
-use super::Source;
-use super::values::collapse;
+use super::values::has_word;
+use super::{LinkKind, Source, text};
 use crate::{Error, Settings};
 
 const PIECE_BYTES: usize = 2048;
@@ -46,7 +46,7 @@ struct Field {
 
 pub(crate) struct Selected {
     /// `None` without a link selector.
-    pub links: Option<Vec<String>>,
+    pub links: Option<Vec<(String, LinkKind)>>,
     pub fields: Map<String, Value>,
 }
 
@@ -81,7 +81,7 @@ impl Field {
                 .attrs()
                 .find(|(found, _)| found.eq_ignore_ascii_case(name))
                 .map(|(_, value)| value.to_owned()),
-            None => Some(collapse(&element.text().collect::<String>())),
+            None => Some(text::rendered(element)),
         };
         // `Html::select` goes in the order of creation, which misplaced markup makes differ from the tree's.
         let root = page.root_element();
@@ -142,16 +142,27 @@ impl Selectors {
 }
 
 /// The links in or on the elements that match, each once, however the matches nest.
-fn links_within(page: &Html, selector: &Selector) -> Vec<String> {
+fn links_within(page: &Html, selector: &Selector) -> Vec<(String, LinkKind)> {
     let mut inside: foldhash::HashSet<_> = page.select(selector).map(|element| element.id()).collect();
     let mut links = Vec::new();
     for node in page.tree.root().descendants() {
         if inside.contains(&node.id()) || node.parent().is_some_and(|parent| inside.contains(&parent.id())) {
             inside.insert(node.id());
-            links.extend(node.value().as_element().and_then(link_of).map(String::from));
+            if let Some(element) = node.value().as_element()
+                && let Some(href) = link_of(element)
+            {
+                links.push((
+                    href.to_owned(),
+                    if has_rel(element, "nofollow") { LinkKind::Nofollow } else { LinkKind::Page },
+                ));
+            }
         }
     }
     links
+}
+
+fn has_rel(element: &scraper::node::Element, word: &str) -> bool {
+    element.attr("rel").is_some_and(|rel| has_word(rel, word))
 }
 
 fn link_of(element: &scraper::node::Element) -> Option<&str> {
@@ -160,6 +171,7 @@ fn link_of(element: &scraper::node::Element) -> Option<&str> {
     match element.name() {
         "a" => element.attr("href").or_else(xlink),
         "area" if is_html => element.attr("href"),
+        "link" if is_html && has_rel(element, "next") => element.attr("href"),
         "frame" | "iframe" if is_html => element.attr("src").filter(|url| !url.trim_ascii().is_empty()),
         _ => None,
     }
@@ -202,5 +214,6 @@ fn parse(mut text: &str, is_quick: bool) -> Result<Html, TooComplex> {
 /// The links that scraper finds, to test the scanner against.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn reference_links(source: &Source) -> Option<Vec<String>> {
-    Some(links_within(&parse(&source.decode(&source.bytes), false).ok()?, &Selector::parse("html").ok()?))
+    let links = links_within(&parse(&source.decode(&source.bytes), false).ok()?, &Selector::parse("html").ok()?);
+    Some(links.into_iter().map(|(href, _)| href).collect())
 }

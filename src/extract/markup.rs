@@ -6,10 +6,17 @@ use super::scanner::{Element, Name, Scanner};
 use super::search::find;
 use super::tags::Tag;
 use super::values::{self, RobotsDirectives};
-use super::{LinkKind, Source};
+use super::{LinkKind, MAX_LINKS, Source, assets, css};
 
-/// Further links on a page are only counted.
-const MAX_LINKS: usize = 2_000_000;
+/// What to look for, besides links to pages.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wanted<'a> {
+    /// The crawler's name in directives.
+    pub token: &'a str,
+    pub assets: bool,
+    /// Whether to tell the links with `rel=nofollow` from the others.
+    pub nofollow: bool,
+}
 
 #[derive(Default)]
 pub(crate) struct Markup<'a> {
@@ -26,43 +33,54 @@ pub(crate) struct Markup<'a> {
 }
 
 impl<'a> Markup<'a> {
-    /// Reads `source` for the crawler named `token`.
-    pub fn scan(source: &'a Source, token: &str, assets: bool) -> Self {
+    pub fn scan(source: &'a Source, wanted: Wanted) -> Self {
         let mut markup = Self { links: Vec::with_capacity(128), ..Self::default() };
-        for element in Scanner::new(&source.bytes, source.xml) {
+        for element in Scanner::new(&source.bytes, source.xml, wanted.assets) {
             match element {
                 Element::Html(tag) if tag.name == b"a" => {
-                    markup.push(tag.href().map(|raw| text(source, raw)), LinkKind::Page)
+                    markup.push(tag.href().map(|raw| text(source, raw)), link_kind(source, &tag, wanted))
                 }
-                Element::Html(tag) => markup.read(source, tag, token, assets),
+                Element::Html(tag) => markup.read(source, tag, wanted),
                 Element::Foreign(tag) if tag.is("a") => {
                     let href = attribute(source, &tag, "href").or_else(|| attribute(source, &tag, "xlink:href"));
-                    markup.push(href, LinkKind::Page);
+                    markup.push(href, link_kind(source, &tag, wanted));
                 }
                 Element::Title(text) if markup.title.is_none() => {
                     markup.title = Some(values::title(&htmlize::unescape(source.decode(text))));
                 }
-                Element::Foreign(_) | Element::Title(_) => {}
+                Element::Foreign(_) | Element::Title(_) | Element::Style(_) => {}
+            }
+            if wanted.assets {
+                markup.read_assets(source, element);
             }
         }
         markup
     }
 
+    fn read_assets(&mut self, source: &Source, element: Element<'a>) {
+        let mut found = |url| self.push(Some(url), LinkKind::Asset);
+        match element {
+            Element::Html(tag) => assets::each(&tag, true, |raw| text(source, raw), found),
+            Element::Foreign(tag) => assets::each(&tag, false, |raw| text(source, raw), found),
+            Element::Style(sheet) => css::urls(&source.decode(sheet)).into_iter().for_each(|url| found(url.into())),
+            Element::Title(_) => {}
+        }
+    }
+
     #[inline]
-    fn read(&mut self, source: &Source, tag: Tag<'a>, token: &str, assets: bool) {
-        let get = |name| attribute(source, &tag, name);
-        let src = || get("src").filter(|url| !url.trim_ascii().is_empty());
-        match Name::of(&tag).get() {
-            b"a" | b"area" => self.push(get("href"), LinkKind::Page),
-            b"frame" | b"iframe" => self.push(src(), LinkKind::Page),
+    fn read(&mut self, source: &Source, tag: Tag<'a>, wanted: Wanted) {
+        let (get, token) = (|name| attribute(source, &tag, name), wanted.token);
+        match Name::of(tag.name).get() {
+            b"a" | b"area" => self.push(get("href"), link_kind(source, &tag, wanted)),
+            b"frame" | b"iframe" => self.push(get("src").filter(|url| !url.trim_ascii().is_empty()), LinkKind::Page),
             b"base" if self.base.is_none() => self.base = get("href"),
             b"link" => {
                 let rel = get("rel").unwrap_or_default();
-                let is = |kind| rel.split_ascii_whitespace().any(|word| word.eq_ignore_ascii_case(kind));
-                if self.canonical.is_none() && is("canonical") {
+                if self.canonical.is_none() && values::has_word(&rel, "canonical") {
                     self.canonical = get("href");
-                } else if assets && (is("stylesheet") || is("icon") || is("modulepreload")) {
-                    self.push(get("href"), LinkKind::Asset);
+                }
+                if values::has_word(&rel, "next") {
+                    self.push(get("href"), link_kind(source, &tag, wanted));
                 }
             }
             b"meta" => {
@@ -72,14 +90,6 @@ impl<'a> Markup<'a> {
                 } else if self.refresh.is_none() && has("http-equiv", "refresh") {
                     self.refresh =
                         get("content").and_then(|content| values::refresh_target(&content).map(String::from));
-                }
-            }
-            b"script" if assets => self.push(src(), LinkKind::Asset),
-            name @ (b"img" | b"source") if assets => {
-                self.push(src().filter(|_| name == b"img"), LinkKind::Asset);
-                let set = get("srcset").unwrap_or_default();
-                for url in values::srcset_urls(&set) {
-                    self.push(Some(url.to_owned().into()), LinkKind::Asset);
                 }
             }
             _ => {}
@@ -93,6 +103,13 @@ impl<'a> Markup<'a> {
             None => {}
         }
     }
+}
+
+#[inline]
+fn link_kind(source: &Source, tag: &Tag, wanted: Wanted) -> LinkKind {
+    let is_nofollow =
+        wanted.nofollow && attribute(source, tag, "rel").is_some_and(|rel| values::has_word(&rel, "nofollow"));
+    if is_nofollow { LinkKind::Nofollow } else { LinkKind::Page }
 }
 
 fn attribute<'a>(source: &Source, tag: &Tag<'a>, name: &str) -> Option<Cow<'a, str>> {

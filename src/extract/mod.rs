@@ -1,6 +1,8 @@
 //! From the bytes of a page or a sitemap to the links in it, as they are written there.
 
+mod assets;
 mod charset;
+pub(crate) mod css;
 mod dom;
 mod markup;
 mod scanner;
@@ -9,20 +11,26 @@ pub(crate) mod sitemap;
 mod tags;
 #[cfg(test)]
 mod tests;
+mod text;
 mod values;
 
 pub(crate) use charset::Source;
 pub(crate) use dom::Selectors;
 #[cfg(any(test, fuzzing))]
 pub(crate) use dom::reference_links;
-pub(crate) use markup::Markup;
+pub(crate) use markup::{Markup, Wanted};
 pub(crate) use values::{RobotsDirectives, refresh_target};
+
+/// Further links on a page, or in a sitemap or a style sheet, are left out.
+const MAX_LINKS: usize = 2_000_000;
 
 /// What a link points at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum LinkKind {
-    /// `a`, `area`, a frame or a refresh.
+    /// `a`, `area`, a frame, a refresh or `<link rel=next>`.
     Page,
-    /// An image, a script or a style sheet.
+    /// One of those with `rel=nofollow`, if that was looked for.
+    Nofollow,
+    /// What the page needs to be shown.
     Asset,
 }

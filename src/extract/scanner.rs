@@ -8,14 +8,13 @@ use super::tags::{Tag, Tags};
 /// SVG or MathML nested deeper than this is taken to stay at this depth.
 const MAX_FOREIGN_DEPTH: usize = 64;
 
-/// The HTML elements that this module or its users act on. The scanner may pass over any other.
-const NAMES: [&[u8]; 19] = [
+/// The HTML elements that this module or its users act on. Unless it is asked for all, the scanner may pass over any other.
+const NAMES: [&[u8]; 17] = [
     b"a",
     b"area",
     b"base",
     b"frame",
     b"iframe",
-    b"img",
     b"link",
     b"math",
     b"meta",
@@ -23,7 +22,6 @@ const NAMES: [&[u8]; 19] = [
     b"noframes",
     b"plaintext",
     b"script",
-    b"source",
     b"style",
     b"svg",
     b"textarea",
@@ -46,15 +44,18 @@ fn may_matter(first: u8, second: u8) -> bool {
     SECONDS[usize::from(first % 32)] >> (second % 32) & 1 == 1
 }
 
+#[derive(Clone, Copy)]
 pub(super) enum Element<'a> {
     Html(Tag<'a>),
     /// An element of SVG or MathML.
     Foreign(Tag<'a>),
     /// The text of an HTML `title`.
     Title(&'a [u8]),
+    /// The text of a `style`, in HTML or SVG.
+    Style(&'a [u8]),
 }
 
-/// A tag's name in lower case, for matching. One too long to mean anything here is empty.
+/// A tag's or an attribute's name in lower case, for matching. One too long to mean anything here is empty.
 pub(super) struct Name {
     bytes: [u8; 16],
     length: usize,
@@ -62,10 +63,10 @@ pub(super) struct Name {
 
 impl Name {
     #[inline]
-    pub fn of(tag: &Tag) -> Self {
+    pub fn of(name: &[u8]) -> Self {
         let mut bytes = [0; 16];
-        let length = if tag.name.len() <= bytes.len() { tag.name.len() } else { 0 };
-        bytes.iter_mut().zip(tag.name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        let length = if name.len() <= bytes.len() { name.len() } else { 0 };
+        bytes.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
         Self { bytes, length }
     }
 
@@ -92,6 +93,7 @@ struct Open<'a> {
 pub(super) struct Scanner<'a> {
     tags: Tags<'a>,
     xml: bool,
+    gives_all: bool,
     /// The open elements from the outermost `svg` or `math` inwards. Empty in plain HTML.
     open: Vec<Open<'a>>,
 }
@@ -102,7 +104,7 @@ impl<'a> Iterator for Scanner<'a> {
     #[inline]
     fn next(&mut self) -> Option<Element<'a>> {
         loop {
-            if self.open.is_empty() {
+            if self.open.is_empty() && !self.gives_all {
                 self.tags.skip_unwanted(may_matter);
             }
             self.tags.cdata = self.xml || self.open.last().is_some_and(|open| open.space != Space::Html);
@@ -118,8 +120,8 @@ impl<'a> Iterator for Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     /// With `xml`, `<script/>` is an empty element and CDATA sections are text.
-    pub fn new(html: &'a [u8], xml: bool) -> Self {
-        Self { tags: Tags::new(html), xml, open: Vec::new() }
+    pub fn new(html: &'a [u8], xml: bool, gives_all: bool) -> Self {
+        Self { tags: Tags::new(html), xml, gives_all, open: Vec::new() }
     }
 
     #[inline]
@@ -127,7 +129,7 @@ impl<'a> Scanner<'a> {
         if self.open.is_empty() && tag.name == b"a" {
             return Element::Html(tag);
         }
-        let name = Name::of(&tag);
+        let name = Name::of(tag.name);
         if let Some(parent) = self.open.last().filter(|parent| !parent.holds_html) {
             if !leaves_foreign_content(&tag, name.get()) {
                 let in_annotation = parent.name.eq_ignore_ascii_case(b"annotation-xml");
@@ -141,7 +143,8 @@ impl<'a> Scanner<'a> {
             _ if self.xml && tag.self_closing => {}
             b"title" => return Element::Title(self.tags.raw_text(tag.name)),
             b"script" => self.tags.script(),
-            b"style" | b"textarea" | b"xmp" | b"iframe" | b"noembed" | b"noframes" => _ = self.tags.raw_text(tag.name),
+            b"style" => return Element::Style(self.tags.raw_text(tag.name)),
+            b"textarea" | b"xmp" | b"iframe" | b"noembed" | b"noframes" => _ = self.tags.raw_text(tag.name),
             b"plaintext" => self.tags = Tags::new(&[]),
             name if !self.open.is_empty() && !is_void(name) => self.push(tag, Space::Html, true),
             _ => {}
@@ -153,7 +156,7 @@ impl<'a> Scanner<'a> {
         let is_html = |kind: &[u8]| {
             kind.eq_ignore_ascii_case(b"text/html") || kind.eq_ignore_ascii_case(b"application/xhtml+xml")
         };
-        let holds_html = match (space, Name::of(&tag).get()) {
+        let holds_html = match (space, Name::of(tag.name).get()) {
             (Space::Svg, b"foreignobject" | b"desc" | b"title") => true,
             (Space::Math, b"mi" | b"mo" | b"mn" | b"ms" | b"mtext") => true,
             (Space::Math, b"annotation-xml") => tag.get("encoding").is_some_and(is_html),
@@ -161,6 +164,9 @@ impl<'a> Scanner<'a> {
         };
         if !tag.self_closing {
             self.push(tag, space, holds_html);
+            if tag.is("style") {
+                return Element::Style(self.tags.peek_text());
+            }
         }
         Element::Foreign(tag)
     }
@@ -174,7 +180,7 @@ impl<'a> Scanner<'a> {
     fn end(&mut self, tag: Tag<'a>) {
         if let Some(at) = self.open.iter().rposition(|open| open.name.eq_ignore_ascii_case(tag.name)) {
             self.open.truncate(at);
-        } else if may_hold_an_svg(Name::of(&tag).get()) {
+        } else if may_hold_an_svg(Name::of(tag.name).get()) {
             self.leave_foreign_content();
         }
     }

@@ -1,65 +1,120 @@
-//! Sitemaps (sitemaps.org): XML lists of pages, XML indexes of further sitemaps, and plain text.
+//! Sitemaps (sitemaps.org): XML lists of pages, XML indexes of further sitemaps, RSS and Atom feeds, and plain text.
+
+use std::sync::LazyLock;
 
 use quick_xml::Reader;
-use quick_xml::events::Event;
+use quick_xml::events::{BytesStart, Event};
+use regex::Regex;
 
-/// The URLs of a sitemap, as far as it is well-formed.
+use super::MAX_LINKS;
+use super::charset::of_xml;
+
+/// The most that the protocol allows a sitemap, once it is decompressed.
+pub(crate) const MAX_BYTES: usize = 50 << 20;
+
+/// The start of a sitemap's root element, or of a page. Anything before it is a script's stray output.
+static ROOT: LazyLock<Regex> = LazyLock::new(|| {
+    let page = r"(?i:<(?:!doctype\s+html|html|head|body))";
+    Regex::new(&format!(r"(?-u)(?:{page}|<(?:\w+:)?(?<root>urlset|sitemapindex|rss|RDF|feed))[\s>/]"))
+        .expect("it is valid")
+});
+
+/// The URLs of a sitemap, as far as it can be read.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Sitemap {
     /// Whether the URLs are sitemaps themselves.
     pub is_index: bool,
     pub urls: Vec<String>,
+    /// It ends before its root element does, or has too many URLs.
+    pub is_cut: bool,
+    /// Why the rest cannot be read.
+    pub error: Option<String>,
 }
 
-/// `None` if `bytes` is markup of another kind.
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Sitemap,
+    Rss,
+    Atom,
+}
+
+/// `None` if `bytes` is something else.
 pub(crate) fn parse(bytes: &[u8]) -> Option<Sitemap> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    let text = text.trim_start();
-    if text.starts_with('<') {
-        return parse_xml(text);
+    let (text, ..) = of_xml(bytes).decode(bytes);
+    let Some(found) = ROOT.captures(&text) else { return parse_text(&text) };
+    let root = found.name("root")?.as_str();
+    let format = match root {
+        "rss" | "RDF" => Format::Rss,
+        "feed" => Format::Atom,
+        _ => Format::Sitemap,
+    };
+    Some(Sitemap { is_index: root == "sitemapindex", ..parse_xml(&text[found.get_match().start()..], format) })
+}
+
+fn parse_text(text: &str) -> Option<Sitemap> {
+    if text.contains("</") || text.trim_start().starts_with('<') {
+        return None;
     }
     let is_url = |line: &&str| line.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("http"));
-    Some(Sitemap {
-        is_index: false,
-        urls: text.split(['\r', '\n']).map(str::trim).filter(is_url).map(String::from).collect(),
-    })
+    let mut lines = text.split(['\r', '\n']).map(str::trim).filter(is_url);
+    let urls: Vec<_> = lines.by_ref().take(MAX_LINKS).map(String::from).collect();
+    (!urls.is_empty()).then(|| Sitemap { urls, is_cut: lines.next().is_some(), ..Sitemap::default() })
 }
 
-fn parse_xml(text: &str) -> Option<Sitemap> {
+/// The page that an Atom entry's `link` names, unless it names something else about the entry.
+fn atom_link(tag: &BytesStart) -> Option<String> {
+    let get = |name| Some(htmlize::unescape_attribute(tag.try_get_attribute(name).ok()??.value).into_owned());
+    get("href").filter(|_| get("rel").is_none_or(|rel| rel == "alternate"))
+}
+
+/// `text` starts with the root element.
+fn parse_xml(text: &str, format: Format) -> Sitemap {
     let mut reader = Reader::from_str(text);
     reader.config_mut().allow_dangling_amp = true;
-    let mut sitemap: Option<Sitemap> = None;
-    let (mut depth, mut location) = (0usize, None::<String>);
-    loop {
+    reader.config_mut().expand_empty_elements = true;
+    let mut sitemap = Sitemap { is_cut: true, ..Sitemap::default() };
+    // The depth of the open element, that of the feed's open item, and the text of the URL that is being read.
+    let (mut depth, mut item_depth, mut location) = (0usize, None, None::<String>);
+    while sitemap.urls.len() < MAX_LINKS {
         match (reader.read_event(), &mut location) {
             (Ok(Event::Start(tag)), _) => {
                 depth += 1;
-                match (depth, tag.local_name().as_ref()) {
-                    (1, "urlset") => _ = sitemap.get_or_insert_default(),
-                    (1, "sitemapindex") => sitemap.get_or_insert_default().is_index = true,
-                    (1, _) => return sitemap,
+                location = None;
+                let is_in_item = item_depth == Some(depth - 1);
+                match (format, depth, tag.local_name().as_ref()) {
                     // The `loc` of an image or a video lies one level deeper.
                     // Some sites leave the `loc` out, and put its text in its place.
-                    (2, _) | (3, "loc") => location = Some(String::new()),
-                    _ => location = None,
+                    (Format::Sitemap, 2, _) | (Format::Sitemap, 3, "loc") => location = Some(String::new()),
+                    (Format::Rss, 2..=3, "item") | (Format::Atom, 2, "entry") => item_depth = Some(depth),
+                    (Format::Rss, _, "link") if is_in_item => location = Some(String::new()),
+                    (Format::Atom, _, "link") if is_in_item => sitemap.urls.extend(atom_link(&tag)),
+                    _ => {}
                 }
             }
             (Ok(Event::End(_)), _) => {
+                item_depth.take_if(|item_depth| *item_depth == depth);
                 depth = depth.saturating_sub(1);
-                sitemap
-                    .as_mut()?
-                    .urls
-                    .extend(location.take().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty()));
+                sitemap.urls.extend(location.take().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty()));
+                if depth == 0 {
+                    sitemap.is_cut = false;
+                    break;
+                }
             }
             (Ok(Event::Text(text)), Some(url)) => url.push_str(&text.into_inner()),
             (Ok(Event::CData(text)), Some(url)) => url.push_str(&text.into_inner()),
             (Ok(Event::GeneralRef(name)), Some(url)) => {
                 url.push_str(&htmlize::unescape_attribute(format!("&{};", name.into_inner())))
             }
-            (Ok(Event::Eof) | Err(_), _) => return sitemap,
+            // A syntax error is markup that the input ends in.
+            (Ok(Event::Eof) | Err(quick_xml::Error::Syntax(_)), _) => break,
+            (Err(error), _) => {
+                sitemap.error = Some(error.to_string().chars().take(200).collect());
+                break;
+            }
             _ => {}
         }
     }
+    sitemap
 }
 
 #[cfg(test)]
@@ -83,6 +138,31 @@ mod tests {
         assert!(parse(b"<sitemapindex><sitemap><loc>http://a/1</loc></sitemap></sitemapindex>").unwrap().is_index);
         assert_eq!(urls("http://a/1\r\n\nnot found\n https://a/2"), ["http://a/1", "https://a/2"]);
         assert_eq!(parse(b"<html><a><loc>http://a/</loc></a></html>"), None);
+    }
+
+    #[test]
+    fn feeds_give_their_items_pages() {
+        let rss = "<rss><channel><link>no</link><image><link>no</link></image><item><link>1</link>\
+            <atom:link href='no'/></item><item><source><link>no</link></source><link>2</link></item></channel></rss>";
+        let rdf = "<rdf:RDF><channel><link>no</link></channel><item><link>1</link></item><item><link>2</link></item></rdf:RDF>";
+        let atom = "<feed><link href='no'/><entry><link rel='edit' href='no'/><link href='1'/></entry>\
+            <entry><source><link href='no'/></source><link rel='alternate' href='&#50;'></link></entry></feed>";
+        for feed in [rss, rdf, atom] {
+            assert_eq!(urls(feed), ["1", "2"], "{feed}");
+        }
+    }
+
+    #[test]
+    fn stray_output_is_passed_over_and_a_cut_or_a_mistake_is_told() {
+        let read = |text: &str| parse(text.as_bytes()).map(|it| (it.urls.len(), it.is_cut, it.error.is_some()));
+        let start = "Notice: x\n<br /><b>Warning</b><?xml version='1.0'?><urlset><url><loc>1</loc></url>";
+        assert_eq!(read(&format!("{start}</urlset><p>cached")), Some((1, false, false)));
+        assert_eq!(read(&format!("{start}<url><lo")), Some((1, true, false)));
+        assert_eq!(read(&format!("{start}</wrong></urlset>")), Some((1, true, true)));
+        assert_eq!(
+            [read("<urlset/>"), read("<!DOCTYPE html><feed >"), read("{}")],
+            [Some((0, false, false)), None, None]
+        );
     }
 
     #[test]

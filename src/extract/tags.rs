@@ -61,8 +61,13 @@ impl<'a> Tag<'a> {
     /// The value of the first attribute called `name`, with its entities as they are written.
     #[inline]
     pub fn get(&self, name: &str) -> Option<&'a [u8]> {
-        let mut attributes = Attributes { html: self.rest, at: 0, self_closing: false };
-        attributes.find(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
+        self.attributes().find(|(found, _)| found.eq_ignore_ascii_case(name.as_bytes())).map(|(_, value)| value)
+    }
+
+    /// Each name with its value.
+    #[inline]
+    pub fn attributes(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
+        Attributes { html: self.rest, at: 0, self_closing: false }
     }
 }
 
@@ -189,6 +194,15 @@ impl<'a> Tags<'a> {
         let mut starts = memchr::memchr_iter(b'<', &self.html[self.at..]).map(|found| self.at + found);
         let end = starts.find(|&at| self.is_end_tag(at, name));
         self.take_text(end)
+    }
+
+    /// The text or CDATA section that comes next, without taking it.
+    pub fn peek_text(&self) -> &'a [u8] {
+        let rest = self.html[self.at..].trim_ascii_start();
+        match rest.strip_prefix(b"<![CDATA[") {
+            Some(section) => &section[..memmem::find(section, b"]]>").unwrap_or(section.len())],
+            None => &rest[..memchr(b'<', rest).unwrap_or(rest.len())],
+        }
     }
 
     /// Takes a script. Inside `<!--`, a `<script>` hides the next `</script>`.

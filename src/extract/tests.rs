@@ -6,7 +6,11 @@ use crate::Settings;
 use crate::testing::{pick, shared, shared_archive};
 
 fn scanned(source: &Source, assets: bool) -> Vec<String> {
-    Markup::scan(source, "bot", assets).links.into_iter().map(|(href, _)| href.into_owned()).collect()
+    Markup::scan(source, Wanted { token: "bot", assets, nofollow: false })
+        .links
+        .into_iter()
+        .map(|(href, _)| href.into_owned())
+        .collect()
 }
 
 fn utf8(html: &str) -> Source<'_> {
@@ -120,7 +124,7 @@ fn base_title_canonical_refresh_and_robots() {
          <link rel='Canonical x' href=/c><meta http-equiv=REFRESH content='0; URL = \"/r\" x'>\
          <meta name=otherbot content=nofollow><meta name=BOT content='max-image-preview:none, NOINDEX'>",
     );
-    let markup = Markup::scan(&source, "bot", false);
+    let markup = Markup::scan(&source, Wanted { token: "bot", ..Wanted::default() });
     let found =
         [markup.title.as_deref(), markup.base.as_deref(), markup.canonical.as_deref(), markup.refresh.as_deref()];
     assert_eq!(found, ["A & b", "/1", "/c", "/r"].map(Some));
@@ -148,7 +152,7 @@ fn refresh_values_and_robots_headers() {
 #[test]
 fn assets_are_found_only_when_wanted() {
     let source = utf8(
-        "<img src=1 srcset='2,3 2x,4, 5 1w'><script src=6></script><link rel=stylesheet href=7><link rel=next href=8><img src=''>",
+        "<img src=1 srcset='2,3 2x,4, 5 1w'><script src=6></script><link rel=stylesheet href=7><link rel=prev href=8><img src=''>",
     );
     assert_eq!(scanned(&source, true), ["1", "2,3", "4", "5", "6", "7"]);
     assert_eq!(scanned(&source, false), [""; 0]);
@@ -190,11 +194,34 @@ fn selectors_choose_links_and_fields() {
         selectors("div, .n", &["text=div", "to=a[href='m@n']@href", "all[]=a@href", "none=h1", "lang=html@lang"])
             .unwrap();
     let selected = selectors.apply(&page, false).unwrap();
-    assert_eq!(selected.links.unwrap(), ["2", "m@n"]);
+    assert_eq!(selected.links.unwrap(), ["2", "m@n"].map(|href| (href.to_owned(), LinkKind::Page)));
     let expected =
         serde_json::json!({"text": "x y", "to": "m@n", "all": ["1", "2", "m@n"], "none": null, "lang": "en"});
     assert_eq!(Some(&selected.fields), expected.as_object());
     assert!(selectors.apply(&utf8(&"<div>".repeat(1_000_000)), false).is_err());
+}
+
+#[test]
+fn text_is_as_a_browser_shows_it_and_a_matched_script_gives_its_own() {
+    let page = utf8(
+        "<title>T</title><h1>Hat 1</h1><p>1.<b>99</b><span hidden>no</span><i style='x:y; DISPLAY: none'>no</i></p>\
+         <table><tr><td>true<td>yes</table>a<br>b<style>no{}</style><template>no</template><ul><li>c<li>d</ul>\
+         <script type=ld>{\"a\": 1}</script>e",
+    );
+    let fields = selectors("a", &["all=html", "data=script"]).unwrap().apply(&page, false).unwrap().fields;
+    assert_eq!([&fields["all"], &fields["data"]], ["Hat 1 1.99 true yes a b c d e", "{\"a\": 1}"]);
+}
+
+#[test]
+fn every_way_to_name_an_asset() {
+    let source = utf8(
+        "<style>p { background: url(1) }</style><div style='background: url(&quot;2&quot;)' data-src=3></div>\
+         <img src='data:,' DATA-SRCSET='4 2x'><link rel=preload href=5 imagesrcset='6 1x'><link rel=prefetch href=no>\
+         <video poster=7 src=8><source src=9><track src=10></video><audio src=11></audio><object data=12></object>\
+         <embed src=13><svg><image xlink:href=14 /><use href=#no /><style><![CDATA[a>b { fill: url(15) }]]></style></svg>",
+    );
+    let found: Vec<_> = scanned(&source, true).into_iter().filter(|url| url != "data:,").collect();
+    assert_eq!(found, (1..=15).map(|number| number.to_string()).collect::<Vec<_>>());
 }
 
 #[test]

@@ -33,6 +33,11 @@ pub(super) fn srcset_urls(mut rest: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+/// Whether `word` is in a list such as that of `rel`.
+pub(super) fn has_word(list: &str, word: &str) -> bool {
+    list.split_ascii_whitespace().any(|found| found.eq_ignore_ascii_case(word))
+}
+
 /// `text` on one line, with single spaces.
 pub(super) fn collapse(text: &str) -> String {
     text.split_ascii_whitespace().collect::<Vec<_>>().join(" ")

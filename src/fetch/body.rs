@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use reqwest::Version;
+use reqwest::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
-use super::Payload;
-use crate::Error;
+use super::failure::lacks_close_notify;
+use super::{ErrorKind, Failure, Payload};
 use crate::error::Result;
 use crate::spool::{Spool, SpoolFile};
 
@@ -53,13 +55,15 @@ pub(crate) struct Body {
     storage: Storage,
     /// Whether it was read to its end.
     complete: bool,
+    /// Why it broke off, if it did.
+    pub failure: Option<Failure>,
     /// Its part of the budget, returned when it is dropped.
     share: Option<OwnedSemaphorePermit>,
 }
 
 impl Default for Body {
     fn default() -> Self {
-        Self { storage: Storage::Whole(Bytes::new()), complete: false, share: None }
+        Self { storage: Storage::Whole(Bytes::new()), complete: false, failure: None, share: None }
     }
 }
 
@@ -70,6 +74,13 @@ impl Body {
             Storage::Joined(bytes) => bytes.len(),
             Storage::Spooled(file) => file.len(),
         }
+    }
+
+    /// Whether it broke off, and there is no hope of more than it has.
+    pub fn is_all_there_is(&self, is_last_try: bool) -> bool {
+        let is_final =
+            |failure: &Failure| failure.kind != ErrorKind::Timeout && (is_last_try || !failure.kind.may_pass());
+        self.len() > 0 && self.failure.as_ref().is_some_and(is_final)
     }
 
     pub fn load(&self) -> Result<Payload> {
@@ -113,32 +124,42 @@ impl Body {
     }
 }
 
-pub(super) enum Interrupted {
-    Deadline,
-    Transfer(reqwest::Error),
-    /// The fault is this machine's, not the server's.
-    Spool(Error),
+/// Whether only the end of the connection tells where the body ends.
+fn ends_with_connection(response: &reqwest::Response) -> bool {
+    let has_framing = [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name));
+    response.version() <= Version::HTTP_11 && !has_framing
 }
 
-/// Reads up to `limit` bytes.
+/// Reads up to `limit` bytes, or until `deadline`, which gives the failure `timed_out`.
 pub(super) async fn receive(
     response: &mut reqwest::Response,
     limit: usize,
     deadline: Instant,
+    timed_out: impl FnOnce() -> Failure,
     budget: &Budget,
-) -> Result<Body, Interrupted> {
+) -> Result<Body> {
     let mut body = Body::default();
     let expected = response.content_length().map_or(0, |length| length.min(limit.min(BUDGET_BYTES) as u64) as usize);
     loop {
-        let chunk = timeout_at(deadline, response.chunk()).await.map_err(|_| Interrupted::Deadline)?;
-        let Some(mut chunk) = chunk.map_err(Interrupted::Transfer)? else {
-            body.complete = true;
-            break;
+        let mut chunk = match timeout_at(deadline, response.chunk()).await {
+            Ok(Ok(Some(chunk))) => chunk,
+            Ok(Err(error)) if !(lacks_close_notify(&error) && ends_with_connection(response)) => {
+                body.failure = Some(error.into());
+                break;
+            }
+            Ok(_) => {
+                body.complete = true;
+                break;
+            }
+            Err(_) => {
+                body.failure = Some(timed_out());
+                break;
+            }
         };
         let room = limit - body.len();
         let overflows = chunk.len() > room;
         chunk.truncate(room);
-        body.push(chunk, expected, budget).map_err(Interrupted::Spool)?;
+        body.push(chunk, expected, budget)?;
         if overflows {
             break;
         }

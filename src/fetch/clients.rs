@@ -2,26 +2,40 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
 use reqwest::{Client, Proxy};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
-use super::{arrival, coding, dns, sockets};
-use crate::error::{IoContext, Result};
+use super::{arrival, coding, dns, sockets, tls};
+use crate::error::Result;
 use crate::{Error, Secret, Settings};
 
-/// One client for each pair of choices that reqwest cannot make for a single request.
-pub(super) struct Clients([[Client; 2]; 2]);
+/// Chrome takes a head of 256 KiB, and any number of headers in it.
+const MAX_HEADERS: usize = 2048;
+const MAX_HEAD_BYTES: u32 = 256 << 10;
+
+/// The choices that reqwest cannot make for a single request.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Choices {
+    pub allow_private: bool,
+    pub keep_alive: bool,
+    pub allow_http2: bool,
+}
+
+/// One client for each set of choices.
+pub(super) struct Clients(HashMap<Choices, Client>);
 
 impl Clients {
     pub fn new(settings: &Settings, cache: &Arc<dns::Cache>) -> Result<Self> {
-        let tls = tls_config(settings)?;
+        let tls = tls::config(settings)?;
         let proxy = settings.proxy.as_ref().map(parse_proxy).transpose()?;
-        let build = |allow_private, keep_alive| {
+        let build = |Choices { allow_private, keep_alive, allow_http2 }| {
+            let mut tls = tls.clone();
+            tls.alpn_protocols =
+                if allow_http2 { vec![b"h2".into(), b"http/1.1".into()] } else { vec![b"http/1.1".into()] };
             let proxy_name = proxy.as_ref().map(|(_, name)| name.clone());
             let builder = Client::builder()
-                .tls_backend_preconfigured(tls.clone())
+                .tls_backend_preconfigured(tls)
                 .dns_resolver(dns::Resolver { cache: cache.clone(), allow_private, proxy_name })
                 .connector_layer(tower::layer::layer_fn(arrival::Connector))
                 // Redirects and retries are requests too, and must wait their turn.
@@ -30,6 +44,8 @@ impl Clients {
                 .connect_timeout(settings.timeout)
                 .pool_idle_timeout(sockets::IDLE_TIMEOUT)
                 .pool_max_idle_per_host(if keep_alive { settings.per_host as usize } else { 0 })
+                .http1_max_headers(MAX_HEADERS)
+                .http2_max_header_list_size(MAX_HEAD_BYTES)
                 .http1_title_case_headers()
                 .http1_allow_obsolete_multiline_headers_in_responses(true)
                 .http1_allow_spaces_after_header_name_in_responses(true)
@@ -42,37 +58,21 @@ impl Clients {
             let builder = proxy.iter().fold(builder, |builder, (proxy, _)| builder.proxy(proxy.clone()));
             builder.build().map_err(|error| Error::setting("proxy", error.without_url()))
         };
-        Ok(Self([[build(false, false)?, build(false, true)?], [build(true, false)?, build(true, true)?]]))
-    }
-
-    pub fn get(&self, allow_private: bool, keep_alive: bool) -> &Client {
-        &self.0[usize::from(allow_private)][usize::from(keep_alive)]
-    }
-}
-
-fn tls_config(settings: &Settings) -> Result<rustls::ClientConfig> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    for path in &settings.ca_certs {
-        let pem = std::fs::read(path).or_cannot("read", path)?;
-        if roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten()).0 == 0 {
-            let problem =
-                format!("{} holds no certificate; it needs a -----BEGIN CERTIFICATE----- block", path.display());
-            return Err(Error::setting("ca-cert", problem));
+        let mut clients = HashMap::default();
+        for allow_private in [false, true] {
+            for keep_alive in [false, true] {
+                for allow_http2 in [false, true] {
+                    let choices = Choices { allow_private, keep_alive, allow_http2 };
+                    clients.insert(choices, build(choices)?);
+                }
+            }
         }
+        Ok(Self(clients))
     }
-    #[allow(
-        deprecated,
-        reason = "ring lacks only post-quantum key exchange, and builds several times faster than aws-lc"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
-    let mut config = rustls::ClientConfig::builder_with_provider(Arc::new(provider))
-        .with_safe_default_protocol_versions()
-        .map_err(|error| Error::setting("ca-cert", error))?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-    Ok(config)
+
+    pub fn get(&self, choices: Choices) -> &Client {
+        &self.0[&choices]
+    }
 }
 
 /// The proxy and its host's name. The error leaves out the value, which may hold a password.
@@ -91,7 +91,7 @@ pub(super) fn common_headers(settings: &Settings) -> Result<HeaderMap> {
     Ok(HeaderMap::from_iter([
         (USER_AGENT, parse_user_agent(&settings.user_agent)?),
         (ACCEPT, HeaderValue::from_static("text/html,application/xhtml+xml,*/*;q=0.8")),
-        (ACCEPT_ENCODING, HeaderValue::from_static(coding::ACCEPT_ENCODING)),
+        (ACCEPT_ENCODING, HeaderValue::from_static(if settings.warc { coding::REPLAYABLE } else { coding::ALL })),
     ]))
 }
 

@@ -3,12 +3,16 @@
 use std::io::{self, Read};
 
 use bytes::Bytes;
-use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+use flate2::bufread::{DeflateDecoder, GzDecoder, ZlibDecoder};
 
 use super::{ErrorKind, Failure};
 
-pub(super) const ACCEPT_ENCODING: &str = "gzip, deflate, br, zstd";
+/// Values for `Accept-Encoding`: what is decoded here, and what pywb and warcio decode as they are installed.
+pub(super) const ALL: &str = "gzip, deflate, br, zstd";
+pub(super) const REPLAYABLE: &str = "gzip, deflate";
 const MAX_CODINGS: usize = 4;
+/// Each gzip member or zstd frame needs a new decoder, however little it holds.
+const MAX_MEMBERS: usize = 2048;
 /// RFC 9659 allows a zstd window of 8 MiB in HTTP.
 const ZSTD_WINDOW_LOG: u32 = 23;
 
@@ -28,11 +32,7 @@ pub(crate) fn decode(mut body: Payload, codings: &str, limit: usize) -> Result<P
             return Err(failure(format!("more than {MAX_CODINGS} content codings")));
         }
         let mut bytes = Vec::new();
-        let read = match decoder(&coding, &body.bytes) {
-            Ok(Some(decoder)) => decoder.take(limit as u64 + 1).read_to_end(&mut bytes),
-            Ok(None) => continue,
-            Err(error) => Err(error),
-        };
+        let Some(read) = undo(&coding, &body.bytes, limit + 1, &mut bytes) else { continue };
         // A cut stream gives what it has, and browsers also accept one with a bad end.
         if let (Err(error), true) = (&read, bytes.is_empty() && body.complete) {
             return Err(failure(format!("the body is not valid {coding}: {error}")));
@@ -44,24 +44,61 @@ pub(crate) fn decode(mut body: Payload, codings: &str, limit: usize) -> Result<P
     Ok(body)
 }
 
+/// Appends what `decoder` gives to `out`, until that has `limit` bytes.
+fn fill(decoder: impl Read, limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    decoder.take((limit - out.len()) as u64).read_to_end(out).map(drop)
+}
+
+/// Decodes gzip members or zstd frames for as long as they follow each other. Any other bytes after one are ignored.
+fn fill_series(
+    mut bytes: &[u8],
+    limit: usize,
+    out: &mut Vec<u8>,
+    starts_like_one: fn(&[u8]) -> bool,
+    fill_one: fn(&mut &[u8], usize, &mut Vec<u8>) -> io::Result<()>,
+) -> io::Result<()> {
+    for _ in 0..MAX_MEMBERS {
+        fill_one(&mut bytes, limit, out)?;
+        if out.len() == limit || !starts_like_one(bytes) {
+            return Ok(());
+        }
+    }
+    Err(io::Error::other("it has too many parts"))
+}
+
+fn fill_gzip(bytes: &mut &[u8], limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    fill(GzDecoder::new(bytes), limit, out)
+}
+
+fn fill_zstd(bytes: &mut &[u8], limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    let mut decoder = zstd::Decoder::with_buffer(bytes)?.single_frame();
+    decoder.window_log_max(ZSTD_WINDOW_LOG)?;
+    fill(decoder, limit, out)
+}
+
+pub(crate) fn is_gzip(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\x1f\x8b")
+}
+
+/// A frame of data, or one to be skipped.
+fn is_zstd(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+}
+
 /// `None` for `identity`, and for the names of charsets and the like that servers put here.
-fn decoder<'a>(coding: &str, bytes: &'a [u8]) -> io::Result<Option<Box<dyn Read + 'a>>> {
-    Ok(Some(match (coding, bytes) {
-        (_, []) => return Ok(None),
-        ("gzip" | "x-gzip", _) => Box::new(MultiGzDecoder::new(bytes)),
+fn undo(coding: &str, bytes: &[u8], limit: usize, out: &mut Vec<u8>) -> Option<io::Result<()>> {
+    Some(match (coding, bytes) {
+        (_, []) => return None,
+        ("gzip" | "x-gzip", _) => fill_series(bytes, limit, out, is_gzip, fill_gzip),
         // `deflate` means the zlib format, but some servers leave its header out.
         ("deflate", &[method, flags, ..]) if method & 15 == 8 && u16::from_be_bytes([method, flags]) % 31 == 0 => {
-            Box::new(ZlibDecoder::new(bytes))
+            fill(ZlibDecoder::new(bytes), limit, out)
         }
-        ("deflate", _) => Box::new(DeflateDecoder::new(bytes)),
-        ("br", _) => Box::new(brotli_decompressor::Decompressor::new(bytes, 8192)),
-        ("zstd", _) => {
-            let mut decoder = zstd::Decoder::with_buffer(bytes)?;
-            decoder.window_log_max(ZSTD_WINDOW_LOG)?;
-            Box::new(decoder)
-        }
-        _ => return Ok(None),
-    }))
+        ("deflate", _) => fill(DeflateDecoder::new(bytes), limit, out),
+        ("br", _) => fill(brotli_decompressor::Decompressor::new(bytes, 8192), limit, out),
+        ("zstd", _) => fill_series(bytes, limit, out, is_zstd, fill_zstd),
+        _ => return None,
+    })
 }
 
 #[cfg(test)]
@@ -82,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn each_coding_decodes_and_stops_at_the_limit() {
+    fn each_coding_decodes_stops_at_the_limit_and_ignores_what_follows() {
         let (text, level) = (&b"0123456789".repeat(1000)[..], Compression::fast());
         let gzip = all(GzEncoder::new(text, level));
         // An uncompressed brotli block of 10,000 bytes, then the last, empty one.
@@ -92,10 +129,12 @@ mod tests {
             ("deflate", all(ZlibEncoder::new(text, level))),
             ("deflate", all(DeflateEncoder::new(text, level))),
             ("br", brotli),
+            ("gzip", [&text[..10], &text[10..]].map(|part| all(GzEncoder::new(part, level))).concat()),
+            ("zstd", [&text[..10], &text[10..]].map(|part| zstd::encode_all(part, 1).unwrap()).concat()),
             ("gzip, identity, zstd", zstd::encode_all(&gzip[..], 1).unwrap()),
         ] {
-            for limit in [10_000, 9_999] {
-                let decoded = decode(whole(bytes.clone()), coding, limit).unwrap();
+            for (limit, stray) in [(10_000, ""), (9_999, ""), (10_000, "\n<!-- cached -->")] {
+                let decoded = decode(whole([&bytes, stray.as_bytes()].concat()), coding, limit).unwrap();
                 assert_eq!((&decoded.bytes[..], decoded.complete), (&text[..limit], limit == 10_000), "{coding}");
             }
         }

@@ -6,6 +6,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::dns::DnsError;
+use super::tls;
 
 /// The kind of a page's error. In JSON it is the name in snake case.
 // The order of the variants is a stored format.
@@ -25,7 +26,7 @@ pub enum ErrorKind {
     Reset,
     /// The answer is not valid HTTP, or the URL cannot be put in a request.
     Protocol,
-    /// The body is not in the `Content-Encoding` that it claims.
+    /// The body is not in the `Content-Encoding` that it claims, or a sitemap cannot be read.
     Decode,
     /// The host has a private address and is not a seed's.
     PrivateAddress,
@@ -99,10 +100,41 @@ fn cause_of<'a>(&error: &&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdErr
     }
 }
 
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+    std::iter::successors(Some(error as &(dyn StdError + 'static)), cause_of)
+}
+
+/// How an HTTP/2 server has turned a request away without acting on it (RFC 9113, sections 7 and 8.7).
+#[derive(PartialEq)]
+pub(super) enum TurnedAway {
+    /// It is closing the connection, as nginx does after so many requests, or has too many streams.
+    ForNow,
+    NeedsHttp1,
+}
+
+impl TurnedAway {
+    pub fn of(error: &reqwest::Error) -> Option<Self> {
+        let error = causes(error).find_map(|error| error.downcast_ref::<h2::Error>())?;
+        match error.reason().filter(|_| error.is_remote())? {
+            h2::Reason::NO_ERROR if error.is_go_away() => Some(Self::ForNow),
+            h2::Reason::REFUSED_STREAM => Some(Self::ForNow),
+            h2::Reason::HTTP_1_1_REQUIRED => Some(Self::NeedsHttp1),
+            _ => None,
+        }
+    }
+}
+
+/// Whether the server closed its socket without ending TLS first.
+pub(super) fn lacks_close_notify(error: &reqwest::Error) -> bool {
+    causes(error)
+        .filter_map(|error| error.downcast_ref::<io::Error>())
+        .any(|error| error.kind() == io::ErrorKind::UnexpectedEof)
+}
+
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let chain = || std::iter::successors(Some(&error as &(dyn StdError + 'static)), cause_of);
+        let chain = || causes(&error);
         let root = chain().last().map(ToString::to_string).unwrap_or_default();
         if let Some(dns) = chain().find_map(|error| error.downcast_ref::<DnsError>()) {
             return Self::new(
@@ -111,13 +143,7 @@ impl From<reqwest::Error> for Failure {
             );
         }
         match chain().find_map(|error| error.downcast_ref::<rustls::Error>()) {
-            Some(rustls::Error::InvalidMessage(_)) => {
-                Self::new(ErrorKind::Tls, format!("{root}; if the server speaks plain HTTP, use http://"))
-            }
-            Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
-                Self::new(ErrorKind::Tls, "the certificate's issuer is not trusted; to trust it, use --ca-cert")
-            }
-            Some(_) => Self::new(ErrorKind::Tls, root),
+            Some(error) => Self::new(ErrorKind::Tls, tls::in_words(error)),
             // hyper-util does not export the error of a tunnel, so only its text tells.
             None if root.contains("proxy authorization required") => Self::proxy_login(),
             None if error.is_timeout() => Self::new(ErrorKind::Timeout, root),

@@ -10,8 +10,10 @@ mod failure;
 mod logins;
 mod recent;
 mod sockets;
+mod tls;
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -20,7 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 pub(crate) use body::Body;
-pub(crate) use coding::{Payload, decode};
+pub(crate) use coding::{Payload, decode, is_gzip};
 pub use failure::ErrorKind;
 pub(crate) use failure::{Failure, status_may_pass};
 pub(crate) use logins::Logins;
@@ -31,11 +33,18 @@ use crate::error::Result;
 use crate::normalize::Parts;
 use crate::policy::Policy;
 use crate::spool::Spool;
-use body::Interrupted;
+use clients::Choices;
+use failure::TurnedAway;
+use recent::Recent;
 
 /// An unwanted body this small is read anyway, which saves its connection.
 const DRAIN_BYTES: usize = 32 << 10;
 const DRAIN_TIME: Duration = Duration::from_millis(500);
+/// A redirect needs no body, so even an archive waits only this long for one.
+const REDIRECT_BODY_TIME: Duration = Duration::from_secs(2);
+/// How often a request that an HTTP/2 server has turned away is sent again, as part of the same try.
+const MAX_RESENDS: u32 = 20;
+const REMEMBERED_HTTP1_HOSTS: usize = 10_000;
 
 /// The caches behind these locks are usable whatever a panic left half done.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -53,12 +62,16 @@ pub(crate) struct Fetcher {
     timeout: Duration,
     cookies: cookies::Cookies,
     kept_hosts: Mutex<sockets::KeptHosts>,
+    /// The hosts that have said `HTTP_1_1_REQUIRED`.
+    http1_hosts: Mutex<Recent<()>>,
     budget: body::Budget,
 }
 
 /// A response whose head has come.
 pub(crate) struct Response {
     inner: reqwest::Response,
+    /// Unknown behind a proxy.
+    pub server_address: Option<IpAddr>,
     deadline: Instant,
 }
 
@@ -85,6 +98,7 @@ impl Fetcher {
             timeout: settings.timeout,
             cookies,
             kept_hosts: Mutex::new(sockets::KeptHosts::new(sockets, settings.per_host)),
+            http1_hosts: Mutex::new(Recent::new(REMEMBERED_HTTP1_HOSTS, |()| 1)),
             budget: body::Budget::new(Spool::new(&settings.state)),
         })
     }
@@ -101,17 +115,32 @@ impl Fetcher {
         arrival: Option<Arrival<impl FnOnce()>>,
     ) -> Result<Response, Failure> {
         let deadline = Instant::now() + self.timeout;
-        let request = async {
-            Ok::<_, Failure>(
-                timeout_at(deadline, self.request(url, policy)?.send()).await.map_err(|_| self.timed_out())??,
-            )
-        };
+        let request = async { timeout_at(deadline, self.send(url, policy)).await.map_err(|_| self.timed_out())? };
         let inner = match arrival {
             Some(Arrival { grace, notify }) => Box::pin(arrival::watch(request, grace, notify)).await?,
             None => request.await?,
         };
         self.cookies.store(inner.url(), inner.headers());
-        Ok(Response { inner, deadline })
+        let server_address = inner.remote_addr().filter(|_| self.names.is_some()).map(|address| address.ip());
+        Ok(Response { inner, server_address, deadline })
+    }
+
+    async fn send(&self, url: &str, policy: &Policy) -> Result<reqwest::Response, Failure> {
+        let mut resends = 0;
+        loop {
+            let error = match self.request(url, policy)?.send().await {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            match TurnedAway::of(&error).filter(|_| resends < MAX_RESENDS) {
+                Some(TurnedAway::ForNow) => {}
+                Some(TurnedAway::NeedsHttp1) => lock(&self.http1_hosts).insert(Parts::of(url).host, ()),
+                None => return Err(error.into()),
+            }
+            // The first is routine. A server that keeps turning requests away is not asked in a tight loop.
+            tokio::time::sleep(Duration::from_millis(10) * resends).await;
+            resends += 1;
+        }
     }
 
     /// Checks that the name in `url` can be resolved now, whatever is cached.
@@ -142,27 +171,30 @@ impl Fetcher {
         if let Some(Ok(cookies)) = self.cookies.header(&url, gets_secrets).map(HeaderValue::try_from) {
             headers.insert(header::COOKIE, cookies);
         }
-        let keep_alive = lock(&self.kept_hosts).keeps(parts.host, self.timeout);
-        Ok(self.clients.get(policy.may_be_private(parts), keep_alive).get(url).headers(headers))
+        let choices = Choices {
+            allow_private: policy.may_be_private(parts),
+            keep_alive: lock(&self.kept_hosts).keeps(parts.host, self.timeout),
+            allow_http2: !parts.secure || lock(&self.http1_hosts).get(parts.host).is_none(),
+        };
+        Ok(self.clients.get(choices).get(url).headers(headers))
     }
 
-    /// Receives the body, up to `limit` bytes. The outer error is this machine's, and stops the crawl.
-    pub async fn receive(&self, response: &mut Response, limit: usize) -> Result<Result<Body, Failure>> {
-        match body::receive(&mut response.inner, limit, response.deadline, &self.budget).await {
-            Ok(body) => Ok(Ok(body)),
-            Err(Interrupted::Deadline) => Ok(Err(self.timed_out())),
-            Err(Interrupted::Transfer(error)) => Ok(Err(error.into())),
-            Err(Interrupted::Spool(error)) => Err(error),
+    /// Receives the body, up to `limit` bytes. The error is this machine's, and stops the crawl.
+    pub async fn receive(&self, response: &mut Response, limit: usize) -> Result<Body> {
+        if response.is_redirect() {
+            response.deadline = response.deadline.min(Instant::now() + REDIRECT_BODY_TIME);
         }
+        body::receive(&mut response.inner, limit, response.deadline, || self.timed_out(), &self.budget).await
     }
 
-    /// Receives a body that nobody wants, if it is short and quick.
+    /// Receives a body that nobody wants, if it is short and quick. It never has a failure.
     pub async fn drain(&self, response: &mut Response, limit: usize) -> Body {
         if response.inner.content_length().is_some_and(|length| length > DRAIN_BYTES as u64) {
             return Body::default();
         }
-        let deadline = response.deadline.min(Instant::now() + DRAIN_TIME);
-        body::receive(&mut response.inner, limit.min(DRAIN_BYTES), deadline, &self.budget).await.unwrap_or_default()
+        response.deadline = response.deadline.min(Instant::now() + DRAIN_TIME);
+        let body = self.receive(response, limit.min(DRAIN_BYTES)).await;
+        body.ok().filter(|body| body.failure.is_none()).unwrap_or_default()
     }
 
     fn timed_out(&self) -> Failure {

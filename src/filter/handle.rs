@@ -91,7 +91,7 @@ impl Part {
     }
 }
 
-enum Bits {
+pub(super) enum Bits {
     Memory(Bloom),
     Paged(Paged),
 }
@@ -107,12 +107,12 @@ enum Bits {
 /// # Ok::<(), crawler::Error>(())
 /// ```
 pub struct Filter {
-    about: About,
-    bits: Bits,
-    held: u64,
+    pub(super) about: About,
+    pub(super) bits: Bits,
+    pub(super) held: u64,
     saved: u64,
     /// Empty for a filter that is only in memory.
-    path: PathBuf,
+    pub(super) path: PathBuf,
     /// The locked file, if this is its writer.
     lock: Option<File>,
     part: Part,
@@ -346,7 +346,12 @@ impl Filter {
     /// If it is interrupted, the file still has every key of earlier saves. A fixed filter that is not in
     /// memory also saves by itself, before an insert, when 256 MiB of it have changed.
     pub fn save(&mut self) -> Result<()> {
-        let Some(lock) = self.lock.as_mut().filter(|_| self.held > self.saved) else { return Ok(()) };
+        if self.held > self.saved { self.save_changes() } else { Ok(()) }
+    }
+
+    /// As [`Self::save`], even if the count has not grown.
+    pub(super) fn save_changes(&mut self) -> Result<()> {
+        let Some(lock) = &mut self.lock else { return Ok(()) };
         match &mut self.bits {
             Bits::Paged(paged) => {
                 paged.save(Count { held: self.saved, saving: self.held }).or_cannot("write", &self.path)?

@@ -7,6 +7,7 @@ mod fixed;
 mod fixed_layout;
 mod handle;
 mod memory;
+mod merge;
 mod paged;
 pub(crate) mod plan;
 pub(crate) mod remote;

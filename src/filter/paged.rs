@@ -23,6 +23,8 @@ use crate::sealed::damaged;
 const BEING_WRITTEN: [u8; 4] = *b"WRIT";
 /// Pages are read and written in runs of up to this many.
 const RUN_PAGES: usize = 1024;
+/// Each run of a merge costs two syncs, so they are longer.
+const MERGE_PAGES: usize = 16 * RUN_PAGES;
 /// The most changed pages that are held one by one.
 const MAX_LOOSE_PAGES: usize = 1 << 16;
 /// A reader may meet a page while a writer is changing it.
@@ -110,6 +112,50 @@ impl Paged {
         Ok(self.layout.keys_for(ones))
     }
 
+    /// Calls `visit` with each run of pages of this file and `other` together, and with whether `other` adds to it.
+    fn each_united(&self, other: &Self, mut visit: impl FnMut(u64, &[u8], bool) -> io::Result<()>) -> io::Result<()> {
+        let (mut bytes, mut more) = (Vec::new(), Vec::new());
+        for first in (0..self.layout.pages).step_by(MERGE_PAGES) {
+            let length = (self.layout.pages - first).min(MERGE_PAGES as u64) as usize * PAGE_BYTES;
+            for (file, buffer) in [(self, &mut bytes), (other, &mut more)] {
+                buffer.resize(length, 0);
+                file.read(first, buffer)?;
+            }
+            let mut added = 0;
+            for (byte, other_byte) in bytes.iter_mut().zip(&more) {
+                added |= other_byte & !*byte;
+                *byte |= other_byte;
+            }
+            visit(first, &bytes, added != 0)?;
+        }
+        Ok(())
+    }
+
+    /// Checks both files, which have one layout, and estimates how many keys they hold together.
+    pub fn keys_in_union(&self, other: &Self) -> io::Result<u64> {
+        let mut ones = 0;
+        self.each_united(other, |_, bytes, _| {
+            ones +=
+                bytes.as_chunks().0.iter().map(|&word| u64::from(u64::from_le_bytes(word).count_ones())).sum::<u64>();
+            Ok(())
+        })?;
+        Ok(self.layout.keys_for(ones))
+    }
+
+    /// Sets the bits of `other` in the file, whose count thereby goes from `held` to `united`. Nothing may be unsaved.
+    pub fn add_all(&mut self, other: &Self, held: u64, united: u64) -> io::Result<()> {
+        self.loaded = None;
+        Count { held, saving: united }.write(&self.file)?;
+        self.each_united(
+            other,
+            |first, bytes, has_changed| {
+                if has_changed { self.write_pages(|| [(first, bytes)].into_iter()) } else { Ok(()) }
+            },
+        )?;
+        Count::settled(united).write(&self.file)?;
+        self.file.sync_data()
+    }
+
     pub fn is_loaded(&self) -> bool {
         self.loaded.is_some()
     }
@@ -190,20 +236,24 @@ impl Paged {
         loaded.chain(self.loose.iter().map(|(&number, page)| (number, bytemuck::bytes_of(&**page))))
     }
 
-    pub fn save(&mut self, count: Count) -> io::Result<()> {
+    /// Writes `runs` of pages, each with the number of its first, so that a crash leaves every earlier key.
+    fn write_pages<'a, I: Iterator<Item = (u64, &'a [u8])>>(&self, runs: impl Fn() -> I) -> io::Result<()> {
         let write_table = |sum: fn(&[u8]) -> [u8; 4]| {
-            self.changed().try_for_each(|(first, bytes)| {
+            runs().try_for_each(|(first, bytes)| {
                 self.file
                     .write_all_at(&bytes.chunks(PAGE_BYTES).flat_map(sum).collect::<Vec<_>>(), self.table + 4 * first)
             })
         };
-        count.write(&self.file)?;
         write_table(|_| BEING_WRITTEN)?;
         self.file.sync_data()?;
-        self.changed()
-            .try_for_each(|(first, bytes)| self.file.write_all_at(bytes, self.pages + first * PAGE_BYTES as u64))?;
+        runs().try_for_each(|(first, bytes)| self.file.write_all_at(bytes, self.pages + first * PAGE_BYTES as u64))?;
         self.file.sync_data()?;
-        write_table(checksum)?;
+        write_table(checksum)
+    }
+
+    pub fn save(&mut self, count: Count) -> io::Result<()> {
+        count.write(&self.file)?;
+        self.write_pages(|| self.changed())?;
         Count::settled(count.saving).write(&self.file)?;
         self.file.sync_data()?;
         self.loose.clear();

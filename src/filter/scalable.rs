@@ -74,6 +74,17 @@ impl Scalable {
         &self.pieces
     }
 
+    pub fn pieces_mut(&mut self) -> &mut [GrowableBloom] {
+        self.spare = 0;
+        &mut self.pieces
+    }
+
+    /// The number of keys in it. Each vote has them all, but for its own false positives.
+    pub fn held(&self) -> u64 {
+        let fullest = |votes: &[GrowableBloom]| votes.iter().map(GrowableBloom::len).max().unwrap_or(0) as u64;
+        self.pieces.chunks(self.layout.votes).map(fullest).sum()
+    }
+
     pub fn from_pieces<E>(
         layout: ScalableLayout,
         mut next: impl FnMut() -> Result<GrowableBloom, E>,

@@ -9,13 +9,16 @@ use super::{Entry, Errand, Found, Frontier, HostId, LeaseId, OnPage, Outcome, Pu
 use crate::ErrorKind;
 use crate::error::Result;
 use crate::normalize::Parts;
-use crate::policy::{Robots, Role, Skip};
-use crate::stats::{Counter, Counts, Via};
+use crate::policy::{GUESSED_SITEMAP, Robots, Role};
+use crate::stats::{Counts, Via};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(60);
 /// An origin is crawled without rules only while the address guard refuses all of its requests.
 const PRIVATE_LIFETIME: Duration = Duration::from_secs(120);
+
+/// A page whose body broke off waits in doubt only if it is this small. A larger one is recorded at once.
+const MAX_DOUBTFUL_BYTES: usize = 256 << 10;
 
 /// About a second after the first failure, and twice as long after each further one.
 fn back_off(failures: u32) -> Duration {
@@ -68,7 +71,7 @@ impl Frontier {
         let flight = self.scheduler.end(lease, now);
         let (host, secure, page) = (flight.host, Parts::of(&entry.url).secure, &outcome.page);
         self.obey(host, outcome.retry_after, now)?;
-        if page.may_be_outage() {
+        if page.may_be_outage() || (outcome.broke_off && outcome.bytes() <= MAX_DOUBTFUL_BYTES) {
             if self.health.was_down(host, flight.started) {
                 self.store.give_back(host, &entry.ticket);
             } else {
@@ -114,9 +117,10 @@ impl Frontier {
             self.store.give_back(host, &entry.ticket);
             return Ok(());
         }
-        if entry.ticket.class.role == Role::Seed {
-            self.note_seed(&outcome);
+        if entry.ticket.class.role == Role::Seed && outcome.page.is_dead() {
+            self.seed_problem.get_or_insert_with(|| format!("{}: {}", entry.url, outcome.page.problem()));
         }
+        self.notices.look_at(&entry.ticket, &outcome);
         self.sift(&entry, &mut outcome.found, now)?;
         if let Some(Portions { counts, admitted }) = self.portions.remove(&(host, entry.ticket.id)) {
             outcome.add_portions(&counts, admitted);
@@ -128,20 +132,6 @@ impl Frontier {
             self.origins.rest(host);
         }
         Ok(())
-    }
-
-    fn note_seed(&mut self, Outcome { page, found, .. }: &Outcome) {
-        if page.is_dead() {
-            self.seed_problem.get_or_insert_with(|| format!("{}: {}", page.url, page.problem()));
-        }
-        let leads_away = found.counts.get(Counter::Skipped(Via::Redirect, Skip::Scope)) > 0;
-        if let Some(target) = page.redirect_to.as_ref().filter(|_| leads_away && !self.seeds_lead_away) {
-            self.seeds_lead_away = true;
-            tracing::warn!(
-                "the seed {} redirects out of scope, to {target}; to crawl that, give it as a seed or widen --scope",
-                page.url
-            );
-        }
     }
 
     fn obey(&mut self, host: HostId, retry_after: Option<Duration>, now: Time) -> Result<()> {
@@ -187,7 +177,7 @@ impl Frontier {
             }
             RobotsAnswer::Unavailable { problem, may_pass, retry_after, .. } => {
                 self.obey(host, retry_after, now)?;
-                if may_pass && errand.failures < errand.retries {
+                if may_pass && !errand.is_last_try() {
                     let failures = errand.failures + 1;
                     self.scheduler.pause(host, now + back_off(failures));
                     self.origins.send(host, Errand { failures, ..errand });
@@ -263,7 +253,8 @@ impl Frontier {
                 self.scheduler.set_crawl_delay(host, delay, now);
             }
             self.origins.learn(host, origin.secure, rules.clone(), now + self.settings.delay + LIFETIME);
-            if self.settings.sitemaps {
+            // A host that is asked only for assets or a sitemap is not part of the site.
+            if self.settings.sitemaps && self.policy.seeds.in_scope(origin, Role::Sitemap) {
                 self.admit_sitemaps(origin, sitemaps, now)?;
             }
         }
@@ -272,7 +263,7 @@ impl Frontier {
 
     fn admit_sitemaps(&mut self, origin: Parts, sitemaps: &[String], now: Time) -> Result<()> {
         let mut found = Found::new(Via::Sitemap);
-        for url in sitemaps.iter().chain([&origin.sibling("/sitemap.xml")]) {
+        for url in sitemaps.iter().chain([&origin.sibling(GUESSED_SITEMAP)]) {
             if self.policy.check(url, 0, Role::Sitemap).is_ok() {
                 found.push(url, &self.policy.keys, 0, Role::Sitemap);
             }

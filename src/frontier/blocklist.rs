@@ -21,13 +21,17 @@ fn is_exempt(role: Role) -> bool {
 }
 
 impl Blocklist {
-    pub fn open(path: &Path, crawl_rules: &KeyRules) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let filter = Filter::open(path)?;
         let raw =
             || Error::setting("blocklist", format!("{} holds raw keys; reserve it with --keys url", path.display()));
-        let rules =
-            Some(filter.rules().ok_or_else(raw)?.clone()).filter(|rules| !rules.differences(crawl_rules).is_empty());
-        Ok(Self { filter, rules })
+        Ok(Self { rules: Some(filter.rules().ok_or_else(raw)?.clone()), filter })
+    }
+
+    /// If the crawl has the filter's key rules, its links need not be hashed again.
+    pub fn for_crawl(mut self, crawl_rules: &KeyRules) -> Self {
+        self.rules.take_if(|rules| rules.differences(crawl_rules).is_empty());
+        self
     }
 
     fn holds(&mut self, keys: &[Fingerprint]) -> Result<Vec<bool>> {

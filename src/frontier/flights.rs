@@ -14,12 +14,14 @@ use super::{HostId, LeaseId, Time};
 const MIN_SLOW: Duration = Duration::from_secs(1);
 /// Nor before it has taken this many times the usual time, so that a slow line makes no host slow.
 const SLOW_FACTOR: u32 = 8;
-/// Each answered page moves the usual time towards its own, by one of these factors. It settles where a third of the
-/// pages are quicker.
+/// Each answered page moves the usual time towards its own, by one of these factors. It settles where at most a
+/// third of the pages are quicker.
 const STEP_UP: f64 = 1.02;
 const STEP_DOWN: f64 = 0.96;
 
-const FIRST_USUAL_TIME: Duration = Duration::from_millis(250);
+/// A burst that keeps this machine busy for a moment says nothing about the line, so the usual time rises slowly.
+const STEP_UP_EVERY: Duration = Duration::from_millis(50);
+const FIRST_USUAL_TIME: Duration = Duration::from_millis(200);
 /// What is left of the quick hosts' demand after each [`Flights::fade_demand`].
 const DEMAND_FADING: f64 = 0.99;
 
@@ -65,6 +67,8 @@ pub(super) struct Flight {
     pub work: Work,
     /// Its host's when it started. A slow one is never withdrawn.
     speed: Speed,
+    /// It has had to wait for the slow lane.
+    is_queued: bool,
     is_withdrawn: bool,
 }
 
@@ -78,6 +82,7 @@ pub(super) struct Flights {
     /// The most that `quick` has lately been.
     quick_demand: f64,
     usual_time: Duration,
+    next_step_up: Time,
 }
 
 impl Flights {
@@ -90,6 +95,7 @@ impl Flights {
             quick: 0,
             quick_demand: 0.0,
             usual_time: FIRST_USUAL_TIME,
+            next_step_up: Time::ZERO,
         }
     }
 
@@ -120,7 +126,10 @@ impl Flights {
         self.slow += u32::from(speed == Speed::Slow);
         self.quick += u32::from(speed == Speed::Quick);
         self.quick_demand = self.quick_demand.max(self.quick.into());
-        self.flights.insert(self.next_id, Flight { host, started: now, work, speed, is_withdrawn: false });
+        self.flights.insert(
+            self.next_id,
+            Flight { host, started: now, work, speed, is_queued: work == Work::Check, is_withdrawn: false },
+        );
         self.next_id
     }
 
@@ -132,22 +141,30 @@ impl Flights {
         flight
     }
 
-    /// A server has answered a request for a page after `time`.
-    pub fn note_answer(&mut self, time: Duration) {
-        let step = if time > self.usual_time { STEP_UP } else { STEP_DOWN };
-        self.usual_time = self.usual_time.mul_f64(step).max(MIN_SLOW / SLOW_FACTOR);
+    pub fn note_queued(&mut self, lease: LeaseId) {
+        self.flights.entry(lease).and_modify(|flight| flight.is_queued = true);
+    }
+
+    /// The server had given the page of `flight` at `time`.
+    pub fn note_answer(&mut self, flight: &Flight, time: Time) {
+        if time.since(flight.started) <= self.usual_time {
+            self.usual_time = self.usual_time.mul_f64(STEP_DOWN).max(MIN_SLOW / SLOW_FACTOR);
+        } else if time >= self.next_step_up {
+            self.usual_time = self.usual_time.mul_f64(STEP_UP);
+            self.next_step_up = time + STEP_UP_EVERY;
+        }
     }
 
     pub fn takes_long(&self, flight: &Flight, now: Time) -> bool {
         flight.is_withdrawn || now.since(flight.started) >= self.usual_time * SLOW_FACTOR
     }
 
-    /// Withdraws up to `wanted` of the leases that take long, the youngest first, and leaves `allowed` of them.
+    /// Withdraws up to `wanted` of the leases that take long or wait for the slow lane, the youngest first, and leaves `allowed` of them.
     pub fn withdraw(&mut self, wanted: usize, allowed: u32, now: Time) -> Vec<LeaseId> {
         let staying =
             self.flights.iter().rev().filter(|(_, flight)| flight.speed != Speed::Slow && !flight.is_withdrawn);
         let mut leases: Vec<_> =
-            staying.filter(|(_, flight)| self.takes_long(flight, now)).map(|(&id, _)| id).collect();
+            staying.filter(|(_, flight)| flight.is_queued || self.takes_long(flight, now)).map(|(&id, _)| id).collect();
         let excess = (leases.len() + self.slow as usize).saturating_sub(allowed as usize);
         leases.truncate(excess.min(wanted));
         for lease in &leases {

@@ -210,6 +210,11 @@ impl Frontier {
         Ok(())
     }
 
+    /// The response of `lease` has to wait for the slow lane.
+    pub fn note_queued(&mut self, lease: LeaseId) {
+        self.scheduler.note_queued(lease);
+    }
+
     /// The leases that must make way for other hosts. Each is ended by [`Self::withdraw`], unless it ends first.
     pub fn withdraw_slow(&mut self, now: Time) -> Vec<LeaseId> {
         if self.has_room_for_page() { self.scheduler.withdraw_slow(now) } else { Vec::new() }

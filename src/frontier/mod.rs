@@ -13,6 +13,7 @@ mod flights;
 mod health;
 mod leasing;
 pub(crate) mod local;
+mod notices;
 mod origins;
 mod outages;
 mod repeats;
@@ -72,7 +73,7 @@ pub(crate) struct Frontier {
     pages_finished: u64,
     /// The first reason in this run that a seed gave no page.
     seed_problem: Option<String>,
-    seeds_lead_away: bool,
+    notices: notices::Notices,
 }
 
 /// The hosts that a run leaves with URLs pending, for reasons of their own.
@@ -99,7 +100,7 @@ impl Frontier {
         seeds: Vec<Seed>,
         stop: Arc<AtomicBool>,
     ) -> Result<Self> {
-        let blocklist = settings.blocklist.as_deref().map(|path| Blocklist::open(path, &settings.keys)).transpose()?;
+        let blocklist = settings.blocklist.as_deref().map(Blocklist::open).transpose()?;
         let mut scheduler = Scheduler::new(concurrency, settings.per_host, settings.delay);
         let mut own_seeds = None;
         let (store, seed_hosts): (Box<dyn Store>, _) = if let Some(address) = Address::of(settings)? {
@@ -123,7 +124,7 @@ impl Frontier {
         };
         drop(seeds);
         let policy = Policy {
-            keys: settings.keys.clone(),
+            keys: store.keys().clone(),
             seeds: seed_hosts,
             own_seeds,
             selection,
@@ -135,14 +136,14 @@ impl Frontier {
             origins: Origins::new(Spool::new(&settings.state)),
             health: Health::default(),
             wait: None,
-            blocklist,
+            blocklist: blocklist.map(|list| list.for_crawl(&policy.keys)),
             policy: Arc::new(policy),
             settings: settings.clone(),
             allowed: HashSet::default(),
             portions: HashMap::default(),
             pages_finished: 0,
             seed_problem: None,
-            seeds_lead_away: false,
+            notices: Default::default(),
         };
         frontier.store.take_woken();
         (0..frontier.store.hosts()).for_each(|host| frontier.wake(host));
@@ -174,6 +175,11 @@ impl Frontier {
             self.wake(host);
         }
         Ok(())
+    }
+
+    /// Keeps the WARC records of a response for a robots.txt.
+    pub fn archive(&mut self, url: &str, records: &[u8], now: Time) -> Result<()> {
+        self.store.archive(url, records, now)
     }
 
     /// Does what has fallen due, and tells when to commit and be called again.

@@ -41,6 +41,10 @@ pub(crate) enum Purpose {
 }
 
 impl Errand {
+    pub fn is_last_try(&self) -> bool {
+        self.failures >= self.retries
+    }
+
     /// The first request for the robots.txt that rules `url`.
     pub(super) fn new(url: Parts, purpose: Purpose, retries: u32, now: Time) -> Self {
         let url = url.sibling("/robots.txt");

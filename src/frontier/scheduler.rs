@@ -53,6 +53,12 @@ enum Line {
 
 const LINES: [Line; 5] = [Line::New, Line::Started, Line::Quick, Line::Suspect, Line::Slow];
 
+/// Hosts that have taken long get fewer turns.
+const TURNS: [Line; 11] = {
+    use Line::*;
+    [New, Started, Quick, New, Started, Quick, New, Started, Quick, Suspect, Slow]
+};
+
 #[derive(Clone, Default)]
 struct Host {
     /// When its last request arrived.
@@ -261,9 +267,9 @@ impl Scheduler {
 
     /// The first host that is due, in the next line that has one.
     fn next_in_turn(&mut self, now: Time) -> Option<HostId> {
-        for _ in LINES {
-            self.turn = (self.turn + 1) % LINES.len();
-            if let Some((_, id)) = self.first_if_open(LINES[self.turn]).filter(|&(due, _)| due <= now) {
+        for _ in TURNS {
+            self.turn = (self.turn + 1) % TURNS.len();
+            if let Some((_, id)) = self.first_if_open(TURNS[self.turn]).filter(|&(due, _)| due <= now) {
                 return Some(id);
             }
         }
@@ -351,7 +357,7 @@ impl Scheduler {
 
     /// The server had given the page of `flight` at `time`.
     pub fn answered(&mut self, flight: &Flight, time: Time) {
-        self.flights.note_answer(time.since(flight.started));
+        self.flights.note_answer(flight, time);
         self.hosts[flight.host].refusals = 0;
         self.hosts[flight.host].back_offs = 0;
     }
@@ -372,6 +378,10 @@ impl Scheduler {
             host.paused_until = host.paused_until.max(now + FIRST_BACK_OFF * (1 << host.back_offs));
         }
         host.back_offs >= BACK_OFFS
+    }
+
+    pub fn note_queued(&mut self, lease: LeaseId) {
+        self.flights.note_queued(lease);
     }
 
     pub fn set_parked(&mut self, id: HostId, is_parked: bool) {

@@ -30,9 +30,9 @@ fn provisional_mark(url: &str) -> Fingerprint {
 }
 
 /// A seed's key, and what it is admitted under if that is not its key.
-pub(super) fn seed_marks(url: &str, settings: &Settings) -> (Fingerprint, Option<Fingerprint>) {
-    let (key, rewrites) = settings.keys.trace(url);
-    let is_provisional = !settings.ignore_robots && spelling_matters(&settings.keys, rewrites);
+pub(super) fn seed_marks(url: &str, keys: &KeyRules, settings: &Settings) -> (Fingerprint, Option<Fingerprint>) {
+    let (key, rewrites) = keys.trace(url);
+    let is_provisional = !settings.ignore_robots && spelling_matters(keys, rewrites);
     (key, is_provisional.then(|| provisional_mark(url)))
 }
 

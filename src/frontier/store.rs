@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Entry, Fence, Found, HostFacts, HostId, Next, Outcome, Refusal, Ticket, Time};
 use crate::error::Result;
-use crate::normalize::Fingerprint;
+use crate::normalize::{Fingerprint, KeyRules};
 use crate::output::Page;
 use crate::policy::SeedHosts;
 use crate::stats::{Counters, Stats};
@@ -40,6 +40,8 @@ pub(super) trait Store {
     fn find_host(&self, name: &str) -> Option<HostId>;
     fn name(&self, host: HostId) -> &str;
     fn facts(&self, host: HostId) -> &HostFacts;
+    /// Those that the crawl began with.
+    fn keys(&self) -> &KeyRules;
     fn counters(&self) -> &Counters;
 
     /// The hosts that have gained URLs since the last call.
@@ -62,6 +64,8 @@ pub(super) trait Store {
     fn finish(&mut self, entry: Entry, outcome: Outcome, now: Time, on_page: OnPage) -> Result<()>;
     fn retry(&mut self, entry: Entry, not_before: Time, now: Time) -> Result<()>;
     fn refuse(&mut self, entry: Entry, why: Refusal, rule: &str, now: Time) -> Result<()>;
+    /// Keeps the WARC records of a response that is no page.
+    fn archive(&mut self, url: &str, records: &[u8], now: Time) -> Result<()>;
     fn note_outage(&mut self, host: HostId, origin: &str, problem: &str, now: Time) -> Result<()>;
     fn pause(&mut self, host: HostId, until: Time, now: Time) -> Result<()>;
 

@@ -135,6 +135,8 @@ pub(crate) struct Outcome {
     /// With `--links`, its record in the link graph.
     pub graph: Option<Vec<u8>>,
     pub retry_after: Option<Duration>,
+    /// The page is what came of a body before its connection failed.
+    pub broke_off: bool,
     /// When the response had come, which may be long before it was read.
     pub received_at: Time,
 }
@@ -188,6 +190,7 @@ impl Outcome {
             warc: None,
             graph: None,
             retry_after: None,
+            broke_off: false,
             received_at: Time::ZERO,
         }
     }

@@ -141,7 +141,7 @@ fn refusal(view: &View, url: &str) -> Result<Option<(Skip, String)>> {
         (Err(Skip::Excluded), _) => (Skip::Excluded, policy.selection.excluded_by(url).unwrap_or_default()),
         (Err(why), _) => (why, ""),
         (Ok(()), Some(path)) => {
-            match Blocklist::open(Path::new(path), keys).and_then(|mut list| list.blocks(url, Role::Page, keys)) {
+            match Blocklist::open(Path::new(path)).and_then(|mut list| list.blocks(url, Role::Page, keys)) {
                 Ok(true) => (Skip::Blocklist, path.as_str()),
                 Ok(false) => return Ok(None),
                 Err(error) => {

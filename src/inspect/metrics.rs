@@ -45,6 +45,7 @@ pub(super) fn metrics(stats: &Stats) -> String {
     );
     out.single("retries_total", "Requests that failed and were to be tried again.", pages.retries);
     out.single("outages_total", "Times that a host was found to be down.", pages.outages);
+    out.single("truncated_pages", "Pages of which only the start could be used.", pages.truncated);
     out.single("received_bytes_total", "Bytes of bodies, as they were received.", pages.bytes_received);
     out.single("duplicate_bodies_total", "Pages whose body was seen before under another URL.", pages.duplicate_bodies);
     out.labelled(

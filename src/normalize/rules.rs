@@ -9,6 +9,8 @@ use super::{Fingerprint, MAX_URL_BYTES, Parts, Rewrite, Rewrites};
 /// Parameters that name a visit or a campaign, and never a page.
 const DROP_PARAMS: &str = "utm_* gclid gclsrc dclid gbraid wbraid fbclid msclkid yclid twclid ttclid igshid \
     mc_cid mc_eid _ga _gl _hsenc _hsmi mkt_tok jsessionid phpsessid aspsessionid* cfid cftoken";
+/// More of those, which crawls and filters from the first release do not drop.
+const LATER_DROP_PARAMS: [&str; 5] = ["srsltid", "gad_source", "gad_campaignid", "igsh", "oscsid"];
 
 /// A key rule that is off by default, because it merges different pages on some sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -53,7 +55,10 @@ pub struct KeyRules {
 
 impl Default for KeyRules {
     fn default() -> Self {
-        Self { drop_params: DROP_PARAMS.split_whitespace().map(String::from).collect(), merge: Vec::new() }
+        Self {
+            drop_params: DROP_PARAMS.split_whitespace().chain(LATER_DROP_PARAMS).map(String::from).collect(),
+            merge: Vec::new(),
+        }
     }
 }
 
@@ -90,6 +95,22 @@ impl KeyRules {
     /// The fingerprint of a URL as a person types it.
     pub(crate) fn fingerprint_text(&self, text: &str) -> Option<Fingerprint> {
         self.fingerprint_canonical(text).or_else(|| Some(self.fingerprint(text.parse::<super::Seed>().ok()?.as_str())))
+    }
+
+    /// Each rule that differs from `stored`, but for the built-in ones that are newer than it. If there is none, the
+    /// work goes on with `stored`.
+    pub(crate) fn conflicts(&self, stored: &Self) -> Vec<String> {
+        let mut older = self.clone();
+        for later in LATER_DROP_PARAMS
+            .into_iter()
+            .filter(|later| !stored.drop_params.iter().any(|name| name.eq_ignore_ascii_case(later)))
+        {
+            // A second mention is the user's own, and stays.
+            if let Some(at) = older.drop_params.iter().position(|name| name == later) {
+                older.drop_params.remove(at);
+            }
+        }
+        older.differences(stored)
     }
 
     /// Each rule that differs from `stored`, as a phrase for the user.

@@ -134,6 +134,7 @@ impl Page {
         let outcome = if self.failed() { Counter::Failed } else { Counter::Fetched };
         let counters = [Some(outcome), self.status.map(Counter::Status), self.error_kind.map(Counter::Error)];
         counters.into_iter().flatten().for_each(|counter| counts.add(counter, 1));
+        counts.add(Counter::Truncated, self.truncated.into());
     }
 
     /// Whether it failed in a way that trying again may mend.

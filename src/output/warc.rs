@@ -9,7 +9,7 @@ use reqwest::Version;
 use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, TRANSFER_ENCODING};
 use sha1::{Digest, Sha1};
 
-use crate::fetch::{Payload, Response};
+use crate::fetch::{ErrorKind, Failure, Payload, Response};
 use crate::normalize::Parts;
 use crate::settings::USER_AGENT;
 
@@ -48,8 +48,14 @@ fn http_head(first_line: String, headers: &HeaderMap, outdated: impl Fn(&HeaderN
     head
 }
 
-/// The response record of a page, followed by its request record.
-pub(crate) fn exchange(date: SystemTime, request_headers: &HeaderMap, response: &Response, body: &Payload) -> Vec<u8> {
+/// The response record of a page, followed by its request record. `failure` is why the body broke off.
+pub(crate) fn exchange(
+    date: SystemTime,
+    request_headers: &HeaderMap,
+    response: &Response,
+    body: &Payload,
+    failure: Option<&Failure>,
+) -> Vec<u8> {
     let url = Parts::of(response.url().as_str());
     let target = format!("WARC-Target-URI: {}", url.sibling(url.target).replace(' ', "%20"));
     let reason = reqwest::StatusCode::from_u16(response.status()).ok().and_then(|status| status.canonical_reason());
@@ -64,7 +70,15 @@ pub(crate) fn exchange(date: SystemTime, request_headers: &HeaderMap, response: 
         "Content-Type: application/http; msgtype=response".into(),
         format!("WARC-Payload-Digest: {}", digest(&[&body.bytes])),
     ];
-    fields.extend((!body.complete).then(|| "WARC-Truncated: length".into()));
+    fields.extend(response.server_address.map(|address| format!("WARC-IP-Address: {address}")));
+    if !body.complete {
+        let reason = match failure.map(|failure| failure.kind) {
+            None => "length",
+            Some(ErrorKind::Timeout) => "time",
+            Some(_) => "disconnect",
+        };
+        fields.push(format!("WARC-Truncated: {reason}"));
+    }
     let mut out = Vec::new();
     let id = record(&mut out, "response", date, &fields, &[&head, &body.bytes]);
 

@@ -1,6 +1,8 @@
 //! Which URLs a crawl may fetch: scope, patterns, depth, traps, private addresses and robots.txt.
 
 mod address;
+pub(crate) mod catch_all;
+mod nesting;
 mod robots;
 mod scope;
 mod traps;
@@ -18,6 +20,14 @@ pub(crate) use scope::SeedHosts;
 use crate::normalize::{KeyRules, MAX_URL_BYTES, Parts, Unresolved};
 use crate::{Error, Settings};
 
+/// The path at which a sitemap is looked for, whether or not robots.txt names it.
+pub(crate) const GUESSED_SITEMAP: &str = "/sitemap.xml";
+
+/// Whether it is no fault if `url`, reached after `hops` redirects, is not a sitemap.
+pub(crate) fn is_guessed_sitemap(url: &str, hops: usize) -> bool {
+    hops > 0 || Parts::of(url).target == GUESSED_SITEMAP
+}
+
 /// Why a URL was not offered to the seen filter. The order of the variants is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Skip {
@@ -34,6 +44,9 @@ pub(crate) enum Skip {
     TooManyHops,
     TooManyLinks,
     Blocklist,
+    CatchAll,
+    NestedAddresses,
+    CdnCgi,
 }
 
 impl Skip {
@@ -53,6 +66,9 @@ impl Skip {
             Self::TooManyHops => "it is the eleventh redirect in a row",
             Self::TooManyLinks => "its page has too many links",
             Self::Blocklist => "it is in the --blocklist",
+            Self::CatchAll => "it leads deeper into a page that answers every path, which is taken for a trap",
+            Self::NestedAddresses => "it wraps more than 2 addresses in each other, which is taken for a trap",
+            Self::CdnCgi => "it is under Cloudflare's /cdn-cgi/, which holds no pages",
         }
     }
 
@@ -75,6 +91,9 @@ impl Skip {
         (Self::TooManyHops, "too_many_hops"),
         (Self::TooManyLinks, "too_many_links"),
         (Self::Blocklist, "blocklist"),
+        (Self::CatchAll, "catch_all"),
+        (Self::NestedAddresses, "nested_addresses"),
+        (Self::CdnCgi, "cdn_cgi"),
     ];
 }
 
@@ -161,13 +180,19 @@ impl Policy {
     /// Whether `url` may be admitted.
     pub fn check(&self, url: &str, depth: u32, role: Role) -> Result<(), Skip> {
         let parts = Parts::of(url);
-        if !self.seeds.in_scope(parts, role) {
+        let is_in_scope = self.seeds.in_scope(parts, role);
+        // A site's assets and sitemaps are its own, wherever they lie.
+        if !is_in_scope && !matches!(role, Role::Asset | Role::Sitemap) {
             Err(Skip::Scope)
         } else if url.len() > MAX_URL_BYTES {
             Err(Skip::TooLong)
         } else if traps::repeats_itself(parts.path()) {
             Err(Skip::RepeatingPath)
-        } else if self.seeds.is_open_ended() && self.forbids_host(parts) {
+        } else if role != Role::Asset && nesting::wraps_too_many(parts.target) {
+            Err(Skip::NestedAddresses)
+        } else if role != Role::Asset && parts.target.starts_with("/cdn-cgi/") {
+            Err(Skip::CdnCgi)
+        } else if (self.seeds.is_open_ended() || !is_in_scope) && self.forbids_host(parts) {
             Err(Skip::PrivateAddress)
         } else {
             self.selection.check(url, depth, role)

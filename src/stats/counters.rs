@@ -47,6 +47,8 @@ pub(crate) enum Counter {
     OtherMarks,
     /// How often a host was found to be down.
     Outages,
+    /// Records of which only the start of the body could be used.
+    Truncated,
 }
 
 /// Changes to the counters.
@@ -56,7 +58,16 @@ pub(crate) struct Counts(Vec<(Counter, i64)>);
 impl Counter {
     /// Whether it counts how a URL ended, and so is taken back when the URL is queued again.
     pub fn is_outcome(self) -> bool {
-        matches!(self, Self::Fetched | Self::Failed | Self::Blocked | Self::SetAside | Self::Status(_) | Self::Error(_))
+        matches!(
+            self,
+            Self::Fetched
+                | Self::Failed
+                | Self::Blocked
+                | Self::SetAside
+                | Self::Status(_)
+                | Self::Error(_)
+                | Self::Truncated
+        )
     }
 }
 

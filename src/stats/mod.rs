@@ -93,6 +93,8 @@ pub struct PageStats {
     pub duplicate_bodies: u64,
     /// How often a host was found to be down. Its URLs stayed pending, and the tries spent on it did not count.
     pub outages: u64,
+    /// Pages of which only the start could be used.
+    pub truncated: u64,
 }
 
 /// What deduplication did with the URLs from one kind of source.
@@ -167,6 +169,7 @@ impl Stats {
             bytes_received: counters.get(Counter::BytesReceived),
             duplicate_bodies: counters.get(Counter::DuplicateBodies),
             outages: counters.get(Counter::Outages),
+            truncated: counters.get(Counter::Truncated),
         };
         let [links, seeds, redirects, sitemaps] =
             [Via::Link, Via::Seed, Via::Redirect, Via::Sitemap].map(|via| UrlStats::new(counters, via));

@@ -116,7 +116,7 @@ fn each_error_has_its_kind() {
     let site = Site::of([
         ("/", page("/timeout /reset /protocol /decode /redirect")),
         ("/timeout", drip),
-        ("/reset", cut_short()),
+        ("/reset", Reply::raw(|_| Ok(()))),
         ("/protocol", Reply::raw(|stream| stream.write_all(b"SSH-2.0\r\n\r\n"))),
         ("/decode", page("/x").with("Content-Encoding", "gzip")),
         ("/redirect", status(301)),
@@ -155,4 +155,20 @@ fn a_body_is_used_up_to_the_limit_both_as_received_and_as_decoded() {
     for record in ["/long", "/bomb"].map(|path| scratch.record(&site.url(path))) {
         assert_eq!(json!([record["bytes"], record["truncated"], record["error"]]), json!([50_000, true, null]));
     }
+}
+
+#[test]
+fn what_came_of_a_short_body_is_used_after_the_last_try_and_a_redirect_needs_none() {
+    let broken_redirect =
+        Reply::raw(|stream| stream.write_all(b"HTTP/1.1 302 X\r\nLocation: /to\r\nContent-Length: 99\r\n\r\n"));
+    let site = Site::of([("/", page("/cut /moved")), ("/cut", cut_short()), ("/moved", broken_redirect)]);
+    let scratch = Scratch::new();
+    scratch.crawl(&site, "--retries 1 --warc").says("2 truncated");
+    site.expect("/ /cut /cut /half /moved /to");
+    let record = scratch.record(&site.url("/cut"));
+    assert_eq!(
+        json!([record["truncated"], record["error"], record["tries"], record["bytes"]]),
+        json!([true, null, 2, 14])
+    );
+    assert_eq!(scratch.shell("zcat crawl/warc/* | grep -ac 'WARC-Truncated: disconnect'").stdout, "2\n");
 }

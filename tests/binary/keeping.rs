@@ -35,7 +35,10 @@ fn after_kills_each_page_is_in_the_warc_files_once_and_where_its_record_says() {
         files.values().map(|file| std::io::read_to_string(MultiGzDecoder::new(&file[..])).unwrap()).collect();
     let count = |kind| all.matches(&format!("WARC-Type: {kind}\r\n")).count();
     assert!(files.len() > 3);
-    assert_eq!([count("response"), count("request"), count("warcinfo")], [800, 800, files.len()]);
+    let robots = all.matches("GET /robots.txt ").count();
+    assert!((1..=4).contains(&robots) && all.matches("WARC-IP-Address: 127.0.0.1\r\n").count() == 800 + robots);
+    assert_eq!([count("response"), count("request"), count("warcinfo")], [800 + robots, 800 + robots, files.len()]);
+    assert_eq!(mesh.site.log()[0].header("accept-encoding"), Some("gzip, deflate"));
     for record in scratch.records() {
         let response = String::from_utf8(response_of(&scratch, &record)).unwrap();
         assert!(response.starts_with("WARC/1.1\r\nWARC-Type: response\r\n"));
@@ -86,7 +89,7 @@ fn warcio_accepts_the_files() {
 
 #[test]
 fn assets_are_fetched_only_when_asked_for() {
-    let html = "<img src=a.png srcset='b.png 2x'><script src=c.js></script><link rel=stylesheet href=d.css><link rel=next href=e>";
+    let html = "<img src=a.png srcset='b.png 2x'><script src=c.js></script><link rel=stylesheet href=d.css><link rel=prev href=e>";
     let site = Site::of([("/", text("text/html", html)), ("/a.png", text("image/png", vec![0; 100_000]))]);
     let scratch = Scratch::new();
     scratch.crawl(&site, "--assets --max-depth 0");
@@ -105,4 +108,23 @@ fn a_body_that_nobody_wants_is_not_downloaded() {
     scratch.crawl(&site, "--max-body 1GiB");
     assert!(SENT.load(Ordering::SeqCst) < 50);
     assert_eq!(scratch.record(&site.url("/film"))["status"], 200);
+}
+
+#[test]
+fn assets_are_followed_through_style_sheets_and_to_other_hosts_under_their_rules() {
+    let cdn = Site::of([
+        ("/robots.txt", text("text/plain", "User-agent: *\nDisallow: /no\nSitemap: /map")),
+        ("/css/a.css", text("text/css", "@import 'b.css'; a { b: url(/no.png), url(/html.png), url(/s.svg) }")),
+        ("/css/b.css", text("text/css", "@font-face { src: url(../f.woff2) }")),
+        ("/s.svg", text("image/svg+xml", "<svg><image href='in.png'/><a href='/page'/></svg>")),
+        ("/html.png", text("text/html", "<a href=/page></a><img src=/further.png>")),
+    ]);
+    let html = format!("<link rel=stylesheet href={}><p style='b: url(/up.png)'><a href=/up>", cdn.url("/css/a.css"));
+    let (scratch, site) = (Scratch::new(), Site::of([("/docs/", text("text/html", html))]));
+    let line = format!("run {} --delay 0 --assets --sitemaps --scope prefix --max-depth 0", site.url("/docs/"));
+    scratch.run(&format!("{line} --state guarded")).exits(0).says("private address: 1");
+    assert_eq!(cdn.requests(), 0);
+    scratch.run(&format!("{line} --allow-private")).exits(0);
+    cdn.expect("/css/a.css /css/b.css /f.woff2 /html.png /s.svg /in.png");
+    site.expect(&"/docs/ /sitemap.xml /up.png ".repeat(2));
 }

@@ -86,3 +86,75 @@ fn selectors_choose_links_and_add_fields_and_a_deep_page_is_only_an_error() {
         [json!([null, null, null, "too_complex"]), json!([null, null, null, null])]
     );
 }
+
+#[test]
+fn odd_types_and_many_headers_are_read_as_browsers_read_them() {
+    let linking = |kind: &str, to: &str| text(kind, format!("<html><a href={to}>"));
+    let site = Site::of([
+        ("/", (0..500).fold(page("/1 /2 /3 /4 /5"), |reply, number| reply.with(&format!("X-{number}"), "1"))),
+        ("/1", linking("text/html charset=utf-8", "/a")),
+        ("/2", linking("*/*", "/b")),
+        ("/3", linking("unknown/unknown", "/c")),
+        ("/4", linking("text/html", "/d").with("Content-Type", "*/*")),
+        ("/5", linking("text/plain", "/no")),
+    ]);
+    Scratch::new().crawl(&site, "");
+    site.expect("/ /1 /2 /3 /4 /5 /a /b /c /d");
+}
+
+#[test]
+fn the_next_page_is_followed_and_nofollow_links_are_left_out_if_asked() {
+    let html =
+        "<link rel=next href=/2><p><a rel='noopener NoFollow' href=/logout></a><a rel=nofollow href=/a></a><a href=/a>";
+    for (flags, expected) in
+        [("", "/ /2 /logout /a"), ("--obey-nofollow", "/ /2 /a"), ("--obey-nofollow --link-selector p", "/ /a")]
+    {
+        let site = Site::of([("/", text("text/html", html))]);
+        Scratch::new().crawl(&site, flags);
+        site.expect(expected);
+    }
+}
+
+#[test]
+fn traps_end_and_each_has_its_counter() {
+    let site = Site::new(|request| match request.path.split_once('?').map_or(&request.path[..], |(path, _)| path) {
+        "/" => page("/gone/ /signin /cdn-cgi/l/email-protection#1a"),
+        "/signin" | "/join" => {
+            let back = percent_encoding::utf8_percent_encode(&request.path, percent_encoding::NON_ALPHANUMERIC);
+            page(&format!("/signin?back={back} /join?back={back}"))
+        }
+        _ => text("text/html", format!("{:?}<a href=shop/></a><a href=help/></a><a href=news/>", request.at)),
+    });
+    let scratch = Scratch::new();
+    scratch.crawl(&site, "").says("answers every path").says("catch all: 27, cdn cgi: 1, nested addresses: 8");
+    assert_eq!(site.hits().len(), 1 + 13 + 7);
+    assert_eq!(scratch.run(&format!("explain {} --json", site.url("/cdn-cgi/x"))).json()["refused_by"], "cdn_cgi");
+}
+
+#[test]
+fn listings_that_repeat_their_names_are_no_trap() {
+    let site = Site::new(|request| {
+        let links = if request.path.matches('/').count() < 4 { "<a href=01/></a><a href=02/></a>" } else { "" };
+        text("text/html", format!("<title>Index of {}</title>{links}", request.path))
+    });
+    Scratch::new().crawl(&site, "");
+    assert_eq!(site.hits().len(), 15);
+}
+
+#[test]
+fn a_stored_crawl_or_filter_goes_on_without_the_newer_tracking_parameters() {
+    let older: Vec<_> =
+        crawler::KeyRules::default().drop_params.into_iter().take_while(|name| name != "srsltid").collect();
+    let older = format!("--tracking-params {}", older.join(","));
+    let (scratch, site) = (Scratch::new(), Site::of([("/", page("/a")), ("/a", page("/a?srsltid=1 /a?osCsid=1"))]));
+    scratch.crawl(&site, &format!("{older} --max-pages 1"));
+    scratch.start_crawl(&site, "--drop-params srsltid").wait().exits(1).says("`drop-params srsltid` was added");
+    scratch.crawl(&site, "");
+    site.expect("/ /a /a?srsltid=1 /a?osCsid=1");
+    scratch.crawl(&site, "--state new");
+    assert_eq!(scratch.records_in("new").len(), 2);
+
+    scratch.run(&format!("filter reserve old {older}")).exits(0);
+    let ran = scratch.pipe("dedup --filter old", "a.test/\na.test/?igsh=1\n").exits(0);
+    assert!(ran.stdout.lines().count() == 2 && !ran.stderr.contains("warning"));
+}

@@ -278,3 +278,33 @@ fn a_worker_exports_its_redirects_and_counts_what_its_budget_leaves() {
     let exported = scratch.shell("ulimit -v 8000000; $CRAWLER export pages").exits(0).stdout;
     assert_eq!(exported, format!("{}\n{}\n", site.url("/"), site.url("/home")));
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn managed_servers_work_or_say_why_not() {
+    let (scratch, site) = (Scratch::new(), Site::of([("/", page("a"))]));
+    let run = |redis: &Redis, flags: &str| {
+        scratch.start_crawl(&site, &format!("{} --state {} {flags}", job(redis), redis.port)).wait()
+    };
+    run(&Redis::new("--maxmemory-policy volatile-lru"), "").exits(0);
+    run(&Redis::new("--rename-command INFO other"), "").exits(0).says("does not allow INFO");
+    for servers in [vec![Redis::new("")], Redis::cluster(2)] {
+        servers.iter().for_each(|server| server.run::<()>("ACL SETUSER default -@dangerous -memory"));
+        run(&servers[0], "--dedup exact").exits(0).says("does not allow INFO").says("2 fetched");
+    }
+    let restricted = Redis::new("");
+    restricted.run::<()>("ACL SETUSER default -@scripting");
+    run(&restricted, "").exits(1).says("its ACL refuses");
+
+    let primary = Redis::new("");
+    run(&Redis::new(&format!("--replicaof 127.0.0.1 {}", primary.port)), "").exits(1).says("it is a replica");
+
+    let (identity, port) = (rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap(), free_port());
+    scratch.write("cert.pem", identity.cert.pem());
+    scratch.write("key.pem", identity.signing_key.serialize_pem());
+    let [cert, key] = ["cert.pem", "key.pem"].map(|name| scratch.path(name).display().to_string());
+    let _strict =
+        Redis::new(&format!("--tls-port {port} --tls-cert-file {cert} --tls-key-file {key} --tls-ca-cert-file {cert}"));
+    let flags = format!("--redis rediss://127.0.0.1:{port} --job j --redis-ca-cert cert.pem");
+    scratch.start_crawl(&site, &flags).wait().exits(1).says("wants a client certificate");
+}

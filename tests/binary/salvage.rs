@@ -27,11 +27,11 @@ fn what_a_cut_journal_cannot_vouch_for_is_moved_aside_and_its_names_are_not_used
         .says("WARC records")
         .says("pages.jsonl")
         .says("recovered");
-    assert_eq!(count(&scratch, "zcat crawl/warc/* crawl/recovered/warc/* | grep -ac '^WARC-Type: response'"), 300);
+    assert_eq!(count(&scratch, "zcat crawl/warc/* crawl/recovered/warc/* | grep -ac '^GET /[0-9]* '"), 300);
     assert_eq!(count(&scratch, "cat crawl/pages.jsonl crawl/recovered/pages* | wc -l"), 300);
     scratch.crawl(&mesh.site, FLAGS);
     scratch.expect_whole(&mesh, 300);
-    assert_eq!(count(&scratch, "zcat crawl/warc/* | grep -ac '^WARC-Type: response'"), 300);
+    assert_eq!(count(&scratch, "zcat crawl/warc/* | grep -ac '^GET /[0-9]* '"), 300);
     assert_eq!(count(&scratch, "(ls crawl/warc; ls crawl/recovered/warc) | sort | uniq -d | wc -l"), 0);
 }
 

@@ -83,6 +83,24 @@ impl RemoteFilter {
         }
     }
 
+    /// Adds the keys of `others` to the filter `name`, which is made like the first of them if it is missing.
+    pub fn merge(server: &Server, name: &str, others: &[String]) -> Result<FilterInfo> {
+        let mut connection = Connection::open(server)?.waiting(PATIENCE, || false);
+        let open = |connection: &mut Connection, name: &str| {
+            Sharded::open(connection, name)?
+                .ok_or_else(|| Error::NoFilter(format!("{name} in Redis at {server}").into()))
+        };
+        let sources = others.iter().map(|other| open(&mut connection, other)).collect::<Result<Vec<_>>>()?;
+        if Sharded::open(&mut connection, name)?.is_none() {
+            Sharded::create(&mut connection, name, &sources[0].settings())?;
+        }
+        let filter = open(&mut connection, name)?;
+        for (source, other) in sources.iter().zip(others) {
+            filter.merge(&mut connection, source).map_err(|why| why.into_error(name, other))?;
+        }
+        Ok(filter.facts(&mut connection)?.info)
+    }
+
     pub fn rules(&self) -> Option<&KeyRules> {
         self.kind.rules()
     }

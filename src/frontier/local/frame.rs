@@ -71,6 +71,8 @@ pub(crate) enum Event<'a> {
     Confirmed { ticket: Ticket, key: Fingerprint },
     /// The origin whose root is named in place of a URL could not be reached.
     Outage { problem: &'a str },
+    /// The response for a robots.txt is in the WARC files.
+    Archived(Extent),
 }
 
 /// The settings of a run that tell why it left a URL out, and what its records hold.
@@ -125,6 +127,15 @@ impl Event<'_> {
             | Self::Confirmed { ticket, .. }
             | Self::Requeue { ticket, .. } => Some(ticket),
             _ => None,
+        }
+    }
+
+    /// Where the event's WARC records and links are.
+    pub fn extents(&self) -> [Option<Extent>; 2] {
+        match *self {
+            Self::Page { extents, .. } => extents,
+            Self::Archived(extent) => [Some(extent), None],
+            _ => [None; 2],
         }
     }
 

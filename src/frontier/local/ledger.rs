@@ -51,9 +51,9 @@ fn remember(latest: &mut VecDeque<u64>, position: u64) {
 impl Ledger {
     pub fn apply(&mut self, position: u64, Frame { head, admitted }: &Frame) {
         let mut is_in_run = true;
+        Place::advance(&mut self.volume_ends, head.event.extents());
         match &head.event {
-            Event::Page { extents, .. } => {
-                Place::advance(&mut self.volume_ends, *extents);
+            Event::Page { .. } => {
                 self.first_page.get_or_insert(position);
                 remember(&mut self.latest_pages, position);
                 if head.counts.is_of_dead_page() {
@@ -68,6 +68,7 @@ impl Ledger {
             | Event::Pause { .. }
             | Event::Links { .. }
             | Event::Confirmed { .. }
+            | Event::Archived(_)
             | Event::Outage { .. } => {}
             between_runs => {
                 is_in_run = false;

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use super::frame::Event;
+use super::frame::{Event, Frame};
 use crate::Settings;
 use crate::error::Result;
 use crate::frontier::store::OnPage;
-use crate::frontier::{Outcome, Ticket};
+use crate::frontier::{Outcome, Ticket, Time};
 use crate::output::volumes::{Extent, Place, Series, Volumes};
+use crate::stats::Counts;
 
 /// The WARC records, and the link graph.
 pub(super) fn open_volumes(settings: &Settings, ends: [Place; 2]) -> Result<[Volumes; 2]> {
@@ -16,6 +17,11 @@ pub(super) fn open_volumes(settings: &Settings, ends: [Place; 2]) -> Result<[Vol
         Volumes::open(state, Series::Warc, ends[0], settings.warc_size)?,
         Volumes::open(state, Series::Links, ends[1], u64::MAX)?,
     ])
+}
+
+/// Appends the WARC records of a response that is no page, and makes the frame that vouches for them.
+pub(super) fn archived<'a>(url: &'a str, records: &[u8], [warc, _]: &mut [Volumes; 2], now: Time) -> Result<Frame<'a>> {
+    Ok(Frame::new(url, now, Event::Archived(warc.append(records)?), Counts::default()))
 }
 
 /// What a page's frame holds of it.

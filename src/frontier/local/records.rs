@@ -11,7 +11,7 @@ use super::contents::Contents;
 use super::folder::{self, JOURNAL, Kind, MEMBERSHIP};
 use super::frame::{Event, Frame, Head, RunRules};
 use super::journal::Journal;
-use super::outputs::{Written, open_volumes};
+use super::outputs::{Written, archived, open_volumes};
 use super::reader::Reader;
 use super::steps::SEEDS_PER_FRAME;
 use super::survey::Survey;
@@ -139,6 +139,11 @@ impl Records {
         self.journal.append(&frame);
         self.apply(&frame.head)?;
         Ok(Some(written.line))
+    }
+
+    pub fn archive(&mut self, url: &str, records: &[u8], now: Time) -> Result<()> {
+        self.journal.append(&archived(url, records, &mut self.volumes, now)?);
+        Ok(())
     }
 
     /// Puts the records on the disk. Only then may their pages be acknowledged, since nobody will fetch them again.

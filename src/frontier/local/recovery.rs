@@ -106,13 +106,14 @@ impl Local {
         let lock = folder::claim(state, Kind::Crawl)?;
         let mut survey = Survey::take(settings, selection, seed_hosts)?;
         survey.require_journal(state)?;
-        let changes = survey.keys.as_ref().map(|stored| settings.keys.differences(stored));
+        let changes = survey.keys.as_ref().map(|stored| settings.keys.conflicts(stored));
         match changes {
             Some(changes) if !changes.is_empty() => return Err(Error::KeyRulesChanged(changes)),
             _ if !survey.has_seeds && !has_new_seeds => return Err(Error::NoSeeds),
             _ => {}
         }
         let spec = choose_spec(settings, survey.spec)?;
+        let keys = survey.keys.clone().unwrap_or_else(|| settings.keys.clone());
 
         // From here on the folder is changed.
         folder::prepare(state, Kind::Crawl)?;
@@ -162,7 +163,7 @@ impl Local {
         let now = Time::now();
         let mut local = Self {
             state: state.clone(),
-            keys: settings.keys.clone(),
+            keys: keys.clone(),
             ledger: opening.ledger,
             contents,
             queue,
@@ -182,7 +183,7 @@ impl Local {
         };
         local.replay(&survey, opening.start.end, filter_from, pages_from)?;
         local.repeats = Repeats::resume(
-            local.ledger.repeated.iter().map(|(url, count)| (settings.keys.fingerprint(url), url.clone(), *count)),
+            local.ledger.repeated.iter().map(|(url, count)| (keys.fingerprint(url), url.clone(), *count)),
         );
         Ok(local)
     }

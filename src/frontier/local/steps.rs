@@ -21,7 +21,7 @@ impl Local {
             let (mut admitted, mut known, mut counts) = (Vec::new(), Vec::new(), Counts::default());
             for url in seeds.iter().map(Seed::as_str) {
                 let widens_scope = seed_hosts.add(url);
-                let (fingerprint, provisional) = match seed_marks(url, settings) {
+                let (fingerprint, provisional) = match seed_marks(url, &self.keys, settings) {
                     (key, Some(mark)) if !self.seen.contains(key)? => (mark, Some(Via::Seed)),
                     (key, _) => (key, None),
                 };

@@ -2,11 +2,12 @@
 
 use super::Local;
 use super::frame::{Event, Frame};
+use super::outputs::archived;
 use crate::Error;
 use crate::error::Result;
 use crate::frontier::store::{OnPage, Store};
 use crate::frontier::{Entry, Found, HostFacts, HostId, Next, Outcome, Refusal, Ticket, Time};
-use crate::normalize::Fingerprint;
+use crate::normalize::{Fingerprint, KeyRules};
 use crate::stats::{Counter, Counters, Counts, Stats};
 
 impl Store for Local {
@@ -28,6 +29,10 @@ impl Store for Local {
 
     fn facts(&self, host: HostId) -> &HostFacts {
         self.queue.facts(host)
+    }
+
+    fn keys(&self) -> &KeyRules {
+        &self.keys
     }
 
     fn counters(&self) -> &Counters {
@@ -89,6 +94,11 @@ impl Store for Local {
     fn refuse(&mut self, Entry { url, ticket }: Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
         let counts = why.counts(ticket.class);
         self.record(&Frame::new(&url, now, Event::Refused { ticket, why, rule }, counts))
+    }
+
+    fn archive(&mut self, url: &str, records: &[u8], now: Time) -> Result<()> {
+        let frame = archived(url, records, &mut self.volumes, now)?;
+        self.record(&frame)
     }
 
     fn note_outage(&mut self, _: HostId, origin: &str, problem: &str, now: Time) -> Result<()> {

@@ -118,7 +118,7 @@ impl Survey {
             let head: Head = raw.decode()?;
             match &head.event {
                 Event::Seeds { .. } => raw.decode::<Frame>()?.add_seeds(seed_hosts),
-                Event::Page { extents, .. } if *extents != [None; 2] => unsure.push_back((survey.end, *extents)),
+                event if event.extents() != [None; 2] => unsure.push_back((survey.end, event.extents())),
                 _ => {}
             }
             while let Some((_, extents)) = unsure.pop_front_if(|(before, _)| before.end < synced.max(raw.vouches_for()))
@@ -189,6 +189,7 @@ impl Survey {
             | Event::Repeats(_)
             | Event::Links { .. }
             | Event::Confirmed { .. }
+            | Event::Archived(_)
             | Event::Outage { .. } => return,
         };
         if comes_back {

@@ -125,7 +125,7 @@ impl Job {
             ),
         ];
         let flags = flags.into_iter().filter(|(differs, _)| *differs).map(|(_, flag)| format!("the job has {flag}"));
-        flags.chain(settings.keys.differences(&rules.keys)).collect()
+        flags.chain(settings.keys.conflicts(&rules.keys)).collect()
     }
 
     /// Hosts that differ only in `www.` share a partition, since their URLs may share keys.

@@ -31,7 +31,7 @@ use super::repeats::Repeats;
 use super::store::{OnPage, Pace, Standing, Store};
 use super::{Entry, Fence, Found, HostFacts, HostId, Next, Outcome, Refusal, Ticket, Time};
 use crate::error::Result;
-use crate::normalize::Fingerprint;
+use crate::normalize::{Fingerprint, KeyRules};
 use crate::policy::{SeedHosts, Selection};
 use crate::stats::{Counter, Counters, Stats};
 use crate::{Error, Seed, Settings};
@@ -101,6 +101,7 @@ impl Shared {
     ) -> Result<Joined> {
         let member = Membership::read(&settings.state)?;
         let job = job::Job::join(address, settings, member.as_ref(), !seeds.is_empty(), stop)?;
+        let settings = &Settings { keys: job.about.rules.keys.clone(), ..settings.clone() };
         let (records, own_seed_hosts) = Records::open(settings, selection, seeds)?;
         let mut shared = Self {
             partitions: vec![Partition::default(); job.about.shards],
@@ -188,6 +189,10 @@ impl Store for Shared {
         &self.hosts.lines[host].facts
     }
 
+    fn keys(&self) -> &KeyRules {
+        &self.settings.keys
+    }
+
     fn counters(&self) -> &Counters {
         &self.counters
     }
@@ -228,6 +233,10 @@ impl Store for Shared {
             self.confirming.push(Confirming { host, queued, key });
         }
         Ok(())
+    }
+
+    fn archive(&mut self, url: &str, records: &[u8], now: Time) -> Result<()> {
+        self.records.archive(url, records, now)
     }
 
     fn note_outage(&mut self, host: HostId, _: &str, _: &str, _: Time) -> Result<()> {
@@ -302,6 +311,7 @@ impl Store for Shared {
 
     fn close(mut self: Box<Self>) -> Result<Stats> {
         self.hosts.held.iter().for_each(|&host| _ = self.hosts.changes.entry(host).or_default());
+        self.records.sync()?;
         self.exchange(Round::Leave)?;
         self.publish(true)?;
         JobView::of(self.job)?.stats()

@@ -77,7 +77,7 @@ impl Shared {
     pub(super) fn admit_seeds(&mut self, seeds: &[Seed]) -> Result<()> {
         for seeds in seeds.chunks(URLS_PER_TRIP) {
             let candidate = |url| {
-                let (key, provisional_mark) = seed_marks(url, &self.settings);
+                let (key, provisional_mark) = seed_marks(url, &self.settings.keys, &self.settings);
                 Candidate {
                     url,
                     key: provisional_mark.unwrap_or(key),

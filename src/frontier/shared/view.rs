@@ -18,9 +18,10 @@ use crate::error::Result;
 use crate::filter::Spec;
 use crate::filter::bitmaps::Load;
 use crate::frontier::{HostFacts, Time};
-use crate::remote::Call;
 use crate::stats::{Counters, FilterStats, Parameter, RepeatedUrl, Stats, Timeline, ratio};
 
+/// For a server that does not tell.
+const USUAL_BYTES_IN_SET: u64 = 84;
 const HOSTS_PER_PEEK: usize = 32;
 const ENTRIES_PER_HOST: usize = 256;
 
@@ -65,9 +66,15 @@ impl JobView {
     }
 
     fn bytes_of_sets(&mut self) -> Result<u64> {
-        let usage = |partition| cmd("MEMORY").arg("USAGE").arg(self.job.name.shard(partition) + ":seen").into();
-        let calls: Vec<Call> = (0..self.job.about.shards).map(usage).collect();
-        Ok(self.job.connection.ask_all::<Option<u64>>(&calls)?.into_iter().flatten().sum())
+        let mut bytes = 0;
+        for partition in 0..self.job.about.shards {
+            let key = self.job.name.shard(partition) + ":seen";
+            match self.job.connection.ask_if_allowed::<Option<u64>>(cmd("MEMORY").arg("USAGE").arg(key))? {
+                Some(usage) => bytes += usage.unwrap_or(0),
+                None => return Ok(self.counters.admitted() * USUAL_BYTES_IN_SET),
+            }
+        }
+        Ok(bytes)
     }
 
     pub fn stats(&mut self) -> Result<Stats> {

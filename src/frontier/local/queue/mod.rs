@@ -272,6 +272,7 @@ impl Queue {
             | Event::Sitemaps
             | Event::Start(_)
             | Event::Links { .. }
+            | Event::Archived(_)
             | Event::Outage { .. }
             | Event::Repeats(_) => {}
         }

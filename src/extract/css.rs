@@ -1,0 +1,78 @@
+//! The URLs that CSS names: imports, fonts and images.
+
+use cssparser::{ParseError, Parser, Token};
+use encoding_rs::{Encoding, UTF_8};
+
+use super::MAX_LINKS;
+use super::charset::after_word;
+
+/// The URLs in a style sheet, as they are written. Its encoding is told by its BOM, its header or `@charset`.
+pub(crate) fn sheet_urls(sheet: &[u8], content_type: &str) -> Vec<String> {
+    let declared = || Encoding::for_label(sheet.strip_prefix(b"@charset \"")?.split(|&byte| byte == b'"').next()?);
+    let encoding =
+        after_word(content_type.as_bytes(), b"charset").or_else(|| declared().map(Encoding::output_encoding));
+    urls(&encoding.unwrap_or(UTF_8).decode(sheet).0)
+}
+
+/// The URLs in a sheet, or in the declarations of a `style` attribute.
+pub(super) fn urls(css: &str) -> Vec<String> {
+    let mut urls = Vec::new();
+    collect(&mut Parser::new(css), false, &mut urls);
+    // `url(#id)` names a part of the page itself.
+    urls.retain(|url| !url.trim_ascii().is_empty() && !url.starts_with('#'));
+    urls
+}
+
+/// cssparser limits the nesting, and passes over what lies deeper.
+fn collect(parser: &mut Parser, strings_are_urls: bool, urls: &mut Vec<String>) {
+    // The at-rule that the last token began, and whether that of `@namespace` is still going on.
+    let (mut follows_import, mut in_namespace) = (false, false);
+    while urls.len() < MAX_LINKS
+        && let Ok(token) = parser.next().cloned()
+    {
+        let is_import = std::mem::take(&mut follows_import);
+        match token {
+            Token::AtKeyword(name) => {
+                follows_import = name.eq_ignore_ascii_case("import");
+                in_namespace = name.eq_ignore_ascii_case("namespace");
+            }
+            Token::Semicolon => in_namespace = false,
+            _ if in_namespace => {}
+            Token::UnquotedUrl(url) => urls.push(url.to_string()),
+            Token::QuotedString(url) if is_import || strings_are_urls => urls.push(url.to_string()),
+            Token::Function(name) => {
+                let takes_urls = ["url", "src", "image-set", "-webkit-image-set"];
+                collect_block(parser, takes_urls.iter().any(|known| name.eq_ignore_ascii_case(known)), urls);
+            }
+            Token::CurlyBracketBlock | Token::ParenthesisBlock => collect_block(parser, false, urls),
+            _ => {}
+        }
+    }
+}
+
+fn collect_block(parser: &mut Parser, strings_are_urls: bool, urls: &mut Vec<String>) {
+    _ = parser.parse_nested_block(|block| {
+        collect(block, strings_are_urls, urls);
+        Ok::<_, ParseError<()>>(())
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_are_found_where_a_browser_loads_them() {
+        let sheet = r#"@namespace svg url(no); @IMPORT "1" screen; @import url('2');
+            /* url(no) */ @font-face { src: local("no"), URL( 3 ) format("no"), url("\34") }
+            @media (min-width: 1px) { a { content: "url(no)"; fill: url(#no); background: url(), var(--x, url(5)) } }
+            p { background: image-set("6" 1x type("no"), url(7) 2x) } q { cursor: url(8"#;
+        assert_eq!(urls(sheet), ["1", "2", "3", "4", "5", "6", "7", "8"]);
+        assert_eq!(sheet_urls(b"@charset \"latin1\"; a { b: url(\xe9) }", "text/css"), ["é"]);
+    }
+
+    #[test]
+    fn deep_nesting_costs_no_stack() {
+        assert_eq!(urls(&format!("{}{} a {{ b: url(1) }}", "(".repeat(500_000), ")".repeat(500_000))), ["1"]);
+    }
+}

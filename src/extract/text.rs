@@ -1,0 +1,66 @@
+//! An element's text as a browser shows it without style sheets (HTML Standard, 15.3), on one line.
+
+use ego_tree::iter::Edge;
+use scraper::node::Element;
+use scraper::{ElementRef, Node};
+
+use super::values::collapse;
+
+fn is_hidden(element: &Element) -> bool {
+    let has_no_display = |style: &str| {
+        let mut declarations = style.split(';').filter_map(|declaration| declaration.split_once(':'));
+        declarations.any(|(name, value)| {
+            name.trim().eq_ignore_ascii_case("display") && value.trim().to_ascii_lowercase().starts_with("none")
+        })
+    };
+    let is_never_shown = matches!(
+        element.name(),
+        "script"
+            | "style"
+            | "template"
+            | "head"
+            | "title"
+            | "desc"
+            | "datalist"
+            | "rp"
+            | "noembed"
+            | "noframes"
+            | "iframe"
+    );
+    let is_closed_dialog = element.name() == "dialog" && element.attr("open").is_none();
+    is_never_shown
+        || is_closed_dialog
+        || element.attr("hidden").is_some()
+        || element.attr("style").is_some_and(has_no_display)
+}
+
+/// Whether it parts the words before it from those in it and after it.
+#[rustfmt::skip]
+fn is_boundary(element: &Element) -> bool {
+    matches!(
+        element.name(),
+        "address" | "article" | "aside" | "blockquote" | "body" | "br" | "button" | "caption" | "center" | "dd" | "details"
+            | "dialog" | "dir" | "div" | "dl" | "dt" | "fieldset" | "figcaption" | "figure" | "footer" | "form" | "h1"
+            | "h2" | "h3" | "h4" | "h5" | "h6" | "header" | "hgroup" | "hr" | "legend" | "li" | "listing" | "main"
+            | "menu" | "nav" | "ol" | "optgroup" | "option" | "p" | "plaintext" | "pre" | "search" | "section"
+            | "select" | "summary" | "table" | "td" | "text" | "textarea" | "th" | "tr" | "ul" | "xmp"
+    )
+}
+
+/// `root` itself gives its text even if it is hidden, since the user has asked for it.
+pub(super) fn rendered(root: ElementRef) -> String {
+    let mut text = String::new();
+    let mut hidden_by = None;
+    for edge in root.traverse() {
+        let (Edge::Open(node) | Edge::Close(node)) = edge;
+        match (edge, node.value()) {
+            (Edge::Close(_), _) if hidden_by == Some(node.id()) => hidden_by = None,
+            _ if hidden_by.is_some() || node.id() == root.id() => {}
+            (Edge::Open(_), Node::Text(words)) => text.push_str(words),
+            (Edge::Open(_), Node::Element(element)) if is_hidden(element) => hidden_by = Some(node.id()),
+            (_, Node::Element(element)) if is_boundary(element) => text.push(' '),
+            _ => {}
+        }
+    }
+    collapse(&text)
+}
