@@ -28,7 +28,9 @@ pub enum Error {
     #[error("no crawl in {0}; name its folder with --state, or start one with `crawler run`")]
     NoCrawl(PathBuf),
     /// The state folder holds files that are not a crawl's.
-    #[error("{0} holds something other than a crawl, and was left alone; choose a new or empty folder with --state")]
+    #[error(
+        "{0} holds something other than a crawl, and was left alone; choose a new or empty folder with --state (or, if it is a crawl, restore its `format` file)"
+    )]
     ForeignFolder(PathBuf),
     /// Another process is using the state folder.
     #[error("another crawler is running in {0}; wait for it, stop it, or choose another folder with --state")]

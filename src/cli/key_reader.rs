@@ -1,12 +1,13 @@
 //! Reading keys from arguments, lists, tables and JSON Lines, into batches that keep each line as it was typed.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::BufRead;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::input::{self, Lines, MAX_LINE_BYTES};
 use super::table::{self, Choice, Table};
@@ -123,13 +124,16 @@ impl Batch {
     }
 }
 
-/// The text or the number in `field` of the JSON object in `line`.
+/// The text, or the number as it is written, in `field` of the JSON object in `line`.
 fn json_field(line: &[u8], field: &str) -> Result<String, String> {
-    let object: Value = serde_json::from_slice(line).map_err(|_| "it is not a line of JSON")?;
-    let nested = || field.split('.').try_fold(&object, |value, name| value.get(name));
-    match object.get(field).or_else(nested) {
-        Some(Value::String(text)) => Ok(text.clone()),
-        Some(Value::Number(number)) => Ok(number.to_string()),
+    fn member<'a>(object: &'a RawValue, name: &str) -> Option<&'a RawValue> {
+        serde_json::from_str::<HashMap<String, &RawValue>>(object.get()).ok()?.remove(name)
+    }
+    let object: &RawValue = serde_json::from_slice(line).map_err(|_| "it is not a line of JSON")?;
+    let value = member(object, field).or_else(|| field.split('.').try_fold(object, member)).map_or("", RawValue::get);
+    match serde_json::from_str(value) {
+        Ok(Value::String(text)) => Ok(text),
+        Ok(Value::Number(_)) => Ok(value.to_owned()),
         _ => Err(format!("it has no text in a field `{field}`; name the field with --field")),
     }
 }

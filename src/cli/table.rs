@@ -181,7 +181,8 @@ impl<'a, R: BufRead> Table<'a, R> {
         let Some(row) = row else { return Ok(None) };
         let cell = row.cells.get(self.column).cloned().unwrap_or_default();
         let swallows_rows = row.text.contains(&b'\n') && row.text.iter().filter(|&&byte| byte == b'"').count() % 2 == 1;
-        if cell.contains("\nhttp") || swallows_rows {
+        let holds_tabbed_rows = |cell: &String| cell.contains("\nhttp") && cell.contains('\t');
+        if cell.contains("\nhttp") || swallows_rows || row.cells.iter().any(holds_tabbed_rows) {
             return Err(Failure::Input(format!("{}, line {}: {OPEN_QUOTE}", self.name.display(), row.line)));
         }
         Ok(Some((row, cell)))

@@ -27,6 +27,8 @@ pub(super) struct Received {
     pub content: Content,
     pub may_be_sitemap: bool,
     pub is_wanted: bool,
+    /// It lies in a folder that is known to answer every path.
+    pub is_in_trap: bool,
     /// The most bytes of its body that are used.
     pub limit: usize,
     /// From `X-Robots-Tag` and `Refresh`.
@@ -208,8 +210,9 @@ impl Reader {
         let nofollow = self.obeys_page_nofollow && (markup.robots.nofollow || received.directives.nofollow);
         let hrefs = markup.links.iter().map(|(href, _)| href.as_ref());
         let has_fixed_base = markup.base.as_ref().is_some_and(|base| base.starts_with('/') || base.contains("://"));
-        let is_catch_all = !has_fixed_base
-            && catch_all::is_catch_all(url.path(), hrefs, page.title.as_deref().unwrap_or_default(), &body);
+        let root = if has_fixed_base { None } else { catch_all::suspected_root(url.path(), hrefs) };
+        let is_catch_all = root.is_some() && received.is_in_trap;
+        outcome.suspected_trap = root.filter(|_| !is_catch_all).map(String::from);
         let depth = received.ticket.depth.saturating_add(1);
         let mut links = Links::new(&received.policy, &resolver, Via::Link, depth, self.keeps_links, markup.links.len());
         links.skip(Skip::TooManyLinks, markup.excess_links);
@@ -217,7 +220,7 @@ impl Reader {
             match kind {
                 LinkKind::Page | LinkKind::Nofollow if nofollow => links.skip(Skip::Nofollow, 1),
                 LinkKind::Nofollow if self.obeys_link_nofollow => links.skip(Skip::Nofollow, 1),
-                _ if is_catch_all && catch_all::leads_deeper(href) => links.skip(Skip::CatchAll, 1),
+                _ if is_catch_all && catch_all::leads_deeper(href, url.path()) => links.skip(Skip::CatchAll, 1),
                 LinkKind::Page | LinkKind::Nofollow => links.push(href, Role::Page, lane)?,
                 LinkKind::Asset => links.push(href, Role::Asset, lane)?,
             }

@@ -1,4 +1,5 @@
-//! One request on the way to a robots.txt, judged by RFC 9309, section 2.3.1. And matching costly rules.
+//! The frontier's errands: a request on the way to a robots.txt, judged by RFC 9309, section 2.3.1, or a probe. And
+//! matching costly rules.
 
 use std::time::SystemTime;
 
@@ -7,11 +8,12 @@ use encoding_rs::UTF_8;
 use super::lanes;
 use super::visit::Visitor;
 use crate::error::Result;
+use crate::extract::{Markup, Source, Wanted};
 use crate::fetch::{Arrival, Body, ErrorKind, Failure, Response, decode, status_may_pass};
 use crate::frontier::{Errand, Purpose, RobotsAnswer, Rules};
 use crate::normalize::{MAX_URL_BYTES, Parts, Resolver};
 use crate::output::warc;
-use crate::policy::{MAX_ROBOTS_BYTES, Policy, Robots};
+use crate::policy::{MAX_ROBOTS_BYTES, Policy, Robots, catch_all};
 
 /// Further `Sitemap` lines are left out, since the frontier admits them all in one step.
 const MAX_SITEMAPS: usize = 10_000;
@@ -51,6 +53,14 @@ fn by_status(response: &Response) -> RobotsAnswer {
     }
 }
 
+/// Whether the start of the page in `body` has a link to a deeper folder.
+fn leads_deeper(response: &Response, body: &Body) -> Result<bool> {
+    let Ok(text) = decode(body.load()?, &response.codings(), MAX_ROBOTS_BYTES) else { return Ok(false) };
+    let source = Source::new(&text.bytes, "text/html", false);
+    let links = Markup::scan(&source, Wanted::default()).links;
+    Ok(links.iter().any(|(href, _)| catch_all::leads_deeper(href, response.url().path())))
+}
+
 impl Visitor {
     /// With `--warc`, also gives the records of the response. The error is this machine's, and stops the crawl.
     pub async fn ask_robots(
@@ -69,14 +79,17 @@ impl Visitor {
             Ok(response) => response,
             Err(failure) => return Ok((failure.into(), None)),
         };
-        let has_rules = errand.purpose == Purpose::Rules && (200..300).contains(&response.status());
-        let body = match has_rules {
+        let is_found = (200..300).contains(&response.status());
+        let has_rules = is_found && errand.purpose == Purpose::Rules;
+        let may_be_trap = is_found && errand.purpose == Purpose::ProbeTrap;
+        let body = match has_rules || may_be_trap {
             true => self.fetcher.receive(&mut response, MAX_ROBOTS_BYTES).await?,
             false => self.fetcher.drain(&mut response, MAX_ROBOTS_BYTES).await,
         };
         let answer = match &body.failure {
             Some(failure) if !body.is_all_there_is(errand.is_last_try()) => failure.clone().into(),
             _ if has_rules => self.read_robots(&response, &body)?,
+            _ if may_be_trap && leads_deeper(&response, &body)? => RobotsAnswer::LeadsDeeper,
             _ => by_status(&response),
         };
         if !self.warc || errand.purpose != Purpose::Rules || matches!(answer, RobotsAnswer::Unavailable { .. }) {
@@ -91,6 +104,9 @@ impl Visitor {
             Ok(text) => text,
             Err(failure) => return Ok(failure.into()),
         };
+        if let Some(failure) = &body.failure {
+            tracing::warn!("{} broke off ({failure}), so only the rules that came are obeyed", response.url());
+        }
         // A rule that is cut short would say something else.
         let end =
             if text.complete { text.bytes.len() } else { memchr::memrchr2(b'\n', b'\r', &text.bytes).unwrap_or(0) };

@@ -91,9 +91,10 @@ async fn work(
     let notify = || _ = events.send(Event::Arrived(lease.host, Time::now()));
     let arrival = lease.grace.map(|grace| Arrival { grace, notify });
     match &lease.job {
-        Job::Page { entry, referrer } => {
+        Job::Page { entry, referrer, is_in_trap } => {
             let frontier = Messenger { events, lease, page: entry };
-            let visited = visitor.visit(entry, referrer.clone(), policy.clone(), arrival, frontier).await?;
+            let visited =
+                visitor.visit(entry, referrer.clone(), *is_in_trap, policy.clone(), arrival, frontier).await?;
             Ok(Event::Page(lease.id, entry.clone(), Box::new(visited)))
         }
         Job::Robots(errand) => {

@@ -206,10 +206,10 @@ fn text_is_as_a_browser_shows_it_and_a_matched_script_gives_its_own() {
     let page = utf8(
         "<title>T</title><h1>Hat 1</h1><p>1.<b>99</b><span hidden>no</span><i style='x:y; DISPLAY: none'>no</i></p>\
          <table><tr><td>true<td>yes</table>a<br>b<style>no{}</style><template>no</template><ul><li>c<li>d</ul>\
-         <script type=ld>{\"a\": 1}</script>e",
+         <script type=ld> {\"a\":  1}</script>e<video>no</video><span style=display:block>f</span>",
     );
     let fields = selectors("a", &["all=html", "data=script"]).unwrap().apply(&page, false).unwrap().fields;
-    assert_eq!([&fields["all"], &fields["data"]], ["Hat 1 1.99 true yes a b c d e", "{\"a\": 1}"]);
+    assert_eq!([&fields["all"], &fields["data"]], ["Hat 1 1.99 true yes a b c d e f", "{\"a\":  1}"]);
 }
 
 #[test]

@@ -6,13 +6,14 @@ use scraper::{ElementRef, Node};
 
 use super::values::collapse;
 
+/// Whether the element's own `style` gives it a `display` that starts with one of `values`.
+fn has_display(element: &Element, values: &[&str]) -> bool {
+    let declarations = element.attr("style").unwrap_or_default().split(';').filter_map(|text| text.split_once(':'));
+    let mut displays = declarations.filter(|(name, _)| name.trim().eq_ignore_ascii_case("display"));
+    displays.any(|(_, given)| values.iter().any(|value| given.trim().to_ascii_lowercase().starts_with(value)))
+}
+
 fn is_hidden(element: &Element) -> bool {
-    let has_no_display = |style: &str| {
-        let mut declarations = style.split(';').filter_map(|declaration| declaration.split_once(':'));
-        declarations.any(|(name, value)| {
-            name.trim().eq_ignore_ascii_case("display") && value.trim().to_ascii_lowercase().starts_with("none")
-        })
-    };
     let is_never_shown = matches!(
         element.name(),
         "script"
@@ -26,12 +27,11 @@ fn is_hidden(element: &Element) -> bool {
             | "noembed"
             | "noframes"
             | "iframe"
+            | "video"
+            | "audio"
     );
     let is_closed_dialog = element.name() == "dialog" && element.attr("open").is_none();
-    is_never_shown
-        || is_closed_dialog
-        || element.attr("hidden").is_some()
-        || element.attr("style").is_some_and(has_no_display)
+    is_never_shown || is_closed_dialog || element.attr("hidden").is_some() || has_display(element, &["none"])
 }
 
 /// Whether it parts the words before it from those in it and after it.
@@ -44,11 +44,14 @@ fn is_boundary(element: &Element) -> bool {
             | "h2" | "h3" | "h4" | "h5" | "h6" | "header" | "hgroup" | "hr" | "legend" | "li" | "listing" | "main"
             | "menu" | "nav" | "ol" | "optgroup" | "option" | "p" | "plaintext" | "pre" | "search" | "section"
             | "select" | "summary" | "table" | "td" | "text" | "textarea" | "th" | "tr" | "ul" | "xmp"
-    )
+    ) || has_display(element, &["block", "flex", "grid", "list-item", "table"])
 }
 
 /// `root` itself gives its text even if it is hidden, since the user has asked for it.
 pub(super) fn rendered(root: ElementRef) -> String {
+    if matches!(root.value().name(), "script" | "style") {
+        return root.text().collect::<String>().trim().to_owned();
+    }
     let mut text = String::new();
     let mut hidden_by = None;
     for edge in root.traverse() {

@@ -208,7 +208,7 @@ pub(super) fn in_words(error: &rustls::Error) -> String {
         rustls::Error::AlertReceived(UnrecognisedName) => "the server has no certificate for this name".into(),
         rustls::Error::AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion)
         | rustls::Error::PeerIncompatible(_) => {
-            "the server refused the handshake: it may have only outdated ciphers or versions of TLS, or want a client certificate".into()
+            "the server refused the handshake: it may have only outdated ciphers or versions of TLS, have a P-521 key, or want a client certificate".into()
         }
         error => error.to_string(),
     }

@@ -73,7 +73,7 @@ impl Frontier {
         self.obey(host, outcome.retry_after, now)?;
         if page.may_be_outage() || (outcome.broke_off && outcome.bytes() <= MAX_DOUBTFUL_BYTES) {
             if self.health.was_down(host, flight.started) {
-                self.store.give_back(host, &entry.ticket);
+                self.give_back_failed(host, &entry);
             } else {
                 self.health.doubt(host, Attempt { entry, outcome, failed_at: now });
             }
@@ -91,6 +91,9 @@ impl Frontier {
             self.conclude(host, entry, outcome, now, on_page)?;
         } else {
             self.scheduler.answered(&flight, outcome.received_at);
+            if let Some(root) = &outcome.suspected_trap {
+                self.test_for_trap(host, Parts::of(&entry.url), root, now);
+            }
             self.conclude(host, entry, outcome, now, on_page)?;
             self.host_is_up(host, secure, flight.started, now, on_page)?;
         }
@@ -161,6 +164,7 @@ impl Frontier {
                 };
                 self.witness_has_told(is_up, now);
             }
+            _ if errand.purpose == Purpose::ProbeTrap => self.trap_has_told(host, &errand.asked, &answer),
             RobotsAnswer::Redirect(url) if errand.hops < MAX_HOPS => {
                 let target = self.store.host_id(Parts::of(&url).host);
                 self.origins.send(target, Errand { url, hops: errand.hops + 1, ..errand });
@@ -188,7 +192,7 @@ impl Frontier {
             RobotsAnswer::Rules { robots, sitemaps } => {
                 self.take_robots(owner, &errand, robots, &sitemaps, now, on_page)?
             }
-            RobotsAnswer::Redirect(_) | RobotsAnswer::Private => {
+            RobotsAnswer::Redirect(_) | RobotsAnswer::Private | RobotsAnswer::LeadsDeeper => {
                 self.take_robots(owner, &errand, Robots::default(), &[], now, on_page)?
             }
         }
@@ -224,6 +228,8 @@ impl Frontier {
         let origin = Parts::of(&errand.asked);
         if errand.purpose == Purpose::Rules {
             self.origins.give_up(owner, origin.secure);
+            // Only a new answer over the other scheme shows that this is no outage of the whole host.
+            self.origins.forget_older(owner, !origin.secure, errand.asked_at + self.settings.delay + LIFETIME);
         }
         if self.health.outage(owner).is_some() {
             self.probe_has_failed(owner, origin.secure, errand.asked_at, now);
@@ -233,11 +239,18 @@ impl Frontier {
             Purpose::Rules => self.origins.is_shut(owner, self.store.facts(owner).schemes),
             // A page that was answered meanwhile has settled the doubts.
             _ if !self.health.is_probing(owner) => return Ok(()),
+            _ if self.has_first_tries_left(owner) => return self.count_doubts(owner, Time::NEVER, now, on_page),
             _ => true,
         };
         let problem = format!("{}: {problem}", errand.asked);
         self.note_outage(owner, origin, &problem, now)?;
         if is_down { self.park(owner, origin.secure, problem, now, on_page) } else { Ok(()) }
+    }
+
+    /// A host that has never answered is not waited for. So where robots.txt has had no retries, its pages get them.
+    fn has_first_tries_left(&self, host: HostId) -> bool {
+        let may_retry = |attempt: &Attempt| attempt.entry.ticket.tries < self.settings.retries;
+        self.settings.ignore_robots && !self.has_answered(host) && self.health.attempts(host).iter().all(may_retry)
     }
 
     fn learn(&mut self, errand: &Errand, robots: Robots, sitemaps: &[String], now: Time) -> Result<()> {

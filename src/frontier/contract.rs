@@ -75,7 +75,7 @@ impl Rig {
         let Lease { id: lease, host, job, .. } = self.frontier().lease(Time::now()).unwrap()?;
         self.frontier().arrived(host, Time::now());
         let errand = match job {
-            Job::Page { entry, referrer } => return Some(Taken { lease, host, entry, referrer }),
+            Job::Page { entry, referrer, .. } => return Some(Taken { lease, host, entry, referrer }),
             Job::Robots(errand) => errand,
             Job::Check { .. } => panic!("the rules are not costly"),
         };

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{Entry, HostId, Outcome, Time};
 
@@ -46,6 +46,8 @@ pub(super) struct Outage {
     /// One page may go, as a probe.
     pub may_try_page: bool,
     pub probes: u32,
+    /// The tickets of the pages that have failed, so that other pages go as probes first.
+    pub failed_pages: HashSet<u64>,
     next_probe: Time,
 }
 
@@ -61,6 +63,7 @@ impl Outage {
             has_probe_out: false,
             may_try_page: false,
             probes: 0,
+            failed_pages: HashSet::default(),
             next_probe: Time::NEVER,
         }
     }

@@ -21,6 +21,11 @@ const MAX_DOUBTS: usize = 3;
 const MAX_DOUBTS_WITHOUT_ROBOTS: usize = 10;
 
 impl Frontier {
+    pub(super) fn has_spent_budget(&self, host: HostId) -> bool {
+        self.settings.max_pages_per_host.is_some_and(|budget| self.store.facts(host).finished >= budget)
+    }
+
+    /// Whether the host's budget is spent, or will be by the requests that have no outcome yet.
     pub(super) fn is_over_budget(&self, host: HostId) -> bool {
         let Some(budget) = self.settings.max_pages_per_host else { return false };
         let unfinished = self.scheduler.in_flight_to(host) as usize + self.health.attempts(host).len();
@@ -106,7 +111,7 @@ impl Frontier {
         let doubts = self.health.attempts(host).len();
         let most_doubts = if self.settings.ignore_robots { MAX_DOUBTS_WITHOUT_ROBOTS } else { MAX_DOUBTS };
         let wants_page = doubts == 0 || (doubts < most_doubts && self.has_room_beyond(self.health.attempts_in_doubt()));
-        let next = if wants_page && self.has_pages(host) { self.store.take(host, now)? } else { Next::Nothing };
+        let next = if wants_page && self.has_pages(host) { self.take_next(host, now)? } else { Next::Nothing };
         match next {
             Next::Entry(entry) => self.judge(host, entry, now),
             _ if doubts > 0 && !self.health.is_probing(host) => Ok(self.probe_for_doubts(host, now).map(Job::Robots)),
@@ -154,7 +159,9 @@ impl Frontier {
                 if let Some(portions) = self.portions.get_mut(&(host, entry.ticket.id)) {
                     portions.counts = Default::default();
                 }
-                return Ok(Some(Job::Page { referrer: self.store.referrer(host, &entry.ticket)?, entry }));
+                let referrer = self.store.referrer(host, &entry.ticket)?;
+                let is_in_trap = self.traps.holds(host, &entry.url);
+                return Ok(Some(Job::Page { entry, referrer, is_in_trap }));
             }
             Verdict::Costly(rules) => return Ok(Some(Job::Check { entry, rules })),
             Verdict::Forbidden(rule) => self.forbid(host, entry, &rule, now)?,

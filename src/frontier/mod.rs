@@ -22,6 +22,7 @@ pub(crate) mod shared;
 mod spellings;
 mod store;
 mod time;
+mod traps;
 mod work;
 
 use std::sync::Arc;
@@ -74,6 +75,7 @@ pub(crate) struct Frontier {
     /// The first reason in this run that a seed gave no page.
     seed_problem: Option<String>,
     notices: notices::Notices,
+    traps: traps::Traps,
 }
 
 /// The hosts that a run leaves with URLs pending, for reasons of their own.
@@ -144,6 +146,7 @@ impl Frontier {
             pages_finished: 0,
             seed_problem: None,
             notices: Default::default(),
+            traps: Default::default(),
         };
         frontier.store.take_woken();
         (0..frontier.store.hosts()).for_each(|host| frontier.wake(host));

@@ -28,7 +28,7 @@ impl Notices {
         if has_skipped(Via::Link, Skip::CatchAll) && !self.has_told_of_catch_all {
             self.has_told_of_catch_all = true;
             tracing::warn!(
-                "{url} looks like a page that answers every path, so its links into deeper folders are skipped"
+                "{url} is a page that answers every path, even a made-up one, so its links into deeper folders are skipped"
             );
         }
         let is_sitemap = found.via == Via::Sitemap;

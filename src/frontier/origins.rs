@@ -38,6 +38,8 @@ pub(crate) enum Purpose {
     ProbeHost,
     /// To see whether any host can be reached.
     ProbeNetwork,
+    /// To see whether a folder answers every path. The request is for a made-up path, and `asked` is that folder.
+    ProbeTrap,
 }
 
 impl Errand {
@@ -182,6 +184,13 @@ impl Origins {
 
     pub fn give_up(&mut self, host: HostId, secure: bool) {
         self.set(host, secure, Origin::Unreachable);
+    }
+
+    /// Forgets the origin's rules if they last until before `time`, and so are older than ones that last until then.
+    pub fn forget_older(&mut self, host: HostId, secure: bool, time: Time) {
+        if matches!(self.get(host, secure), Origin::Known { until, .. } if *until < time) {
+            self.set(host, secure, Origin::Unknown);
+        }
     }
 
     /// `host` is back, so what could not be had is worth asking for again.

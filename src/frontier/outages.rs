@@ -10,7 +10,8 @@ use indicatif::HumanCount;
 
 use super::health::Outage;
 use super::origins::Errand;
-use super::{Frontier, HostId, OnPage, Purpose, Time};
+use super::work::Next;
+use super::{Entry, Frontier, HostId, OnPage, Purpose, Time};
 use crate::error::Result;
 use crate::normalize::Parts;
 use crate::stats::Counter;
@@ -65,18 +66,49 @@ impl Frontier {
         now: Time,
         on_page: OnPage,
     ) -> Result<()> {
-        let facts = self.store.facts(host);
-        let had_answered = self.health.answered_securely(host).is_some() || facts.finished > facts.dead;
-        self.health.park(host, Outage::new(problem, secure, had_answered, now));
+        self.health.park(host, Outage::new(problem, secure, self.has_answered(host), now));
         self.scheduler.set_parked(host, true);
         for attempt in self.health.take_attempts(host, Time::NEVER) {
             if self.health.excuse(host, &attempt.entry) {
-                self.store.give_back(host, &attempt.entry.ticket);
+                self.give_back_failed(host, &attempt.entry);
             } else {
                 self.conclude(host, attempt.entry, attempt.outcome, now, on_page)?;
             }
         }
         Ok(())
+    }
+
+    /// `page` has failed because of an outage, and no try is counted.
+    pub(super) fn give_back_failed(&mut self, host: HostId, page: &Entry) {
+        if let Some(outage) = self.health.outage_mut(host) {
+            outage.failed_pages.insert(page.ticket.id);
+        }
+        self.store.give_back(host, &page.ticket);
+    }
+
+    /// Leases the host's next URL. A parked host's pages take turns, so that a broken one cannot hide its return.
+    pub(super) fn take_next(&mut self, host: HostId, now: Time) -> Result<Next> {
+        let mut next = self.store.take(host, now)?;
+        let Some(outage) = self.health.outage_mut(host) else { return Ok(next) };
+        let mut passed_over = Vec::new();
+        while let Next::Entry(entry) = &next
+            && outage.failed_pages.contains(&entry.ticket.id)
+        {
+            passed_over.push(entry.ticket.clone());
+            next = self.store.take(host, now)?;
+        }
+        passed_over.iter().for_each(|ticket| self.store.give_back(host, ticket));
+        if passed_over.is_empty() || matches!(next, Next::Entry(_)) {
+            return Ok(next);
+        }
+        outage.failed_pages.clear();
+        self.store.take(host, now)
+    }
+
+    /// Whether the host has ever answered, in any run.
+    pub(super) fn has_answered(&self, host: HostId) -> bool {
+        let facts = self.store.facts(host);
+        self.health.answered_securely(host).is_some() || facts.finished > facts.dead
     }
 
     /// The host has answered a request that started at `asked`. So it is up, and earlier failures were their pages' own.
@@ -94,7 +126,12 @@ impl Frontier {
             self.scheduler.set_parked(host, false);
             self.origins.reopen(host);
         }
-        for attempt in self.health.take_attempts(host, asked) {
+        self.count_doubts(host, asked, now, on_page)
+    }
+
+    /// Counts the host's tries that had failed by `time`.
+    pub(super) fn count_doubts(&mut self, host: HostId, time: Time, now: Time, on_page: OnPage) -> Result<()> {
+        for attempt in self.health.take_attempts(host, time) {
             self.conclude(host, attempt.entry, attempt.outcome, now, on_page)?;
         }
         Ok(())
@@ -179,7 +216,7 @@ impl Frontier {
         let (mut known, mut strangers) = (Vec::new(), 0);
         for (host, outage) in self.health.outages() {
             let has_had_last_probe = matches!(wait.network, Network::Up(time) if outage.last_failed_probe >= time);
-            if self.store.facts(host).pending == 0 || self.is_over_budget(host) {
+            if self.store.facts(host).pending == 0 || self.has_spent_budget(host) {
                 continue;
             } else if outage.had_answered {
                 known.push(outage);

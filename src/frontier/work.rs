@@ -97,6 +97,8 @@ pub(crate) enum Job {
     Page {
         entry: Entry,
         referrer: Option<String>,
+        /// It lies in a folder that is known to answer every path.
+        is_in_trap: bool,
     },
     Robots(Errand),
     /// Matching the URL against rules that would hold up the frontier.
@@ -112,6 +114,8 @@ pub(crate) enum RobotsAnswer {
         sitemaps: Vec<String>,
     },
     Redirect(String),
+    /// A made-up path has given a page with links to deeper folders.
+    LeadsDeeper,
     /// The address guard refused the request. Each page of that host will say so in its record.
     Private,
     Unavailable {
@@ -137,6 +141,8 @@ pub(crate) struct Outcome {
     pub retry_after: Option<Duration>,
     /// The page is what came of a body before its connection failed.
     pub broke_off: bool,
+    /// The path of a folder that, by the look of this page, may answer every path.
+    pub suspected_trap: Option<String>,
     /// When the response had come, which may be long before it was read.
     pub received_at: Time,
 }
@@ -191,6 +197,7 @@ impl Outcome {
             graph: None,
             retry_after: None,
             broke_off: false,
+            suspected_trap: None,
             received_at: Time::ZERO,
         }
     }

@@ -1,18 +1,19 @@
-//! A page that answers every path, and whose relative links therefore lead deeper without end.
+//! A page that answers every path, and whose links therefore lead deeper without end.
 //!
-//! It gives itself away: its own path is made of its own links. A page at `/gone/shop/help/` that links to `shop/`
-//! and to `help/` was reached through two pages that had the same links.
+//! Its own path is made of its own links: a page at `/gone/shop/help/` that links to `shop/` and to `help/` was
+//! reached through two pages that had the same links. Real folders such as `/2024/01/02/` look the same, so that is
+//! only a suspicion, which `frontier::traps` puts to the test.
 
 use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-/// A page's path may end in fewer of its own links than this.
-const MAX_STEPS: usize = 2;
-/// Listings of folders, such as `/2024/01/02/`, may really repeat their names. They say where they are, and get more.
-const MAX_STEPS_OF_LISTING: usize = 4;
+/// A page is suspected when its path ends in this many of its own links.
+const SUSPICIOUS_STEPS: usize = 2;
+/// No more are looked for.
+const MAX_STEPS: usize = 8;
 
-/// A relative link that leads to a deeper folder than its page's.
+/// A link that leads to a deeper folder than its page's.
 struct Descent<'a> {
     /// What follows the `../`, up to the last slash.
     folders: &'a str,
@@ -21,9 +22,9 @@ struct Descent<'a> {
 
 impl<'a> Descent<'a> {
     #[inline]
-    fn of(href: &'a str) -> Option<Self> {
+    fn of(href: &'a str, page_folder: &str) -> Option<Self> {
         let mut path = href.trim_ascii_start();
-        path = path.strip_prefix("./").unwrap_or(path);
+        path = path.strip_prefix("./").or_else(|| path.strip_prefix(page_folder)).unwrap_or(path);
         let mut ups = 0;
         while let Some(rest) = path.strip_prefix("../") {
             path = rest;
@@ -52,39 +53,37 @@ impl<'a> Descent<'a> {
     }
 }
 
-/// Whether `href` leads to a deeper folder than that of its page, wherever that is.
-pub(crate) fn leads_deeper(href: &str) -> bool {
-    Descent::of(href).is_some()
+/// `path` up to its last slash.
+pub(crate) fn folder_of(path: &str) -> &str {
+    &path[..path.rfind('/').map_or(0, |at| at + 1)]
 }
 
-/// Whether the page at `path`, which has these `hrefs`, answers every path.
-pub(crate) fn is_catch_all<'a>(path: &str, hrefs: impl Iterator<Item = &'a str>, title: &str, body: &[u8]) -> bool {
-    let folder = &path[..path.rfind('/').map_or(0, |at| at + 1)];
-    if folder.matches('/').count() <= MAX_STEPS {
-        return false;
+/// Whether `href`, on the page at `path`, leads to a deeper folder.
+pub(crate) fn leads_deeper(href: &str, path: &str) -> bool {
+    Descent::of(href, folder_of(path)).is_some()
+}
+
+/// If the page at `path`, which has these `hrefs`, may answer every path: the folder in which that began.
+pub(crate) fn suspected_root<'a, 'b>(path: &'a str, hrefs: impl Iterator<Item = &'b str>) -> Option<&'a str> {
+    let folder = folder_of(path);
+    if folder.matches('/').count() <= SUSPICIOUS_STEPS {
+        return None;
     }
-    let descents: Vec<_> = hrefs.filter_map(Descent::of).collect();
+    let descents: Vec<_> = hrefs.filter_map(|href| Descent::of(href, folder)).collect();
     let decoded = percent_decode_str(folder).decode_utf8_lossy();
     let (mut rest, mut steps) = (&decoded[..], 0);
-    while steps < MAX_STEPS_OF_LISTING {
+    while steps < MAX_STEPS {
         let traces = descents.iter().flat_map(Descent::traces);
         let before = traces.filter_map(|trace| rest.strip_suffix(&*trace).filter(|before| before.ends_with('/')));
         let Some(shortest) = before.min_by_key(|before| before.len()) else { break };
         rest = shortest;
         steps += 1;
     }
-    steps >= MAX_STEPS_OF_LISTING || (steps >= MAX_STEPS && !says_where_it_is(&decoded, title, body))
-}
-
-/// Whether the title has the last folder's name, or the text has the whole path.
-fn says_where_it_is(folder: &str, title: &str, body: &[u8]) -> bool {
-    let path = folder.trim_end_matches('/');
-    let name = path.rsplit('/').next().unwrap_or_default();
-    let is_in_text = |at: usize| {
-        let before = &body[at.saturating_sub(200)..at];
-        memchr::memrchr2(b'<', b'>', before).is_none_or(|sign| before[sign] == b'>')
-    };
-    title.to_lowercase().contains(&name.to_lowercase()) || memchr::memmem::find_iter(body, path).any(is_in_text)
+    if steps < SUSPICIOUS_STEPS {
+        return None;
+    }
+    let (last_slash, _) = folder.match_indices('/').take(rest.matches('/').count()).last()?;
+    Some(&folder[..=last_slash])
 }
 
 #[cfg(test)]
@@ -92,22 +91,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_path_that_is_made_of_the_pages_own_links_gives_it_away() {
-        for (path, hrefs, text, expected) in [
-            ("/gone/shop/help/", "shop/ ./help/?x /news/", "", true),
-            ("/gone/shop/help/a.html", "shop/a.html help/b.html", "<link href=/gone/shop/help/>", true),
-            ("/a/en/shop/en/help/", "en/shop/ en/help/", "", true),
-            ("/a/en/de/x/", "../en/x/ ../de/x/", "", true),
-            ("/a/b%C3%BCcher/b%20c/", "bücher/ b%20c/", "", true),
-            ("/gone/shop/", "shop/ help/", "", false),
-            ("/a/en/shop/", "en/shop/ sub/", "", false),
-            ("/a/shop/help/", "/shop/ ../help/ http://a.test/shop/ help", "", false),
-            ("/a/myshop/help/", "shop/ help/", "", false),
-            ("/2024/01/02/03/", "01/ 02/ 03/", "<h1>Index of /2024/01/02/03</h1>", false),
-            ("/x/01/02/03/01/", "01/ 02/ 03/", "<h1>Not found: /x/01/02/03/01/</h1>", true),
+    fn a_path_that_is_made_of_the_pages_own_links_is_suspected() {
+        for (path, hrefs, root) in [
+            ("/gone/shop/help/", "shop/ ./help/?x /news/", Some("/gone/")),
+            ("/gone/shop/help/a.html", "shop/a.html help/b.html", Some("/gone/")),
+            ("/a/en/shop/en/help/", "en/shop/ en/help/", Some("/a/")),
+            ("/a/en/de/x/", "../en/x/ ../de/x/", Some("/a/")),
+            ("/%C3%A4/b%C3%BCcher/b%20c/", "bücher/ b%20c/", Some("/%C3%A4/")),
+            ("/a/b/a/", "/a/b/a/a/ /a/b/a/b/", Some("/")),
+            ("/gone/shop/", "shop/ help/", None),
+            ("/a/en/shop/", "en/shop/ sub/", None),
+            ("/a/shop/help/", "/shop/ ../help/ http://a.test/shop/ help", None),
+            ("/a/myshop/help/", "shop/ help/", None),
         ] {
-            assert_eq!(is_catch_all(path, hrefs.split(' '), "", text.as_bytes()), expected, "{path}");
+            assert_eq!(suspected_root(path, hrefs.split(' ')), root, "{path}");
         }
-        assert!(!is_catch_all("/shop/men/sale/", ["men/", "sale/"].into_iter(), "Sale for men", b""));
     }
 }

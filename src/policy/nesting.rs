@@ -22,7 +22,8 @@ fn wraps(address: &str, count: usize) -> bool {
         return true;
     }
     let holds = |part: &str| unwrap(part).is_some_and(|inner| wraps(&inner, count - 1));
-    let (path, mut query) = address.split_once('?').unwrap_or((address, ""));
+    let parts = if is_bare_query(address) { ("", address) } else { (address, "") };
+    let (path, mut query) = address.split_once('?').unwrap_or(parts);
     if path.split('/').any(holds) {
         return true;
     }
@@ -39,8 +40,14 @@ fn wraps(address: &str, count: usize) -> bool {
     false
 }
 
+/// MediaWiki carries a page's query without its path.
+fn is_bare_query(text: &str) -> bool {
+    !text.starts_with('/') && text.contains('=') && text.contains('&')
+}
+
 fn is_address(text: &str) -> bool {
-    text.starts_with('/') || text.starts_with("http://") || text.starts_with("https://") || text.contains('?')
+    let is_url = text.starts_with('/') || text.starts_with("http://") || text.starts_with("https://");
+    is_url || text.contains('?') || is_bare_query(text)
 }
 
 /// The address that `part` is: plainly, escaped once or twice, or in Base64.
@@ -84,6 +91,13 @@ mod tests {
             let twice = wrap(&wrap("/page"));
             assert!(!wraps_too_many(&twice) && wraps_too_many(&wrap(&twice)), "{twice}");
         }
+    }
+
+    #[test]
+    fn queries_inside_each_other_count_too() {
+        let wrap = |inner: &str| format!("title=Login&returntoquery={}", escaped(inner));
+        let twice = wrap(&wrap("title=Main&action=edit"));
+        assert!(!wraps_too_many(&format!("/w?{twice}")) && wraps_too_many(&format!("/w?{}", wrap(&twice))));
     }
 
     #[test]

@@ -31,6 +31,15 @@ fn json_lines_are_read_by_a_field() {
     assert_eq!(scratch.run("dedup in.jsonl --field page.url").exits(0).says("1 duplicate").stdout, lines[0]);
     assert_eq!(scratch.run("dedup in.jsonl").exits(0).says("line 2").says("no text in a field `url`").stdout, lines[0]);
     scratch.pipe("dedup", lines.concat()).exits(1).says("looks like JSON");
+    let ids = "{\"id\": 12345678901234567890123}\n{\"id\": 12345678901234567890124}\n";
+    assert_eq!(scratch.pipe("dedup --keys raw --field id", ids).exits(0).stdout, ids);
+}
+
+#[test]
+fn a_quote_that_would_swallow_rows_of_a_tsv_is_named() {
+    let scratch = Scratch::new();
+    scratch.write("in.tsv", "url\ttitle\nhttp://a.test/1\t\"open\nhttp://a.test/2\tc\nhttp://a.test/3\t5\"\n");
+    scratch.run("dedup in.tsv").exits(1).says("line 2: a quote is not closed");
 }
 
 #[test]

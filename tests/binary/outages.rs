@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::*;
@@ -122,4 +123,58 @@ fn a_worker_waits_for_a_host_too() {
         running.wait().exits(0).says("--patience").says("Done");
         assert_eq!(scratch.records().iter().filter(|record| record["status"] == 200).count(), 21);
     }
+}
+
+#[test]
+fn broken_pages_do_not_hide_that_a_host_is_up() {
+    let links: String = (0..30).map(|number| format!("/p{number} ")).collect();
+    let site = Site::new(move |request| match request.path.strip_prefix("/p").map(str::parse::<u32>) {
+        Some(Ok(0..11)) => status(500),
+        None if request.path != "/" => status(500),
+        _ => page(&links),
+    });
+    let scratch = Scratch::new();
+    scratch.crawl(&site, "--ignore-robots --retries 0 --per-host 1").says("Done");
+    assert_eq!(scratch.records().iter().filter(|record| record["status"] == 200).count(), 20);
+}
+
+#[test]
+fn a_seed_has_its_retries_where_a_failing_robots_txt_is_ignored() {
+    let site = Site::new(|request| if request.path == "/" && request.earlier > 0 { page("") } else { status(503) });
+    let scratch = Scratch::new();
+    scratch.crawl(&site, "--ignore-robots").says("Done");
+    assert_eq!(scratch.records()[0]["status"], 200);
+}
+
+#[test]
+fn a_host_is_waited_for_while_its_budget_has_a_page_left() {
+    let (scratch, (site, is_down)) = (Scratch::new(), going_down(status(503).after(250)));
+    let running = scratch.start_crawl(&site, "--per-host 1 --max-pages-per-host 6");
+    wait_until(|| probes(&site) >= 4);
+    is_down.store(false, Ordering::SeqCst);
+    running.wait().exits(0);
+    assert_eq!(scratch.records().len(), 6);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn hosts_parked_by_a_worker_that_leaves_go_to_the_others() {
+    let (redis, scratch, (site, is_down)) = (Redis::new(""), Scratch::new(), going_down(hang_up()));
+    let job = format!("--delay 0 --redis {} --job j", redis.url());
+    let is_held = Arc::new(AtomicBool::new(true));
+    let gate = is_held.clone();
+    let busy = Site::new(move |request| {
+        wait_until(|| request.path != "/" || !gate.load(Ordering::SeqCst));
+        page("")
+    });
+    let staying = scratch.start(&format!("run {} --state staying --concurrency 1 {job}", busy.url("/")));
+    wait_until(|| busy.hits().len() == 1);
+    let leaving = scratch.start(&format!("run {} --state leaving {job}", site.url("/")));
+    wait_until(|| probes(&site) >= 3);
+    leaving.signal(Signal::TERM);
+    leaving.wait();
+    is_down.store(false, Ordering::SeqCst);
+    is_held.store(false, Ordering::SeqCst);
+    staying.wait().exits(0).says("Done");
+    assert_eq!(scratch.records_in("staying").len() + scratch.records_in("leaving").len(), 22);
 }

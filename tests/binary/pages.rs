@@ -126,19 +126,36 @@ fn traps_end_and_each_has_its_counter() {
         _ => text("text/html", format!("{:?}<a href=shop/></a><a href=help/></a><a href=news/>", request.at)),
     });
     let scratch = Scratch::new();
-    scratch.crawl(&site, "").says("answers every path").says("catch all: 27, cdn cgi: 1, nested addresses: 8");
-    assert_eq!(site.hits().len(), 1 + 13 + 7);
+    let ran = scratch.crawl(&site, "--per-host 1").says("answers every path");
+    ran.says("catch all: 33, cdn cgi: 1, nested addresses: 8");
+    // The first suspected page has its links followed, and brings the one request for a made-up path.
+    assert_eq!(site.hits().len(), 1 + 13 + 3 + 1 + 7);
+    assert!(site.hits().contains(&"/gone/shop/no-such-folder-7f3a/shop/".to_owned()));
     assert_eq!(scratch.run(&format!("explain {} --json", site.url("/cdn-cgi/x"))).json()["refused_by"], "cdn_cgi");
 }
 
 #[test]
-fn listings_that_repeat_their_names_are_no_trap() {
-    let site = Site::new(|request| {
-        let links = if request.path.matches('/').count() < 4 { "<a href=01/></a><a href=02/></a>" } else { "" };
-        text("text/html", format!("<title>Index of {}</title>{links}", request.path))
+fn real_folders_that_repeat_their_names_are_no_trap() {
+    for unknown in [status(404), page("/ help"), redirect("/")] {
+        let site = Site::new(move |request| match request.path.matches('/').count() {
+            _ if request.path.contains(char::is_alphabetic) => unknown.clone(),
+            ..4 => page("01/ 02/"),
+            _ => page(""),
+        });
+        let scratch = Scratch::new();
+        scratch.crawl(&site, "");
+        assert_eq!((scratch.records().len(), site.hits().len()), (15, 16));
+    }
+}
+
+#[test]
+fn a_made_up_path_is_not_asked_for_against_robots_txt() {
+    let site = Site::new(|request| match &request.path[..] {
+        "/robots.txt" => text("text/plain", "User-agent: *\nDisallow: /*-"),
+        _ => page("a/ b/"),
     });
-    Scratch::new().crawl(&site, "");
-    assert_eq!(site.hits().len(), 15);
+    Scratch::new().crawl(&site, "--max-pages 20");
+    assert!(site.hits().len() == 20 && site.hits().iter().all(|path| !path.contains('-')));
 }
 
 #[test]

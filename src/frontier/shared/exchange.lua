@@ -39,6 +39,13 @@ local function dismiss(worker, last)
     call('HDEL', home, 'turn:' .. worker)
 end
 
+-- Only the worker that parked a host probes it, so all are handed out again when the workers change.
+local function unpark_all()
+    for _, name in ipairs(owned_by(PARKED)) do
+        release(name, load_host(name))
+    end
+end
+
 -- A URL stays in its queue until it or a later one is acknowledged. Those before it then become loose.
 local function acknowledge(change, host)
     local loose, popped = loose_of(change.name), host[POPPED]
@@ -87,6 +94,9 @@ end
 local late = call('ZRANGEBYSCORE', WORKERS, '-inf', now, 'WITHSCORES')
 for index = 1, #late, 2 do
     dismiss(late[index], tonumber(late[index + 1]))
+end
+if late[1] then
+    unpark_all()
 end
 if ends or late[1] then
     save_partition()
@@ -162,13 +172,11 @@ end
 if not is_repeat then
     count(request.counts, 1)
 end
-if joining and joining.unparks then
-    for _, name in ipairs(owned_by(PARKED)) do
-        release(name, load_host(name))
-    end
-end
 if request.is_leaving then
     dismiss(me)
+end
+if (joining and joining.unparks) or (request.leaves_early and call('ZCARD', WORKERS) > 0) then
+    unpark_all()
 end
 for _, name in ipairs(call('SMEMBERS', ASKED)) do
     if tonumber(call('ZSCORE', OWNERS, name)) == me then

@@ -186,6 +186,7 @@ impl Shared {
                 delay: millis(self.settings.delay),
                 joining: if let Round::Join(joining) = round { Some(joining) } else { None },
                 is_leaving: matches!(round, Round::Leave),
+                leaves_early: matches!(round, Round::Leave) && !self.is_drained,
                 counts,
                 claims: match round {
                     Round::Renew | Round::Join(_) | Round::Leave => 0,

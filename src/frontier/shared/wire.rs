@@ -46,6 +46,8 @@ pub(super) struct Request<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub joining: Option<&'a Joining>,
     pub is_leaving: bool,
+    /// It leaves before the job has ended, so the others have to probe the hosts that it parked.
+    pub leaves_early: bool,
     pub changes: Vec<Change>,
     pub counts: Vec<(String, i64)>,
     /// The hosts that it needs, whether or not they have URLs.
