@@ -138,7 +138,7 @@ fn traps_end_and_each_has_its_counter() {
 fn real_folders_that_repeat_their_names_are_no_trap() {
     for unknown in [status(404), page("/ help"), redirect("/")] {
         let site = Site::new(move |request| match request.path.matches('/').count() {
-            _ if request.path.contains(char::is_alphabetic) => unknown.clone(),
+            _ if request.path.contains("no-such-folder") => unknown.clone(),
             ..4 => page("01/ 02/"),
             _ => page(""),
         });
