@@ -17,7 +17,7 @@ use crate::{OPEN_FILES, POLL};
 const HEALTHY_HOSTS: u32 = 100;
 const HOSTS_OF_A_KIND: u8 = 100;
 const FLAGS: &str = "--delay 100ms --timeout 10s";
-const DURATION: Duration = Duration::from_secs(45);
+const DURATION: Duration = Duration::from_secs(30);
 
 /// The third byte of a host's address is its kind's place here.
 const KINDS: [Kind; 6] = [Kind::Stall, Kind::Drip, Kind::Bomb, Kind::LongLinks, Kind::ManyLinks, Kind::Wildcards];

@@ -1,6 +1,6 @@
 //! The crawler at scale, against a generated web. It needs Linux.
 //!
-//! `cargo bench --bench scale -- polite|stalling|few-files|awkward|10m|100m|hosts|exact|redis|workers`
+//! `cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|hosts|exact|redis|workers`
 
 mod awkward;
 mod process;
@@ -177,7 +177,7 @@ fn main() {
         ["workers"] => shared::workers(),
         _ => {
             println!(
-                "usage: cargo bench --bench scale -- polite|stalling|few-files|awkward|10m|100m|hosts|exact|redis|workers"
+                "usage: cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|hosts|exact|redis|workers"
             )
         }
     }

@@ -23,27 +23,24 @@ struct Descent<'a> {
 impl<'a> Descent<'a> {
     #[inline]
     fn of(href: &'a str, page_folder: &str) -> Option<Self> {
-        let mut path = href.trim_ascii_start();
-        path = path.strip_prefix("./").or_else(|| path.strip_prefix(page_folder)).unwrap_or(path);
+        let href = href.trim_ascii_start();
+        let mut path = if href.starts_with('/') {
+            href.strip_prefix(page_folder)?
+        } else {
+            href.strip_prefix("./").unwrap_or(href)
+        };
         let mut ups = 0;
         while let Some(rest) = path.strip_prefix("../") {
             path = rest;
             ups += 1;
         }
-        let (mut folders, mut end) = (0, 0);
-        for (at, byte) in path.bytes().enumerate() {
-            match byte {
-                b'?' | b'#' => break,
-                b'/' if at == 0 => return None,
-                b':' if folders == 0 => return None,
-                b'/' => {
-                    folders += 1;
-                    end = at + 1;
-                }
-                _ => {}
-            }
+        // Most links end here: they have too few slashes, even with those of their query.
+        if memchr::memchr_iter(b'/', path.as_bytes()).count() <= ups {
+            return None;
         }
-        (folders > ups).then(|| Self { folders: &path[..end], ups })
+        let folders = folder_of(path.split(['?', '#']).next()?);
+        let is_absolute = folders.starts_with('/') || folders.split('/').next()?.contains(':');
+        (!is_absolute && folders.matches('/').count() > ups).then_some(Self { folders, ups })
     }
 
     /// What it leaves in a path: as the last step, and once a further step has gone up from it.
@@ -70,6 +67,9 @@ pub(crate) fn suspected_root<'a, 'b>(path: &'a str, hrefs: impl Iterator<Item = 
         return None;
     }
     let descents: Vec<_> = hrefs.filter_map(|href| Descent::of(href, folder)).collect();
+    if descents.is_empty() {
+        return None;
+    }
     let decoded = percent_decode_str(folder).decode_utf8_lossy();
     let (mut rest, mut steps) = (&decoded[..], 0);
     while steps < MAX_STEPS {
