@@ -63,5 +63,5 @@ pub use filter::{Filter, FilterInfo, FilterKind, FilterSettings};
 pub use normalize::{KeyRules, Merge, Seed, SeedError};
 pub use output::Page;
 pub use policy::Scope;
-pub use settings::{Dedup, Secret, Settings};
+pub use settings::{Dedup, HostSettings, Secret, Settings};
 pub use stats::{FilterStats, PageStats, Parameter, RepeatedUrl, Stats, UrlStats};

@@ -46,12 +46,15 @@ struct Coordinator {
 }
 
 pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Summary> {
-    let Crawl { settings, mut seeds, on_page, on_progress } = crawl;
+    let Crawl { settings, mut seeds, on_page, on_open, on_progress } = crawl;
     settings.check_ranges()?;
     let selection = Selection::new(&settings)?;
     let sockets = SocketBudget::new(settings.concurrency);
     let visitor = Visitor::new(&settings, &sockets, Logins::take_from(&mut seeds), on_page.is_some())?;
     let frontier = Frontier::open(&settings, selection, sockets.in_flight, seeds, inbox.is_stopped.clone())?;
+    if let Some(on_open) = on_open {
+        on_open(super::Opened { seed_of_other_site: None })?;
+    }
     if sockets.in_flight < settings.concurrency {
         tracing::warn!(
             "the limit of {} open files allows {} requests at once, not {}; raise it with `ulimit -n`",

@@ -22,6 +22,7 @@ use crate::{Page, Seed, Settings, Stats};
 use inbox::Inbox;
 
 type OnPage = Box<dyn FnMut(&Page, &[u8]) + Send>;
+type OnOpen = Box<dyn FnOnce(Opened) -> Result<()> + Send>;
 type OnProgress = Box<dyn FnMut(Progress) + Send>;
 
 /// One run of a crawl. It begins the crawl in [`Settings::state`], or resumes the one that is there.
@@ -32,6 +33,7 @@ pub struct Crawl {
     settings: Settings,
     seeds: Vec<Seed>,
     on_page: Option<OnPage>,
+    on_open: Option<OnOpen>,
     on_progress: OnProgress,
 }
 
@@ -61,6 +63,12 @@ pub enum End {
     Stopped,
 }
 
+/// A run that has locked its folder and stored its seeds, and has sent no request yet.
+pub(crate) struct Opened {
+    /// The first seed that has brought another site into a crawl that had seeds already.
+    pub seed_of_other_site: Option<String>,
+}
+
 /// The state of a run, a few times a second.
 pub(crate) struct Progress<'a> {
     pub counters: &'a Counters,
@@ -73,7 +81,7 @@ pub(crate) struct Progress<'a> {
 impl Crawl {
     /// A run with no seeds of its own.
     pub fn new(settings: Settings) -> Self {
-        Self { settings, seeds: Vec::new(), on_page: None, on_progress: Box::new(|_| ()) }
+        Self { settings, seeds: Vec::new(), on_page: None, on_open: None, on_progress: Box::new(|_| ()) }
     }
 
     /// Adds seeds. Those that the crawl already has change nothing.
@@ -88,6 +96,11 @@ impl Crawl {
     /// missed. It is made on the crawl's own thread: it may block, and the crawl waits meanwhile.
     pub fn on_page(mut self, receive: impl FnMut(&Page, &[u8]) + Send + 'static) -> Self {
         self.on_page = Some(Box::new(receive));
+        self
+    }
+
+    pub(crate) fn on_open(mut self, call: impl FnOnce(Opened) -> Result<()> + Send + 'static) -> Self {
+        self.on_open = Some(Box::new(call));
         self
     }
 

@@ -1,11 +1,16 @@
 //! Everything that a user can set about a crawl.
 
+mod hosts;
+
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::hosts::HostSettings;
+pub(crate) use self::hosts::HostTables;
 use crate::error::Result;
 use crate::{Error, FilterKind, KeyRules, Scope};
 
@@ -26,6 +31,10 @@ pub struct Settings {
     pub per_host: u32,
     /// The least time between the starts of two requests to one host.
     pub delay: Duration,
+    /// The least time between the starts of two requests to one IP address. `None` is a tenth of [`Self::delay`].
+    pub address_delay: Option<Duration>,
+    /// Settings for some hosts, by `name`, `name:port` or `*.domain`. They win over the general ones.
+    pub hosts: BTreeMap<String, HostSettings>,
     /// The time allowed for a whole response.
     pub timeout: Duration,
     /// How often a URL is tried again after a passing failure.
@@ -66,6 +75,10 @@ pub struct Settings {
     pub include: Vec<String>,
     /// Regular expressions, none of which a URL may match.
     pub exclude: Vec<String>,
+    /// Regular expressions for the URLs that go before a host's others.
+    pub prefer: Vec<String>,
+    /// Regular expressions for the URLs that go after a host's others, even if they are also preferred.
+    pub defer: Vec<String>,
     /// The most links between a seed and a page.
     pub max_depth: Option<u32>,
     /// The most pages to finish in this run.
@@ -111,6 +124,8 @@ impl Default for Settings {
             concurrency: 256,
             per_host: 2,
             delay: Duration::from_secs(1),
+            address_delay: None,
+            hosts: BTreeMap::new(),
             timeout: Duration::from_secs(30),
             retries: 2,
             patience: Duration::from_secs(600),
@@ -131,6 +146,8 @@ impl Default for Settings {
             scope: Scope::Host,
             include: Vec::new(),
             exclude: Vec::new(),
+            prefer: Vec::new(),
+            defer: Vec::new(),
             max_depth: None,
             max_pages: None,
             max_time: None,
