@@ -1,5 +1,7 @@
 //! Everything that a user can set about a crawl.
 
+mod header;
+mod host_pattern;
 mod hosts;
 
 use std::collections::BTreeMap;
@@ -9,14 +11,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::header::{HEADER_FORM, header_has_name, header_name, parse_header};
+pub(crate) use self::host_pattern::HostPattern;
 pub use self::hosts::HostSettings;
-pub(crate) use self::hosts::HostTables;
+pub(crate) use self::hosts::{HostTables, InvalidValue};
 use crate::error::Result;
 use crate::{Error, FilterKind, KeyRules, Scope};
 
 pub(crate) const USER_AGENT: &str = concat!("crawler/", env!("CARGO_PKG_VERSION"));
 /// The longest duration that can be set, so that adding it to a clock cannot overflow.
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+const TOO_LONG: &str = "it must be at most 100 years";
 pub(crate) const MAX_BODY: u64 = 1 << 30;
 
 /// The settings of a crawl. Each is the flag of `crawler run` with the same name and default.
@@ -31,13 +36,15 @@ pub struct Settings {
     pub per_host: u32,
     /// The least time between the starts of two requests to one host.
     pub delay: Duration,
-    /// The least time between the starts of two requests to one IP address. `None` is a tenth of [`Self::delay`].
+    /// The least time between the starts of two requests to one IP address. `None` is a tenth of [`Self::delay`],
+    /// or of a host's own delay if that is shorter.
     pub address_delay: Option<Duration>,
     /// Settings for some hosts, by `name`, `name:port` or `*.domain`. They win over the general ones.
+    /// `*.domain` covers the subdomains at any depth, and not the domain itself.
     pub hosts: BTreeMap<String, HostSettings>,
     /// The time allowed for a whole response.
     pub timeout: Duration,
-    /// How often a URL is tried again after a passing failure.
+    /// How often a URL is tried again after a transient failure.
     pub retries: u32,
     /// How long a run waits for hosts that have stopped answering, when they are all that is left.
     pub patience: Duration,
@@ -61,7 +68,7 @@ pub struct Settings {
     pub capacity: Option<u64>,
     /// Whether the seen filter grows. `None` keeps the crawl's, at first scalable. The flag is `--fixed`.
     pub filter_kind: Option<FilterKind>,
-    /// Whether the filter's word is final. `None` keeps the crawl's, at first [`Dedup::Bloom`].
+    /// What decides that a URL is a duplicate. `None` keeps the crawl's, at first [`Dedup::Bloom`].
     pub dedup: Option<Dedup>,
     /// A filter file of URLs that are not to be fetched, unless they are seeds or sitemaps.
     pub blocklist: Option<PathBuf>,
@@ -171,10 +178,8 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Checks the ranges. The filter, patterns, selectors and headers are checked by the code that makes them.
+    /// Checks the ranges. The filter, patterns, selectors, headers and host tables are checked where they are built.
     pub(crate) fn check_ranges(&self) -> Result<()> {
-        let require =
-            |holds: bool, name, problem: &str| holds.then_some(()).ok_or_else(|| Error::setting(name, problem));
         require(!self.state.as_os_str().is_empty(), "state", "name a folder")?;
         require(self.concurrency > 0, "concurrency", "it must be at least 1")?;
         require(self.per_host > 0, "per-host", "it must be at least 1")?;
@@ -183,17 +188,25 @@ impl Settings {
         require((1..=MAX_BODY).contains(&self.max_body), "max-body", "it must be from 1 byte to 1GiB")?;
         require(self.warc_size > 0, "warc-size", "it must be at least 1 byte")?;
         require(self.lease >= Duration::from_secs(1), "lease", "it must be at least 1s")?;
-        [
+        let durations = [
             ("lease", self.lease),
             ("delay", self.delay),
+            ("address-delay", self.address_delay.unwrap_or_default()),
             ("patience", self.patience),
             ("timeout", self.timeout),
             ("snapshot-every", self.snapshot_every),
             ("max-time", self.max_time.unwrap_or_default()),
-        ]
-        .into_iter()
-        .try_for_each(|(name, duration)| require(duration <= MAX_DURATION, name, "it must be at most 100 years"))
+        ];
+        for (name, duration) in durations {
+            require(duration <= MAX_DURATION, name, TOO_LONG)?;
+        }
+        Ok(())
     }
+}
+
+/// Reports the `problem` with the setting `name`, unless it `is_valid`.
+fn require(is_valid: bool, name: &'static str, problem: &str) -> Result<()> {
+    if is_valid { Ok(()) } else { Err(Error::setting(name, problem)) }
 }
 
 /// What decides that a URL is a duplicate.
