@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Mutex;
 
 use cookie_store::Cookie;
+use foldhash::HashSet;
 use reqwest::header::{HeaderMap, SET_COOKIE};
 use url::Url;
 
@@ -17,23 +18,35 @@ const MAX_SITE_COOKIES: usize = 180;
 const MAX_SITE_BYTES: usize = 64 << 10;
 /// A login is among a site's first cookies, so this many of those are the last to go.
 const PROTECTED_COOKIES: usize = 12;
-/// Twice this is the most that all sites' cookies take.
+/// The jars are kept in two generations of this size, which bounds the memory of all cookies.
 const GENERATION_BYTES: usize = 16 << 20;
 /// The memory of a cookie beyond its text, roughly.
 const COOKIE_OVERHEAD: usize = 384;
 
 pub(super) struct Cookies {
     jars: Mutex<Recent<Jar>>,
-    /// The `name=value` pairs of the user's `Cookie` headers.
-    given: Vec<String>,
+    /// The names of the cookies in the user's `Cookie` headers, for any host.
+    user_cookie_names: HashSet<String>,
 }
 
-/// One site's cookies, the oldest first. An expired one stays only if it overrules a given one.
+/// One site's cookies, the oldest first. An expired cookie stays only if the user has one of its name, which it
+/// then keeps from being sent.
 #[derive(Default)]
 struct Jar(Vec<Cookie<'static>>);
 
+/// A cookie that is to be sent.
+struct Outgoing {
+    path_length: usize,
+    /// `name=value`
+    pair: String,
+}
+
+/// The name in a `name=value` pair.
 fn name_of(pair: &str) -> &str {
-    pair.split_once('=').map_or(pair, |(name, _)| name.trim_end())
+    match pair.split_once('=') {
+        Some((name, _)) => name.trim_end(),
+        None => pair,
+    }
 }
 
 impl Jar {
@@ -59,52 +72,57 @@ impl Jar {
     /// Drops the oldest cookies that are least likely to be a login, until the jar is within its limits.
     fn trim(&mut self) {
         while self.0.len() > MAX_SITE_COOKIES || self.text_bytes() > MAX_SITE_BYTES {
-            let first = PROTECTED_COOKIES.min(self.0.len() - 1);
-            let for_scripts = (first..self.0.len() - 1).find(|&at| self.0[at].http_only() != Some(true));
-            self.0.remove(for_scripts.unwrap_or(first));
+            let newest = self.0.len() - 1;
+            let first_unprotected = PROTECTED_COOKIES.min(newest);
+            // A login is usually `HttpOnly`, so the others go first.
+            let not_http_only = (first_unprotected..newest).find(|&at| self.0[at].http_only() != Some(true));
+            self.0.remove(not_http_only.unwrap_or(first_unprotected));
         }
     }
 }
 
 impl Cookies {
-    /// `given` are the values of the user's `Cookie` headers.
-    pub fn new(given: impl Iterator<Item = String>) -> Self {
-        let mut pairs = Vec::new();
-        for header in given {
-            pairs.extend(header.split(';').map(str::trim).filter(|pair| !pair.is_empty()).map(String::from));
+    /// `user_cookies` are all the `name=value` pairs that the user has given, for any host.
+    pub fn new(user_cookies: &[String]) -> Self {
+        Self {
+            jars: Mutex::new(Recent::new(GENERATION_BYTES, Jar::weight)),
+            user_cookie_names: user_cookies.iter().map(|pair| name_of(pair).to_owned()).collect(),
         }
-        Self { jars: Mutex::new(Recent::new(GENERATION_BYTES, Jar::weight)), given: pairs }
-    }
-
-    pub fn has_given(&self) -> bool {
-        !self.given.is_empty()
     }
 
     /// The value of the one `Cookie` header for `url`: longer paths first, and then the older first.
     ///
-    /// The given cookies count as the oldest for the path `/`, and give way to the site's of the same name.
-    pub fn header(&self, url: &Url, with_given: bool) -> Option<String> {
-        let given = if with_given { &self.given[..] } else { &[] };
+    /// `user_cookies` are the user's `name=value` pairs for this request. They count as the oldest for the path `/`,
+    /// and give way to the site's cookies of the same name.
+    pub fn header(&self, url: &Url, user_cookies: &[String]) -> Option<String> {
         let mut jars = lock(&self.jars);
-        let jar = if jars.is_empty() { None } else { jars.get(Parts::of(url.as_str()).site()) };
-        let matching: Vec<_> = jar.iter().flat_map(|jar| &jar.0).filter(|cookie| cookie.matches(url)).collect();
+        let mut site_cookies = Vec::new();
+        // Finding a URL's site takes a search of the public suffixes, which a crawl without cookies is spared.
+        if !jars.is_empty()
+            && let Some(jar) = jars.get(Parts::of(url.as_str()).site())
+        {
+            site_cookies.extend(jar.0.iter().filter(|cookie| cookie.matches(url)));
+        }
 
-        let mut pairs = Vec::new();
-        for pair in given {
-            if matching.iter().all(|cookie| cookie.name() != name_of(pair)) {
-                pairs.push(("/".len(), pair.clone()));
+        let mut outgoing = Vec::new();
+        for pair in user_cookies {
+            if site_cookies.iter().all(|cookie| cookie.name() != name_of(pair)) {
+                outgoing.push(Outgoing { path_length: "/".len(), pair: pair.clone() });
             }
         }
-        for cookie in matching.iter().filter(|cookie| !cookie.is_expired()) {
-            pairs.push((cookie.path.len(), format!("{}={}", cookie.name(), cookie.value())));
+        for cookie in site_cookies.iter().filter(|cookie| !cookie.is_expired()) {
+            let pair = format!("{}={}", cookie.name(), cookie.value());
+            outgoing.push(Outgoing { path_length: cookie.path.len(), pair });
         }
-        if pairs.is_empty() {
+        if outgoing.is_empty() {
             return None;
         }
-        pairs.sort_by_key(|&(path_length, _)| Reverse(path_length));
-        Some(pairs.into_iter().map(|(_, pair)| pair).collect::<Vec<_>>().join("; "))
+        outgoing.sort_by_key(|cookie| Reverse(cookie.path_length));
+        let pairs: Vec<String> = outgoing.into_iter().map(|cookie| cookie.pair).collect();
+        Some(pairs.join("; "))
     }
 
+    /// Keeps the cookies that the response from `url` sets in its `headers`.
     pub fn store(&self, url: &Url, headers: &HeaderMap) {
         if !headers.contains_key(SET_COOKIE) {
             return;
@@ -120,7 +138,7 @@ impl Cookies {
                 jar.set(cookie.into_owned());
             }
         }
-        jar.0.retain(|cookie| !cookie.is_expired() || self.given.iter().any(|pair| name_of(pair) == cookie.name()));
+        jar.0.retain(|cookie| !cookie.is_expired() || self.user_cookie_names.contains(cookie.name()));
         jar.trim();
         if !jar.0.is_empty() {
             jars.insert(site, jar);
@@ -139,12 +157,12 @@ mod tests {
     }
 
     fn header(cookies: &Cookies, url: &str) -> String {
-        cookies.header(&url.parse().unwrap(), true).unwrap_or_default()
+        cookies.header(&url.parse().unwrap(), &[]).unwrap_or_default()
     }
 
     #[test]
     fn cookies_stay_on_their_site() {
-        let cookies = Cookies::new([].into_iter());
+        let cookies = Cookies::new(&[]);
         set(&cookies, "site=1; Domain=one.co.uk; Path=/");
         set(&cookies, "wide=1; Domain=co.uk; Path=/");
         set(&cookies, "other=1; Domain=b.one.co.uk; Path=/");
@@ -156,7 +174,7 @@ mod tests {
     #[test]
     fn a_flood_stays_within_the_bound_and_spares_the_login() {
         for value in ["x".into(), "x".repeat(4000)] {
-            let cookies = Cookies::new([].into_iter());
+            let cookies = Cookies::new(&[]);
             set(&cookies, "first=1");
             for number in 0..1000 {
                 set(&cookies, &format!("c{number}={value}"));
@@ -172,11 +190,12 @@ mod tests {
 
     #[test]
     fn longer_paths_go_first_then_older_cookies_and_the_site_overrules_the_user() {
-        let cookies = Cookies::new(["sid=old; keep=1;".to_owned(), "gone=1".to_owned()].into_iter());
+        let user_cookies = ["sid=old", "keep=1", "gone=1"].map(String::from);
+        let cookies = Cookies::new(&user_cookies);
         for cookie in ["z=1; Path=/", "sid=new; Path=/", "deep=1; Path=/a", "z=2; Path=/", "gone=; Path=/; Max-Age=0"] {
             set(&cookies, cookie);
         }
-        assert_eq!(header(&cookies, HOME), "deep=1; keep=1; z=2; sid=new");
-        assert_eq!(cookies.header(&HOME.parse().unwrap(), false).unwrap(), "deep=1; z=2; sid=new");
+        assert_eq!(cookies.header(&HOME.parse().unwrap(), &user_cookies).unwrap(), "deep=1; keep=1; z=2; sid=new");
+        assert_eq!(header(&cookies, HOME), "deep=1; z=2; sid=new");
     }
 }

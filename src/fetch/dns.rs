@@ -1,6 +1,6 @@
 //! The system's resolver, with a cache and a guard against private addresses.
 //!
-//! The guard sits on the very answer that is connected to, so a name cannot change in between.
+//! The guard checks the same answer that the connection uses, so a name cannot turn private after it was checked.
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,10 +14,10 @@ use super::lock;
 use super::recent::Recent;
 use crate::policy::is_private;
 
-/// The system's resolver does not tell an answer's own lifetime.
+/// How long an answer is cached. The system's resolver does not tell an answer's own lifetime.
 const LIFETIME: Duration = Duration::from_secs(300);
 const CACHED_NAMES: usize = 50_000;
-/// Each look-up takes a thread.
+/// The most look-ups at once. Each takes a thread.
 const MAX_LOOKUPS: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,8 +29,13 @@ pub(super) enum DnsError {
 }
 
 pub(super) struct Cache {
-    answers: Mutex<Recent<(Instant, Vec<SocketAddr>)>>,
+    answers: Mutex<Recent<CachedAnswer>>,
     lookups: Semaphore,
+}
+
+struct CachedAnswer {
+    received_at: Instant,
+    addresses: Vec<SocketAddr>,
 }
 
 impl Cache {
@@ -38,22 +43,26 @@ impl Cache {
         Arc::new(Self { answers: Mutex::new(Recent::new(CACHED_NAMES, |_| 1)), lookups: Semaphore::new(MAX_LOOKUPS) })
     }
 
-    async fn addresses(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
-        if let Some((_, addresses)) = lock(&self.answers).get(name).filter(|(at, _)| at.elapsed() < LIFETIME) {
-            return Ok(addresses.clone());
+    /// The addresses of `name`, from the cache if it has a fresh answer.
+    pub async fn addresses(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
+        if let Some(answer) = lock(&self.answers).get(name)
+            && answer.received_at.elapsed() < LIFETIME
+        {
+            return Ok(answer.addresses.clone());
         }
         self.look_up(name).await
     }
 
     /// Asks the system, whatever the cache has.
     pub async fn look_up(&self, name: &str) -> io::Result<Vec<SocketAddr>> {
-        let _turn = self.lookups.acquire().await;
+        let _permit = self.lookups.acquire().await;
         let addresses: Vec<_> = tokio::net::lookup_host((name, 0)).await?.collect();
-        lock(&self.answers).insert(name, (Instant::now(), addresses.clone()));
+        lock(&self.answers).insert(name, CachedAnswer { received_at: Instant::now(), addresses: addresses.clone() });
         Ok(addresses)
     }
 }
 
+/// The resolver of one reqwest client.
 #[derive(Clone)]
 pub(super) struct Resolver {
     pub cache: Arc<Cache>,
@@ -67,7 +76,8 @@ impl Resolve for Resolver {
         let this = self.clone();
         Box::pin(async move {
             let mut addresses = this.cache.addresses(name.as_str()).await.map_err(DnsError::Lookup)?;
-            if !this.allow_private && this.proxy_name.as_deref() != Some(name.as_str()) {
+            let is_proxy = this.proxy_name.as_deref() == Some(name.as_str());
+            if !this.allow_private && !is_proxy {
                 addresses.retain(|address| !is_private(address.ip()));
                 if addresses.is_empty() {
                     return Err(DnsError::Private.into());
@@ -90,7 +100,8 @@ mod tests {
     async fn private_answers_are_dropped_also_from_the_cache() {
         let guarded = Resolver { cache: Cache::new(), allow_private: false, proxy_name: None };
         let mixed: Vec<SocketAddr> = vec!["10.0.0.1:0".parse().unwrap(), "203.0.113.1:0".parse().unwrap()];
-        lock(&guarded.cache.answers).insert("mixed.invalid", (Instant::now(), mixed.clone()));
+        let answer = CachedAnswer { received_at: Instant::now(), addresses: mixed.clone() };
+        lock(&guarded.cache.answers).insert("mixed.invalid", answer);
         assert_eq!(resolve(&guarded, "mixed.invalid").await.unwrap(), mixed[1..]);
         assert!(resolve(&Resolver { allow_private: true, ..guarded.clone() }, "localhost").await.is_ok());
         assert!(resolve(&guarded, "localhost").await.unwrap_err().contains("--allow-private"));

@@ -1,7 +1,5 @@
 //! The logins that seeds were written with. They live in memory only, and serve their whole host.
 
-use std::collections::hash_map::Entry;
-
 use foldhash::HashMap;
 use reqwest::header::HeaderValue;
 
@@ -10,11 +8,11 @@ use crate::normalize::Parts;
 
 struct Login {
     authorization: HeaderValue,
-    /// Its seed was https, so it never goes over plain http.
+    /// Whether all seeds with this login were https. It then never goes over plain http.
     needs_tls: bool,
 }
 
-/// By host.
+/// The login of each host that has one.
 #[derive(Default)]
 pub(crate) struct Logins(HashMap<Box<str>, Login>);
 
@@ -23,31 +21,49 @@ impl Logins {
     pub fn take_from(seeds: &mut [Seed]) -> Self {
         let mut logins = Self::default();
         for seed in seeds {
-            if let Some(login) = seed.take_login() {
-                logins.add(Parts::of(seed.as_str()), &login);
+            if let Some(user_and_password) = seed.take_login() {
+                let url = Parts::of(seed.as_str());
+                let login = Login { authorization: basic_authorization(&user_and_password), needs_tls: url.secure };
+                logins.add(url.host, login);
             }
         }
         logins
     }
 
-    fn add(&mut self, seed: Parts, login: &[u8]) {
-        let text = format!("Basic {}", data_encoding::BASE64.encode(login));
-        let mut authorization = HeaderValue::try_from(text).expect("Base64 is valid in a header");
-        authorization.set_sensitive(true);
-        match self.0.entry(seed.host.into()) {
-            Entry::Vacant(place) => _ = place.insert(Login { authorization, needs_tls: seed.secure }),
-            Entry::Occupied(mut known) if known.get().authorization == authorization => {
-                known.get_mut().needs_tls &= seed.secure;
-            }
-            Entry::Occupied(_) => tracing::warn!("the seeds give {} two logins; the first is used", seed.host),
+    /// Adds the logins of seeds that came later.
+    pub(super) fn merge(&mut self, later: Self) {
+        for (host, login) in later.0 {
+            self.add(&host, login);
+        }
+    }
+
+    fn add(&mut self, host: &str, login: Login) {
+        let Some(known) = self.0.get_mut(host) else {
+            self.0.insert(host.into(), login);
+            return;
+        };
+        if known.authorization == login.authorization {
+            known.needs_tls = known.needs_tls && login.needs_tls;
+        } else {
+            tracing::warn!("the seeds give {host} two logins; the first is used");
         }
     }
 
     /// The `Authorization` header for `url`.
     pub(super) fn header(&self, url: Parts) -> Option<&HeaderValue> {
         let login = self.0.get(url.host)?;
-        (url.secure || !login.needs_tls).then_some(&login.authorization)
+        if login.needs_tls && !url.secure {
+            return None;
+        }
+        Some(&login.authorization)
     }
+}
+
+fn basic_authorization(user_and_password: &[u8]) -> HeaderValue {
+    let text = format!("Basic {}", data_encoding::BASE64.encode(user_and_password));
+    let mut authorization = HeaderValue::try_from(text).expect("Base64 is valid in a header");
+    authorization.set_sensitive(true);
+    authorization
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! HTTP: one request, one response. Redirects and retries are the caller's business.
+//! HTTP: one request, one response. The caller follows redirects and retries failures.
 
 mod arrival;
 mod body;
@@ -11,6 +11,7 @@ mod logins;
 mod recent;
 mod sockets;
 mod tls;
+mod user_headers;
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -18,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
 
 pub(crate) use body::Body;
@@ -32,10 +33,12 @@ use crate::Settings;
 use crate::error::Result;
 use crate::normalize::Parts;
 use crate::policy::Policy;
+use crate::settings::HostTables;
 use crate::spool::Spool;
-use clients::Choices;
+use clients::ClientOptions;
 use failure::TurnedAway;
 use recent::Recent;
+use user_headers::UserHeaders;
 
 /// An unwanted body this small is read anyway, which saves its connection.
 const DRAIN_BYTES: usize = 32 << 10;
@@ -44,27 +47,32 @@ const DRAIN_TIME: Duration = Duration::from_millis(500);
 const REDIRECT_BODY_TIME: Duration = Duration::from_secs(2);
 /// How often a request that an HTTP/2 server has turned away is sent again, as part of the same try.
 const MAX_RESENDS: u32 = 20;
+/// Each resend waits this much longer than the one before. The first is routine, and does not wait.
+const RESEND_PAUSE: Duration = Duration::from_millis(10);
 const REMEMBERED_HTTP1_HOSTS: usize = 10_000;
 
-/// The caches behind these locks are usable whatever a panic left half done.
+/// Locks one of this module's caches. They stay usable whatever a panic left half done.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Sends the requests of one run, and holds what they share: connections, DNS answers, cookies and logins.
 pub(crate) struct Fetcher {
     clients: clients::Clients,
     /// `None` behind a proxy, which resolves the names.
-    names: Option<Arc<dns::Cache>>,
+    dns: Option<Arc<dns::Cache>>,
     common_headers: HeaderMap,
-    /// Without `Cookie`, which is in `cookies`.
-    user_headers: HeaderMap,
-    logins: Logins,
+    user_headers: UserHeaders,
+    host_tables: HostTables,
+    logins: Mutex<Logins>,
+    /// The most requests in flight to a host that has no table to say otherwise.
+    per_host: u32,
     timeout: Duration,
     cookies: cookies::Cookies,
     kept_hosts: Mutex<sockets::KeptHosts>,
     /// The hosts that have said `HTTP_1_1_REQUIRED`.
     http1_hosts: Mutex<Recent<()>>,
-    budget: body::Budget,
+    body_budget: body::Budget,
 }
 
 /// A response whose head has come.
@@ -75,32 +83,38 @@ pub(crate) struct Response {
     deadline: Instant,
 }
 
-/// Who is told that a request has reached its server, and after how long it is assumed to have.
+/// How the caller learns that a request has reached its server.
 pub(crate) struct Arrival<F> {
+    /// How long after it got its connection the request is assumed to have arrived, if no response has come.
     pub grace: Duration,
+    /// Called on arrival.
     pub notify: F,
 }
 
 impl Fetcher {
     pub fn new(settings: &Settings, sockets: &SocketBudget, logins: Logins) -> Result<Self> {
-        let names = dns::Cache::new();
-        let mut user_headers: HeaderMap = settings.headers.iter().map(clients::parse_header).collect::<Result<_>>()?;
-        let given_cookies = user_headers.get_all(header::COOKIE).iter();
-        let cookies =
-            cookies::Cookies::new(given_cookies.map(|value| String::from_utf8_lossy(value.as_bytes()).into()));
-        user_headers.remove(header::COOKIE);
+        let dns = dns::Cache::new();
+        let user_headers = UserHeaders::new(settings)?;
+        let host_tables = HostTables::new(&settings.hosts)?;
         Ok(Self {
-            clients: clients::Clients::new(settings, &names)?,
-            names: settings.proxy.is_none().then_some(names),
+            clients: clients::Clients::new(settings, &dns)?,
+            dns: if settings.proxy.is_some() { None } else { Some(dns) },
             common_headers: clients::common_headers(settings)?,
             user_headers,
-            logins,
+            host_tables,
+            logins: Mutex::new(logins),
+            per_host: settings.per_host,
             timeout: settings.timeout,
-            cookies,
-            kept_hosts: Mutex::new(sockets::KeptHosts::new(sockets, settings.per_host)),
+            cookies: cookies::Cookies::new(&user_headers::all_cookies(settings)),
+            kept_hosts: Mutex::new(sockets::KeptHosts::new(sockets)),
             http1_hosts: Mutex::new(Recent::new(REMEMBERED_HTTP1_HOSTS, |()| 1)),
-            budget: body::Budget::new(Spool::new(&settings.state)),
+            body_budget: body::Budget::new(Spool::new(&settings.state)),
         })
+    }
+
+    /// Adds the logins of seeds that have arrived during the run. A host that has a login keeps it.
+    pub fn add_logins(&self, logins: Logins) {
+        lock(&self.logins).merge(logins);
     }
 
     /// The headers that every request has. They hold nothing secret.
@@ -108,6 +122,7 @@ impl Fetcher {
         &self.common_headers
     }
 
+    /// Requests `url`, and returns when the head of the response has come.
     pub async fn get(
         &self,
         url: &str,
@@ -115,16 +130,23 @@ impl Fetcher {
         arrival: Option<Arrival<impl FnOnce()>>,
     ) -> Result<Response, Failure> {
         let deadline = Instant::now() + self.timeout;
-        let request = async { timeout_at(deadline, self.send(url, policy)).await.map_err(|_| self.timed_out())? };
+        let request = async {
+            match timeout_at(deadline, self.send(url, policy)).await {
+                Ok(result) => result,
+                Err(_elapsed) => Err(self.timed_out()),
+            }
+        };
         let inner = match arrival {
             Some(Arrival { grace, notify }) => Box::pin(arrival::watch(request, grace, notify)).await?,
             None => request.await?,
         };
         self.cookies.store(inner.url(), inner.headers());
-        let server_address = inner.remote_addr().filter(|_| self.names.is_some()).map(|address| address.ip());
+        let is_behind_proxy = self.dns.is_none();
+        let server_address = if is_behind_proxy { None } else { inner.remote_addr().map(|address| address.ip()) };
         Ok(Response { inner, server_address, deadline })
     }
 
+    /// Sends the request, and sends it again for as long as an HTTP/2 server turns it away unread.
     async fn send(&self, url: &str, policy: &Policy) -> Result<reqwest::Response, Failure> {
         let mut resends = 0;
         loop {
@@ -132,13 +154,15 @@ impl Fetcher {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
-            match TurnedAway::of(&error).filter(|_| resends < MAX_RESENDS) {
+            if resends == MAX_RESENDS {
+                return Err(error.into());
+            }
+            match TurnedAway::of(&error) {
                 Some(TurnedAway::ForNow) => {}
                 Some(TurnedAway::NeedsHttp1) => lock(&self.http1_hosts).insert(Parts::of(url).host, ()),
                 None => return Err(error.into()),
             }
-            // The first is routine. A server that keeps turning requests away is not asked in a tight loop.
-            tokio::time::sleep(Duration::from_millis(10) * resends).await;
+            tokio::time::sleep(RESEND_PAUSE * resends).await;
             resends += 1;
         }
     }
@@ -146,10 +170,28 @@ impl Fetcher {
     /// Checks that the name in `url` can be resolved now, whatever is cached.
     pub async fn check_name(&self, url: &str) -> Result<(), Failure> {
         let url = Parts::of(url);
-        let Some(names) = self.names.as_ref().filter(|_| url.address().is_none()) else { return Ok(()) };
-        let answer =
-            tokio::time::timeout(self.timeout, names.look_up(url.name())).await.map_err(|_| self.timed_out())?;
-        answer.map(drop).map_err(|error| Failure::new(ErrorKind::Dns, error))
+        let Some(dns) = &self.dns else { return Ok(()) };
+        if url.address().is_some() {
+            return Ok(());
+        }
+        match timeout(self.timeout, dns.look_up(url.name())).await {
+            Ok(Ok(_addresses)) => Ok(()),
+            Ok(Err(error)) => Err(Failure::new(ErrorKind::Dns, error)),
+            Err(_elapsed) => Err(self.timed_out()),
+        }
+    }
+
+    /// The address that a request for `url` would try first. `None` behind a proxy, or if the look-up fails.
+    ///
+    /// Nothing is sent to the address, so it is returned even if it is private and a request would pass over it.
+    pub async fn address_of(&self, url: &str) -> Option<IpAddr> {
+        let dns = self.dns.as_ref()?;
+        let url = Parts::of(url);
+        if let Some(address) = url.address() {
+            return Some(address.to_canonical());
+        }
+        let Ok(Ok(addresses)) = timeout(self.timeout, dns.addresses(url.name())).await else { return None };
+        addresses.first().map(|address| address.ip().to_canonical())
     }
 
     fn request(&self, url: &str, policy: &Policy) -> Result<reqwest::RequestBuilder, Failure> {
@@ -159,32 +201,46 @@ impl Fetcher {
             return Err(Failure::private_address());
         }
         let url = Url::parse(url).map_err(|error| Failure::new(ErrorKind::Protocol, error))?;
-        let mut headers = self.common_headers.clone();
-        let has_secrets = !self.user_headers.is_empty() || self.cookies.has_given();
-        let gets_secrets = has_secrets && policy.gets_headers(parts);
-        if gets_secrets {
-            headers.extend(self.user_headers.clone());
-        }
-        if let Some(login) = self.logins.header(parts) {
-            headers.insert(header::AUTHORIZATION, login.clone());
-        }
-        if let Some(Ok(cookies)) = self.cookies.header(&url, gets_secrets).map(HeaderValue::try_from) {
-            headers.insert(header::COOKIE, cookies);
-        }
-        let choices = Choices {
+        let host_settings = if parts.secure {
+            self.host_tables.get(parts.host)
+        } else {
+            self.host_tables.get_for_plain_http(parts.host)
+        };
+        let user_headers = self.user_headers.for_request(parts, &host_settings.headers, policy);
+        let headers = self.all_headers(&url, user_headers);
+
+        let connections = host_settings.per_host.unwrap_or(self.per_host);
+        let options = ClientOptions {
             allow_private: policy.may_be_private(parts),
-            keep_alive: lock(&self.kept_hosts).keeps(parts.host, self.timeout),
+            keep_alive: lock(&self.kept_hosts).keeps(parts.host, connections, self.timeout),
             allow_http2: !parts.secure || lock(&self.http1_hosts).get(parts.host).is_none(),
         };
-        Ok(self.clients.get(choices).get(url).headers(headers))
+        Ok(self.clients.get(options).get(url).headers(headers))
     }
 
-    /// Receives the body, up to `limit` bytes. The error is this machine's, and stops the crawl.
+    /// The common headers, the user's, the host's login and the cookies. Each replaces earlier ones of its name.
+    fn all_headers(&self, url: &Url, mut user_headers: HeaderMap) -> HeaderMap {
+        let user_cookies = user_headers::take_cookies(&mut user_headers);
+        let mut headers = self.common_headers.clone();
+        headers.extend(user_headers);
+        if let Some(login) = lock(&self.logins).header(Parts::of(url.as_str())) {
+            headers.insert(header::AUTHORIZATION, login.clone());
+        }
+        if let Some(cookies) = self.cookies.header(url, &user_cookies)
+            && let Ok(cookies) = HeaderValue::try_from(cookies)
+        {
+            headers.insert(header::COOKIE, cookies);
+        }
+        headers
+    }
+
+    /// Receives the body, up to `limit` bytes. An error is a fault of this machine, and stops the crawl.
+    /// A failure of the server or the network is in the body.
     pub async fn receive(&self, response: &mut Response, limit: usize) -> Result<Body> {
         if response.is_redirect() {
             response.deadline = response.deadline.min(Instant::now() + REDIRECT_BODY_TIME);
         }
-        body::receive(&mut response.inner, limit, response.deadline, || self.timed_out(), &self.budget).await
+        body::receive(&mut response.inner, limit, response.deadline, || self.timed_out(), &self.body_budget).await
     }
 
     /// Receives a body that nobody wants, if it is short and quick. It never has a failure.
@@ -193,8 +249,10 @@ impl Fetcher {
             return Body::default();
         }
         response.deadline = response.deadline.min(Instant::now() + DRAIN_TIME);
-        let body = self.receive(response, limit.min(DRAIN_BYTES)).await;
-        body.ok().filter(|body| body.failure.is_none()).unwrap_or_default()
+        match self.receive(response, limit.min(DRAIN_BYTES)).await {
+            Ok(body) if body.failure.is_none() => body,
+            _ => Body::default(),
+        }
     }
 
     fn timed_out(&self) -> Failure {
@@ -244,11 +302,49 @@ impl Response {
 
     /// The wait that `Retry-After` asks for. A date is taken against the server's own clock.
     pub fn retry_after(&self) -> Option<Duration> {
-        let date = |name| httpdate::parse_http_date(self.values(name).next()?.trim()).ok();
-        let seconds =
-            self.values(header::RETRY_AFTER).next()?.trim().parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
-        seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)).or_else(|| {
-            date(header::RETRY_AFTER)?.duration_since(date(header::DATE).unwrap_or_else(SystemTime::now)).ok()
-        })
+        let value = self.values(header::RETRY_AFTER).next()?;
+        if let Ok(seconds) = value.trim().parse::<f64>()
+            && seconds >= 0.0
+        {
+            return Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        }
+        let retry_at = self.date(header::RETRY_AFTER)?;
+        let server_now = self.date(header::DATE).unwrap_or_else(SystemTime::now);
+        retry_at.duration_since(server_now).ok()
+    }
+
+    /// The header `name`, if it holds a date.
+    fn date(&self, name: HeaderName) -> Option<SystemTime> {
+        let value = self.values(name).next()?;
+        httpdate::parse_http_date(value.trim()).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fetcher(settings: &Settings) -> Fetcher {
+        Fetcher::new(settings, &SocketBudget::new(1), Logins::default()).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_hosts_address_is_known_except_behind_a_proxy() {
+        let direct = fetcher(&Settings::default());
+        assert_eq!(direct.address_of("http://[::1]:8/").await, "::1".parse().ok());
+        assert!(direct.address_of("http://localhost:8/").await.unwrap().is_loopback());
+
+        let proxied = fetcher(&Settings { proxy: Some("127.0.0.1:1".into()), ..Settings::default() });
+        assert_eq!(proxied.address_of("http://127.0.0.1/").await, None);
+    }
+
+    #[test]
+    fn a_login_that_arrives_later_is_used_unless_its_host_has_one() {
+        let fetcher = fetcher(&Settings::default());
+        for seed in ["http://ann:1@a.test/", "http://bob:2@a.test/"] {
+            fetcher.add_logins(Logins::take_from(&mut [seed.parse().unwrap()]));
+            let headers = fetcher.all_headers(&"http://a.test/x".parse().unwrap(), HeaderMap::new());
+            assert_eq!(headers[header::AUTHORIZATION], "Basic YW5uOjE=");
+        }
     }
 }
