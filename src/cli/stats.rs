@@ -1,6 +1,6 @@
 //! `crawler stats`.
 
-use std::fmt::Display;
+use std::cmp::Reverse;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -14,10 +14,11 @@ use super::run_args::SourceArgs;
 use super::terminal::print_json;
 use super::values::count;
 use crate::inspect::figures::{counted, inert_json, percent, small};
-use crate::inspect::{HostOrder, HostRow};
-use crate::{Stats, UrlStats};
+use crate::inspect::{HostOrder, HostRow, Source};
+use crate::{FilterStats, PageStats, Parameter, Stats, UrlStats};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Show a crawl's figures, while it runs or afterwards
 #[derive(Args)]
@@ -44,174 +45,255 @@ pub(super) struct StatsArgs {
     watch: bool,
 }
 
+/// What one round of `crawler stats` shows.
 #[derive(Serialize)]
 struct Figures {
     #[serde(flatten)]
     stats: Stats,
+    /// With `--by-host`, the hosts that are shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     hosts: Option<Vec<HostRow>>,
+    /// With `--by-host`, the number of all hosts.
+    #[serde(skip)]
+    host_count: usize,
 }
 
-pub(super) fn run(StatsArgs { source, json, by_host, sort, limit, watch }: StatsArgs) -> Result<ExitCode, Failure> {
-    let (source, mut out) = (source.open()?, io::stdout());
+impl Figures {
+    fn read(source: &Source, args: &StatsArgs) -> Result<Self, Failure> {
+        if !args.by_host {
+            return Ok(Self { stats: source.stats()?, hosts: None, host_count: 0 });
+        }
+        let limit = if args.limit == 0 { usize::MAX } else { args.limit };
+        let (hosts, host_count) = source.hosts(args.sort, limit)?;
+        Ok(Self { stats: source.stats()?, hosts: Some(hosts), host_count })
+    }
+
+    fn text(&self) -> String {
+        let lines = match &self.hosts {
+            Some(hosts) => host_lines(hosts, self.host_count),
+            None => [lines(&self.stats), duplicate_lines(&self.stats)].concat(),
+        };
+        lines.join("\n")
+    }
+}
+
+pub(super) fn run(args: StatsArgs) -> Result<ExitCode, Failure> {
+    let source = args.source.open()?;
+    if args.watch {
+        return watch(&source, &args);
+    }
+    let figures = Figures::read(&source, &args)?;
+    if args.json {
+        print_json(&figures)?;
+    } else {
+        writeln!(io::stdout(), "{}", figures.text())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints the figures again and again, until that fails or the process is interrupted.
+fn watch(source: &Source, args: &StatsArgs) -> Result<ExitCode, Failure> {
+    let mut out = io::stdout();
     loop {
-        let (hosts, host_count) =
-            by_host.then(|| source.hosts(sort, if limit == 0 { usize::MAX } else { limit })).transpose()?.unzip();
-        let figures = Figures { stats: source.stats()?, hosts };
-        let text = match (&figures.hosts, json) {
-            (_, true) if watch => inert_json(serde_json::to_string(&figures).map_err(io::Error::from)?),
-            (_, true) => return Ok(print_json(&figures).map(|()| ExitCode::SUCCESS)?),
-            (Some(hosts), _) => host_lines(hosts, host_count.unwrap_or(0)).join("\n"),
-            (None, _) => [lines(&figures.stats), duplicate_lines(&figures.stats)].concat().join("\n"),
-        };
-        // On a terminal each round replaces the last. Elsewhere an empty line parts them.
-        let [before, after] = match watch && !json {
-            true if out.is_terminal() => ["\x1b[H\x1b[2J", ""],
-            true => ["", "\n"],
-            false => ["", ""],
-        };
-        writeln!(out, "{before}{text}{after}")?;
-        if !watch {
-            return Ok(ExitCode::SUCCESS);
+        let figures = Figures::read(source, args)?;
+        if args.json {
+            let json = serde_json::to_string(&figures).map_err(io::Error::from)?;
+            writeln!(out, "{}", inert_json(json))?;
+        } else if out.is_terminal() {
+            writeln!(out, "{CLEAR_SCREEN}{}", figures.text())?;
+        } else {
+            writeln!(out, "{}\n", figures.text())?;
         }
         std::thread::sleep(WATCH_EVERY);
     }
 }
 
-fn host_lines(hosts: &[HostRow], all: usize) -> Vec<String> {
-    let row = |[pages, pending, hit_rate, errors, host]: [String; 5]| {
+/// The table of `hosts`, which are the first of `host_count`.
+fn host_lines(hosts: &[HostRow], host_count: usize) -> Vec<String> {
+    let line = |pages: &str, pending: &str, hit_rate: &str, errors: &str, host: &str| {
         format!("{pages:>11} {pending:>11} {hit_rate:>9} {errors:>9}  {host}")
     };
-    let number = |count| HumanCount(count).to_string();
-    let rows = hosts.iter().map(|it| {
-        row([number(it.pages), number(it.pending), percent(it.hit_rate), number(it.errors), it.host.clone()])
-    });
-    let rest = (all > hosts.len())
-        .then(|| format!("and {} more; see them with --limit 0", number((all - hosts.len()) as u64)));
-    [row(["Pages", "Pending", "Hit rate", "Errors", "Host"].map(String::from))]
-        .into_iter()
-        .chain(rows)
-        .chain(rest)
-        .collect()
+    let mut lines = vec![line("Pages", "Pending", "Hit rate", "Errors", "Host")];
+    for row in hosts {
+        lines.push(line(
+            &number(row.pages),
+            &number(row.pending),
+            &percent(row.hit_rate),
+            &number(row.errors),
+            &row.host,
+        ));
+    }
+    if host_count > hosts.len() {
+        lines.push(format!("and {} more; see them with --limit 0", number((host_count - hosts.len()) as u64)));
+    }
+    lines
+}
+
+/// `1,000`, as text that can be padded.
+fn number(count: u64) -> String {
+    HumanCount(count).to_string()
+}
+
+/// A count, and what was counted.
+struct Tally {
+    count: u64,
+    label: String,
 }
 
 /// Where the duplicates come from.
 fn duplicate_lines(stats: &Stats) -> Vec<String> {
-    let section = |title: &str, rows: Vec<(u64, String)>| {
-        let heading = (!rows.is_empty()).then(|| format!("\n{title}"));
-        heading
-            .into_iter()
-            .chain(rows.into_iter().map(|(count, text)| format!("{:>13}  {text}", HumanCount(count).to_string())))
-    };
-    let mut rewrites: Vec<_> = stats
-        .rewrites
-        .iter()
-        .filter(|(_, count)| **count > 0)
-        .map(|(rule, &count)| (count, rule.replace('_', " ")))
-        .collect();
-    rewrites.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
-    let repeated = stats.repeated.iter().map(|it| (it.duplicates, it.url.clone())).collect();
-    let parameters = stats
-        .parameters
-        .iter()
-        .map(|it| (it.urls, format!("{} on {}; a new crawl can drop it with {}", it.name, it.host, it.setting)))
-        .collect();
-    let sections = [
-        ("Links changed by normalization", rewrites),
-        ("Most repeated URLs", repeated),
-        ("URLs by query parameter", parameters),
-    ];
-    sections.into_iter().flat_map(|(title, rows)| section(title, rows)).collect()
+    let mut rewrites = Vec::new();
+    for (rule, &count) in &stats.rewrites {
+        if count > 0 {
+            rewrites.push(Tally { count, label: rule.replace('_', " ") });
+        }
+    }
+    rewrites.sort_by_key(|tally| Reverse(tally.count));
+
+    let mut repeated = Vec::new();
+    for url in &stats.repeated {
+        repeated.push(Tally { count: url.duplicates, label: url.url.clone() });
+    }
+
+    let mut parameters = Vec::new();
+    for Parameter { name, host, setting, urls } in &stats.parameters {
+        parameters
+            .push(Tally { count: *urls, label: format!("{name} on {host}; a new crawl can drop it with {setting}") });
+    }
+
+    let mut lines = section("Links changed by normalization", &rewrites);
+    lines.extend(section("Most repeated URLs", &repeated));
+    lines.extend(section("URLs by query parameter", &parameters));
+    lines
 }
 
-/// `3 of this, 2 of that`, without those of which there are none.
-fn listed<T: Display>(counts: impl IntoIterator<Item = (T, u64)>, form: fn(T, HumanCount) -> String) -> String {
-    counts
-        .into_iter()
-        .filter(|(_, count)| *count > 0)
-        .map(|(name, count)| form(name, HumanCount(count)))
-        .collect::<Vec<_>>()
-        .join(", ")
+/// A title and a line for each tally, or nothing if there are none.
+fn section(title: &str, tallies: &[Tally]) -> Vec<String> {
+    if tallies.is_empty() {
+        return Vec::new();
+    }
+    let mut lines = vec![format!("\n{title}")];
+    for Tally { count, label } in tallies {
+        lines.push(format!("{:>13}  {label}", number(*count)));
+    }
+    lines
 }
 
-fn checked(urls: &UrlStats) -> String {
-    let [checked, new, duplicate] = [urls.checked, urls.new, urls.duplicate].map(HumanCount);
-    format!("{checked} checked: {new} new, {duplicate} duplicate")
-}
-
-/// The figures as a table.
+/// The figures as a table. A row that has nothing to say is left out.
 pub(super) fn lines(stats: &Stats) -> Vec<String> {
     let Stats { pages, links, filter, .. } = stats;
-    let before = |name, count| format!("{count} {name}");
-    let after = |name: String, count| format!("{name}: {count}");
-    let skipped =
-        |urls: &UrlStats| listed(urls.skipped.iter().map(|(why, &count)| (why.replace('_', " "), count)), after);
-    let other_source = |urls: &UrlStats| match skipped(urls) {
-        _ if urls.found == 0 => String::new(),
-        skipped if skipped.is_empty() => checked(urls),
-        skipped => format!("{}; skipped for {skipped}", checked(urls)),
-    };
-    let [fetched, failed, blocked, pending] =
-        [pages.fetched, pages.failed, pages.blocked, pages.pending].map(HumanCount);
-    let also = [
-        ("set aside", pages.set_aside),
-        ("truncated", pages.truncated),
-        ("retried", pages.retries),
-        ("with a body seen before", pages.duplicate_bodies),
-    ];
+    let statuses = stats.statuses.iter().map(|(status, &count)| (status.to_string(), count));
+    let errors = stats.errors.iter().map(|(kind, &count)| (kind.name().to_owned(), count));
     let rows = [
-        ("Pages", format!("{fetched} fetched, {failed} failed, {blocked} blocked by robots.txt, {pending} pending")),
-        ("", listed(also, before)),
-        ("Statuses", listed(stats.statuses.iter().map(|(status, &count)| (status.to_string(), count)), after)),
-        ("Errors", listed(stats.errors.iter().map(|(kind, &count)| (kind.name().to_owned(), count)), after)),
-        (
-            "Outages",
-            if pages.outages > 0 {
-                format!("a host was down {}", counted(pages.outages, "time"))
-            } else {
-                String::new()
-            },
-        ),
+        ("Pages", page_counts(pages)),
+        ("", other_page_counts(pages)),
+        ("Statuses", counts_by_name(statuses)),
+        ("Errors", counts_by_name(errors)),
+        ("Outages", outages(pages)),
         ("Received", HumanBytes(pages.bytes_received).to_string()),
         ("Links", checked(links)),
         ("Hit rate", percent(links.hit_rate)),
         ("Skipped", skipped(links)),
-        ("Redirects", other_source(&stats.redirects)),
-        ("Sitemaps", other_source(&stats.sitemaps)),
-        (
-            "Filter",
-            format!(
-                "{} in {}, {:.1} bytes each; sized for {}",
-                counted(filter.urls, "URL"),
-                HumanBytes(filter.bytes),
-                filter.bytes_per_url,
-                HumanCount(filter.capacity)
-            ),
-        ),
-        (
-            "",
-            format!(
-                "false-positive rate {} (at most {}); {} URLs wrongly skipped, by expectation",
-                small(filter.false_positive_rate),
-                small(filter.error_rate),
-                small(filter.expected_wrongly_skipped)
-            ),
-        ),
-        (
-            "Exact set",
-            if filter.lookups_saved + filter.false_positives_caught > 0 {
-                format!(
-                    "{} saved, {} caught",
-                    counted(filter.lookups_saved, "look-up"),
-                    counted(filter.false_positives_caught, "false positive")
-                )
-            } else {
-                String::new()
-            },
-        ),
+        ("Redirects", checked_and_skipped(&stats.redirects)),
+        ("Sitemaps", checked_and_skipped(&stats.sitemaps)),
+        ("Filter", filter_size(filter)),
+        ("", filter_errors(filter)),
+        ("Exact set", exact_set(filter)),
     ];
-    rows.into_iter()
-        .filter(|(_, figures)| !figures.is_empty())
-        .map(|(name, figures)| format!("{name:<10} {figures}"))
-        .collect()
+    let mut lines = Vec::new();
+    for (name, figures) in rows {
+        if !figures.is_empty() {
+            lines.push(format!("{name:<10} {figures}"));
+        }
+    }
+    lines
+}
+
+/// `this: 3, that: 2`, without the counts that are 0.
+fn counts_by_name(counts: impl Iterator<Item = (String, u64)>) -> String {
+    let mut items = Vec::new();
+    for (name, count) in counts {
+        if count > 0 {
+            items.push(format!("{name}: {}", number(count)));
+        }
+    }
+    items.join(", ")
+}
+
+fn page_counts(pages: &PageStats) -> String {
+    format!(
+        "{} fetched, {} failed, {} blocked by robots.txt, {} pending",
+        number(pages.fetched),
+        number(pages.failed),
+        number(pages.blocked),
+        number(pages.pending)
+    )
+}
+
+/// The counts that are shown only when they are not 0.
+fn other_page_counts(pages: &PageStats) -> String {
+    let counts = [
+        (pages.set_aside, "set aside"),
+        (pages.truncated, "truncated"),
+        (pages.retries, "retried"),
+        (pages.duplicate_bodies, "with a body seen before"),
+    ];
+    let mut items = Vec::new();
+    for (count, label) in counts {
+        if count > 0 {
+            items.push(format!("{} {label}", number(count)));
+        }
+    }
+    items.join(", ")
+}
+
+fn outages(pages: &PageStats) -> String {
+    if pages.outages == 0 {
+        return String::new();
+    }
+    format!("a host was down {}", counted(pages.outages, "time"))
+}
+
+fn checked(urls: &UrlStats) -> String {
+    format!("{} checked: {} new, {} duplicate", number(urls.checked), number(urls.new), number(urls.duplicate))
+}
+
+fn skipped(urls: &UrlStats) -> String {
+    counts_by_name(urls.skipped.iter().map(|(reason, &count)| (reason.replace('_', " "), count)))
+}
+
+fn checked_and_skipped(urls: &UrlStats) -> String {
+    if urls.found == 0 {
+        return String::new();
+    }
+    let skipped = skipped(urls);
+    if skipped.is_empty() { checked(urls) } else { format!("{}; skipped for {skipped}", checked(urls)) }
+}
+
+fn filter_size(filter: &FilterStats) -> String {
+    format!(
+        "{} in {}, {:.1} bytes each; sized for {}",
+        counted(filter.urls, "URL"),
+        HumanBytes(filter.bytes),
+        filter.bytes_per_url,
+        number(filter.capacity)
+    )
+}
+
+fn filter_errors(filter: &FilterStats) -> String {
+    format!(
+        "false-positive rate {} (at most {}); {} URLs wrongly skipped, by expectation",
+        small(filter.false_positive_rate),
+        small(filter.error_rate),
+        small(filter.expected_wrongly_skipped)
+    )
+}
+
+fn exact_set(filter: &FilterStats) -> String {
+    if filter.lookups_saved == 0 && filter.false_positives_caught == 0 {
+        return String::new();
+    }
+    let saved = counted(filter.lookups_saved, "look-up");
+    let caught = counted(filter.false_positives_caught, "false positive");
+    format!("{saved} saved, {caught} caught")
 }

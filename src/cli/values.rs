@@ -7,49 +7,88 @@ use clap::builder::PossibleValue;
 use crate::filter::Part;
 use crate::{Dedup, Merge, Scope};
 
+/// Up to here, a float holds every whole number exactly.
+const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
+/// The relative error that scaling may add, as when `1.1k` becomes 1100.0000000000002.
+const ROUNDING_ERROR: f64 = 1e-15;
+
 /// A whole number, such as `5000`, `10_000_000`, `1e10` or `10M`.
 pub(super) fn count<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+    const NOT_WHOLE: &str = "write a whole number, such as 5000, 10_000_000, 1e10 or 10M";
+    const TOO_LARGE: &str = "the number is too large";
+
     let text = text.trim().replace('_', "");
-    let scales = [("kK", 1e3), ("M", 1e6), ("GB", 1e9), ("T", 1e12)];
-    let scaled =
-        scales.iter().find_map(|(letters, scale)| Some((text.strip_suffix(|last| letters.contains(last))?, *scale)));
-    let (digits, scale) = scaled.unwrap_or((&text, 1.0));
-    let number = digits.trim_end().parse::<f64>().ok().map(|number| number * scale);
-    let whole = number.filter(|number| *number >= 0.0 && (number - number.round()).abs() <= number * 1e-15);
-    let whole = whole.ok_or("write a whole number, such as 5000, 10_000_000, 1e10 or 10M")?;
-    Some(whole)
-        .filter(|&whole| whole < 2f64.powi(53))
-        .and_then(|whole| T::try_from(whole.round() as u64).ok())
-        .ok_or("the number is too large".into())
+    let (digits, scale) = split_scale(&text);
+    let Ok(unscaled) = digits.trim_end().parse::<f64>() else { return Err(NOT_WHOLE.into()) };
+    let number = unscaled * scale;
+    let is_whole = number >= 0.0 && (number - number.round()).abs() <= number * ROUNDING_ERROR;
+    if !is_whole {
+        return Err(NOT_WHOLE.into());
+    }
+    if number >= MAX_EXACT_FLOAT {
+        return Err(TOO_LARGE.into());
+    }
+    T::try_from(number.round() as u64).map_err(|_| TOO_LARGE.into())
 }
 
+/// `10M` is `10` and a million.
+fn split_scale(text: &str) -> (&str, f64) {
+    let scale = match text.chars().last() {
+        Some('k' | 'K') => 1e3,
+        Some('M') => 1e6,
+        Some('G' | 'B') => 1e9,
+        Some('T') => 1e12,
+        _ => return (text, 1.0),
+    };
+    (&text[..text.len() - 1], scale)
+}
+
+/// A time with its unit, such as `500ms` or `1.5s`.
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text.trim())
         .map_err(|_| "write a time with its unit, such as 500ms, 1.5s, 10m or 2h".into())
 }
 
+/// A number of bytes, such as `500KiB` or `1GB`.
 pub(super) fn size(text: &str) -> Result<u64, String> {
-    text.trim()
-        .replace('_', "")
-        .parse::<bytesize::ByteSize>()
-        .map(|size| size.0)
-        .map_err(|_| "write a size such as 500KiB, 16MiB or 1GB".into())
+    match text.trim().replace('_', "").parse::<bytesize::ByteSize>() {
+        Ok(size) => Ok(size.as_u64()),
+        Err(_) => Err("write a size such as 500KiB, 16MiB or 1GB".into()),
+    }
 }
 
 /// A probability, such as `1e-7`, `0.001` or `0.1%`.
 pub(super) fn rate(text: &str) -> Result<f64, String> {
-    let (number, whole) =
-        text.trim().strip_suffix('%').map_or((text.trim(), 1.0), |percent| (percent.trim_end(), 100.0));
-    let rate = number.parse::<f64>().ok().map(|number| number / whole).filter(|rate| *rate > 0.0 && *rate < 1.0);
-    rate.ok_or("write a rate between 0 and 1, such as 1e-7, 0.001 or 0.1%".into())
+    let text = text.trim();
+    let rate = match text.strip_suffix('%') {
+        Some(percent) => percent.trim_end().parse::<f64>().map(|percent| percent / 100.0),
+        None => text.parse::<f64>(),
+    };
+    match rate {
+        Ok(rate) if rate > 0.0 && rate < 1.0 => Ok(rate),
+        _ => Err("write a rate between 0 and 1, such as 1e-7, 0.001 or 0.1%".into()),
+    }
 }
 
 /// `2/3`: the second of three parts.
 pub(super) fn part(text: &str) -> Result<Part, String> {
-    let part = text.split_once('/').and_then(|(number, of)| {
-        Some(Part { index: number.parse::<u32>().ok()?.checked_sub(1)?, of: of.parse().ok()? })
-    });
-    part.filter(|part| part.index < part.of).ok_or("write which part of how many, such as 2/3".into())
+    if let Some((number, of)) = text.split_once('/')
+        && let Ok(number) = number.parse::<u32>()
+        && let Ok(of) = of.parse::<u32>()
+        && (1..=of).contains(&number)
+    {
+        return Ok(Part { index: number - 1, of });
+    }
+    Err("write which part of how many, such as 2/3".into())
+}
+
+/// `text` as it must be typed for a shell to take it as one word.
+pub(super) fn shell_word(text: &str) -> String {
+    let is_ordinary = |letter: char| letter.is_ascii_alphanumeric() || "_-./:=,@%+".contains(letter);
+    if !text.is_empty() && text.chars().all(is_ordinary) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// Gives a library type its spelling on the command line, without making clap part of the library's interface.
@@ -82,7 +121,11 @@ impl clap::ValueEnum for Named<Dedup> {
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(if self.0 == Dedup::Exact { "exact" } else { "bloom" }))
+        let name = match self.0 {
+            Dedup::Bloom => "bloom",
+            Dedup::Exact => "exact",
+        };
+        Some(PossibleValue::new(name))
     }
 }
 
