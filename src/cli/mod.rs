@@ -7,11 +7,15 @@ mod input;
 mod inspect;
 mod key_reader;
 mod key_stream;
+mod last_run;
+mod left_out;
 mod plan;
 mod progress;
+mod resume;
 mod run;
 mod run_args;
 mod seeds;
+mod settings_file;
 mod signals;
 mod stats;
 mod table;
@@ -28,7 +32,9 @@ use crate::Error;
 /// A web crawler that never fetches a URL twice, never loses its place, and shows what its deduplication did
 #[derive(Parser)]
 #[command(version, max_term_width = 110, args_override_self = true)]
-#[command(after_help = "Examples:\n  crawler run https://books.toscrape.com/ --max-pages 50\n  crawler stats")]
+#[command(
+    after_help = "Examples:\n  crawler run https://books.toscrape.com/ --max-pages 50\n  crawler resume\n  crawler stats"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -37,6 +43,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run_args::RunArgs>),
+    Resume(Box<resume::ResumeArgs>),
     Stats(stats::StatsArgs),
     Explain(inspect::ExplainArgs),
     Export(inspect::ExportArgs),
@@ -60,6 +67,7 @@ enum Failure {
     /// The command was given wrongly: exit code 2.
     #[error("{0}")]
     Usage(String),
+    /// Something that the command was given cannot be used: exit code 1, as for the variants below.
     #[error("{0}")]
     Input(String),
     #[error(transparent)]
@@ -76,16 +84,22 @@ pub fn main() -> ExitCode {
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(failure) => {
             terminal::say(format_args!("error: {failure}"));
-            ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
+            match failure {
+                Failure::Usage(_) | Failure::Library(Error::NoSeeds) => ExitCode::from(2),
+                _ => ExitCode::FAILURE,
+            }
         }
     }
 }
 
 fn execute() -> Result<ExitCode, Failure> {
+    // The arguments are parsed twice: to find the settings file, and then with its values as the defaults.
     let config = config::Config::for_command(&Cli::command().get_matches())?;
     let matches = config.apply(Cli::command()).get_matches();
-    let result = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command {
-        Command::Run(args) => run::run(*args),
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let result = match cli.command {
+        Command::Run(args) => run::run(*args, &config, &matches),
+        Command::Resume(args) => resume::run(&args, &config),
         Command::Stats(args) => stats::run(args),
         Command::Explain(args) => inspect::explain(&args),
         Command::Export(args) => inspect::export(args),
@@ -94,14 +108,11 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Filter(command) => filter::run(command),
         Command::Dedup(args) => filter::dedup(args),
     };
-    result.map_err(|failure| match failure {
-        Failure::Library(Error::Setting { name, problem }) => Failure::Usage(config.blame(&matches, name, &problem)),
-        Failure::Library(error @ Error::NoSeeds) => Failure::Usage(error.to_string()),
-        failure => failure,
-    })
+    result.map_err(|failure| config.locate_error(&matches, failure))
 }
 
-/// The allocator turns huge pages off for the whole process, which keeps a crawl small and a fixed filter slow.
+/// Turns huge pages back on. The allocator turns them off for the whole process, which saves a crawl memory but
+/// slows a fixed filter down.
 fn allow_huge_pages() {
     #[cfg(target_os = "linux")]
     let _ = rustix::thread::disable_transparent_huge_pages(false);
@@ -111,7 +122,8 @@ fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
     // The generator panics if it cannot write, as on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "crawler", &mut script);
-    Ok(io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?)
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 #[test]

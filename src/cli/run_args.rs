@@ -1,14 +1,17 @@
-//! The flags of `crawler run`. Each is also a key of the settings file.
+//! The flags of `crawler run` and `crawler resume`. Each is also a key of the settings file.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::error::Error as _;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{ArgAction, Args};
+use clap::{Arg, ArgAction, Args, Command};
 
 use super::values::{Named, count, duration, rate, size};
 use crate::inspect::Source;
 use crate::settings::USER_AGENT;
-use crate::{Dedup, Error, FilterKind, KeyRules, Merge, Scope, Secret, Settings};
+use crate::{Dedup, Error, FilterKind, HostSettings, KeyRules, Merge, Scope, Secret, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,13 +20,15 @@ Examples:
   crawler run localhost:8000 --delay 0s --per-host 16 --extract 'heading=h1'
   crawler run --seeds seeds.txt --redis redis://db.internal --job news
 
-To resume, run the same command again.";
+To go on with the same settings, use `crawler resume`, or run the same command again.";
+
+pub(super) const DEFAULT_STATE: &str = "crawl";
 
 /// Where a crawl and its settings are.
 #[derive(Args)]
 pub(super) struct StateArgs {
     /// The folder that holds the crawl
-    #[arg(long, value_name = "DIR", default_value = "crawl")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_STATE)]
     pub state: PathBuf,
     /// Read settings from this file [default: ./config.toml, if there is one]
     #[arg(long, value_name = "FILE")]
@@ -41,12 +46,14 @@ pub(super) struct SourceArgs {
 
 impl SourceArgs {
     pub fn open(&self) -> Result<Source, Error> {
-        Source::of(&self.job.clone().into_settings(Settings { state: self.place.state.clone(), ..Settings::default() }))
+        let mut settings = Settings { state: self.place.state.clone(), ..Settings::default() };
+        self.job.apply_to(&mut settings);
+        Source::of(&settings)
     }
 }
 
 /// Where a crawl is that several workers share.
-#[derive(Args, Clone)]
+#[derive(Args)]
 struct JobArgs {
     /// The Redis server or cluster that holds the crawl, as redis://HOST or rediss://HOST
     #[arg(long, value_name = "URL", hide_default_value = true, help_heading = "Several machines")]
@@ -60,11 +67,13 @@ struct JobArgs {
 }
 
 impl JobArgs {
-    /// An empty flag undoes what the settings file says.
-    fn into_settings(self, rest: Settings) -> Settings {
-        let is_off = self.redis.as_deref() == Some("");
-        let (redis, job) = if is_off { (None, None) } else { (self.redis.map(Secret::from), self.job) };
-        Settings { redis, job, redis_ca_cert: self.redis_ca_cert, ..rest }
+    fn apply_to(&self, settings: &mut Settings) {
+        settings.redis_ca_cert = self.redis_ca_cert.clone();
+        // `--redis ''` turns off the job that the settings file names.
+        if self.redis.as_deref() != Some("") {
+            settings.redis = self.redis.as_deref().map(Secret::from);
+            settings.job = self.job.clone();
+        }
     }
 }
 
@@ -92,18 +101,47 @@ impl KeyArgs {
     }
 }
 
-/// `--name` turns it on, and `--name=false` turns off what the settings file turned on.
-fn switch(arg: clap::Arg) -> clap::Arg {
-    if !matches!(arg.get_action(), ArgAction::SetTrue) {
-        return arg;
+/// Lets a switch take a value: `--name` turns it on, and `--name=false` turns off what the settings file turned on.
+fn allow_false(flag: Arg) -> Arg {
+    if !matches!(flag.get_action(), ArgAction::SetTrue) {
+        return flag;
     }
-    let arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
-    arg.default_value("false").default_missing_value("true").hide_default_value(true).hide_possible_values(true)
+    flag.action(ArgAction::Set)
+        .num_args(0..=1)
+        .require_equals(true)
+        .value_name("BOOL")
+        .default_value("false")
+        .default_missing_value("true")
+        .hide_default_value(true)
+        .hide_possible_values(true)
 }
 
-/// Start a crawl, or resume one
+/// The flags of `crawler run` that are settings, which are all but `--config`.
+pub(super) fn run_flags() -> Vec<Arg> {
+    let run = RunArgs::augment_args(Command::new("run"));
+    run.get_arguments().filter(|flag| flag.get_long().is_some_and(|name| name != "config")).cloned().collect()
+}
+
+/// Checks that `value` could be typed after `flag`. The error does not quote the value, which may be a password.
+pub(super) fn check_value(flag: &Arg, value: &OsStr) -> Result<(), String> {
+    let mut argument = OsString::from(format!("--{}=", flag.get_long().unwrap_or_default()));
+    argument.push(value);
+    let trial = Command::new("").no_binary_name(true).arg(flag.clone());
+    let Err(error) = trial.try_get_matches_from([argument]) else { return Ok(()) };
+
+    if let Some(cause) = error.source() {
+        return Err(cause.to_string());
+    }
+    let choices: Vec<String> = flag.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).collect();
+    if choices.is_empty() {
+        return Err("it may not be empty".into());
+    }
+    Err(format!("write one of: {}", choices.join(", ")))
+}
+
+/// Start a crawl, or go on with one under the settings given now
 #[derive(Args)]
-#[command(after_help = EXAMPLES, mut_args = switch)]
+#[command(after_help = EXAMPLES, mut_args = allow_false)]
 pub(super) struct RunArgs {
     /// Where to start
     #[arg(value_name = "URL")]
@@ -126,6 +164,9 @@ pub(super) struct RunArgs {
     /// The least time between the starts of two requests to one host
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration, help_heading = "Pace")]
     delay: Duration,
+    /// The least time between the starts of two requests to one IP address [default: a tenth of --delay]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Pace")]
+    address_delay: Option<Duration>,
     /// Disregard robots.txt and nofollow, for a site of your own
     #[arg(long, help_heading = "Pace")]
     ignore_robots: bool,
@@ -166,6 +207,13 @@ pub(super) struct RunArgs {
     /// Let hosts other than the seeds' have loopback, private or link-local addresses
     #[arg(long, help_heading = "Reach")]
     allow_private: bool,
+
+    /// Fetch the URLs that match one of these regular expressions before their host's others
+    #[arg(long, value_name = "REGEX", help_heading = "Order")]
+    prefer: Vec<String>,
+    /// Fetch the URLs that match one of these regular expressions after their host's others, even if preferred
+    #[arg(long, value_name = "REGEX", help_heading = "Order")]
+    defer: Vec<String>,
 
     /// The time allowed for a whole response
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Requests")]
@@ -243,12 +291,19 @@ pub(super) struct RunArgs {
 }
 
 impl RunArgs {
-    pub fn into_settings(self) -> Settings {
-        self.job.into_settings(Settings {
+    pub fn state(&self) -> &Path {
+        &self.place.state
+    }
+
+    /// `hosts` are the host tables, which have no flag.
+    pub fn into_settings(self, hosts: BTreeMap<String, HostSettings>) -> Settings {
+        let mut settings = Settings {
             state: self.place.state,
             concurrency: self.concurrency,
             per_host: self.per_host,
             delay: self.delay,
+            address_delay: self.address_delay,
+            hosts,
             timeout: self.timeout,
             retries: self.retries,
             patience: self.patience,
@@ -269,6 +324,8 @@ impl RunArgs {
             scope: self.scope.0,
             include: self.include,
             exclude: self.exclude,
+            prefer: self.prefer,
+            defer: self.defer,
             max_depth: self.max_depth,
             max_pages: self.max_pages,
             max_time: self.max_time,
@@ -285,6 +342,8 @@ impl RunArgs {
             extract: self.extract,
             lease: self.lease,
             ..Settings::default()
-        })
+        };
+        self.job.apply_to(&mut settings);
+        settings
     }
 }

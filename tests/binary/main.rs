@@ -6,6 +6,7 @@ mod faults;
 mod filter;
 mod inspect;
 mod keeping;
+mod last_run;
 mod lists;
 mod outages;
 mod pages;

@@ -11,7 +11,8 @@ fn a_seeds_login_serves_its_host_and_is_kept_and_shown_nowhere() {
         Some("Basic YW5uOmh1c2gvNDI=") => page(&links),
         _ => status(401),
     });
-    let (scratch, seed) = (Scratch::new(), format!("http://ann:hush%2F42@{}/", site.address));
+    let scratch = Scratch::new();
+    let seed = format!("http://ann:hush%2F42@{}/", site.address);
     scratch.write("seeds.txt", "http://bob:hush@bad host/\nbob:hush@a.test\n".to_owned() + &seed);
     let ran = scratch.run("run --seeds seeds.txt --delay 0 --scope any --allow-private --links --warc").exits(0);
     assert!(scratch.records().len() == 3 && scratch.records().iter().all(|record| record["status"] == 200));
@@ -35,6 +36,60 @@ fn given_and_received_cookies_go_in_one_header() {
 }
 
 #[test]
+fn a_tables_header_goes_to_its_hosts_only_and_is_kept_and_shown_nowhere() {
+    let proxy = Site::new(|_| page("http://b.test/ http://www.b.test/ http://www.b.test:8/ http://c.test/"));
+    let scratch = Scratch::new();
+    scratch.write(
+        "config.toml",
+        "[hosts.'A.test']\nheader = ['x-key: hush-a']\n\
+         [hosts.'*.b.test']\nheader = ['X-Key: hush-b', 'X-Other: hush-b']\n\
+         [hosts.'www.b.test:8']\nheader = ['X-Key: hush-8']",
+    );
+    let flags = "--delay 0 --scope any --warc --header 'X-Key: general' --header 'X-Other: general'";
+    let ran = scratch.run(&format!("run http://a.test/ http://d.test/ {flags} --proxy {}", proxy.address)).exits(0);
+
+    assert_eq!(scratch.records().len(), 6);
+    for request in proxy.log() {
+        let expected = match request.header("host").unwrap() {
+            "a.test" => "hush-a general",
+            "d.test" => "general general",
+            "www.b.test" => "hush-b hush-b",
+            "www.b.test:8" => "hush-8 hush-b",
+            _ => "",
+        };
+        let sent = [request.headers("x-key"), request.headers("x-other")].concat();
+        assert_eq!(sent.join(" "), expected, "{}", request.path);
+    }
+    let mut texts = vec![ran.stderr, scratch.shell("zcat crawl/warc/*").stdout];
+    texts.extend(scratch.files("crawl").values().map(|bytes| String::from_utf8_lossy(bytes).into_owned()));
+    assert!(texts.iter().all(|text| !text.contains("hush")));
+}
+
+#[test]
+fn a_tables_cookies_replace_the_general_ones_and_give_way_to_the_sites() {
+    let home = page("/a").with("Set-Cookie", "sid=2").with("Set-Cookie", "gone=; Max-Age=0");
+    let site = Site::of([("/", home)]);
+    let scratch = Scratch::new();
+    scratch.write("config.toml", "[hosts.'127.0.0.1']\nheader = ['Cookie: sid=1; theme=dark', 'cookie: gone=1']");
+    scratch.crawl(&site, "--header 'Cookie: general=1'");
+    let sent: Vec<_> = site.log().iter().map(|request| request.headers("cookie").join("|")).collect();
+    assert_eq!(sent[1..], ["sid=1; theme=dark; gone=1", "theme=dark; sid=2"]);
+}
+
+#[test]
+fn a_tables_header_for_an_https_host_does_not_go_over_plain_http() {
+    let proxy = Site::new(|_| page("http://a.test/ http://b.test/"));
+    let scratch = Scratch::new();
+    scratch
+        .write("config.toml", "[hosts.'a.test']\nheader = ['X-Key: 1']\n[hosts.'b.test:443']\nheader = ['X-Key: 1']");
+    // The https seed is excluded, since this proxy opens no tunnels. It is still its host's only seed.
+    let flags = "--delay 0 --ignore-robots --scope any --exclude ^https";
+    scratch.run(&format!("run https://a.test/ http://start.test/ {flags} --proxy {}", proxy.address)).exits(0);
+    proxy.expect("http://start.test/ http://a.test/ http://b.test/");
+    assert!(proxy.log().iter().all(|request| request.header("x-key").is_none()));
+}
+
+#[test]
 fn the_summary_says_how_to_make_a_lapsed_login_good() {
     let site = Site::new(|request| match (&request.path[..], request.header("x-key")) {
         ("/a", None) => status(403),
@@ -49,7 +104,10 @@ fn the_summary_says_how_to_make_a_lapsed_login_good() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_workers_header_goes_to_its_own_seeds_in_all_of_its_runs() {
-    let (redis, scratch, mine, theirs) = (Redis::new(""), Scratch::new(), Mesh::new(20), Mesh::new(20));
+    let redis = Redis::new("");
+    let scratch = Scratch::new();
+    let mine = Mesh::new(20);
+    let theirs = Mesh::new(20);
     let job = format!("--redis {} --job j", redis.url());
     scratch.crawl(&theirs.site, &format!("{job} --state other --max-pages 0"));
     scratch.crawl(&mine.site, &format!("{job} --max-pages 0"));
@@ -63,7 +121,8 @@ fn a_workers_header_goes_to_its_own_seeds_in_all_of_its_runs() {
 #[test]
 #[ignore = "needs redis-server"]
 fn another_workers_seeds_leave_the_cookies_alone() {
-    let (redis, scratch) = (Redis::new(""), Scratch::new());
+    let redis = Redis::new("");
+    let scratch = Scratch::new();
     let site = Site::of([("/", page("/slow").with("Set-Cookie", "sid=1")), ("/slow", page("/last").after(3000))]);
     let job = format!("--redis {} --job j", redis.url());
     let running = scratch.start_crawl(&site, &job);

@@ -4,7 +4,8 @@ use crate::support::*;
 
 #[test]
 fn flags_win_over_the_file_which_stats_reads_too() {
-    let (scratch, mesh) = (Scratch::new(), Mesh::new(20));
+    let scratch = Scratch::new();
+    let mesh = Mesh::new(20);
     scratch.write("config.toml", "\u{feff}state = 'elsewhere'\r\nmax_pages = 3\r\ndelay = '1h'\r\n");
     scratch.crawl(&mesh.site, "");
     assert_eq!(scratch.stats()["pages"]["fetched"], 3);
@@ -15,12 +16,18 @@ fn flags_win_over_the_file_which_stats_reads_too() {
 
 #[test]
 fn a_bad_setting_names_its_place_and_makes_no_folder() {
-    let (scratch, site) = (Scratch::new(), Site::of([]));
+    let scratch = Scratch::new();
+    let site = Site::of([]);
     for (setting, fix) in [
         ("per_host = 0", "at least 1"),
         ("exclude = ['(']", "not a regular expression"),
         ("dealy = '1s'", "`delay`"),
         ("header = ['hunter2']", "Name: value"),
+        ("address_delay = '999y'", "at most 100 years"),
+        ("[hosts.example.com]", r#"write [hosts."example.com"]"#),
+        ("[hosts.'https://ann:hunter2@example.com/']", "not by a URL"),
+        ("hosts.'example.com'.per_host = 0", "at least 1"),
+        ("hosts.'example.com'.header = ['hunter2']", "Name: value"),
     ] {
         scratch.write("bad.toml", format!("# mine\n{setting}"));
         let ran = scratch.start_crawl(&site, "--config bad.toml").wait().exits(2).says("bad.toml, line 2").says(fix);
@@ -36,6 +43,8 @@ fn a_bad_setting_names_its_place_and_makes_no_folder() {
         "--link-selector >>",
         "--proxy ftp://x",
         "--timeout 999999y",
+        "--address-delay 5",
+        "--address-delay 999999y",
     ] {
         scratch.start_crawl(&site, flag).wait().exits(2).says(flag.split(' ').next().unwrap());
     }
@@ -46,7 +55,8 @@ fn a_bad_setting_names_its_place_and_makes_no_folder() {
 
 #[test]
 fn a_bad_seed_line_is_reported_as_text_and_skipped() {
-    let (scratch, site) = (Scratch::new(), Site::of([]));
+    let scratch = Scratch::new();
+    let site = Site::of([]);
     let seeds = format!("\u{feff}{}\r\n# note\r\nbad\x1b[2J\r\n {}/b\r\n", site.url("/a"), site.address);
     scratch.pipe("run --seeds - --delay 0", seeds).exits(0).says(r"standard input, line 3: skipped `bad\u{1b}[2J`");
     site.expect("/a /b");
@@ -57,5 +67,6 @@ fn a_bad_seed_line_is_reported_as_text_and_skipped() {
 fn the_shipped_seeds_have_no_bad_line() {
     let lines =
         include_str!("../../seeds/practice.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    assert!(lines.map(str::parse).collect::<Result<Vec<crawler::Seed>, _>>().unwrap().len() >= 3);
+    let seeds: Vec<crawler::Seed> = lines.map(|line| line.parse().unwrap()).collect();
+    assert!(seeds.len() >= 3);
 }
