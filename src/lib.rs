@@ -49,6 +49,7 @@ mod disk;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+#[cfg(feature = "redis")]
 mod remote;
 mod sealed;
 mod settings;

@@ -1,5 +1,6 @@
 //! Bloom filters, their sizing and their files. Nothing here knows of crawling.
 
+#[cfg(feature = "redis")]
 pub(crate) mod bitmaps;
 mod bloom;
 mod file;
@@ -10,6 +11,7 @@ mod memory;
 mod merge;
 mod paged;
 pub(crate) mod plan;
+#[cfg(feature = "redis")]
 pub(crate) mod remote;
 mod scalable;
 mod scalable_layout;
