@@ -27,11 +27,11 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_EVERY: Duration = Duration::from_millis(200);
 const CHECK_POLICY_EVERY: Duration = Duration::from_secs(2);
 
-/// Where a server is, and how to be let in. It shows as its address alone.
+/// A server's address and credentials. `Display` shows only the address.
 #[derive(Clone)]
 pub(crate) struct Server {
     info: ConnectionInfo,
-    authorities: Option<TlsCertificates>,
+    ca_certs: Option<TlsCertificates>,
 }
 
 impl std::fmt::Display for Server {
@@ -40,34 +40,54 @@ impl std::fmt::Display for Server {
     }
 }
 
+/// Parses a server's URL, in which the scheme is optional.
+fn parse_url(text: &str) -> Option<ConnectionInfo> {
+    let text = if text.contains("://") { text.trim().to_owned() } else { format!("redis://{}", text.trim()) };
+    let url = url::Url::parse(&text).ok()?;
+    // A password with a raw `#` would be cut there, and its start taken for a port and shown.
+    if url[url::Position::BeforePath..].contains('@') {
+        return None;
+    }
+    text.into_connection_info().ok()
+}
+
+/// A new connection, and what the server said of itself.
+struct Connected {
+    transport: Transport,
+    /// Whether the server is a replica, outside any cluster.
+    is_replica: bool,
+}
+
 impl Server {
     pub fn new(url: &str, ca_cert: Option<&Path>) -> Result<Self> {
-        let url = if url.contains("://") { url.trim().to_owned() } else { format!("redis://{}", url.trim()) };
-        // A password with a raw `#` would be cut there, and its start taken for a port and shown.
-        let is_whole = url::Url::parse(&url).is_ok_and(|url| !url[url::Position::BeforePath..].contains('@'));
-        let mut info = url.into_connection_info().ok().filter(|_| is_whole).ok_or_else(|| {
+        let Some(mut info) = parse_url(url) else {
             let form = "write redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS; percent-encode a \
                 password's / ? and #, or put it in";
-            Error::setting("redis", format!("{form} {PASSWORD_VARIABLE}"))
-        })?;
-        if let (None, Ok(password)) = (info.redis_settings().password(), std::env::var(PASSWORD_VARIABLE)) {
+            return Err(Error::setting("redis", format!("{form} {PASSWORD_VARIABLE}")));
+        };
+        if info.redis_settings().password().is_none()
+            && let Ok(password) = std::env::var(PASSWORD_VARIABLE)
+        {
             let settings = info.redis_settings().clone().set_password(password);
             info = info.set_redis_settings(settings);
         }
-        if ca_cert.is_some() && !matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-            return Err(Error::setting(
-                "redis-ca-cert",
-                "it is for TLS, so the server's URL must start with rediss://",
-            ));
+        let mut server = Self { info, ca_certs: None };
+        if let Some(path) = ca_cert {
+            if !server.uses_tls() {
+                return Err(Error::setting(
+                    "redis-ca-cert",
+                    "it is for TLS, so the server's URL must start with rediss://",
+                ));
+            }
+            let pem = std::fs::read(path).or_cannot("read", path)?;
+            server.ca_certs = Some(TlsCertificates { client_tls: None, root_cert: Some(pem) });
         }
-        let pem = ca_cert.map(|path| std::fs::read(path).or_cannot("read", path)).transpose()?;
-        Ok(Self { info, authorities: pem.map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) }) })
+        Ok(server)
     }
 
-    /// Also tells whether the server is a replica, outside any cluster.
-    async fn connect(&self) -> RedisResult<(Link, bool)> {
-        let client = match self.authorities.clone() {
-            Some(authorities) => Client::build_with_tls(self.info.clone(), authorities)?,
+    async fn connect(&self) -> RedisResult<Connected> {
+        let client = match self.ca_certs.clone() {
+            Some(ca_certs) => Client::build_with_tls(self.info.clone(), ca_certs)?,
             None => Client::open(self.info.clone())?,
         };
         let config = AsyncConnectionConfig::new()
@@ -78,7 +98,7 @@ impl Server {
         let hello: HashMap<String, Value> = redis::cmd("HELLO").query_async(&mut single).await?;
         let says = |name, word: &str| hello.get(name) == Some(&Value::BulkString(word.into()));
         if !says("mode", "cluster") {
-            return Ok((Link::Single(single), says("role", "replica")));
+            return Ok(Connected { transport: Transport::Single(single), is_replica: says("role", "replica") });
         }
         let mut cluster = ClusterClient::builder([self.info.clone()])
             .connection_timeout(CONNECT_TIMEOUT)
@@ -86,10 +106,11 @@ impl Server {
             .retries(2)
             .min_retry_wait(20)
             .max_retry_wait(200);
-        if let Some(authorities) = self.authorities.clone() {
-            cluster = cluster.certs(authorities);
+        if let Some(ca_certs) = self.ca_certs.clone() {
+            cluster = cluster.certs(ca_certs);
         }
-        Ok((Link::Cluster(cluster.build()?.get_async_connection().await?), false))
+        let connection = cluster.build()?.get_async_connection().await?;
+        Ok(Connected { transport: Transport::Cluster(connection), is_replica: false })
     }
 
     fn uses_tls(&self) -> bool {
@@ -97,43 +118,51 @@ impl Server {
     }
 
     fn error(&self, error: &RedisError) -> Error {
+        // `need` in bloom.lua raises "MISSING <key> ".
+        if let Some((_, rest)) = error.detail().and_then(|detail| detail.split_once("MISSING ")) {
+            let key = rest.split(' ').next().unwrap_or_default();
+            return Error::RedisKeyMissing(key.to_owned());
+        }
+        Error::Redis { server: self.to_string(), problem: self.describe(error) }
+    }
+
+    /// What went wrong and what the user can do about it, without the password.
+    fn describe(&self, error: &RedisError) -> String {
         let mut said = error.to_string();
-        if let Some(password) = self.info.redis_settings().password().filter(|password| !password.is_empty()) {
+        if let Some(password) = self.info.redis_settings().password()
+            && !password.is_empty()
+        {
             said = said.replace(password, "…");
         }
-        let problem = match error.code() {
-            _ if let Some((_, rest)) = error.detail().and_then(|detail| detail.split_once("MISSING ")) => {
-                return Error::RedisKeyMissing(rest.split(' ').next().unwrap_or_default().to_owned());
-            }
-            code if error.kind() == ErrorKind::AuthenticationFailed || matches!(code, Some("NOAUTH" | "WRONGPASS")) => {
-                format!("it did not let us in; give its password in the URL, or in {PASSWORD_VARIABLE}")
-            }
-            _ if said.contains("unknown command") && said.contains("BF.") => {
-                "it does not have the RedisBloom module; load that, or leave out --redisbloom".into()
-            }
-            _ if said.contains("OOM command not allowed") || error.code() == Some("OOM") => {
-                "it is full; nothing is lost: raise its maxmemory, then run the same command again".into()
-            }
-            _ if error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly) => {
-                "it is a replica, which takes no writes; give the address of its primary".into()
-            }
-            _ if is_not_permitted(error) => {
-                format!("its ACL refuses a command or a key; allow it for this user: {said}")
-            }
-            _ if said.contains("CertificateRequired") => NEEDS_CLIENT_CERTIFICATE.into(),
-            _ if said.contains("CaUsedAsEndEntity") => {
-                "its certificate is marked as an authority's; make it with `-addext basicConstraints=CA:FALSE`".into()
-            }
-            _ if said.contains("certificate") => format!("{said}; name its authority with --redis-ca-cert"),
+        if error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("NOAUTH" | "WRONGPASS")) {
+            format!("it did not let us in; give its password in the URL, or in {PASSWORD_VARIABLE}")
+        } else if said.contains("unknown command") && said.contains("BF.") {
+            "it does not have the RedisBloom module; load that, or leave out --redisbloom".into()
+        } else if said.contains("OOM command not allowed") || error.code() == Some("OOM") {
+            "it is full; nothing is lost: raise its maxmemory, then run the same command again".into()
+        } else if is_read_only(error) {
+            "it is a replica, which takes no writes; give the address of its primary".into()
+        } else if is_not_permitted(error) {
+            format!("its ACL refuses a command or a key; allow it for this user: {said}")
+        } else if said.contains("CertificateRequired") {
+            NEEDS_CLIENT_CERTIFICATE.into()
+        } else if said.contains("CaUsedAsEndEntity") {
+            "its certificate is marked as an authority's; make it with `-addext basicConstraints=CA:FALSE`".into()
+        } else if said.contains("certificate") {
+            format!("{said}; name its authority with --redis-ca-cert")
+        } else if error.is_connection_dropped() && !error.is_connection_refusal() && self.uses_tls() {
             // With TLS 1.3 a server refuses a client after the handshake, and its reason may be lost with the connection.
-            _ if error.is_connection_dropped() && !error.is_connection_refusal() && self.uses_tls() => {
-                format!("{said}; if it is running, then perhaps {NEEDS_CLIENT_CERTIFICATE}")
-            }
-            _ if is_outage(error) => format!("{said}; check that it is running, and its address and scheme"),
-            _ => said,
-        };
-        Error::Redis { server: self.to_string(), problem }
+            format!("{said}; if it is running, then perhaps {NEEDS_CLIENT_CERTIFICATE}")
+        } else if is_outage(error) {
+            format!("{said}; check that it is running, and its address and scheme")
+        } else {
+            said
+        }
     }
+}
+
+fn is_read_only(error: &RedisError) -> bool {
+    error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly)
 }
 
 fn is_not_permitted(error: &RedisError) -> bool {
@@ -142,7 +171,7 @@ fn is_not_permitted(error: &RedisError) -> bool {
 }
 
 /// Whether the server has a command turned off, or denies it to this user.
-fn is_withheld(error: &RedisError) -> bool {
+fn is_unavailable(error: &RedisError) -> bool {
     is_not_permitted(error) || error.detail().is_some_and(|detail| detail.starts_with("unknown command"))
 }
 
@@ -158,10 +187,11 @@ fn is_outage(error: &RedisError) -> bool {
 }
 
 /// A value in the answer to `INFO`.
-fn field<'a>(info: &'a str, name: &str) -> &'a str {
+fn info_field<'a>(info: &'a str, name: &str) -> &'a str {
     info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default()
 }
 
+/// One request to the server.
 pub(crate) enum Call {
     Command(Cmd),
     Script(ScriptInvocation<'static>),
@@ -174,29 +204,29 @@ impl From<&mut Cmd> for Call {
 }
 
 impl Call {
-    async fn send(&self, mut link: impl ConnectionLike) -> RedisResult<Value> {
+    async fn send(&self, mut transport: impl ConnectionLike) -> RedisResult<Value> {
         match self {
-            Self::Command(command) => command.query_async(&mut link).await,
-            Self::Script(script) => script.invoke_async(&mut link).await,
+            Self::Command(command) => command.query_async(&mut transport).await,
+            Self::Script(script) => script.invoke_async(&mut transport).await,
         }
     }
 }
 
-enum Link {
+enum Transport {
     Single(MultiplexedConnection),
     Cluster(ClusterConnection),
 }
 
-impl Link {
+impl Transport {
     async fn send(&self, calls: &[Call]) -> RedisResult<Vec<Value>> {
         match self {
-            Self::Single(link) => try_join_all(calls.iter().map(|call| call.send(link.clone()))).await,
-            Self::Cluster(link) => try_join_all(calls.iter().map(|call| call.send(link.clone()))).await,
+            Self::Single(transport) => try_join_all(calls.iter().map(|call| call.send(transport.clone()))).await,
+            Self::Cluster(transport) => try_join_all(calls.iter().map(|call| call.send(transport.clone()))).await,
         }
     }
 
-    /// What each primary says of its memory.
-    async fn memories(&self) -> RedisResult<Vec<String>> {
+    /// Each primary's answer to `INFO memory`.
+    async fn memory_reports(&self) -> RedisResult<Vec<String>> {
         match self.send(&[redis::cmd("INFO").arg("memory").into()]).await?.remove(0) {
             Value::Map(nodes) => nodes.into_iter().map(|(_, info)| Ok(redis::from_redis_value(info)?)).collect(),
             info => Ok(vec![redis::from_redis_value(info)?]),
@@ -204,79 +234,83 @@ impl Link {
     }
 }
 
-/// It blocks, so it is for threads outside any runtime's workers.
+/// A blocking connection. It must not be used on a worker thread of an async runtime.
 pub(crate) struct Connection {
     server: Server,
-    link: Link,
+    transport: Transport,
     runtime: Runtime,
-    /// The bytes that its primaries have free.
+    /// The free memory of all primaries together, in bytes.
     pub room: u64,
     /// How often the server has come back. Each time, it may have lost its last writes.
     pub returns: u64,
-    /// `None` if the server does not tell.
+    /// When to check the eviction policy again. `None` if the server does not allow `INFO`.
     next_policy_check: Option<Instant>,
     /// A primary that becomes a replica is waited for. One that was a replica from the start is a wrong address.
     began_as_replica: bool,
-    /// How long an outage is waited out, and what ends the wait early.
-    patience: (Duration, Box<dyn Fn() -> bool>),
+    /// How long an outage is waited out.
+    max_outage: Duration,
+    /// Ends the wait for an outage early, by returning true.
+    gives_up: Box<dyn Fn() -> bool>,
 }
 
 impl Connection {
-    /// A server that is not there at first is an error, since its address may be wrong.
+    /// Connects without retrying, since a server that is not there at first may be a wrong address.
     pub fn open(server: &Server) -> Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.or_cannot("prepare a connection to", Path::new("Redis"))?;
         // The redis crate takes the process's provider, and panics if it has none and could choose from several.
         #[expect(deprecated, reason = "it is the provider that requests use too")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let (link, began_as_replica) = runtime.block_on(server.connect()).map_err(|error| server.error(&error))?;
-        let (next_policy_check, patience) = (Some(Instant::now()), (Duration::ZERO, Box::new(|| true) as _));
+        let connected = runtime.block_on(server.connect()).map_err(|error| server.error(&error))?;
         Ok(Self {
             server: server.clone(),
-            link,
+            transport: connected.transport,
             runtime,
             room: u64::MAX,
             returns: 0,
-            next_policy_check,
-            began_as_replica,
-            patience,
+            next_policy_check: Some(Instant::now()),
+            began_as_replica: connected.is_replica,
+            max_outage: Duration::ZERO,
+            gives_up: Box::new(|| true),
         })
     }
 
-    pub fn waiting(self, patience: Duration, gives_up: impl Fn() -> bool + 'static) -> Self {
-        Self { patience: (patience, Box::new(gives_up)), ..self }
+    /// Makes calls wait out an outage of up to `max_outage`, unless `gives_up` returns true before that.
+    pub fn waiting(self, max_outage: Duration, gives_up: impl Fn() -> bool + 'static) -> Self {
+        Self { max_outage, gives_up: Box::new(gives_up), ..self }
     }
 
     pub fn is_cluster(&self) -> bool {
-        matches!(self.link, Link::Cluster(_))
+        matches!(self.transport, Transport::Cluster(_))
     }
 
     pub fn error(&self, problem: impl ToString) -> Error {
         Error::Redis { server: self.server.to_string(), problem: problem.to_string() }
     }
 
-    /// The inner error is the server's answer.
+    /// Sends `calls` once. The outer error is an eviction policy that is unsafe, and the inner one comes from Redis.
     fn send(&mut self, calls: &[Call]) -> Result<RedisResult<Vec<Value>>> {
         if self.next_policy_check.is_some_and(|time| time <= Instant::now()) {
-            match self.runtime.block_on(self.link.memories()) {
-                Ok(memories) => self.check_memories(&memories)?,
-                Err(error) if is_withheld(&error) => self.give_up_checks(),
+            match self.runtime.block_on(self.transport.memory_reports()) {
+                Ok(memory_reports) => self.check_memory_reports(&memory_reports)?,
+                Err(error) if is_unavailable(&error) => self.stop_policy_checks(),
                 Err(error) => return Ok(Err(error)),
             }
         }
-        Ok(self.runtime.block_on(self.link.send(calls)))
+        Ok(self.runtime.block_on(self.transport.send(calls)))
     }
 
-    fn check_memories(&mut self, memories: &[String]) -> Result<()> {
+    /// Refuses a server that may evict keys, and updates `room`.
+    fn check_memory_reports(&mut self, memory_reports: &[String]) -> Result<()> {
         self.room = 0;
-        for memory in memories {
+        for memory in memory_reports {
             // The volatile policies evict only keys that expire, and none that holds URLs does.
-            let policy = field(memory, "maxmemory_policy");
+            let policy = info_field(memory, "maxmemory_policy");
             if !["noeviction", ""].contains(&policy) && !policy.starts_with("volatile-") {
                 let fix = "set it to noeviction, or to a volatile one";
                 return Err(self.error(format!("its maxmemory-policy is {policy}, which evicts keys; {fix}")));
             }
-            let bytes = |name| field(memory, name).parse::<u64>().ok().filter(|&bytes| bytes > 0);
+            let bytes = |name| info_field(memory, name).parse::<u64>().ok().filter(|&bytes| bytes > 0);
             let limit = bytes("maxmemory").or(bytes("total_system_memory")).unwrap_or(u64::MAX);
             self.room = self.room.saturating_add(limit.saturating_sub(bytes("used_memory").unwrap_or(0)));
         }
@@ -284,7 +318,7 @@ impl Connection {
         Ok(())
     }
 
-    fn give_up_checks(&mut self) {
+    fn stop_policy_checks(&mut self) {
         static WARNING: Once = Once::new();
         self.next_policy_check = None;
         WARNING.call_once(|| {
@@ -301,21 +335,20 @@ impl Connection {
         calls: &[Call],
         mut before_retry: impl FnMut(&mut Self) -> Result<()>,
     ) -> Result<Vec<T>> {
-        let mut away_since = None;
+        let mut away_since: Option<Instant> = None;
         loop {
             let error = match self.send(calls)? {
                 Ok(answers) => {
-                    away_since.inspect(|_| tracing::warn!("Redis at {} is back", self.server));
+                    if away_since.is_some() {
+                        tracing::warn!("Redis at {} is back", self.server);
+                    }
                     let answers = answers.into_iter().map(redis::from_redis_value).collect::<Result<_, _>>();
                     return answers.map_err(|_| self.error("an answer is not of the expected type"));
                 }
                 Err(error) => error,
             };
-            let (patience, gives_up) = &self.patience;
-            let waited = away_since.map_or(Duration::ZERO, |since: Instant| since.elapsed());
-            let is_wrong_address =
-                self.began_as_replica && error.kind() == ErrorKind::Server(ServerErrorKind::ReadOnly);
-            if !is_outage(&error) || is_wrong_address || waited >= *patience || gives_up() {
+            let waited = away_since.map_or(Duration::ZERO, |since| since.elapsed());
+            if !self.should_retry(&error, waited) {
                 return Err(self.server.error(&error));
             }
             if away_since.is_none() {
@@ -324,24 +357,39 @@ impl Connection {
             }
             std::thread::sleep(RETRY_EVERY);
             self.returns += 1;
-            // If this node stays away, the old link to a cluster may still find the others.
-            match self.runtime.block_on(self.server.connect()) {
-                Ok((link, _)) => {
-                    self.link = link;
-                    self.next_policy_check = self.next_policy_check.map(|_| Instant::now());
-                    before_retry(self)?;
-                }
-                Err(error) if is_outage(&error) => {}
-                Err(error) => return Err(self.server.error(&error)),
+            if self.reconnect()? {
+                before_retry(self)?;
             }
         }
     }
 
-    /// `None` if the server withholds the command.
+    /// Whether `error` is an outage that is still worth waiting for.
+    fn should_retry(&self, error: &RedisError, waited: Duration) -> bool {
+        let is_wrong_address = self.began_as_replica && is_read_only(error);
+        is_outage(error) && !is_wrong_address && waited < self.max_outage && !(self.gives_up)()
+    }
+
+    /// Connects again, or returns false if the server is still away.
+    fn reconnect(&mut self) -> Result<bool> {
+        match self.runtime.block_on(self.server.connect()) {
+            Ok(connected) => {
+                self.transport = connected.transport;
+                if self.next_policy_check.is_some() {
+                    self.next_policy_check = Some(Instant::now());
+                }
+                Ok(true)
+            }
+            // If this node stays away, the old connection to a cluster may still find the others.
+            Err(error) if is_outage(&error) => Ok(false),
+            Err(error) => Err(self.server.error(&error)),
+        }
+    }
+
+    /// As [`Self::ask`], but gives `None` if the server has the command turned off, or denies it to this user.
     pub fn ask_if_allowed<T: FromRedisValue>(&mut self, call: impl Into<Call>) -> Result<Option<T>> {
         let call = call.into();
         match self.send(std::slice::from_ref(&call))? {
-            Err(error) if is_withheld(&error) => Ok(None),
+            Err(error) if is_unavailable(&error) => Ok(None),
             _ => self.ask(call).map(Some),
         }
     }
@@ -358,7 +406,7 @@ impl Connection {
     pub fn scan<T: FromRedisValue>(&mut self, command: &str, key: &str, cursor: &mut Option<u64>) -> Result<Option<T>> {
         let Some(from) = *cursor else { return Ok(None) };
         let (next, page) = self.ask(redis::cmd(command).arg(key).arg(from).arg("COUNT").arg(1000))?;
-        *cursor = Some(next).filter(|&next| next != 0);
+        *cursor = if next == 0 { None } else { Some(next) };
         Ok(Some(page))
     }
 

@@ -1,4 +1,4 @@
-//! Temporary files in the state folder, for what sites send beyond the room that memory has for it.
+//! Temporary files in the state folder, for received data that does not fit in its memory budget.
 //!
 //! A file is open only while it is used, so spooling needs no share of the limit on open files.
 
@@ -14,28 +14,30 @@ use crate::error::{IoContext, Result};
 
 const FOLDER: &str = "tmp";
 
-/// Removes what a killed run has left.
+/// Removes the spool files that a killed run has left.
 pub(crate) fn clear(state: &Path) {
-    _ = fs::remove_dir_all(state.join(FOLDER));
+    let _ = fs::remove_dir_all(state.join(FOLDER));
 }
 
-/// Where spool files are made.
+/// The folder in which spool files are made.
 #[derive(Clone)]
-pub(crate) struct Spool(PathBuf);
+pub(crate) struct Spool {
+    folder: PathBuf,
+}
 
 impl Spool {
     pub fn new(state: &Path) -> Self {
-        Self(state.join(FOLDER))
+        Self { folder: state.join(FOLDER) }
     }
 
     pub fn create(&self) -> Result<SpoolFile> {
-        fs::create_dir_all(&self.0).or_cannot("create", &self.0)?;
-        let file = NamedTempFile::new_in(&self.0).or_cannot("create a file in", &self.0)?;
+        fs::create_dir_all(&self.folder).or_cannot("create", &self.folder)?;
+        let file = NamedTempFile::new_in(&self.folder).or_cannot("create a file in", &self.folder)?;
         Ok(SpoolFile { path: file.into_temp_path(), length: 0 })
     }
 }
 
-/// It is removed when it is dropped.
+/// A temporary file, which is removed when this is dropped.
 pub(crate) struct SpoolFile {
     path: TempPath,
     length: usize,
@@ -72,7 +74,9 @@ impl SpoolFile {
 /// Records in a spool file, first in, first out.
 pub(crate) struct SpoolQueue {
     file: SpoolFile,
+    /// The length of each record that has not been popped.
     lengths: VecDeque<usize>,
+    /// Where the first of those records starts.
     offset: usize,
 }
 

@@ -7,8 +7,8 @@ use clap::Args;
 use super::Failure;
 use super::key_reader::Batch;
 use crate::error::Result;
-use crate::filter::Part;
-use crate::filter::remote::{Facts, Opening, RemoteFilter};
+use crate::filter::remote::RemoteFilter;
+use crate::filter::{FilterStatus, OpenMode, Part};
 use crate::remote::Server;
 use crate::stats::ratio;
 use crate::{Error, Filter, FilterInfo, KeyRules};
@@ -27,15 +27,26 @@ pub(super) struct RemoteArgs {
     authorities: Option<PathBuf>,
 }
 
-enum Place {
-    Here(Box<Filter>),
+enum FilterLocation {
+    Local(Box<Filter>),
     Redis(Box<RemoteFilter>),
 }
 
 pub(super) struct AnyFilter {
-    place: Place,
-    /// As they were when it was opened.
-    pub first_facts: Facts,
+    location: FilterLocation,
+    pub status_at_open: FilterStatus,
+}
+
+fn open_file(path: &Path, mode: OpenMode, to_write: bool) -> Result<Filter> {
+    match mode {
+        OpenMode::Existing if to_write => Filter::edit(path),
+        OpenMode::Existing => Filter::open(path),
+        OpenMode::New(settings) => Filter::create(path, settings),
+        OpenMode::ExistingOrNew(settings) => match Filter::create(path, settings) {
+            Err(Error::FilterExists(_)) => Filter::edit(path),
+            created => created,
+        },
+    }
 }
 
 impl RemoteArgs {
@@ -43,7 +54,7 @@ impl RemoteArgs {
         self.server.is_some()
     }
 
-    /// Adds the keys of `others` to the filter `name`, and tells what that then holds.
+    /// Adds the keys of `others` to the filter `name`, and tells what it holds afterwards.
     pub fn merge(&self, name: &Path, others: &[PathBuf]) -> Result<FilterInfo> {
         match &self.server {
             None => Filter::merge_files(name, others),
@@ -55,95 +66,97 @@ impl RemoteArgs {
         }
     }
 
-    pub fn open(&self, name: &Path, opening: Opening, to_write: bool) -> Result<AnyFilter> {
-        let Some(url) = &self.server else {
-            let filter = match opening {
-                Opening::Existing if to_write => Filter::edit(name),
-                Opening::Existing => Filter::open(name),
-                Opening::New(settings) => Filter::create(name, settings),
-                Opening::Either(settings) => match Filter::create(name, settings) {
-                    Err(Error::FilterExists(_)) => Filter::edit(name),
-                    made => made,
-                },
-            };
-            return filter.map(AnyFilter::from);
-        };
+    pub fn open(&self, name: &Path, mode: OpenMode, to_write: bool) -> Result<AnyFilter> {
+        let Some(url) = &self.server else { return open_file(name, mode, to_write).map(AnyFilter::from) };
         let server = Server::new(url, self.authorities.as_deref())?;
-        let filter = RemoteFilter::open(&server, &name.to_string_lossy(), self.redisbloom, opening)?;
-        Ok(AnyFilter { first_facts: filter.first_facts.clone(), place: Place::Redis(filter.into()) })
+        let filter = RemoteFilter::open(&server, &name.to_string_lossy(), self.redisbloom, mode)?;
+        Ok(AnyFilter { status_at_open: filter.status_at_open.clone(), location: FilterLocation::Redis(filter.into()) })
     }
 }
 
 impl From<Filter> for AnyFilter {
     fn from(filter: Filter) -> Self {
-        Self { first_facts: Facts { info: filter.info(), expected_loss: 0.0 }, place: Place::Here(filter.into()) }
+        Self {
+            status_at_open: FilterStatus { info: filter.info(), expected_loss: 0.0 },
+            location: FilterLocation::Local(filter.into()),
+        }
     }
 }
 
 impl AnyFilter {
     pub fn rules(&self) -> Option<&KeyRules> {
-        match &self.place {
-            Place::Here(filter) => filter.rules(),
-            Place::Redis(filter) => filter.rules(),
+        match &self.location {
+            FilterLocation::Local(filter) => filter.rules(),
+            FilterLocation::Redis(filter) => filter.rules(),
         }
     }
 
     pub fn narrow(&mut self, part: Part) {
-        if let Place::Here(filter) = &mut self.place {
+        if let FilterLocation::Local(filter) = &mut self.location {
             filter.narrow(part);
         }
     }
 
-    /// One in Redis was checked when it was opened.
+    /// Checks a filter's file for damage. A filter in Redis was checked when it was opened.
     pub fn check(&self) -> Result<()> {
-        if let Place::Here(filter) = &self.place { filter.check() } else { Ok(()) }
+        if let FilterLocation::Local(filter) = &self.location { filter.check() } else { Ok(()) }
     }
 
     pub fn save(&mut self) -> Result<()> {
-        if let Place::Here(filter) = &mut self.place { filter.save() } else { Ok(()) }
+        if let FilterLocation::Local(filter) = &mut self.location { filter.save() } else { Ok(()) }
     }
 
     pub fn contains(&mut self, batch: &Batch) -> Result<Vec<bool>> {
-        match &mut self.place {
-            Place::Here(filter) => {
-                filter.expect(batch.keys.len()).and_then(|()| filter.contains_fingerprints(&batch.keys))
+        match &mut self.location {
+            FilterLocation::Local(filter) => {
+                filter.prepare_lookups(batch.keys.len())?;
+                filter.contains_fingerprints(&batch.keys)
             }
-            Place::Redis(filter) => {
-                filter.contains(&batch.texts(filter.rules()).iter().map(Vec::as_slice).collect::<Vec<_>>())
+            FilterLocation::Redis(filter) => {
+                let texts = batch.texts(filter.rules());
+                let keys: Vec<_> = texts.iter().map(Vec::as_slice).collect();
+                filter.contains(&keys)
             }
         }
     }
 
-    /// Tells `announce` which keys are new. If that `must_succeed` first, a failure leaves them out of what is stored.
+    /// Adds the batch's keys, and tells `announce` which were new.
+    ///
+    /// With `announce_first`, Redis stores the keys only once `announce` has succeeded. A file stores them only
+    /// at [`Self::save`].
     pub fn insert(
         &mut self,
         batch: &Batch,
-        must_succeed: bool,
+        announce_first: bool,
         announce: impl FnOnce(&[bool]) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
-        match &mut self.place {
-            Place::Here(filter) => {
+        match &mut self.location {
+            FilterLocation::Local(filter) => {
                 let mut new = Vec::with_capacity(batch.keys.len());
                 let inserted = filter.insert_fingerprints(&batch.keys, &mut new);
-                announce(&new).and(inserted.map_err(Failure::from))
+                // The keys before a failure were added, so they are announced too.
+                announce(&new)?;
+                Ok(inserted?)
             }
-            Place::Redis(filter) => {
+            FilterLocation::Redis(filter) => {
                 let texts = batch.texts(filter.rules());
                 let keys: Vec<_> = texts.iter().map(Vec::as_slice).collect();
-                if must_succeed { filter.sift(&keys, announce) } else { filter.add(&keys, announce) }
+                if announce_first { filter.announce_then_add(&keys, announce) } else { filter.add(&keys, announce) }
             }
         }
     }
 
-    /// How many new keys it is expected to have taken for old ones, while this program added `new`.
+    /// The expected number of new keys that were taken for duplicates, while this program added `new` keys.
     pub fn expected_loss(&mut self, new: u64) -> Result<f64> {
-        let before = &self.first_facts;
-        match &mut self.place {
-            Place::Here(filter) => Ok(filter.expected_loss_since(before.info.count)),
-            Place::Redis(filter) => filter.facts().map(|now| {
-                (now.expected_loss - before.expected_loss)
-                    * ratio(new, now.info.count.saturating_sub(before.info.count))
-            }),
+        let before = &self.status_at_open;
+        match &mut self.location {
+            FilterLocation::Local(filter) => Ok(filter.expected_loss_since(before.info.count)),
+            FilterLocation::Redis(filter) => {
+                // Other programs may have added keys meanwhile, and have their share of the loss.
+                let now = filter.status()?;
+                let our_share = ratio(new, now.info.count.saturating_sub(before.info.count));
+                Ok((now.expected_loss - before.expected_loss) * our_share)
+            }
         }
     }
 }

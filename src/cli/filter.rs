@@ -1,5 +1,6 @@
 //! `crawler filter` and `crawler dedup`.
 
+use std::fmt;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
 use indicatif::{HumanBytes, HumanCount};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use super::Failure;
 use super::any_filter::{AnyFilter, RemoteArgs};
@@ -17,8 +19,7 @@ use super::plan::{self, PlanArgs};
 use super::run_args::KeyArgs;
 use super::terminal::{print_json, say};
 use super::values::{count, part, rate};
-use crate::filter::remote::Opening;
-use crate::filter::{Part, Spec};
+use crate::filter::{OpenMode, Part, Spec};
 use crate::inspect::figures::{counted, percent, small};
 use crate::stats::ratio;
 use crate::{Error, Filter, FilterInfo, FilterKind, FilterSettings};
@@ -172,13 +173,14 @@ impl NewFilter {
             capacity: self.capacity.unwrap_or(Spec::default().capacity),
             error_rate: self.error_rate.unwrap_or(Spec::default().error_rate),
             kind: if self.fixed { FilterKind::Fixed } else { FilterKind::Scalable },
-            urls: (self.keys.as_deref() != Some("raw")).then(|| self.rules.rules()),
+            urls: if self.keys.as_deref() == Some("raw") { None } else { Some(self.rules.rules()) },
         }
     }
 
-    /// Whether something was asked for that `filter`, which exists, is not.
+    /// Whether any flag that was given differs from the settings of the existing `filter`.
     fn differs_from(&self, filter: &AnyFilter) -> bool {
-        let (info, rules) = (&filter.first_facts.info, self.rules.rules());
+        let info = &filter.status_at_open.info;
+        let rules = self.rules.rules();
         self.capacity.is_some_and(|capacity| capacity != info.capacity)
             || self.error_rate.is_some_and(|rate| rate != info.error_rate)
             || (self.fixed && info.kind != FilterKind::Fixed)
@@ -189,7 +191,7 @@ impl NewFilter {
 
 impl Target {
     fn open(self, to_write: bool) -> Result<(AnyFilter, KeyStream), Failure> {
-        let mut filter = self.remote.open(&self.file, Opening::Existing, to_write)?;
+        let mut filter = self.remote.open(&self.file, OpenMode::Existing, to_write)?;
         filter.narrow(self.part);
         let reads_standard_input = self.keys == ["-"] || (self.keys.is_empty() && self.lists.is_empty());
         let arguments = if reads_standard_input { Vec::new() } else { self.keys };
@@ -201,7 +203,8 @@ impl Target {
             files.push("-".into());
         }
         let input = Input { arguments, files, layout: self.layout, keeps_blanks: false };
-        KeyStream::start(input, filter.rules().cloned(), self.part, !to_write).map(|stream| (filter, stream))
+        let stream = KeyStream::start(input, filter.rules().cloned(), self.part, !to_write)?;
+        Ok((filter, stream))
     }
 }
 
@@ -210,28 +213,24 @@ pub(super) fn run(command: FilterCommand) -> Result<ExitCode, Failure> {
     match command {
         FilterCommand::Plan(args) => plan::run(&args)?,
         FilterCommand::Reserve { file, new, remote, json } => {
-            show(&remote.open(&file, Opening::New(&new.settings()), true)?.first_facts.info, json)?
+            let filter = remote.open(&file, OpenMode::New(&new.settings()), true)?;
+            show(&filter.status_at_open.info, json)?;
         }
         FilterCommand::Info { file, remote, check, json } => {
-            let filter = remote.open(&file, Opening::Existing, false)?;
-            check.then(|| filter.check()).transpose()?;
-            show(&filter.first_facts.info, json)?;
+            let filter = remote.open(&file, OpenMode::Existing, false)?;
+            if check {
+                filter.check()?;
+            }
+            show(&filter.status_at_open.info, json)?;
         }
         FilterCommand::Merge { file, others, remote, json } => show(&remote.merge(&file, &others)?, json)?,
         FilterCommand::Add { target, json } => return add(target, json),
-        FilterCommand::Exists { target, invert } => {
-            let (mut filter, mut stream) = target.open(false)?;
-            while let Some(batch) = stream.next()? {
-                io::stdout().write_all(&batch.select(&filter.contains(&batch)?, !invert))?;
-            }
-            stream.finish()?;
-            return Ok(stream.exit_code.into());
-        }
+        FilterCommand::Exists { target, invert } => return exists(target, invert),
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The RedisBloom module does not tell every figure.
+/// `figure` as text. One that the RedisBloom module does not report is NaN.
 fn if_known(figure: f64) -> String {
     if figure.is_nan() { "unknown".into() } else { small(figure) }
 }
@@ -247,37 +246,66 @@ fn show(info: &FilterInfo, json: bool) -> io::Result<()> {
     writeln!(out, "Error rate {} now, and at most {}", if_known(info.false_positive_rate), if_known(info.error_rate))
 }
 
+/// What a command prints for the lines that it adds.
 #[derive(Clone, Copy, PartialEq)]
-enum Print {
+enum LineOutput {
     Nothing,
     NewLines,
     Marks,
 }
 
+/// What adding a stream of keys did. Its fields are the output of `--json`.
+#[derive(Serialize)]
+struct FillReport {
+    checked: u64,
+    new: u64,
+    duplicate: u64,
+    invalid: u64,
+    hit_rate: f64,
+    expected_wrongly_skipped: f64,
+}
+
+impl fmt::Display for FillReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}: {} new, {} duplicate; hit rate {}; expected loss {}",
+            counted(self.checked, "key"),
+            HumanCount(self.new),
+            HumanCount(self.duplicate),
+            percent(self.hit_rate),
+            if_known(self.expected_wrongly_skipped)
+        )
+    }
+}
+
 /// Inserts the stream's keys, and prints the answer for each before the stored filter can have it.
-/// Returns a report, in words and as JSON.
-fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, print: Print) -> Result<(String, Value), Failure> {
-    let (mut next_save, mut checked, mut new) = (Instant::now() + SAVE_EVERY, 0, 0);
+fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, output: LineOutput) -> Result<FillReport, Failure> {
+    let mut next_save = Instant::now() + SAVE_EVERY;
+    let mut checked = 0;
+    let mut new = 0;
+    // Bad input and a full filter end the loop, and what was added is saved. Any other failure returns without
+    // saving, since the last keys may not have been printed.
     let result = loop {
         let batch = match stream.next() {
             Ok(Some(batch)) => batch,
-            end => break end.map(drop),
+            Ok(None) => break Ok(()),
+            Err(failure) => break Err(failure),
         };
         let announce = |answers: &[bool]| {
             checked += answers.len() as u64;
             new += answers.iter().filter(|&&is_new| is_new).count() as u64;
-            let text = match print {
-                Print::Nothing => return Ok(()),
-                Print::NewLines => batch.select(answers, true),
-                Print::Marks => batch.marks(answers),
+            let text = match output {
+                LineOutput::Nothing => return Ok(()),
+                LineOutput::NewLines => batch.select(answers, true),
+                LineOutput::Marks => batch.marks(answers),
             };
             Ok(io::stdout().write_all(&text)?)
         };
-        match filter.insert(&batch, print != Print::Nothing, announce) {
-            Err(Failure::Library(full @ (Error::FilterFull { .. } | Error::OutOfMemory { .. }))) => {
-                break Err(full.into());
-            }
-            inserted => inserted?,
+        match filter.insert(&batch, output != LineOutput::Nothing, announce) {
+            Ok(()) => {}
+            Err(full @ Failure::Library(Error::FilterFull { .. } | Error::OutOfMemory { .. })) => break Err(full),
+            Err(failure) => return Err(failure),
         }
         let now = Instant::now();
         if now >= next_save {
@@ -286,25 +314,37 @@ fn fill(filter: &mut AnyFilter, stream: &mut KeyStream, print: Print) -> Result<
         }
     };
     filter.save()?;
-    result.and(stream.finish())?;
-    let (duplicate, hit_rate, loss) = (checked - new, ratio(checked - new, checked), filter.expected_loss(new)?);
-    let [shown_new, shown_duplicate] = [new, duplicate].map(HumanCount);
-    let line = format!(
-        "{}: {shown_new} new, {shown_duplicate} duplicate; hit rate {}; expected loss {}",
-        counted(checked, "key"),
-        percent(hit_rate),
-        if_known(loss)
-    );
-    let figures = json!({"checked": checked, "new": new, "duplicate": duplicate, "invalid": stream.bad_lines, "hit_rate": hit_rate, "expected_wrongly_skipped": loss});
-    Ok((line, figures))
+    let finished = stream.finish();
+    result?;
+    finished?;
+    let duplicate = checked - new;
+    Ok(FillReport {
+        checked,
+        new,
+        duplicate,
+        invalid: stream.bad_lines,
+        hit_rate: ratio(duplicate, checked),
+        expected_wrongly_skipped: filter.expected_loss(new)?,
+    })
+}
+
+fn exists(target: Target, invert: bool) -> Result<ExitCode, Failure> {
+    let (mut filter, mut stream) = target.open(false)?;
+    while let Some(batch) = stream.next()? {
+        let answers = filter.contains(&batch)?;
+        io::stdout().write_all(&batch.select(&answers, !invert))?;
+    }
+    stream.finish()?;
+    Ok(stream.exit_code.into())
 }
 
 fn add(target: Target, json: bool) -> Result<ExitCode, Failure> {
     let (mut filter, mut stream) = target.open(true)?;
-    let report = fill(&mut filter, &mut stream, Print::Nothing)?;
-    match report {
-        (_, figures) if json => print_json(&figures)?,
-        (line, _) => say(line),
+    let report = fill(&mut filter, &mut stream, LineOutput::Nothing)?;
+    if json {
+        print_json(&report)?;
+    } else {
+        say(report);
     }
     Ok(stream.exit_code.into())
 }
@@ -316,16 +356,19 @@ pub(super) fn dedup(args: DedupArgs) -> Result<ExitCode, Failure> {
             return Err(Error::setting("redis", "name the filter too, with --filter").into());
         }
         None => Filter::new(&args.new.settings())?.into(),
-        Some(path) => args.remote.open(path, Opening::Either(&args.new.settings()), true)?,
+        Some(path) => args.remote.open(path, OpenMode::ExistingOrNew(&args.new.settings()), true)?,
     };
     if args.new.differs_from(&filter) {
         tracing::warn!("the filter exists, and keeps the size, kind and key rules that it was made with");
     }
     let input = Input { arguments: Vec::new(), files: args.files, layout: args.layout, keeps_blanks: args.mark };
     let mut stream = KeyStream::start(input, filter.rules().cloned(), Part::WHOLE, true)?;
-    match fill(&mut filter, &mut stream, if args.mark { Print::Marks } else { Print::NewLines })? {
-        (_, figures) if args.json => say(figures),
-        (line, _) => say(line),
+    let output = if args.mark { LineOutput::Marks } else { LineOutput::NewLines };
+    let report = fill(&mut filter, &mut stream, output)?;
+    if args.json {
+        say(json!(report));
+    } else {
+        say(report);
     }
     Ok(stream.exit_code.into())
 }

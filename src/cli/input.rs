@@ -7,7 +7,7 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
-/// The rest of a longer line is skipped unread.
+/// The longest line of a list. The rest of a longer line is skipped.
 pub(super) const MAX_LINE_BYTES: usize = 64 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -22,6 +22,7 @@ pub(super) fn has_ending(path: &Path, endings: &[&str]) -> bool {
     endings.iter().any(|ending| name.trim_end_matches(".gz").ends_with(ending))
 }
 
+/// Opens a file, or standard input for `-`. It is decompressed if it is gzipped, and decoded if it has a BOM.
 pub(super) fn open(path: &Path) -> io::Result<BufReader<Box<dyn Read + Send>>> {
     let source: Box<dyn Read + Send> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
@@ -36,11 +37,20 @@ pub(super) fn open(path: &Path) -> io::Result<BufReader<Box<dyn Read + Send>>> {
     Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
 }
 
+/// Whether `buffered` holds the end of a further line. A line ending at its very start may be the rest of a CRLF.
+#[inline]
+pub(super) fn has_whole_line(buffered: &[u8]) -> bool {
+    memchr::memrchr2(b'\n', b'\r', buffered).is_some_and(|end| end > 0)
+}
+
+/// Reads lines that end in LF, CR or CRLF.
 pub(super) struct Lines<R> {
     source: R,
     line: Vec<u8>,
     max_bytes: usize,
+    /// The number of the last line that was read.
     number: u64,
+    /// Whether the last line ended in CR, so that an LF which comes next belongs to it.
     after_return: bool,
     may_wait: bool,
 }
@@ -60,17 +70,22 @@ impl<R: BufRead> Lines<R> {
         self.line.clear();
         loop {
             let bytes = self.source.fill_buf()?;
-            let start = usize::from(std::mem::take(&mut self.after_return) && bytes.starts_with(b"\n"));
+            let start = if self.after_return && bytes.starts_with(b"\n") { 1 } else { 0 };
             let end = memchr::memchr2(b'\n', b'\r', &bytes[start..]).map(|end| start + end);
             let piece = &bytes[start..end.unwrap_or(bytes.len())];
-            self.line.extend_from_slice(&piece[..piece.len().min(self.max_bytes + 1 - self.line.len())]);
+            let room = self.max_bytes + 1 - self.line.len();
+            self.line.extend_from_slice(&piece[..piece.len().min(room)]);
             self.after_return = end.is_some_and(|end| bytes[end] == b'\r');
             let used = end.map_or(bytes.len(), |end| end + 1);
-            self.may_wait = memchr::memrchr2(b'\n', b'\r', &bytes[used..]).is_none_or(|end| end == 0);
+            self.may_wait = !has_whole_line(&bytes[used..]);
             self.source.consume(used);
-            if end.is_some() || used == 0 {
+            let is_at_end = used == 0;
+            if is_at_end && self.line.is_empty() {
+                return Ok(None);
+            }
+            if is_at_end || end.is_some() {
                 self.number += 1;
-                return Ok((end.is_some() || !self.line.is_empty()).then_some((self.number, &self.line)));
+                return Ok(Some((self.number, &self.line)));
             }
         }
     }

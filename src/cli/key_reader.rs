@@ -48,7 +48,7 @@ pub(super) struct Input {
 #[derive(Clone, Copy, PartialEq)]
 enum LineKind {
     Key,
-    NoKey,
+    Invalid,
     Blank,
     /// A table's heading or title, which is printed unless an earlier table had the same.
     Heading {
@@ -56,27 +56,30 @@ enum LineKind {
     },
 }
 
-struct Line {
+struct InputLine {
     kind: LineKind,
-    /// Where it is in the batch's text, with its line feed, and where its key is.
+    /// Where the line is in the batch's text, with its line feed.
     whole: Range<usize>,
+    /// Where the line's key is in the batch's text, as it was typed.
     key: Range<usize>,
 }
 
+/// Consecutive lines of input, and the fingerprints of those that are keys.
 #[derive(Default)]
 pub(super) struct Batch {
     text: Vec<u8>,
-    lines: Vec<Line>,
+    lines: Vec<InputLine>,
     pub keys: Vec<Fingerprint>,
 }
 
 impl Batch {
     /// The lines, each with its answer if it is a key, as far as there are `answers`.
-    fn answered<'a>(&'a self, answers: &'a [bool]) -> impl Iterator<Item = (&'a Line, Option<bool>)> {
+    fn answered<'a>(&'a self, answers: &'a [bool]) -> impl Iterator<Item = (&'a InputLine, Option<bool>)> {
         let mut answers = answers.iter().copied();
-        self.lines
-            .iter()
-            .map_while(move |line| Some((line, if line.kind == LineKind::Key { Some(answers.next()?) } else { None })))
+        self.lines.iter().map_while(move |line| match line.kind {
+            LineKind::Key => Some((line, Some(answers.next()?))),
+            _ => Some((line, None)),
+        })
     }
 
     /// The headings, and the lines whose answer is `wanted`. A line that is no key has the answer `false`.
@@ -105,22 +108,30 @@ impl Batch {
     }
 
     pub fn bad_lines(&self) -> usize {
-        self.lines.iter().filter(|line| line.kind == LineKind::NoKey).count()
+        self.lines.iter().filter(|line| line.kind == LineKind::Invalid).count()
     }
 
-    /// What each of `keys` is the fingerprint of.
+    /// The bytes that each of `keys` is the fingerprint of: a URL's key, or a raw key as it was typed.
     pub fn texts(&self, rules: Option<&KeyRules>) -> Vec<Vec<u8>> {
-        let typed =
-            self.lines.iter().filter(|line| line.kind == LineKind::Key).map(|line| &self.text[line.key.clone()]);
-        let key = |text| Some(rules?.explain(seeds::parse(&String::from_utf8_lossy(text))?.ok()?.as_str()).0);
-        typed.map(|text| key(text).map_or_else(|| text.to_vec(), String::into_bytes)).collect()
+        let mut texts = Vec::with_capacity(self.keys.len());
+        for line in self.lines.iter().filter(|line| line.kind == LineKind::Key) {
+            let typed = &self.text[line.key.clone()];
+            if let Some(rules) = rules
+                && let Some(Ok(url)) = seeds::parse(&String::from_utf8_lossy(typed))
+            {
+                texts.push(rules.key(&url).into_bytes());
+            } else {
+                texts.push(typed.to_vec());
+            }
+        }
+        texts
     }
 
     fn push(&mut self, kind: LineKind, line: &[u8]) {
         let start = self.text.len();
         self.text.extend_from_slice(line);
         self.text.push(b'\n');
-        self.lines.push(Line { kind, whole: start..self.text.len(), key: start..start + line.len() });
+        self.lines.push(InputLine { kind, whole: start..self.text.len(), key: start..start + line.len() });
     }
 }
 
@@ -130,7 +141,9 @@ fn json_field(line: &[u8], field: &str) -> Result<String, String> {
         serde_json::from_str::<HashMap<String, &RawValue>>(object.get()).ok()?.remove(name)
     }
     let object: &RawValue = serde_json::from_slice(line).map_err(|_| "it is not a line of JSON")?;
-    let value = member(object, field).or_else(|| field.split('.').try_fold(object, member)).map_or("", RawValue::get);
+    // A field whose own name has a dot comes before a path of nested fields.
+    let value = member(object, field).or_else(|| field.split('.').try_fold(object, member));
+    let value = value.map_or("", RawValue::get);
     match serde_json::from_str(value) {
         Ok(Value::String(text)) => Ok(text),
         Ok(Value::Number(_)) => Ok(value.to_owned()),
@@ -138,7 +151,7 @@ fn json_field(line: &[u8], field: &str) -> Result<String, String> {
     }
 }
 
-/// Gives each full batch to `send`, which returns false when nobody listens any more.
+/// Reads input into batches and gives each to `send`, which returns false once the receiver has gone.
 pub(super) struct KeyReader<F> {
     rules: Option<KeyRules>,
     part: Part,
@@ -147,23 +160,40 @@ pub(super) struct KeyReader<F> {
     bad_lines: u64,
     headings: HashSet<Vec<u8>>,
     send: F,
-    is_heard: bool,
+    has_receiver: bool,
 }
 
 impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     pub fn read(input: Input, rules: Option<KeyRules>, part: Part, send: F) -> Result<(), Failure> {
-        let (batch, headings, keeps_blanks) = (Batch::default(), HashSet::new(), input.keeps_blanks);
-        let mut reader = Self { rules, part, keeps_blanks, batch, bad_lines: 0, headings, send, is_heard: true };
-        for (number, key) in (1u64..).zip(&input.arguments) {
-            reader.add_line(key.as_bytes(), None, || format!("key {number}"));
-        }
-        let result = input.files.iter().try_for_each(|path| reader.read_file(path, &input.layout));
-        reader.send_if(true);
+        let mut reader = Self {
+            rules,
+            part,
+            keeps_blanks: input.keeps_blanks,
+            batch: Batch::default(),
+            bad_lines: 0,
+            headings: HashSet::new(),
+            send,
+            has_receiver: true,
+        };
+        let result = reader.read_all(&input);
+        reader.send_batch();
         result
     }
 
-    fn read_file(&mut self, path: &Path, LayoutArgs { column, field }: &LayoutArgs) -> Result<(), Failure> {
-        let (name, holds_urls) = (input::name_of(path), self.rules.is_some());
+    fn read_all(&mut self, input: &Input) -> Result<(), Failure> {
+        for (number, key) in (1u64..).zip(&input.arguments) {
+            self.add_line(key.as_bytes(), None, || format!("key {number}"));
+        }
+        for path in &input.files {
+            self.read_file(path, &input.layout)?;
+        }
+        Ok(())
+    }
+
+    fn read_file(&mut self, path: &Path, layout: &LayoutArgs) -> Result<(), Failure> {
+        let LayoutArgs { column, field } = layout;
+        let name = input::name_of(path);
+        let holds_urls = self.rules.is_some();
         let mut source = input::open(path).or_cannot("read", name)?;
         // A raw key may be any line, so there a file's name decides nothing.
         let is_json = holds_urls && input::has_ending(path, &[".jsonl", ".ndjson"]);
@@ -171,7 +201,11 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
             let choice = Choice { column: column.as_deref(), flag: COLUMN_FLAG, holds_urls, is_live: !path.is_file() };
             return self.read_table(Table::open(source, name, choice)?, name);
         }
-        let field = field.as_deref().or(is_json.then_some("url"));
+        let field = match field {
+            Some(field) => Some(field.as_str()),
+            None if is_json => Some("url"),
+            None => None,
+        };
         if holds_urls && field.is_none() {
             let start = source.fill_buf().or_cannot("read", name)?;
             if !start.starts_with(b"{") {
@@ -179,11 +213,11 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
             }
         }
         let mut lines = Lines::new(source, if field.is_some() { MAX_JSON_BYTES } else { MAX_LINE_BYTES });
-        while self.is_heard
+        while self.has_receiver
             && let Some((number, line)) = lines.next().or_cannot("read", name)?
         {
             self.add_line(line, field, || format!("{}, line {number}", name.display()));
-            self.send_if(lines.may_wait());
+            self.send_if_due(lines.may_wait());
         }
         Ok(())
     }
@@ -193,26 +227,33 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
             let is_new = self.part.index == 0 && self.headings.insert(row.text.clone());
             self.batch.push(LineKind::Heading { is_new }, &row.text);
         }
-        self.send_if(table.may_wait());
-        while self.is_heard
+        self.send_if_due(table.may_wait());
+        while self.has_receiver
             && let Some((row, cell)) = table.next()?
         {
             if row.is_blank() {
                 self.add_blank();
             } else {
-                self.add_part(&row.text, Ok(cell), || format!("{}, line {}", name.display(), row.line));
+                self.add_record(&row.text, Ok(cell), || format!("{}, line {}", name.display(), row.line));
             }
-            self.send_if(table.may_wait());
+            self.send_if_due(table.may_wait());
         }
         Ok(())
     }
 
-    /// What has come is passed on before waiting for more, so that a slow stream gets its answers at once.
+    /// Sends the batch if it is full, or if reading `may_wait`, so that a slow stream gets its answers at once.
     #[inline]
-    fn send_if(&mut self, may_wait: bool) {
+    fn send_if_due(&mut self, may_wait: bool) {
         if may_wait || self.batch.lines.len() >= BATCH_LINES || self.batch.text.len() >= BATCH_BYTES {
-            let next = Batch { text: Vec::with_capacity(self.batch.text.len()), ..Batch::default() };
-            self.is_heard &= (self.send)(std::mem::replace(&mut self.batch, next));
+            self.send_batch();
+        }
+    }
+
+    fn send_batch(&mut self) {
+        let next = Batch { text: Vec::with_capacity(self.batch.text.len()), ..Batch::default() };
+        let batch = std::mem::replace(&mut self.batch, next);
+        if !(self.send)(batch) {
+            self.has_receiver = false;
         }
     }
 
@@ -223,7 +264,8 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
         let Some(rules) = &self.rules else { return Ok(Fingerprint::of(key)) };
         if let Some(fingerprint) = str::from_utf8(key).ok().and_then(|text| rules.fingerprint_canonical(text)) {
             return Ok(fingerprint);
-        } else if key.starts_with(b"{") {
+        }
+        if key.starts_with(b"{") {
             return Err("it looks like JSON; name the field with --field".into());
         }
         let seed = seeds::parse(&String::from_utf8_lossy(key)).ok_or("it is empty or a comment")??;
@@ -237,30 +279,40 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     }
 
     #[inline]
-    fn add_line(&mut self, line: &[u8], field: Option<&str>, place: impl Fn() -> String) {
-        if line.is_empty() || ((self.rules.is_some() || field.is_some()) && line.trim_ascii_start().is_empty()) {
+    fn add_line(&mut self, line: &[u8], field: Option<&str>, location: impl Fn() -> String) {
+        // A raw key may consist of spaces.
+        let is_raw = self.rules.is_none() && field.is_none();
+        let is_blank = if is_raw { line.is_empty() } else { line.trim_ascii_start().is_empty() };
+        if is_blank {
             self.add_blank();
         } else if let Some(field) = field {
-            self.add_part(line, json_field(line, field), place);
+            self.add_record(line, json_field(line, field), location);
         } else {
-            self.add(line, self.fingerprint(line), place);
+            self.add(line, self.fingerprint(line), location);
         }
     }
 
-    /// Adds a line whose `key` is only a part of it.
-    fn add_part(&mut self, line: &[u8], key: Result<String, String>, place: impl Fn() -> String) {
-        let fingerprint = key.as_ref().map_err(String::clone).and_then(|key| self.fingerprint(key.as_bytes()));
-        if self.add(line, fingerprint, place)
-            && let (Ok(key), Some(added)) = (key, self.batch.lines.last_mut())
-        {
-            added.key = self.batch.text.len()..self.batch.text.len() + key.len();
+    /// Adds a table's row or a line of JSON, whose `key` is one of its cells or fields.
+    fn add_record(&mut self, line: &[u8], key: Result<String, String>, location: impl Fn() -> String) {
+        let key = match key {
+            Ok(key) => key,
+            Err(problem) => {
+                self.add(line, Err(problem), location);
+                return;
+            }
+        };
+        let was_added = self.add(line, self.fingerprint(key.as_bytes()), location);
+        if was_added && let Some(added) = self.batch.lines.last_mut() {
+            // The key may be quoted or escaped in the line, so its plain text is stored after the line.
+            let start = self.batch.text.len();
             self.batch.text.extend(key.bytes());
+            added.key = start..self.batch.text.len();
         }
     }
 
-    /// False if the line belongs to another part. One that is no key belongs to the first.
+    /// Adds the line, or returns false if it belongs to another `--part`. An invalid line belongs to the first part.
     #[inline]
-    fn add(&mut self, line: &[u8], key: Result<Fingerprint, String>, place: impl Fn() -> String) -> bool {
+    fn add(&mut self, line: &[u8], key: Result<Fingerprint, String>, location: impl Fn() -> String) -> bool {
         match key {
             Ok(key) if self.part.has(key) => {
                 self.batch.push(LineKind::Key, line);
@@ -271,11 +323,11 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
                 if self.bad_lines <= MAX_REPORTS {
                     tracing::warn!(
                         "{}: `{}` is not a key: {problem}",
-                        place(),
+                        location(),
                         seeds::shown(&String::from_utf8_lossy(line))
                     );
                 }
-                self.batch.push(LineKind::NoKey, line);
+                self.batch.push(LineKind::Invalid, line);
             }
             _ => return false,
         }

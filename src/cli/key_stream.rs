@@ -13,22 +13,24 @@ use crate::KeyRules;
 use crate::filter::Part;
 use crate::inspect::figures::counted;
 
+/// How often the live line is redrawn, and the longest wait for a batch.
 const TICK: Duration = Duration::from_millis(200);
+/// How often progress is printed when there is no live line.
 const PLAIN_EVERY: Duration = Duration::from_secs(10);
 
-enum Message {
+enum ReaderMessage {
     Batch(Batch),
     End(Result<(), Failure>),
     Signal(u8),
 }
 
 pub(super) struct KeyStream {
-    batches: Receiver<Message>,
+    batches: Receiver<ReaderMessage>,
     bar: ProgressBar,
     started: Instant,
     last_shown: Instant,
     holds_urls: bool,
-    /// Whether no keys are left to other parts.
+    /// Whether every key is taken, and not only those of one `--part`.
     is_whole: bool,
     keys: u64,
     pub bad_lines: u64,
@@ -37,15 +39,17 @@ pub(super) struct KeyStream {
 }
 
 impl KeyStream {
-    /// A command that `prints` lines gets no live line if they go to the terminal.
+    /// Starts reading. A command that `prints` lines gets no live line if they go to the terminal.
     pub fn start(input: Input, rules: Option<KeyRules>, part: Part, prints: bool) -> Result<Self, Failure> {
         let holds_urls = rules.is_some();
         let (sender, batches) = mpsc::sync_channel(4);
-        let stopper = sender.clone();
-        signals::in_background(move |code| _ = stopper.send(Message::Signal(code)))?;
+        let signal_sender = sender.clone();
+        signals::in_background(move |code| {
+            let _ = signal_sender.send(ReaderMessage::Signal(code));
+        })?;
         std::thread::spawn(move || {
-            let result = KeyReader::read(input, rules, part, |batch| sender.send(Message::Batch(batch)).is_ok());
-            _ = sender.send(Message::End(result));
+            let result = KeyReader::read(input, rules, part, |batch| sender.send(ReaderMessage::Batch(batch)).is_ok());
+            let _ = sender.send(ReaderMessage::End(result));
         });
         let bar = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
         let bar =
@@ -63,13 +67,13 @@ impl KeyStream {
         })
     }
 
-    /// `None` at the end. While no input comes, there is an empty batch now and then.
+    /// The next batch, or `None` at the end. While no input comes, there is an empty batch now and then.
     pub fn next(&mut self) -> Result<Option<Batch>, Failure> {
         let batch = match self.batches.recv_timeout(TICK) {
-            Ok(Message::Batch(batch)) => batch,
+            Ok(ReaderMessage::Batch(batch)) => batch,
             Err(RecvTimeoutError::Timeout) => return Ok(Some(Batch::default())),
-            Ok(Message::End(result)) => return result.map(|()| None),
-            Ok(Message::Signal(code)) => {
+            Ok(ReaderMessage::End(result)) => return result.map(|()| None),
+            Ok(ReaderMessage::Signal(code)) => {
                 self.exit_code = code;
                 return Ok(None);
             }
@@ -77,35 +81,34 @@ impl KeyStream {
         };
         self.keys += batch.keys.len() as u64;
         self.bad_lines += batch.bad_lines() as u64;
-        self.show();
+        self.show_progress();
         Ok(Some(batch))
     }
 
-    fn show(&mut self) {
-        if self.last_shown.elapsed() >= if self.bar.is_hidden() { PLAIN_EVERY } else { TICK } {
-            self.last_shown = Instant::now();
-            let line = format!(
-                "{}, {}/s",
-                counted(self.keys, "key"),
-                HumanCount((self.keys as f64 / self.started.elapsed().as_secs_f64()) as u64)
-            );
-            if self.bar.is_hidden() { say(line) } else { self.bar.set_message(line) }
+    fn show_progress(&mut self) {
+        let interval = if self.bar.is_hidden() { PLAIN_EVERY } else { TICK };
+        if self.last_shown.elapsed() < interval {
+            return;
         }
+        self.last_shown = Instant::now();
+        let keys_per_second = self.keys as f64 / self.started.elapsed().as_secs_f64();
+        let line = format!("{}, {}/s", counted(self.keys, "key"), HumanCount(keys_per_second as u64));
+        if self.bar.is_hidden() { say(line) } else { self.bar.set_message(line) }
     }
 
     /// Clears the live line, and says how many lines were not keys. It fails if none was.
     pub fn finish(&self) -> Result<(), Failure> {
         self.bar.finish_and_clear();
         if self.bad_lines > 0 && self.keys == 0 && self.is_whole {
-            let problem = match self.holds_urls {
-                true => {
-                    "no line is a URL; cut the URLs out of a log first, give --column for a table or --field for \
-                    JSON Lines, or for other keys make a filter with --keys raw"
-                }
-                false => "no line holds a key",
+            let problem = if self.holds_urls {
+                "no line is a URL; cut the URLs out of a log first, give --column for a table or --field for \
+                JSON Lines, or for other keys make a filter with --keys raw"
+            } else {
+                "no line holds a key"
             };
             return Err(Failure::Input(problem.into()));
-        } else if self.bad_lines > 0 {
+        }
+        if self.bad_lines > 0 {
             tracing::warn!("{} could not be used as keys", counted(self.bad_lines, "line"));
         }
         Ok(())

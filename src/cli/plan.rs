@@ -7,9 +7,8 @@ use indicatif::{HumanBytes, HumanCount};
 
 use super::Failure;
 use super::terminal::print_json;
-
 use super::values::{count, rate, size};
-use crate::filter::plan::{Given, Sized};
+use crate::filter::plan::{FilterSize, PlanInput};
 
 /// Work out a filter's size, capacity or error rate from the other two
 #[derive(Args)]
@@ -31,8 +30,8 @@ pub(super) struct PlanArgs {
     json: bool,
 }
 
-fn row(name: &str, size: Option<&Sized>) -> String {
-    let Some(&Sized { capacity, bytes, bits_per_key, true_error_rate: rate, .. }) = size else {
+fn row(name: &str, size: Option<&FilterSize>) -> String {
+    let Some(&FilterSize { capacity, bytes, bits_per_key, true_error_rate: rate, .. }) = size else {
         return format!("{name:<9} none fits");
     };
     let rate = if rate >= 1e-5 { format!("{:.6}%", rate * 100.0) } else { format!("{rate:.2e}") };
@@ -45,9 +44,9 @@ fn row(name: &str, size: Option<&Sized>) -> String {
 
 pub(super) fn run(args: &PlanArgs) -> Result<(), Failure> {
     let given = match (args.capacity, args.error_rate, args.memory) {
-        (Some(capacity), Some(rate), None) => Given::CapacityAndRate(capacity, rate),
-        (Some(capacity), None, Some(memory)) => Given::CapacityAndMemory(capacity, memory),
-        (None, Some(rate), Some(memory)) => Given::RateAndMemory(rate, memory),
+        (Some(capacity), Some(error_rate), None) => PlanInput::CapacityAndRate { capacity, error_rate },
+        (Some(capacity), None, Some(memory)) => PlanInput::CapacityAndMemory { capacity, memory },
+        (None, Some(error_rate), Some(memory)) => PlanInput::RateAndMemory { error_rate, memory },
         _ => return Err(Failure::Usage("give two of --capacity, --error-rate and --memory".into())),
     };
     let plan = given.plan()?;
@@ -56,14 +55,14 @@ pub(super) fn run(args: &PlanArgs) -> Result<(), Failure> {
     }
     let mut out = io::stdout();
     writeln!(out, "{:<9} {:>18} {:>11} {:>10} {:>15}", "Kind", "Keys", "Size", "Bits a key", "Rate when full")?;
-    for (name, size) in
-        [("classic", Some(&plan.classic.size)), ("scalable", plan.scalable.as_ref()), ("fixed", plan.fixed.as_ref())]
-    {
-        writeln!(out, "{}", row(name, size))?;
-    }
-    let (bits, hashes) = (HumanCount(plan.classic.bits), plan.classic.hashes);
-    Ok(writeln!(
+    writeln!(out, "{}", row("classic", Some(&plan.classic.size)))?;
+    writeln!(out, "{}", row("scalable", plan.scalable.as_ref()))?;
+    writeln!(out, "{}", row("fixed", plan.fixed.as_ref()))?;
+    let bits = HumanCount(plan.classic.bits);
+    let hashes = plan.classic.hashes;
+    writeln!(
         out,
         "\nThe classic filter is the textbook's, with {bits} bits and {hashes} hashes. `reserve` makes the other two."
-    )?)
+    )?;
+    Ok(())
 }

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::scanner::Name;
+use super::scanner::LowercaseName;
 use super::tags::Tag;
 use super::{css, values};
 
 /// The kinds of `<link>` that a browser loads.
-const LOADED: [&str; 8] = [
+const LOADED_RELS: [&str; 8] = [
     "stylesheet",
     "icon",
     "apple-touch-icon",
@@ -18,36 +18,37 @@ const LOADED: [&str; 8] = [
     "modulepreload",
 ];
 
+/// How an attribute's value names assets.
 #[derive(PartialEq)]
-enum Holds {
+enum AssetSyntax {
     Url,
     /// URLs with sizes, as in `srcset`.
-    Set,
+    Srcset,
     Css,
 }
 
-fn in_html(element: &[u8], attribute: &[u8], is_loaded_link: bool) -> Option<Holds> {
+fn in_html(element: &[u8], attribute: &[u8], is_loaded_link: bool) -> Option<AssetSyntax> {
     match (element, attribute) {
         (b"img" | b"script" | b"source" | b"video" | b"audio" | b"track" | b"embed" | b"input", b"src")
         | (b"video", b"poster")
         | (b"object", b"data")
         | (b"body" | b"table" | b"td" | b"th", b"background")
-        | (b"img", b"data-original") => Some(Holds::Url),
-        (b"img" | b"source", b"srcset") => Some(Holds::Set),
-        (b"link", b"href") if is_loaded_link => Some(Holds::Url),
-        (b"link", b"imagesrcset") if is_loaded_link => Some(Holds::Set),
+        | (b"img", b"data-original") => Some(AssetSyntax::Url),
+        (b"img" | b"source", b"srcset") => Some(AssetSyntax::Srcset),
+        (b"link", b"href") if is_loaded_link => Some(AssetSyntax::Url),
+        (b"link", b"imagesrcset") if is_loaded_link => Some(AssetSyntax::Srcset),
         // Scripts load these when they are scrolled to.
-        (_, b"data-src" | b"data-lazy-src") if element != b"iframe" => Some(Holds::Url),
-        (_, b"data-srcset" | b"data-lazy-srcset") => Some(Holds::Set),
-        (_, b"style") => Some(Holds::Css),
+        (_, b"data-src" | b"data-lazy-src") if element != b"iframe" => Some(AssetSyntax::Url),
+        (_, b"data-srcset" | b"data-lazy-srcset") => Some(AssetSyntax::Srcset),
+        (_, b"style") => Some(AssetSyntax::Css),
         _ => None,
     }
 }
 
-fn in_svg(element: &[u8], attribute: &[u8]) -> Option<Holds> {
+fn in_svg(element: &[u8], attribute: &[u8]) -> Option<AssetSyntax> {
     match (element, attribute) {
-        (b"image" | b"use" | b"script" | b"feimage", b"href" | b"xlink:href") => Some(Holds::Url),
-        (_, b"style") => Some(Holds::Css),
+        (b"image" | b"use" | b"script" | b"feimage", b"href" | b"xlink:href") => Some(AssetSyntax::Url),
+        (_, b"style") => Some(AssetSyntax::Css),
         _ => None,
     }
 }
@@ -59,23 +60,31 @@ pub(super) fn each<'a>(
     text: impl Fn(&'a [u8]) -> Cow<'a, str>,
     mut found: impl FnMut(Cow<'a, str>),
 ) {
-    let element = Name::of(tag.name);
-    let is_loaded = |rel: Cow<str>| LOADED.iter().any(|kind| values::has_word(&rel, kind));
+    let element = LowercaseName::of(tag.name);
+    let is_loaded = |rel: Cow<str>| LOADED_RELS.iter().any(|kind| values::has_word(&rel, kind));
     let is_loaded_link = element.get() == b"link" && tag.get("rel").map(&text).is_some_and(is_loaded);
     for (name, value) in tag.attributes() {
-        let name = Name::of(name);
-        let holds = if is_html {
+        let name = LowercaseName::of(name);
+        let syntax = if is_html {
             in_html(element.get(), name.get(), is_loaded_link)
         } else {
             in_svg(element.get(), name.get())
         };
-        let Some(holds) = holds else { continue };
+        let Some(syntax) = syntax else { continue };
         let value = text(value);
-        match holds {
-            Holds::Url if value.trim_ascii().is_empty() || value.starts_with('#') => {}
-            Holds::Url => found(value),
-            Holds::Set => values::srcset_urls(&value).for_each(|url| found(url.to_owned().into())),
-            Holds::Css => css::urls(&value).into_iter().for_each(|url| found(url.into())),
+        match syntax {
+            AssetSyntax::Url if value.trim_ascii().is_empty() || value.starts_with('#') => {}
+            AssetSyntax::Url => found(value),
+            AssetSyntax::Srcset => {
+                for url in values::srcset_urls(&value) {
+                    found(url.to_owned().into());
+                }
+            }
+            AssetSyntax::Css => {
+                for url in css::urls(&value) {
+                    found(url.into());
+                }
+            }
         }
     }
 }

@@ -19,18 +19,27 @@ pub(crate) struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(body: &'a [u8], content_type: &str, xml: bool) -> Self {
-        let bom = Encoding::for_bom(body);
-        let body = &body[bom.map_or(0, |(_, length)| length)..];
-        let given = bom.map(|(encoding, _)| encoding).or_else(|| after_word(content_type.as_bytes(), b"charset"));
-        let encoding = given.unwrap_or_else(|| if xml { of_xml(body) } else { of_html(body) });
-        let bytes = match encoding.is_ascii_compatible() {
-            true => Cow::Borrowed(body),
-            false => Cow::Owned(encoding.decode_without_bom_handling(body).0.into_owned().into_bytes()),
+    pub fn new(mut body: &'a [u8], content_type: &str, xml: bool) -> Self {
+        let encoding = if let Some((encoding, bom_length)) = Encoding::for_bom(body) {
+            body = &body[bom_length..];
+            encoding
+        } else if let Some(encoding) = after_word(content_type.as_bytes(), b"charset") {
+            encoding
+        } else if xml {
+            of_xml(body)
+        } else {
+            of_html(body)
+        };
+        let bytes = if encoding.is_ascii_compatible() {
+            Cow::Borrowed(body)
+        } else {
+            let (text, _) = encoding.decode_without_bom_handling(body);
+            Cow::Owned(text.into_owned().into_bytes())
         };
         Self { bytes, xml, encoding }
     }
 
+    /// Turns a slice of `self.bytes` into text.
     pub(super) fn decode<'b>(&self, bytes: &'b [u8]) -> Cow<'b, str> {
         let held_as = if self.encoding.is_ascii_compatible() { self.encoding } else { UTF_8 };
         held_as.decode_without_bom_handling(bytes).0
@@ -43,30 +52,48 @@ pub(super) fn of_xml(body: &[u8]) -> &'static Encoding {
 }
 
 fn of_html(body: &[u8]) -> &'static Encoding {
-    let early = Tags::new(&body[..body.len().min(PRESCAN_BYTES)]).find_map(declared);
-    // A browser that meets a later declaration starts over with it.
-    let late = || {
-        Scanner::new(body, false, false)
-            .find_map(|found| if let Element::Html(tag) = found { declared(tag) } else { None })
-    };
-    match early.or_else(late) {
+    match first_declared(body) {
         Some(encoding) if encoding == X_USER_DEFINED => WINDOWS_1252,
         Some(encoding) if encoding.name().starts_with("UTF-16") => UTF_8,
         Some(encoding) => encoding,
-        // The standard allows a guess here. The last character may have been cut.
-        None if !body.is_ascii() && str::from_utf8(body).err().is_none_or(|error| error.error_len().is_none()) => UTF_8,
+        // The standard allows a guess here.
+        None if !body.is_ascii() && looks_like_utf8(body) => UTF_8,
         None => WINDOWS_1252,
     }
+}
+
+/// Whether `body` is valid UTF-8, apart from a last character that may have been cut.
+fn looks_like_utf8(body: &[u8]) -> bool {
+    match str::from_utf8(body) {
+        Ok(_) => true,
+        Err(error) => error.error_len().is_none(),
+    }
+}
+
+/// The encoding of the first `<meta>` that declares one.
+fn first_declared(body: &[u8]) -> Option<&'static Encoding> {
+    let start = &body[..body.len().min(PRESCAN_BYTES)];
+    if let Some(encoding) = Tags::new(start).find_map(declared) {
+        return Some(encoding);
+    }
+    // A browser that meets a later declaration starts over with it.
+    Scanner::new(body, false, false).find_map(|element| match element {
+        Element::Html(tag) => declared(tag),
+        _ => None,
+    })
 }
 
 fn declared(tag: Tag) -> Option<&'static Encoding> {
     if tag.is_end || !tag.is("meta") {
         return None;
     }
-    tag.get("charset").and_then(Encoding::for_label).or_else(|| {
-        tag.get("http-equiv").filter(|name| name.eq_ignore_ascii_case(b"content-type"))?;
-        after_word(tag.get("content")?, b"charset")
-    })
+    if let Some(encoding) = tag.get("charset").and_then(Encoding::for_label) {
+        return Some(encoding);
+    }
+    if !tag.get("http-equiv")?.eq_ignore_ascii_case(b"content-type") {
+        return None;
+    }
+    after_word(tag.get("content")?, b"charset")
 }
 
 /// The encoding named by `word=label` in `text`, the label with or without quotes.

@@ -8,10 +8,15 @@ use super::charset::after_word;
 
 /// The URLs in a style sheet, as they are written. Its encoding is told by its BOM, its header or `@charset`.
 pub(crate) fn sheet_urls(sheet: &[u8], content_type: &str) -> Vec<String> {
-    let declared = || Encoding::for_label(sheet.strip_prefix(b"@charset \"")?.split(|&byte| byte == b'"').next()?);
-    let encoding =
-        after_word(content_type.as_bytes(), b"charset").or_else(|| declared().map(Encoding::output_encoding));
-    urls(&encoding.unwrap_or(UTF_8).decode(sheet).0)
+    let encoding = after_word(content_type.as_bytes(), b"charset").or_else(|| declared_encoding(sheet));
+    let (text, ..) = encoding.unwrap_or(UTF_8).decode(sheet);
+    urls(&text)
+}
+
+/// The encoding that a sheet's `@charset` names.
+fn declared_encoding(sheet: &[u8]) -> Option<&'static Encoding> {
+    let label = sheet.strip_prefix(b"@charset \"")?.split(|&byte| byte == b'"').next()?;
+    Encoding::for_label(label).map(Encoding::output_encoding)
 }
 
 /// The URLs in a sheet, or in the declarations of a `style` attribute.
@@ -23,14 +28,17 @@ pub(super) fn urls(css: &str) -> Vec<String> {
     urls
 }
 
-/// cssparser limits the nesting, and passes over what lies deeper.
+/// Appends the URLs in one block. The recursion is bounded, since cssparser skips blocks that are nested too deeply.
 fn collect(parser: &mut Parser, strings_are_urls: bool, urls: &mut Vec<String>) {
-    // The at-rule that the last token began, and whether that of `@namespace` is still going on.
-    let (mut follows_import, mut in_namespace) = (false, false);
+    // Whether the previous token was `@import`.
+    let mut follows_import = false;
+    // Whether an `@namespace` rule is open. Its URL is only a name, and is never loaded.
+    let mut in_namespace = false;
     while urls.len() < MAX_LINKS
         && let Ok(token) = parser.next().cloned()
     {
-        let is_import = std::mem::take(&mut follows_import);
+        let is_import = follows_import;
+        follows_import = false;
         match token {
             Token::AtKeyword(name) => {
                 follows_import = name.eq_ignore_ascii_case("import");
@@ -51,7 +59,7 @@ fn collect(parser: &mut Parser, strings_are_urls: bool, urls: &mut Vec<String>) 
 }
 
 fn collect_block(parser: &mut Parser, strings_are_urls: bool, urls: &mut Vec<String>) {
-    _ = parser.parse_nested_block(|block| {
+    let _ = parser.parse_nested_block(|block| {
         collect(block, strings_are_urls, urls);
         Ok::<_, ParseError<()>>(())
     });

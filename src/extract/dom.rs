@@ -19,7 +19,7 @@ const PIECE_BYTES: usize = 2048;
 /// Browsers stop nesting at 512 elements. Formatting elements count twice here.
 const MAX_OPEN_ELEMENTS: usize = 1024;
 const MAX_NODES: usize = 2_000_000;
-/// For what the limits above miss, such as a tag with a million attributes.
+/// A time limit for what the limits on nesting and nodes miss, such as a tag with a million attributes.
 const MAX_PARSE_TIME: Duration = Duration::from_secs(10);
 /// The limits for a first try, which many pages may make at once.
 const QUICK_NODES: usize = 100_000;
@@ -34,16 +34,19 @@ pub(crate) struct TooComplex(&'static str);
 /// The user's `--link-selector` and `--extract`.
 pub(crate) struct Selectors {
     links: Option<Selector>,
-    fields: Vec<Field>,
+    fields: Vec<ExtractField>,
 }
 
-struct Field {
+/// One `--extract` setting.
+struct ExtractField {
     name: String,
     selector: Selector,
     attribute: Option<String>,
-    all: bool,
+    /// Whether the value is a list of every match (`NAME[]=CSS`), and not the first match.
+    lists_all: bool,
 }
 
+/// What the selectors found on one page.
 pub(crate) struct Selected {
     /// `None` without a link selector.
     pub links: Option<Vec<(String, LinkKind)>>,
@@ -55,62 +58,71 @@ fn compile(setting: &'static str, css: &str) -> Result<Selector, Error> {
         .map_err(|_| Error::setting(setting, format!("`{css}` is not a CSS selector; write one such as `main .next`")))
 }
 
-impl Field {
+impl ExtractField {
     fn new(spec: &str) -> Result<Self, Error> {
         let is_name = |name: &str| {
             !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "-_:".contains(letter))
         };
         let malformed =
             || Error::setting("extract", format!("`{spec}` is not NAME=CSS, NAME=CSS@attribute or NAME[]=CSS"));
-        let (name, css) = spec.split_once('=').ok_or_else(malformed)?;
-        let (name, all) = name.trim().strip_suffix("[]").map_or((name.trim(), false), |name| (name, true));
-        let (css, attribute) = match css.trim().rsplit_once('@').filter(|(_, attribute)| is_name(attribute)) {
-            Some((css, attribute)) => (css, Some(attribute.to_owned())),
-            None => (css, None),
-        };
+        let (name, mut css) = spec.split_once('=').ok_or_else(malformed)?;
+        let name = name.trim();
+        let lists_all = name.ends_with("[]");
+        let name = name.strip_suffix("[]").unwrap_or(name);
         if !is_name(name) {
             return Err(malformed());
         }
-        Ok(Self { name: name.to_owned(), selector: compile("extract", css)?, attribute, all })
+        let mut attribute = None;
+        if let Some((before, after)) = css.trim().rsplit_once('@')
+            && is_name(after)
+        {
+            css = before;
+            attribute = Some(after.to_owned());
+        }
+        Ok(Self { name: name.to_owned(), selector: compile("extract", css)?, attribute, lists_all })
+    }
+
+    /// The chosen attribute of a matching element, or else its text.
+    fn text_of(&self, element: ElementRef) -> Option<String> {
+        let Some(wanted) = &self.attribute else { return Some(text::rendered(element)) };
+        let (_, value) = element.value().attrs().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+        Some(value.to_owned())
     }
 
     fn value(&self, page: &Html) -> Value {
-        let text = |element: ElementRef| match &self.attribute {
-            Some(name) => element
-                .value()
-                .attrs()
-                .find(|(found, _)| found.eq_ignore_ascii_case(name))
-                .map(|(_, value)| value.to_owned()),
-            None => Some(text::rendered(element)),
-        };
         // `Html::select` goes in the order of creation, which misplaced markup makes differ from the tree's.
+        // `ElementRef::select` goes in the tree's order, but leaves out the root itself.
         let root = page.root_element();
-        let mut values = self
-            .selector
-            .matches(&root)
-            .then_some(root)
-            .into_iter()
-            .chain(root.select(&self.selector))
-            .filter_map(text);
-        if !self.all {
-            return values.next().into();
+        let matching_root = std::iter::once(root).filter(|root| self.selector.matches(root));
+        let matches = matching_root.chain(root.select(&self.selector));
+        let mut texts = matches.filter_map(|element| self.text_of(element));
+        if !self.lists_all {
+            return texts.next().into();
         }
+        let mut list = Vec::new();
         let mut bytes = 0;
-        let has_room = |value: &String| {
-            bytes += value.len() + 3;
-            bytes <= MAX_FIELD_BYTES
-        };
-        values.take_while(has_room).collect()
+        for text in texts {
+            // In JSON, each text also has two quotes and a comma.
+            bytes += text.len() + 3;
+            if bytes > MAX_FIELD_BYTES {
+                break;
+            }
+            list.push(Value::String(text));
+        }
+        Value::Array(list)
     }
 }
 
 impl Selectors {
     /// `None` if the settings have no selector. No field may have a name among `taken`.
     pub fn new(settings: &Settings, taken: &[&str]) -> Result<Option<Self>, Error> {
-        let links = settings.link_selector.as_deref().map(|css| compile("link-selector", css)).transpose()?;
-        let mut fields: Vec<Field> = Vec::new();
+        let links = match &settings.link_selector {
+            Some(css) => Some(compile("link-selector", css)?),
+            None => None,
+        };
+        let mut fields: Vec<ExtractField> = Vec::new();
         for spec in &settings.extract {
-            let field = Field::new(spec)?;
+            let field = ExtractField::new(spec)?;
             if taken.contains(&field.name.as_str()) || fields.iter().any(|other| other.name == field.name) {
                 return Err(Error::setting(
                     "extract",
@@ -119,7 +131,10 @@ impl Selectors {
             }
             fields.push(field);
         }
-        Ok((links.is_some() || !fields.is_empty()).then_some(Self { links, fields }))
+        if links.is_none() && fields.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Self { links, fields }))
     }
 
     pub fn selects_links(&self) -> bool {
@@ -131,7 +146,7 @@ impl Selectors {
         self.fields.iter().map(|field| (field.name.clone(), Value::Null)).collect()
     }
 
-    /// With `is_quick` it gives up much sooner, and the caller tries again without.
+    /// Parses the page and applies the selectors. With `is_quick` the limits are much lower, for a first try.
     pub fn apply(&self, source: &Source, is_quick: bool) -> Result<Selected, TooComplex> {
         let page = parse(&source.decode(&source.bytes), is_quick)?;
         Ok(Selected {
@@ -151,10 +166,8 @@ fn links_within(page: &Html, selector: &Selector) -> Vec<(String, LinkKind)> {
             if let Some(element) = node.value().as_element()
                 && let Some(href) = link_of(element)
             {
-                links.push((
-                    href.to_owned(),
-                    if has_rel(element, "nofollow") { LinkKind::Nofollow } else { LinkKind::Page },
-                ));
+                let kind = if has_rel(element, "nofollow") { LinkKind::Nofollow } else { LinkKind::Page };
+                links.push((href.to_owned(), kind));
             }
         }
     }
@@ -177,9 +190,9 @@ fn link_of(element: &scraper::node::Element) -> Option<&str> {
     }
 }
 
-struct OpenElements(Cell<usize>);
+struct OpenElementCounter(Cell<usize>);
 
-impl Tracer for OpenElements {
+impl Tracer for OpenElementCounter {
     type Handle = <HtmlTreeSink as TreeSink>::Handle;
 
     fn trace_handle(&self, _: &Self::Handle) {
@@ -192,13 +205,14 @@ fn parse(mut text: &str, is_quick: bool) -> Result<Html, TooComplex> {
     let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..Default::default() };
     let options = html5ever::ParseOpts { tree_builder, ..Default::default() };
     let mut parser = html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), options);
-    let (max_nodes, max_time) = if is_quick { (QUICK_NODES, QUICK_TIME) } else { (MAX_NODES, MAX_PARSE_TIME) };
+    let max_nodes = if is_quick { QUICK_NODES } else { MAX_NODES };
+    let max_time = if is_quick { QUICK_TIME } else { MAX_PARSE_TIME };
     let started = Instant::now();
     while !text.is_empty() {
         let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
         text = rest;
         parser.process(piece.into());
-        let open = OpenElements(Cell::new(0));
+        let open = OpenElementCounter(Cell::new(0));
         parser.tokenizer.sink.trace_handles(&open);
         if open.0.get() > MAX_OPEN_ELEMENTS {
             return Err(TooComplex("is nested too deeply"));
@@ -214,6 +228,7 @@ fn parse(mut text: &str, is_quick: bool) -> Result<Html, TooComplex> {
 /// The links that scraper finds, to test the scanner against.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn reference_links(source: &Source) -> Option<Vec<String>> {
-    let links = links_within(&parse(&source.decode(&source.bytes), false).ok()?, &Selector::parse("html").ok()?);
+    let page = parse(&source.decode(&source.bytes), false).ok()?;
+    let links = links_within(&page, &Selector::parse("html").ok()?);
     Some(links.into_iter().map(|(href, _)| href).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::scanner::{Element, Name, Scanner};
+use super::scanner::{Element, LowercaseName, Scanner};
 use super::search::find;
 use super::tags::Tag;
 use super::values::{self, RobotsDirectives};
@@ -11,13 +11,14 @@ use super::{LinkKind, MAX_LINKS, Source, assets, css};
 /// What to look for, besides links to pages.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Wanted<'a> {
-    /// The crawler's name in directives.
+    /// The crawler's name, as `<meta name>` and robots directives address it.
     pub token: &'a str,
     pub assets: bool,
     /// Whether to tell the links with `rel=nofollow` from the others.
     pub nofollow: bool,
 }
 
+/// The links and metadata of one page.
 #[derive(Default)]
 pub(crate) struct Markup<'a> {
     /// Every link in the order of the page, with its entities decoded.
@@ -40,7 +41,7 @@ impl<'a> Markup<'a> {
                 Element::Html(tag) if tag.name == b"a" => {
                     markup.push(tag.href().map(|raw| text(source, raw)), link_kind(source, &tag, wanted))
                 }
-                Element::Html(tag) => markup.read(source, tag, wanted),
+                Element::Html(tag) => markup.read_tag(source, tag, wanted),
                 Element::Foreign(tag) if tag.is("a") => {
                     let href = attribute(source, &tag, "href").or_else(|| attribute(source, &tag, "xlink:href"));
                     markup.push(href, link_kind(source, &tag, wanted));
@@ -62,15 +63,20 @@ impl<'a> Markup<'a> {
         match element {
             Element::Html(tag) => assets::each(&tag, true, |raw| text(source, raw), found),
             Element::Foreign(tag) => assets::each(&tag, false, |raw| text(source, raw), found),
-            Element::Style(sheet) => css::urls(&source.decode(sheet)).into_iter().for_each(|url| found(url.into())),
+            Element::Style(sheet) => {
+                for url in css::urls(&source.decode(sheet)) {
+                    found(url.into());
+                }
+            }
             Element::Title(_) => {}
         }
     }
 
     #[inline]
-    fn read(&mut self, source: &Source, tag: Tag<'a>, wanted: Wanted) {
-        let (get, token) = (|name| attribute(source, &tag, name), wanted.token);
-        match Name::of(tag.name).get() {
+    fn read_tag(&mut self, source: &Source, tag: Tag<'a>, wanted: Wanted) {
+        let get = |name| attribute(source, &tag, name);
+        let token = wanted.token;
+        match LowercaseName::of(tag.name).get() {
             b"a" | b"area" => self.push(get("href"), link_kind(source, &tag, wanted)),
             b"frame" | b"iframe" => self.push(get("src").filter(|url| !url.trim_ascii().is_empty()), LinkKind::Page),
             b"base" if self.base.is_none() => self.base = get("href"),
@@ -97,10 +103,11 @@ impl<'a> Markup<'a> {
     }
 
     fn push(&mut self, url: Option<Cow<'a, str>>, kind: LinkKind) {
-        match url {
-            Some(url) if self.links.len() < MAX_LINKS => self.links.push((url, kind)),
-            Some(_) => self.excess_links += 1,
-            None => {}
+        let Some(url) = url else { return };
+        if self.links.len() < MAX_LINKS {
+            self.links.push((url, kind));
+        } else {
+            self.excess_links += 1;
         }
     }
 }
@@ -116,7 +123,7 @@ fn attribute<'a>(source: &Source, tag: &Tag<'a>, name: &str) -> Option<Cow<'a, s
     tag.get(name).map(|raw| text(source, raw))
 }
 
-/// An attribute's value as text.
+/// An attribute's value as text, with its entities decoded and any NUL replaced.
 #[inline(always)]
 fn text<'a>(source: &Source, raw: &'a [u8]) -> Cow<'a, str> {
     if find(raw, 0, b'&', 0).is_some() {

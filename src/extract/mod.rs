@@ -21,7 +21,7 @@ pub(crate) use dom::reference_links;
 pub(crate) use markup::{Markup, Wanted};
 pub(crate) use values::{RobotsDirectives, refresh_target};
 
-/// Further links on a page, or in a sitemap or a style sheet, are left out.
+/// The most links that are taken from one page, sitemap or style sheet.
 const MAX_LINKS: usize = 2_000_000;
 
 /// What a link points at.
@@ -29,8 +29,8 @@ const MAX_LINKS: usize = 2_000_000;
 pub(crate) enum LinkKind {
     /// `a`, `area`, a frame, a refresh or `<link rel=next>`.
     Page,
-    /// One of those with `rel=nofollow`, if that was looked for.
+    /// A link to a page with `rel=nofollow`, if [`Wanted::nofollow`] is set.
     Nofollow,
-    /// What the page needs to be shown.
+    /// An image, script, style sheet or the like, which the page needs to be shown.
     Asset,
 }

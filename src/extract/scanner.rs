@@ -8,7 +8,7 @@ use super::tags::{Tag, Tags};
 /// SVG or MathML nested deeper than this is taken to stay at this depth.
 const MAX_FOREIGN_DEPTH: usize = 64;
 
-/// The HTML elements that this module or its users act on. Unless it is asked for all, the scanner may pass over any other.
+/// The HTML elements that this module or its users act on. The scanner may skip any other, unless it yields all tags.
 const NAMES: [&[u8]; 17] = [
     b"a",
     b"area",
@@ -32,18 +32,22 @@ const NAMES: [&[u8]; 17] = [
 /// Whether a name that starts with these bytes, in any case, may be among [`NAMES`].
 #[inline(always)]
 fn may_matter(first: u8, second: u8) -> bool {
-    const SECONDS: [u32; 32] = {
-        let (mut table, mut at) = ([0; 32], 0);
+    // For each first letter, a bit for each second letter that can follow it. `% 32` ignores the case.
+    const SECOND_LETTERS: [u32; 32] = {
+        let mut table = [0; 32];
+        let mut at = 0;
         while at < NAMES.len() {
-            table[NAMES[at][0] as usize % 32] |=
-                if let [_, second, ..] = NAMES[at] { 1 << (*second % 32) } else { u32::MAX };
+            let name = NAMES[at];
+            let second_letters = if name.len() == 1 { u32::MAX } else { 1 << (name[1] % 32) };
+            table[name[0] as usize % 32] |= second_letters;
             at += 1;
         }
         table
     };
-    SECONDS[usize::from(first % 32)] >> (second % 32) & 1 == 1
+    SECOND_LETTERS[usize::from(first % 32)] >> (second % 32) & 1 == 1
 }
 
+/// What the scanner yields for a start tag.
 #[derive(Clone, Copy)]
 pub(super) enum Element<'a> {
     Html(Tag<'a>),
@@ -55,18 +59,20 @@ pub(super) enum Element<'a> {
     Style(&'a [u8]),
 }
 
-/// A tag's or an attribute's name in lower case, for matching. One too long to mean anything here is empty.
-pub(super) struct Name {
+/// A tag's or an attribute's name in lower case, for matching. A name over 16 bytes becomes empty.
+pub(super) struct LowercaseName {
     bytes: [u8; 16],
     length: usize,
 }
 
-impl Name {
+impl LowercaseName {
     #[inline]
     pub fn of(name: &[u8]) -> Self {
         let mut bytes = [0; 16];
         let length = if name.len() <= bytes.len() { name.len() } else { 0 };
-        bytes.iter_mut().zip(name).for_each(|(lower, byte)| *lower = byte.to_ascii_lowercase());
+        for (lower, byte) in bytes.iter_mut().zip(name) {
+            *lower = byte.to_ascii_lowercase();
+        }
         Self { bytes, length }
     }
 
@@ -77,15 +83,15 @@ impl Name {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Space {
+enum Namespace {
     Svg,
     Math,
     Html,
 }
 
-struct Open<'a> {
+struct OpenElement<'a> {
     name: &'a [u8],
-    space: Space,
+    namespace: Namespace,
     /// Whether start tags inside it are HTML.
     holds_html: bool,
 }
@@ -93,9 +99,9 @@ struct Open<'a> {
 pub(super) struct Scanner<'a> {
     tags: Tags<'a>,
     xml: bool,
-    gives_all: bool,
+    yields_all_tags: bool,
     /// The open elements from the outermost `svg` or `math` inwards. Empty in plain HTML.
-    open: Vec<Open<'a>>,
+    open: Vec<OpenElement<'a>>,
 }
 
 impl<'a> Iterator for Scanner<'a> {
@@ -104,10 +110,10 @@ impl<'a> Iterator for Scanner<'a> {
     #[inline]
     fn next(&mut self) -> Option<Element<'a>> {
         loop {
-            if self.open.is_empty() && !self.gives_all {
+            if self.open.is_empty() && !self.yields_all_tags {
                 self.tags.skip_unwanted(may_matter);
             }
-            self.tags.cdata = self.xml || self.open.last().is_some_and(|open| open.space != Space::Html);
+            self.tags.cdata = self.xml || self.open.last().is_some_and(|open| open.namespace != Namespace::Html);
             let tag = self.tags.next()?;
             if !tag.is_end {
                 return Some(self.start(tag));
@@ -120,50 +126,54 @@ impl<'a> Iterator for Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     /// With `xml`, `<script/>` is an empty element and CDATA sections are text.
-    pub fn new(html: &'a [u8], xml: bool, gives_all: bool) -> Self {
-        Self { tags: Tags::new(html), xml, gives_all, open: Vec::new() }
+    pub fn new(html: &'a [u8], xml: bool, yields_all_tags: bool) -> Self {
+        Self { tags: Tags::new(html), xml, yields_all_tags, open: Vec::new() }
     }
 
+    /// Handles a start tag, and consumes the element's content if that is only text.
     #[inline]
     fn start(&mut self, tag: Tag<'a>) -> Element<'a> {
         if self.open.is_empty() && tag.name == b"a" {
             return Element::Html(tag);
         }
-        let name = Name::of(tag.name);
+        let name = LowercaseName::of(tag.name);
         if let Some(parent) = self.open.last().filter(|parent| !parent.holds_html) {
             if !leaves_foreign_content(&tag, name.get()) {
                 let in_annotation = parent.name.eq_ignore_ascii_case(b"annotation-xml");
-                return self.foreign(tag, if in_annotation && tag.is("svg") { Space::Svg } else { parent.space });
+                let namespace = if in_annotation && tag.is("svg") { Namespace::Svg } else { parent.namespace };
+                return self.start_foreign(tag, namespace);
             }
             self.leave_foreign_content();
         }
         match name.get() {
-            b"svg" => return self.foreign(tag, Space::Svg),
-            b"math" => return self.foreign(tag, Space::Math),
+            b"svg" => return self.start_foreign(tag, Namespace::Svg),
+            b"math" => return self.start_foreign(tag, Namespace::Math),
             _ if self.xml && tag.self_closing => {}
             b"title" => return Element::Title(self.tags.raw_text(tag.name)),
-            b"script" => self.tags.script(),
+            b"script" => self.tags.skip_script(),
             b"style" => return Element::Style(self.tags.raw_text(tag.name)),
-            b"textarea" | b"xmp" | b"iframe" | b"noembed" | b"noframes" => _ = self.tags.raw_text(tag.name),
+            b"textarea" | b"xmp" | b"iframe" | b"noembed" | b"noframes" => {
+                self.tags.raw_text(tag.name);
+            }
             b"plaintext" => self.tags = Tags::new(&[]),
-            name if !self.open.is_empty() && !is_void(name) => self.push(tag, Space::Html, true),
+            name if !self.open.is_empty() && !is_void(name) => self.push(tag, Namespace::Html, true),
             _ => {}
         }
         Element::Html(tag)
     }
 
-    fn foreign(&mut self, tag: Tag<'a>, space: Space) -> Element<'a> {
+    fn start_foreign(&mut self, tag: Tag<'a>, namespace: Namespace) -> Element<'a> {
         let is_html = |kind: &[u8]| {
             kind.eq_ignore_ascii_case(b"text/html") || kind.eq_ignore_ascii_case(b"application/xhtml+xml")
         };
-        let holds_html = match (space, Name::of(tag.name).get()) {
-            (Space::Svg, b"foreignobject" | b"desc" | b"title") => true,
-            (Space::Math, b"mi" | b"mo" | b"mn" | b"ms" | b"mtext") => true,
-            (Space::Math, b"annotation-xml") => tag.get("encoding").is_some_and(is_html),
+        let holds_html = match (namespace, LowercaseName::of(tag.name).get()) {
+            (Namespace::Svg, b"foreignobject" | b"desc" | b"title") => true,
+            (Namespace::Math, b"mi" | b"mo" | b"mn" | b"ms" | b"mtext") => true,
+            (Namespace::Math, b"annotation-xml") => tag.get("encoding").is_some_and(is_html),
             _ => false,
         };
         if !tag.self_closing {
-            self.push(tag, space, holds_html);
+            self.push(tag, namespace, holds_html);
             if tag.is("style") {
                 return Element::Style(self.tags.peek_text());
             }
@@ -171,16 +181,16 @@ impl<'a> Scanner<'a> {
         Element::Foreign(tag)
     }
 
-    fn push(&mut self, tag: Tag<'a>, space: Space, holds_html: bool) {
+    fn push(&mut self, tag: Tag<'a>, namespace: Namespace, holds_html: bool) {
         if self.open.len() < MAX_FOREIGN_DEPTH {
-            self.open.push(Open { name: tag.name, space, holds_html });
+            self.open.push(OpenElement { name: tag.name, namespace, holds_html });
         }
     }
 
     fn end(&mut self, tag: Tag<'a>) {
         if let Some(at) = self.open.iter().rposition(|open| open.name.eq_ignore_ascii_case(tag.name)) {
             self.open.truncate(at);
-        } else if may_hold_an_svg(Name::of(tag.name).get()) {
+        } else if may_hold_an_svg(LowercaseName::of(tag.name).get()) {
             self.leave_foreign_content();
         }
     }
@@ -190,10 +200,12 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// Whether `name` is in the space-separated list `names`.
 fn is_among(name: &[u8], names: &str) -> bool {
     names.as_bytes().split(|&byte| byte == b' ').any(|known| known == name)
 }
 
+/// Whether this start tag is one of HTML's that close any open SVG or MathML (HTML Standard, 13.2.6.5).
 fn leaves_foreign_content(tag: &Tag, name: &[u8]) -> bool {
     const NAMES: &str = "b big blockquote body br center code dd div dl dt em embed h1 h2 h3 h4 h5 h6 head hr i img li \
         listing menu meta nobr ol p pre ruby s small span strong strike sub sup table tt u ul var";

@@ -1,17 +1,17 @@
-//! Vector searches in markup.
+//! Searches in markup that compare many bytes at once (SIMD).
 
 use wide::u8x32;
 
-const BLOCK: usize = 64;
+const BLOCK_BYTES: usize = 64;
 
 /// The first position from `at` that holds `one` or `other`.
 ///
-/// It is mostly a few bytes away, so the first 32 are compared in line before `memchr` is called.
+/// A match is mostly a few bytes away, so the first 32 bytes are compared inline before `memchr` is called.
 #[inline(always)]
 pub(super) fn find(html: &[u8], at: usize, one: u8, other: u8) -> Option<usize> {
     let rest = html.get(at..)?;
     if let Some(&near) = rest.first_chunk() {
-        let found = (is(u8x32::from_array(near), one) | is(u8x32::from_array(near), other)).to_bitmask();
+        let found = (equals(u8x32::from_array(near), one) | equals(u8x32::from_array(near), other)).to_bitmask();
         if found != 0 {
             return Some(at + found.trailing_zeros() as usize);
         }
@@ -20,13 +20,13 @@ pub(super) fn find(html: &[u8], at: usize, one: u8, other: u8) -> Option<usize> 
 }
 
 #[inline(always)]
-fn is(bytes: u8x32, byte: u8) -> u8x32 {
+fn equals(bytes: u8x32, byte: u8) -> u8x32 {
     bytes.simd_eq(u8x32::splat(byte))
 }
 
 /// One bit for each byte of a block.
 #[derive(Default)]
-struct Masks {
+struct BlockMasks {
     /// `<`, unless `/` follows.
     starts: u64,
     /// `>`.
@@ -37,20 +37,22 @@ struct Masks {
     opening_quotes: u64,
 }
 
-impl Masks {
+impl BlockMasks {
     /// `window` has one byte before the block and two after it.
     #[inline(always)]
-    fn of(window: &[u8; BLOCK + 3]) -> Self {
+    fn of(window: &[u8; BLOCK_BYTES + 3]) -> Self {
         let mut masks = Self::default();
         for half in [0, 32] {
             let load = |shift: usize| u8x32::from_array(window[half + shift..].as_chunks().0[0]);
-            let (before, here, after) = (load(0), load(1), load(2));
+            let before = load(0);
+            let here = load(1);
+            let after = load(2);
             let bits = |vector: u8x32| u64::from(vector.to_bitmask()) << half;
-            let may_open = is(before, b'=') | before.min(u8x32::splat(b' ')).simd_eq(before);
-            masks.starts |= bits(is(here, b'<') & !is(after, b'/'));
-            masks.ends |= bits(is(here, b'>'));
-            masks.quotes |= bits(is(here, b'"'));
-            masks.opening_quotes |= bits((is(here, b'"') | is(here, b'\'')) & may_open);
+            let may_open = equals(before, b'=') | before.min(u8x32::splat(b' ')).simd_eq(before);
+            masks.starts |= bits(equals(here, b'<') & !equals(after, b'/'));
+            masks.ends |= bits(equals(here, b'>'));
+            masks.quotes |= bits(equals(here, b'"'));
+            masks.opening_quotes |= bits((equals(here, b'"') | equals(here, b'\'')) & may_open);
         }
         masks
     }
@@ -64,27 +66,33 @@ impl Masks {
 /// between the result and the place where the search stopped, so reading that tag next keeps the time linear.
 #[inline]
 pub(super) fn skip_tags(html: &[u8], from: usize, wanted: impl Fn(u8, u8) -> bool) -> usize {
-    let (mut safe, mut at, mut in_value) = (from, from, false);
+    let mut safe = from;
+    let mut at = from;
+    // Whether the previous block ended inside a quoted value.
+    let mut in_value = false;
     while let Some(window) = at.checked_sub(1).and_then(|before| html[before..].first_chunk()) {
-        let Masks { mut starts, ends, quotes, opening_quotes } = Masks::of(window);
+        let BlockMasks { mut starts, ends, quotes, opening_quotes } = BlockMasks::of(window);
         // Adding a bit to a run of ones carries it to the run's end: from an opening quote to the next `"` or `>`.
-        let (opening, stops) = (opening_quotes & quotes, quotes | ends);
+        let opening = opening_quotes & quotes;
+        let stops = quotes | ends;
         let (reached, carry) = (!stops).overflowing_add(opening << 1 | u64::from(in_value));
         in_value = carry || opening >> 63 == 1;
-        let mut alarms = (reached & ends) | (opening_quotes & !quotes);
+        // Skipping stops at a `>` that may be inside a value, at a value in single quotes, and at a wanted tag.
+        let mut must_stop = (reached & ends) | (opening_quotes & !quotes);
         while starts != 0 {
             let start = starts.trailing_zeros() as usize;
-            alarms |= u64::from(wanted(window[start + 2], window[start + 3])) << start;
+            must_stop |= u64::from(wanted(window[start + 2], window[start + 3])) << start;
             starts &= starts - 1;
         }
-        let safe_ends = ends & !alarms & alarms.wrapping_sub(1);
+        // Each `>` before the lowest bit of `must_stop`.
+        let safe_ends = ends & !must_stop & must_stop.wrapping_sub(1);
         if safe_ends != 0 {
-            safe = at + BLOCK - safe_ends.leading_zeros() as usize;
+            safe = at + BLOCK_BYTES - safe_ends.leading_zeros() as usize;
         }
-        if alarms != 0 {
+        if must_stop != 0 {
             break;
         }
-        at += BLOCK;
+        at += BLOCK_BYTES;
     }
     safe
 }

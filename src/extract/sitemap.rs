@@ -25,28 +25,28 @@ pub(crate) struct Sitemap {
     /// Whether the URLs are sitemaps themselves.
     pub is_index: bool,
     pub urls: Vec<String>,
-    /// It ends before its root element does, or has too many URLs.
+    /// Whether the sitemap ends before its root element does, or has too many URLs.
     pub is_cut: bool,
     /// Why the rest cannot be read.
     pub error: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Format {
+enum XmlFormat {
     Sitemap,
     Rss,
     Atom,
 }
 
-/// `None` if `bytes` is something else.
+/// Reads a sitemap of any kind, or gives `None` if `bytes` is not one.
 pub(crate) fn parse(bytes: &[u8]) -> Option<Sitemap> {
     let (text, ..) = of_xml(bytes).decode(bytes);
     let Some(found) = ROOT.captures(&text) else { return parse_text(&text) };
     let root = found.name("root")?.as_str();
     let format = match root {
-        "rss" | "RDF" => Format::Rss,
-        "feed" => Format::Atom,
-        _ => Format::Sitemap,
+        "rss" | "RDF" => XmlFormat::Rss,
+        "feed" => XmlFormat::Atom,
+        _ => XmlFormat::Sitemap,
     };
     Some(Sitemap { is_index: root == "sitemapindex", ..parse_xml(&text[found.get_match().start()..], format) })
 }
@@ -58,62 +58,109 @@ fn parse_text(text: &str) -> Option<Sitemap> {
     let is_url = |line: &&str| line.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("http"));
     let mut lines = text.split(['\r', '\n']).map(str::trim).filter(is_url);
     let urls: Vec<_> = lines.by_ref().take(MAX_LINKS).map(String::from).collect();
-    (!urls.is_empty()).then(|| Sitemap { urls, is_cut: lines.next().is_some(), ..Sitemap::default() })
+    if urls.is_empty() {
+        return None;
+    }
+    Some(Sitemap { urls, is_cut: lines.next().is_some(), ..Sitemap::default() })
 }
 
 /// The page that an Atom entry's `link` names, unless it names something else about the entry.
 fn atom_link(tag: &BytesStart) -> Option<String> {
-    let get = |name| Some(htmlize::unescape_attribute(tag.try_get_attribute(name).ok()??.value).into_owned());
-    get("href").filter(|_| get("rel").is_none_or(|rel| rel == "alternate"))
+    if attribute(tag, "rel").is_some_and(|rel| rel != "alternate") {
+        return None;
+    }
+    attribute(tag, "href")
+}
+
+fn attribute(tag: &BytesStart, name: &str) -> Option<String> {
+    let Ok(Some(attribute)) = tag.try_get_attribute(name) else { return None };
+    Some(htmlize::unescape_attribute(attribute.value).into_owned())
+}
+
+/// Collects the URLs from the events of an XML sitemap or feed.
+struct UrlCollector {
+    format: XmlFormat,
+    urls: Vec<String>,
+    /// The depth of the innermost open element. That of the root is 1.
+    depth: usize,
+    /// The depth of a feed's open `item` or `entry`.
+    item_depth: Option<usize>,
+    /// The text so far of an open element that holds a URL.
+    location: Option<String>,
+}
+
+impl UrlCollector {
+    fn start(&mut self, tag: &BytesStart) {
+        let is_in_item = self.item_depth == Some(self.depth);
+        self.depth += 1;
+        self.location = None;
+        match (self.format, self.depth, tag.local_name().as_ref()) {
+            // The `loc` of an image or a video lies one level deeper.
+            // Some sites leave the `loc` out, and put its text in its place.
+            (XmlFormat::Sitemap, 2, _) | (XmlFormat::Sitemap, 3, "loc") => self.location = Some(String::new()),
+            (XmlFormat::Rss, 2..=3, "item") | (XmlFormat::Atom, 2, "entry") => self.item_depth = Some(self.depth),
+            (XmlFormat::Rss, _, "link") if is_in_item => self.location = Some(String::new()),
+            (XmlFormat::Atom, _, "link") if is_in_item => self.urls.extend(atom_link(tag)),
+            _ => {}
+        }
+    }
+
+    fn text(&mut self, text: &str) {
+        if let Some(location) = &mut self.location {
+            location.push_str(text);
+        }
+    }
+
+    fn entity(&mut self, name: &str) {
+        if let Some(location) = &mut self.location {
+            location.push_str(&htmlize::unescape_attribute(format!("&{name};")));
+        }
+    }
+
+    fn end(&mut self) {
+        if self.item_depth == Some(self.depth) {
+            self.item_depth = None;
+        }
+        self.depth = self.depth.saturating_sub(1);
+        if let Some(location) = self.location.take() {
+            let url = location.trim();
+            if !url.is_empty() {
+                self.urls.push(url.to_owned());
+            }
+        }
+    }
 }
 
 /// `text` starts with the root element.
-fn parse_xml(text: &str, format: Format) -> Sitemap {
+fn parse_xml(text: &str, format: XmlFormat) -> Sitemap {
     let mut reader = Reader::from_str(text);
     reader.config_mut().allow_dangling_amp = true;
     reader.config_mut().expand_empty_elements = true;
     let mut sitemap = Sitemap { is_cut: true, ..Sitemap::default() };
-    // The depth of the open element, that of the feed's open item, and the text of the URL that is being read.
-    let (mut depth, mut item_depth, mut location) = (0usize, None, None::<String>);
-    while sitemap.urls.len() < MAX_LINKS {
-        match (reader.read_event(), &mut location) {
-            (Ok(Event::Start(tag)), _) => {
-                depth += 1;
-                location = None;
-                let is_in_item = item_depth == Some(depth - 1);
-                match (format, depth, tag.local_name().as_ref()) {
-                    // The `loc` of an image or a video lies one level deeper.
-                    // Some sites leave the `loc` out, and put its text in its place.
-                    (Format::Sitemap, 2, _) | (Format::Sitemap, 3, "loc") => location = Some(String::new()),
-                    (Format::Rss, 2..=3, "item") | (Format::Atom, 2, "entry") => item_depth = Some(depth),
-                    (Format::Rss, _, "link") if is_in_item => location = Some(String::new()),
-                    (Format::Atom, _, "link") if is_in_item => sitemap.urls.extend(atom_link(&tag)),
-                    _ => {}
-                }
-            }
-            (Ok(Event::End(_)), _) => {
-                item_depth.take_if(|item_depth| *item_depth == depth);
-                depth = depth.saturating_sub(1);
-                sitemap.urls.extend(location.take().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty()));
-                if depth == 0 {
+    let mut collector = UrlCollector { format, urls: Vec::new(), depth: 0, item_depth: None, location: None };
+    while collector.urls.len() < MAX_LINKS {
+        match reader.read_event() {
+            Ok(Event::Start(tag)) => collector.start(&tag),
+            Ok(Event::Text(text)) => collector.text(&text.into_inner()),
+            Ok(Event::CData(text)) => collector.text(&text.into_inner()),
+            Ok(Event::GeneralRef(name)) => collector.entity(&name.into_inner()),
+            Ok(Event::End(_)) => {
+                collector.end();
+                if collector.depth == 0 {
                     sitemap.is_cut = false;
                     break;
                 }
             }
-            (Ok(Event::Text(text)), Some(url)) => url.push_str(&text.into_inner()),
-            (Ok(Event::CData(text)), Some(url)) => url.push_str(&text.into_inner()),
-            (Ok(Event::GeneralRef(name)), Some(url)) => {
-                url.push_str(&htmlize::unescape_attribute(format!("&{};", name.into_inner())))
-            }
-            // A syntax error is markup that the input ends in.
-            (Ok(Event::Eof) | Err(quick_xml::Error::Syntax(_)), _) => break,
-            (Err(error), _) => {
+            // A syntax error means that the input ends inside a tag.
+            Ok(Event::Eof) | Err(quick_xml::Error::Syntax(_)) => break,
+            Err(error) => {
                 sitemap.error = Some(error.to_string().chars().take(200).collect());
                 break;
             }
-            _ => {}
+            Ok(_) => {}
         }
     }
+    sitemap.urls = collector.urls;
     sitemap
 }
 

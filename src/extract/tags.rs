@@ -21,7 +21,7 @@ fn until(html: &[u8], at: usize, stops: impl Fn(u8) -> bool) -> usize {
 
 /// Where a tag's `>` is, if all values from `at` on are written `name="value"`.
 #[inline(always)]
-fn plain_end(html: &[u8], mut at: usize) -> Option<usize> {
+fn simple_tag_end(html: &[u8], mut at: usize) -> Option<usize> {
     loop {
         let stop = find(html, at, b'>', b'=')?;
         if html[stop] == b'>' {
@@ -52,10 +52,18 @@ impl<'a> Tag<'a> {
     /// As `get("href")`, and quicker for the two ways in which nearly all links are written.
     #[inline(always)]
     pub fn href(&self) -> Option<&'a [u8]> {
-        let quoted = |text: &'a [u8]| text.split_at_checked(find(text, 0, b'"', b'"')?);
-        let after_class =
-            self.rest.strip_prefix(b" class=\"").and_then(quoted).map_or(self.rest, |(_, rest)| &rest[1..]);
-        after_class.strip_prefix(b" href=\"").and_then(quoted).map(|(href, _)| href).or_else(|| self.get("href"))
+        let mut rest = self.rest;
+        if let Some(class) = rest.strip_prefix(b" class=\"")
+            && let Some(quote) = find(class, 0, b'"', b'"')
+        {
+            rest = &class[quote + 1..];
+        }
+        if let Some(href) = rest.strip_prefix(b" href=\"")
+            && let Some(quote) = find(href, 0, b'"', b'"')
+        {
+            return Some(&href[..quote]);
+        }
+        self.get("href")
     }
 
     /// The value of the first attribute called `name`, with its entities as they are written.
@@ -71,7 +79,7 @@ impl<'a> Tag<'a> {
     }
 }
 
-/// Names and values, up to the tag's `>` or the end of the input, where `at` is left.
+/// A tag's attributes, as names and values. After the last one, `at` is at the tag's `>` or the end of the input.
 struct Attributes<'a> {
     html: &'a [u8],
     at: usize,
@@ -145,26 +153,35 @@ impl<'a> Tags<'a> {
         self.at = skip_tags(self.html, self.at, |first, second| wanted(first, second) | (first == b'!'));
     }
 
-    /// A tag that the input ends in does not count.
+    /// Reads the tag whose `<` is just before `self.at`. `None` if the input ends inside it.
     #[inline]
     fn tag(&mut self, is_end: bool) -> Option<Tag<'a>> {
-        let (html, start) = (self.html, self.at + usize::from(is_end));
-        let end = until(html, start, ends_name);
-        let plain = plain_end(html, end).map(|close| (close, html[close - 1] == b'/'));
-        let (close, self_closing) = plain.unwrap_or_else(|| {
-            let mut attributes = Attributes { html, at: end, self_closing: false };
+        let html = self.html;
+        let name_start = self.at + usize::from(is_end);
+        let name_end = until(html, name_start, ends_name);
+        let close;
+        let self_closing;
+        if let Some(end) = simple_tag_end(html, name_end) {
+            close = end;
+            self_closing = html[end - 1] == b'/';
+        } else {
+            let mut attributes = Attributes { html, at: name_end, self_closing: false };
             while attributes.next().is_some() {}
-            (attributes.at, attributes.self_closing)
-        });
+            close = attributes.at;
+            self_closing = attributes.self_closing;
+        }
         self.at = html.len().min(close + 1);
-        (close < html.len()).then(|| Tag { name: &html[start..end], is_end, self_closing, rest: &html[end..] })
+        if close >= html.len() {
+            return None;
+        }
+        Some(Tag { name: &html[name_start..name_end], is_end, self_closing, rest: &html[name_end..] })
     }
 
     fn skip_past(&mut self, end: &[u8]) {
         self.at = memmem::find(&self.html[self.at..], end).map_or(self.html.len(), |found| self.at + found + end.len());
     }
 
-    /// The opening dashes may also be the closing ones (`<!-->`), but not before `!>`.
+    /// Skips a comment. Its opening dashes may also be the closing ones (`<!-->`), but not before `!>`.
     fn skip_comment(&mut self) {
         let comment = &self.html[self.at + 1..];
         let closes = |&end: &usize| comment[..end].ends_with(b"--") || comment[2..end].ends_with(b"--!");
@@ -181,10 +198,12 @@ impl<'a> Tags<'a> {
         self.html.get(at + 1) == Some(&b'/') && self.has_name(at + 2, name)
     }
 
+    /// Consumes the text up to `end`, or else to the end of the input, and the end tag after it.
     fn take_text(&mut self, end: Option<usize>) -> &'a [u8] {
-        let start = std::mem::replace(&mut self.at, end.unwrap_or(self.html.len()));
-        // The end tag belongs to the text's element, and must close nothing else.
+        let start = self.at;
+        self.at = end.unwrap_or(self.html.len());
         let text = &self.html[start..self.at];
+        // The end tag belongs to the text's element, and must close nothing else.
         self.next();
         text
     }
@@ -205,28 +224,37 @@ impl<'a> Tags<'a> {
         }
     }
 
-    /// Takes a script. Inside `<!--`, a `<script>` hides the next `</script>`.
-    pub fn script(&mut self) {
-        let (html, mut at) = (self.html, self.at);
-        let (mut escaped, mut nested) = (false, false);
-        let end = loop {
-            let found = if escaped { memchr2(b'<', b'>', &html[at..]) } else { memchr(b'<', &html[at..]) };
-            let Some(found) = found.map(|found| at + found) else { break None };
+    /// Skips a script's content and its end tag.
+    pub fn skip_script(&mut self) {
+        let end = self.script_end();
+        self.take_text(end);
+    }
+
+    /// Where the script's end tag starts. Inside `<!--`, a `<script>` hides the next `</script>`.
+    fn script_end(&self) -> Option<usize> {
+        let html = self.html;
+        let mut at = self.at;
+        let mut in_comment = false;
+        let mut in_nested_script = false;
+        loop {
+            let distance = if in_comment { memchr2(b'<', b'>', &html[at..])? } else { memchr(b'<', &html[at..])? };
+            let found = at + distance;
             at = found + 1;
             if html[found] == b'>' {
                 if html[..found].ends_with(b"--") {
-                    (escaped, nested) = (false, false);
+                    in_comment = false;
+                    in_nested_script = false;
                 }
             } else if self.is_end_tag(found, b"script") {
-                if !std::mem::take(&mut nested) {
-                    break Some(found);
+                if !in_nested_script {
+                    return Some(found);
                 }
-            } else if escaped {
-                nested |= self.has_name(at, b"script");
+                in_nested_script = false;
+            } else if in_comment {
+                in_nested_script |= self.has_name(at, b"script");
             } else {
-                escaped = html[at..].starts_with(b"!--");
+                in_comment = html[at..].starts_with(b"!--");
             }
-        };
-        self.take_text(end);
+        }
     }
 }

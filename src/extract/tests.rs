@@ -17,15 +17,17 @@ fn utf8(html: &str) -> Source<'_> {
     Source::new(html.as_bytes(), "text/html; charset=utf-8", false)
 }
 
-/// As sets: a browser repeats an `a` that other tags overlap, and moves one out of a table. Line
+/// Links in the form in which they are compared.
+///
+/// It is a set, since a browser repeats an `a` that other tags overlap, and moves one out of a table. Line
 /// breaks are left out, since URLs ignore them and the scanner does not normalize them.
-fn both_ways(source: &Source) -> [BTreeSet<String>; 2] {
-    [scanned(source, false), reference_links(source).unwrap()]
-        .map(|links| links.iter().map(|href| href.replace(['\r', '\n'], "")).collect())
+fn comparable(links: Vec<String>) -> BTreeSet<String> {
+    links.iter().map(|href| href.replace(['\r', '\n'], "")).collect()
 }
 
 fn assert_agrees(source: &Source, name: &str) -> usize {
-    let [ours, reference] = both_ways(source);
+    let ours = comparable(scanned(source, false));
+    let reference = comparable(reference_links(source).unwrap());
     assert_eq!(ours, reference, "{name}");
     ours.len()
 }
@@ -64,7 +66,9 @@ fn where_the_scanner_differs_on_purpose() {
         "<svg></div><style><a href=1>",
         "<math><annotation-xml encoding=text/html><style><a href=1>",
     ] {
-        let [ours, reference] = both_ways(&utf8(html));
+        let source = utf8(html);
+        let ours = comparable(scanned(&source, false));
+        let reference = comparable(reference_links(&source).unwrap());
         assert_ne!(ours, reference, "{html}");
     }
 }
@@ -259,7 +263,8 @@ fn shared_rust_docs_give_the_links_that_scraper_finds() {
 #[test]
 #[ignore = "needs ../shared"]
 fn shared_html5lib_encodings() {
-    let (mut cases, pattern) = (0, regex::bytes::Regex::new(r"(?s-u)#data\n(.*?)\n#encoding\n(\S+)").unwrap());
+    let pattern = regex::bytes::Regex::new(r"(?s-u)#data\n(.*?)\n#encoding\n(\S+)").unwrap();
+    let mut cases = 0;
     for file in ["tests1.dat", "tests2.dat", "test-yahoo-jp.dat"] {
         let data = std::fs::read(shared("html5lib-encoding").join(file)).unwrap();
         for case in pattern.captures_iter(&data) {

@@ -34,7 +34,7 @@ fn is_hidden(element: &Element) -> bool {
     is_never_shown || is_closed_dialog || element.attr("hidden").is_some() || has_display(element, &["none"])
 }
 
-/// Whether it parts the words before it from those in it and after it.
+/// Whether the element separates words, as a block or a line break does.
 #[rustfmt::skip]
 fn is_boundary(element: &Element) -> bool {
     matches!(
@@ -47,21 +47,30 @@ fn is_boundary(element: &Element) -> bool {
     ) || has_display(element, &["block", "flex", "grid", "list-item", "table"])
 }
 
-/// `root` itself gives its text even if it is hidden, since the user has asked for it.
+/// The visible text of `root`. A `root` that is itself hidden still gives its text, since the user has asked for it.
 pub(super) fn rendered(root: ElementRef) -> String {
     if matches!(root.value().name(), "script" | "style") {
         return root.text().collect::<String>().trim().to_owned();
     }
     let mut text = String::new();
+    // The hidden element that the traversal is inside.
     let mut hidden_by = None;
     for edge in root.traverse() {
         let (Edge::Open(node) | Edge::Close(node)) = edge;
-        match (edge, node.value()) {
-            (Edge::Close(_), _) if hidden_by == Some(node.id()) => hidden_by = None,
-            _ if hidden_by.is_some() || node.id() == root.id() => {}
-            (Edge::Open(_), Node::Text(words)) => text.push_str(words),
-            (Edge::Open(_), Node::Element(element)) if is_hidden(element) => hidden_by = Some(node.id()),
-            (_, Node::Element(element)) if is_boundary(element) => text.push(' '),
+        if hidden_by.is_some() {
+            if matches!(edge, Edge::Close(_)) && hidden_by == Some(node.id()) {
+                hidden_by = None;
+            }
+            continue;
+        }
+        if node.id() == root.id() {
+            continue;
+        }
+        let is_start = matches!(edge, Edge::Open(_));
+        match node.value() {
+            Node::Text(words) if is_start => text.push_str(words),
+            Node::Element(element) if is_start && is_hidden(element) => hidden_by = Some(node.id()),
+            Node::Element(element) if is_boundary(element) => text.push(' '),
             _ => {}
         }
     }

@@ -2,8 +2,8 @@
 //!
 //! Counting from the lease would let a request that waited for DNS and a handshake arrive together
 //! with the next one. The response's head proves arrival, but waiting for it would add the server's
-//! latency to every delay. So a request has arrived at its response's head, or a grace period
-//! after it got its connection, whichever is first.
+//! latency to every delay. So a request counts as arrived when its response's head comes, or when a
+//! grace period has passed since it got its connection, whichever is first.
 
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
@@ -22,11 +22,15 @@ pub(super) async fn watch<F: Future>(request: F, grace: Duration, arrived: impl 
     let (connecting, mut connection) = watch::channel(false);
     let mut request = pin!(CONNECTING.scope(connecting, request));
     let sent = async {
-        _ = connection.wait_for(|connecting| !connecting).await;
+        let _ = connection.wait_for(|connecting| !connecting).await;
         tokio::time::sleep(grace).await;
     };
     // The request goes first, so that it has asked for its connection before `sent` looks.
-    let early = tokio::select! { biased; output = &mut request => Some(output), () = sent => None };
+    let early = tokio::select! {
+        biased;
+        output = &mut request => Some(output),
+        () = sent => None,
+    };
     arrived();
     match early {
         Some(output) => output,
@@ -48,11 +52,16 @@ impl<S: Service<R, Future: Send + 'static>, R> Service<R> for Connector<S> {
     }
 
     fn call(&mut self, target: R) -> Self::Future {
-        let connecting = CONNECTING.try_with(Clone::clone).ok().inspect(|flag| _ = flag.send_replace(true));
+        let connecting = CONNECTING.try_with(Clone::clone).ok();
+        if let Some(flag) = &connecting {
+            flag.send_replace(true);
+        }
         let connection = self.0.call(target);
         Box::pin(async move {
             let connection = connection.await;
-            connecting.inspect(|flag| _ = flag.send_replace(false));
+            if let Some(flag) = connecting {
+                flag.send_replace(false);
+            }
             connection
         })
     }

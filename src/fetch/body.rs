@@ -1,4 +1,4 @@
-//! Receiving bodies. None ever waits for memory: one that finds the budget spent goes to a temporary file.
+//! Receiving bodies. A body never waits for memory: when the budget is spent, it goes to a temporary file.
 
 use std::sync::Arc;
 
@@ -13,9 +13,9 @@ use super::{ErrorKind, Failure, Payload};
 use crate::error::Result;
 use crate::spool::{Spool, SpoolFile};
 
-/// What all bodies that have not been read yet may hold beyond their allowances.
+/// The memory that all unprocessed bodies together may take beyond their allowances.
 const BUDGET_BYTES: usize = 32 << 20;
-/// What each body may hold without asking.
+/// The memory that each body may take without drawing on the budget.
 const ALLOWANCE_BYTES: usize = 32 << 10;
 
 pub(super) struct Budget {
@@ -43,7 +43,7 @@ impl Budget {
     }
 }
 
-enum Storage {
+enum BodyStorage {
     /// Most bodies come in one piece, which then needs no copy.
     Whole(Bytes),
     Joined(Vec<u8>),
@@ -52,74 +52,74 @@ enum Storage {
 
 /// A body as it was received, still in its `Content-Encoding`.
 pub(crate) struct Body {
-    storage: Storage,
-    /// Whether it was read to its end.
+    storage: BodyStorage,
+    /// Whether the body was read to its end.
     complete: bool,
-    /// Why it broke off, if it did.
+    /// Why the body broke off, if it did.
     pub failure: Option<Failure>,
-    /// Its part of the budget, returned when it is dropped.
+    /// The body's part of the budget, which is returned when the body is dropped.
     share: Option<OwnedSemaphorePermit>,
 }
 
 impl Default for Body {
     fn default() -> Self {
-        Self { storage: Storage::Whole(Bytes::new()), complete: false, failure: None, share: None }
+        Self { storage: BodyStorage::Whole(Bytes::new()), complete: false, failure: None, share: None }
     }
 }
 
 impl Body {
     pub fn len(&self) -> usize {
         match &self.storage {
-            Storage::Whole(bytes) => bytes.len(),
-            Storage::Joined(bytes) => bytes.len(),
-            Storage::Spooled(file) => file.len(),
+            BodyStorage::Whole(bytes) => bytes.len(),
+            BodyStorage::Joined(bytes) => bytes.len(),
+            BodyStorage::Spooled(file) => file.len(),
         }
     }
 
-    /// Whether it broke off, and there is no hope of more than it has.
+    /// Whether the body broke off after some bytes, and no retry will bring more.
     pub fn is_all_there_is(&self, is_last_try: bool) -> bool {
-        let is_final =
-            |failure: &Failure| failure.kind != ErrorKind::Timeout && (is_last_try || !failure.kind.may_pass());
-        self.len() > 0 && self.failure.as_ref().is_some_and(is_final)
+        let Some(failure) = &self.failure else { return false };
+        let will_retry = !is_last_try && failure.kind.may_pass();
+        self.len() > 0 && failure.kind != ErrorKind::Timeout && !will_retry
     }
 
     pub fn load(&self) -> Result<Payload> {
         let bytes = match &self.storage {
-            Storage::Whole(bytes) => bytes.clone(),
-            Storage::Joined(bytes) => Bytes::copy_from_slice(bytes),
-            Storage::Spooled(file) => file.read()?.into(),
+            BodyStorage::Whole(bytes) => bytes.clone(),
+            BodyStorage::Joined(bytes) => Bytes::copy_from_slice(bytes),
+            BodyStorage::Spooled(file) => file.read()?.into(),
         };
         Ok(Payload { bytes, complete: self.complete })
     }
 
-    /// `expected` is the length that the body is said to have.
+    /// Appends `chunk`. `expected` is the length that the response announced, which sizes the buffer.
     fn push(&mut self, chunk: Bytes, expected: usize, budget: &Budget) -> Result<()> {
         let length = self.len() + chunk.len();
-        if !matches!(self.storage, Storage::Spooled(_)) && !budget.cover(&mut self.share, length) {
+        if !matches!(self.storage, BodyStorage::Spooled(_)) && !budget.cover(&mut self.share, length) {
             let mut file = budget.spool.create()?;
-            self.seal();
+            self.freeze();
             file.append(&self.load()?.bytes)?;
-            self.storage = Storage::Spooled(file);
+            self.storage = BodyStorage::Spooled(file);
             self.share = None;
         }
         match &mut self.storage {
-            Storage::Whole(first) if first.is_empty() => *first = chunk,
-            Storage::Whole(first) => {
+            BodyStorage::Whole(first) if first.is_empty() => *first = chunk,
+            BodyStorage::Whole(first) => {
                 let mut joined = Vec::with_capacity(expected.max(length));
                 joined.extend_from_slice(first);
                 joined.extend_from_slice(&chunk);
-                self.storage = Storage::Joined(joined);
+                self.storage = BodyStorage::Joined(joined);
             }
-            Storage::Joined(joined) => joined.extend_from_slice(&chunk),
-            Storage::Spooled(file) => file.append(&chunk)?,
+            BodyStorage::Joined(joined) => joined.extend_from_slice(&chunk),
+            BodyStorage::Spooled(file) => file.append(&chunk)?,
         }
         Ok(())
     }
 
-    /// After this, [`Self::load`] needs no copy.
-    fn seal(&mut self) {
-        if let Storage::Joined(joined) = &mut self.storage {
-            self.storage = Storage::Whole(std::mem::take(joined).into());
+    /// Turns joined chunks into shared bytes, so that [`Self::load`] needs no copy.
+    fn freeze(&mut self) {
+        if let BodyStorage::Joined(joined) = &mut self.storage {
+            self.storage = BodyStorage::Whole(std::mem::take(joined).into());
         }
     }
 }
@@ -139,16 +139,22 @@ pub(super) async fn receive(
     budget: &Budget,
 ) -> Result<Body> {
     let mut body = Body::default();
-    let expected = response.content_length().map_or(0, |length| length.min(limit.min(BUDGET_BYTES) as u64) as usize);
+    let announced = response.content_length().unwrap_or(0);
+    let expected = announced.min(limit.min(BUDGET_BYTES) as u64) as usize;
     loop {
         let mut chunk = match timeout_at(deadline, response.chunk()).await {
             Ok(Ok(Some(chunk))) => chunk,
-            Ok(Err(error)) if !(lacks_close_notify(&error) && ends_with_connection(response)) => {
-                body.failure = Some(error.into());
+            Ok(Ok(None)) => {
+                body.complete = true;
                 break;
             }
-            Ok(_) => {
-                body.complete = true;
+            Ok(Err(error)) => {
+                // Many servers end such a body by closing the socket, without ending TLS first.
+                if lacks_close_notify(&error) && ends_with_connection(response) {
+                    body.complete = true;
+                } else {
+                    body.failure = Some(error.into());
+                }
                 break;
             }
             Err(_) => {
@@ -164,7 +170,7 @@ pub(super) async fn receive(
             break;
         }
     }
-    body.seal();
+    body.freeze();
     Ok(body)
 }
 
@@ -176,14 +182,15 @@ mod tests {
     fn a_body_that_finds_the_budget_spent_goes_to_a_file_whole_and_frees_its_share() {
         let folder = tempfile::tempdir().unwrap();
         let budget = Budget::new(Spool::new(folder.path()));
-        let (mut large, mut late) = (Body::default(), Body::default());
+        let mut large = Body::default();
+        let mut late = Body::default();
         large.push(vec![0; BUDGET_BYTES - (1 << 20)].into(), 0, &budget).unwrap();
         let free = budget.bytes.available_permits();
         let chunks = [1, 2, 3, 4].map(|byte| vec![byte; 400 << 10]);
         for chunk in &chunks {
             late.push(chunk.clone().into(), 0, &budget).unwrap();
         }
-        assert!(matches!(late.storage, Storage::Spooled(_)) && late.load().unwrap().bytes == chunks.concat());
+        assert!(matches!(late.storage, BodyStorage::Spooled(_)) && late.load().unwrap().bytes == chunks.concat());
         assert_eq!(budget.bytes.available_permits(), free);
     }
 }

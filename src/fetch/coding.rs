@@ -7,11 +7,12 @@ use flate2::bufread::{DeflateDecoder, GzDecoder, ZlibDecoder};
 
 use super::{ErrorKind, Failure};
 
-/// Values for `Accept-Encoding`: what is decoded here, and what pywb and warcio decode as they are installed.
+/// An `Accept-Encoding` with every coding that is decoded here.
 pub(super) const ALL: &str = "gzip, deflate, br, zstd";
+/// An `Accept-Encoding` with the codings that pywb and warcio decode without optional packages.
 pub(super) const REPLAYABLE: &str = "gzip, deflate";
 const MAX_CODINGS: usize = 4;
-/// Each gzip member or zstd frame needs a new decoder, however little it holds.
+/// The most gzip members or zstd frames in a body. Each needs a new decoder, however little it holds.
 const MAX_MEMBERS: usize = 2048;
 /// RFC 9659 allows a zstd window of 8 MiB in HTTP.
 const ZSTD_WINDOW_LOG: u32 = 23;
@@ -32,9 +33,12 @@ pub(crate) fn decode(mut body: Payload, codings: &str, limit: usize) -> Result<P
             return Err(failure(format!("more than {MAX_CODINGS} content codings")));
         }
         let mut bytes = Vec::new();
-        let Some(read) = undo(&coding, &body.bytes, limit + 1, &mut bytes) else { continue };
+        let Some(read) = decode_one(&coding, &body.bytes, limit + 1, &mut bytes) else { continue };
         // A cut stream gives what it has, and browsers also accept one with a bad end.
-        if let (Err(error), true) = (&read, bytes.is_empty() && body.complete) {
+        if let Err(error) = &read
+            && bytes.is_empty()
+            && body.complete
+        {
             return Err(failure(format!("the body is not valid {coding}: {error}")));
         }
         let complete = body.complete && read.is_ok() && bytes.len() <= limit;
@@ -45,60 +49,70 @@ pub(crate) fn decode(mut body: Payload, codings: &str, limit: usize) -> Result<P
 }
 
 /// Appends what `decoder` gives to `out`, until that has `limit` bytes.
-fn fill(decoder: impl Read, limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
-    decoder.take((limit - out.len()) as u64).read_to_end(out).map(drop)
+fn decode_into(decoder: impl Read, limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    decoder.take((limit - out.len()) as u64).read_to_end(out)?;
+    Ok(())
 }
 
 /// Decodes gzip members or zstd frames for as long as they follow each other. Any other bytes after one are ignored.
-fn fill_series(
+fn decode_members(
     mut bytes: &[u8],
     limit: usize,
     out: &mut Vec<u8>,
-    starts_like_one: fn(&[u8]) -> bool,
-    fill_one: fn(&mut &[u8], usize, &mut Vec<u8>) -> io::Result<()>,
+    starts_with_member: fn(&[u8]) -> bool,
+    decode_member: fn(&mut &[u8], usize, &mut Vec<u8>) -> io::Result<()>,
 ) -> io::Result<()> {
     for _ in 0..MAX_MEMBERS {
-        fill_one(&mut bytes, limit, out)?;
-        if out.len() == limit || !starts_like_one(bytes) {
+        decode_member(&mut bytes, limit, out)?;
+        if out.len() == limit || !starts_with_member(bytes) {
             return Ok(());
         }
     }
     Err(io::Error::other("it has too many parts"))
 }
 
-fn fill_gzip(bytes: &mut &[u8], limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
-    fill(GzDecoder::new(bytes), limit, out)
+fn decode_gzip_member(bytes: &mut &[u8], limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
+    decode_into(GzDecoder::new(bytes), limit, out)
 }
 
-fn fill_zstd(bytes: &mut &[u8], limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
+fn decode_zstd_frame(bytes: &mut &[u8], limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
     let mut decoder = zstd::Decoder::with_buffer(bytes)?.single_frame();
     decoder.window_log_max(ZSTD_WINDOW_LOG)?;
-    fill(decoder, limit, out)
+    decode_into(decoder, limit, out)
 }
 
 pub(crate) fn is_gzip(bytes: &[u8]) -> bool {
     bytes.starts_with(b"\x1f\x8b")
 }
 
-/// A frame of data, or one to be skipped.
+/// Whether `bytes` starts with a zstd frame, of data or skippable.
 fn is_zstd(bytes: &[u8]) -> bool {
     matches!(bytes, [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
 }
 
-/// `None` for `identity`, and for the names of charsets and the like that servers put here.
-fn undo(coding: &str, bytes: &[u8], limit: usize, out: &mut Vec<u8>) -> Option<io::Result<()>> {
-    Some(match (coding, bytes) {
-        (_, []) => return None,
-        ("gzip" | "x-gzip", _) => fill_series(bytes, limit, out, is_gzip, fill_gzip),
+/// Whether `bytes` starts with a zlib header (RFC 1950): the deflate method, and a valid check value.
+fn is_zlib(bytes: &[u8]) -> bool {
+    let &[method, flags, ..] = bytes else { return false };
+    method & 15 == 8 && u16::from_be_bytes([method, flags]) % 31 == 0
+}
+
+/// Undoes one coding, or gives `None` if there is nothing to undo.
+///
+/// That is so for an empty body, for `identity`, and for the names of charsets and the like that servers put here.
+fn decode_one(coding: &str, bytes: &[u8], limit: usize, out: &mut Vec<u8>) -> Option<io::Result<()>> {
+    if bytes.is_empty() {
+        return None;
+    }
+    let result = match coding {
+        "gzip" | "x-gzip" => decode_members(bytes, limit, out, is_gzip, decode_gzip_member),
         // `deflate` means the zlib format, but some servers leave its header out.
-        ("deflate", &[method, flags, ..]) if method & 15 == 8 && u16::from_be_bytes([method, flags]) % 31 == 0 => {
-            fill(ZlibDecoder::new(bytes), limit, out)
-        }
-        ("deflate", _) => fill(DeflateDecoder::new(bytes), limit, out),
-        ("br", _) => fill(brotli_decompressor::Decompressor::new(bytes, 8192), limit, out),
-        ("zstd", _) => fill_series(bytes, limit, out, is_zstd, fill_zstd),
+        "deflate" if is_zlib(bytes) => decode_into(ZlibDecoder::new(bytes), limit, out),
+        "deflate" => decode_into(DeflateDecoder::new(bytes), limit, out),
+        "br" => decode_into(brotli_decompressor::Decompressor::new(bytes, 8192), limit, out),
+        "zstd" => decode_members(bytes, limit, out, is_zstd, decode_zstd_frame),
         _ => return None,
-    })
+    };
+    Some(result)
 }
 
 #[cfg(test)]
@@ -120,7 +134,8 @@ mod tests {
 
     #[test]
     fn each_coding_decodes_stops_at_the_limit_and_ignores_what_follows() {
-        let (text, level) = (&b"0123456789".repeat(1000)[..], Compression::fast());
+        let text = &b"0123456789".repeat(1000)[..];
+        let level = Compression::fast();
         let gzip = all(GzEncoder::new(text, level));
         // An uncompressed brotli block of 10,000 bytes, then the last, empty one.
         let brotli = [&(9999u32 << 4 | 1 << 20).to_le_bytes()[..3], text, &[3]].concat();

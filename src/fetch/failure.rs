@@ -60,7 +60,7 @@ impl ErrorKind {
         matches!(self, Self::Dns | Self::Connect | Self::Timeout | Self::Reset)
     }
 
-    /// Whether it may say nothing about the page, because every request to its host would end so.
+    /// Whether the error may be the whole host's, and so say nothing about the page.
     pub(crate) fn may_be_outage(self) -> bool {
         self.may_pass() || matches!(self, Self::Tls | Self::Protocol | Self::Proxy)
     }
@@ -92,7 +92,7 @@ impl Failure {
     }
 }
 
-/// `io::Error::source` skips the error that it wraps.
+/// The next error in a chain. An `io::Error` needs care, since its `source` skips the error that it wraps.
 fn cause_of<'a>(&error: &&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdError + 'static)> {
     match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
         Some(inner) => Some(inner),
@@ -100,8 +100,18 @@ fn cause_of<'a>(&error: &&'a (dyn StdError + 'static)) -> Option<&'a (dyn StdErr
     }
 }
 
+/// `error` and each of its causes, the root cause last.
 fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn StdError + 'static)> {
     std::iter::successors(Some(error as &(dyn StdError + 'static)), cause_of)
+}
+
+/// The first error of type `E` in the chain of causes.
+fn find_cause<E: StdError + 'static>(error: &reqwest::Error) -> Option<&E> {
+    causes(error).find_map(|cause| cause.downcast_ref())
+}
+
+fn is_invalid_http(error: &reqwest::Error) -> bool {
+    causes(error).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_parse))
 }
 
 /// How an HTTP/2 server has turned a request away without acting on it (RFC 9113, sections 7 and 8.7).
@@ -114,8 +124,11 @@ pub(super) enum TurnedAway {
 
 impl TurnedAway {
     pub fn of(error: &reqwest::Error) -> Option<Self> {
-        let error = causes(error).find_map(|error| error.downcast_ref::<h2::Error>())?;
-        match error.reason().filter(|_| error.is_remote())? {
+        let error = find_cause::<h2::Error>(error)?;
+        if !error.is_remote() {
+            return None;
+        }
+        match error.reason()? {
             h2::Reason::NO_ERROR if error.is_go_away() => Some(Self::ForNow),
             h2::Reason::REFUSED_STREAM => Some(Self::ForNow),
             h2::Reason::HTTP_1_1_REQUIRED => Some(Self::NeedsHttp1),
@@ -134,26 +147,27 @@ pub(super) fn lacks_close_notify(error: &reqwest::Error) -> bool {
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let chain = || causes(&error);
-        let root = chain().last().map(ToString::to_string).unwrap_or_default();
-        if let Some(dns) = chain().find_map(|error| error.downcast_ref::<DnsError>()) {
-            return Self::new(
-                if matches!(dns, DnsError::Private) { ErrorKind::PrivateAddress } else { ErrorKind::Dns },
-                dns,
-            );
+        let root_cause = causes(&error).last().map(ToString::to_string).unwrap_or_default();
+        if let Some(dns_error) = find_cause::<DnsError>(&error) {
+            let kind = if matches!(dns_error, DnsError::Private) { ErrorKind::PrivateAddress } else { ErrorKind::Dns };
+            return Self::new(kind, dns_error);
         }
-        match chain().find_map(|error| error.downcast_ref::<rustls::Error>()) {
-            Some(error) => Self::new(ErrorKind::Tls, tls::in_words(error)),
-            // hyper-util does not export the error of a tunnel, so only its text tells.
-            None if root.contains("proxy authorization required") => Self::proxy_login(),
-            None if error.is_timeout() => Self::new(ErrorKind::Timeout, root),
-            None if error.is_connect() => Self::new(ErrorKind::Connect, root),
-            None if error.is_builder()
-                || chain().any(|error| error.downcast_ref().is_some_and(hyper::Error::is_parse)) =>
-            {
-                Self::new(ErrorKind::Protocol, root)
-            }
-            None => Self::new(ErrorKind::Reset, root),
+        if let Some(tls_error) = find_cause::<rustls::Error>(&error) {
+            return Self::new(ErrorKind::Tls, tls::in_words(tls_error));
         }
+        // hyper-util does not export the error of a tunnel, so only its text tells.
+        if root_cause.contains("proxy authorization required") {
+            return Self::proxy_login();
+        }
+        let kind = if error.is_timeout() {
+            ErrorKind::Timeout
+        } else if error.is_connect() {
+            ErrorKind::Connect
+        } else if error.is_builder() || is_invalid_http(&error) {
+            ErrorKind::Protocol
+        } else {
+            ErrorKind::Reset
+        };
+        Self::new(kind, root_cause)
     }
 }

@@ -2,10 +2,14 @@
 
 use foldhash::HashMap;
 
-/// Entries live in a young generation, and when that has taken in `limit` of weight it replaces the old one.
+/// An approximate LRU cache with two generations.
+///
+/// Entries that are inserted or used go into the young generation. When that weighs `limit`, it becomes the old
+/// one, and the former old one is dropped.
 pub(super) struct Recent<V> {
     young: HashMap<String, V>,
     old: HashMap<String, V>,
+    /// The total weight of `young`.
     weight: usize,
     limit: usize,
     weigh: fn(&V) -> usize,
@@ -28,9 +32,9 @@ impl<V> Recent<V> {
     }
 
     pub fn take(&mut self, key: &str) -> Option<V> {
-        let young =
-            self.young.remove(key).inspect(|value| self.weight = self.weight.saturating_sub((self.weigh)(value)));
-        young.or_else(|| self.old.remove(key))
+        let Some(value) = self.young.remove(key) else { return self.old.remove(key) };
+        self.weight = self.weight.saturating_sub((self.weigh)(&value));
+        Some(value)
     }
 
     pub fn insert(&mut self, key: &str, value: V) {

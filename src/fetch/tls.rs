@@ -18,25 +18,25 @@ use crate::{Error, Settings};
 
 /// The faults that rustls has no name for.
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+enum CertificateFault {
     #[error("the certificate is self-signed; to trust it, give it as --ca-cert")]
     SelfSigned,
     #[error("this system has no certificate authorities; install ca-certificates, or name some with --ca-cert")]
     NoRoots,
 }
 
-impl From<Fault> for rustls::Error {
-    fn from(fault: Fault) -> Self {
+impl From<CertificateFault> for rustls::Error {
+    fn from(fault: CertificateFault) -> Self {
         CertificateError::Other(OtherError(Arc::new(fault))).into()
     }
 }
 
 #[derive(Debug)]
 struct Verifier {
-    /// `None` if there is no authority at all.
+    /// The usual verifier of certificate chains, or `None` if there is no authority at all.
     chains: Option<Arc<WebPkiServerVerifier>>,
-    /// From `--ca-cert`. A server may present one of these itself.
-    given: Vec<CertificateDer<'static>>,
+    /// The certificates from `--ca-cert`. A server may present one of these itself.
+    user_certificates: Vec<CertificateDer<'static>>,
     has_system_roots: bool,
     is_insecure: bool,
     provider: Arc<CryptoProvider>,
@@ -45,16 +45,17 @@ struct Verifier {
 pub(super) fn config(settings: &Settings) -> Result<ClientConfig> {
     let mut roots = rustls::RootCertStore::empty();
     let (system_roots, _) = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let mut given = Vec::new();
+    let mut user_certificates = Vec::new();
     for path in &settings.ca_certs {
         let pem = std::fs::read(path).or_cannot("read", path)?;
         let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
-        if roots.add_parsable_certificates(certificates.iter().cloned()).0 == 0 {
+        let (added, _) = roots.add_parsable_certificates(certificates.iter().cloned());
+        if added == 0 {
             let problem =
                 format!("{} holds no certificate; it needs a -----BEGIN CERTIFICATE----- block", path.display());
             return Err(Error::setting("ca-cert", problem));
         }
-        given.extend(certificates);
+        user_certificates.extend(certificates);
     }
     if settings.insecure {
         tracing::warn!(
@@ -68,7 +69,7 @@ pub(super) fn config(settings: &Settings) -> Result<ClientConfig> {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = Verifier {
         chains: WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().ok(),
-        given,
+        user_certificates,
         has_system_roots: system_roots > 0,
         is_insecure: settings.insecure,
         provider: provider.clone(),
@@ -84,14 +85,18 @@ pub(super) fn config(settings: &Settings) -> Result<ClientConfig> {
 /// Checks the dates and the name of a certificate that the user trusts as it is.
 ///
 /// `openssl req -x509` marks it as an authority's, which rustls takes from no server, and may give it only a common name.
-fn check_given(der: &CertificateDer, name: &ServerName, now: UnixTime) -> Result<(), rustls::Error> {
+fn check_user_certificate(der: &CertificateDer, name: &ServerName, now: UnixTime) -> Result<(), rustls::Error> {
     let certificate = x509_cert::Certificate::from_der(der).map_err(|_| CertificateError::BadEncoding)?;
-    let (contents, now) = (certificate.tbs_certificate(), Duration::from_secs(now.as_secs()));
+    let contents = certificate.tbs_certificate();
+    let now = Duration::from_secs(now.as_secs());
     if now < contents.validity().not_before.to_unix_duration() {
         return Err(CertificateError::NotValidYet.into());
-    } else if now > contents.validity().not_after.to_unix_duration() {
+    }
+    if now > contents.validity().not_after.to_unix_duration() {
         return Err(CertificateError::Expired.into());
-    } else if !matches!(contents.get_extension::<SubjectAltName>(), Ok(None)) {
+    }
+    let lacks_alt_names = matches!(contents.get_extension::<SubjectAltName>(), Ok(None));
+    if !lacks_alt_names {
         return rustls::client::verify_server_name(&ParsedCertificate::try_from(der)?, name);
     }
     let common_name = contents.subject().common_name().ok().flatten().map(|name| name.value().into_owned());
@@ -105,8 +110,9 @@ fn check_given(der: &CertificateDer, name: &ServerName, now: UnixTime) -> Result
 }
 
 fn is_self_signed(der: &CertificateDer) -> bool {
-    let certificate = x509_cert::Certificate::from_der(der);
-    certificate.is_ok_and(|it| it.tbs_certificate().issuer() == it.tbs_certificate().subject())
+    let Ok(certificate) = x509_cert::Certificate::from_der(der) else { return false };
+    let contents = certificate.tbs_certificate();
+    contents.issuer() == contents.subject()
 }
 
 impl ServerCertVerifier for Verifier {
@@ -120,17 +126,19 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if self.is_insecure {
             return Ok(ServerCertVerified::assertion());
-        } else if self.given.contains(certificate) {
-            return check_given(certificate, name, now).map(|()| ServerCertVerified::assertion());
+        }
+        if self.user_certificates.contains(certificate) {
+            check_user_certificate(certificate, name, now)?;
+            return Ok(ServerCertVerified::assertion());
         }
         let verified = match &self.chains {
             Some(chains) => chains.verify_server_cert(certificate, intermediates, name, ocsp, now),
             None => Err(CertificateError::UnknownIssuer.into()),
         };
         match verified {
-            Err(_) if is_self_signed(certificate) => Err(Fault::SelfSigned.into()),
+            Err(_) if is_self_signed(certificate) => Err(CertificateFault::SelfSigned.into()),
             Err(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) if !self.has_system_roots => {
-                Err(Fault::NoRoots.into())
+                Err(CertificateFault::NoRoots.into())
             }
             verified => verified,
         }
@@ -172,7 +180,7 @@ fn date(time: UnixTime) -> impl std::fmt::Display {
 fn certificate_problem(error: &CertificateError) -> String {
     use CertificateError::*;
     match error {
-        Other(other) if other.0.is::<Fault>() => other.0.to_string(),
+        Other(other) if other.0.is::<CertificateFault>() => other.0.to_string(),
         UnknownIssuer => "the certificate's issuer is not trusted, or the server left out part of its chain; \
             to trust the issuer, give it as --ca-cert"
             .into(),
@@ -195,6 +203,7 @@ fn certificate_problem(error: &CertificateError) -> String {
     }
 }
 
+/// What went wrong in a handshake, and what the user can do about it.
 pub(super) fn in_words(error: &rustls::Error) -> String {
     use AlertDescription::{
         CertificateRequired, HandshakeFailure, InsufficientSecurity, ProtocolVersion, UnrecognisedName,

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::normalize::Fingerprint;
 use crate::sealed::{Blocks, damaged, push_block};
 
-/// A fixed filter's pieces.
+/// The size of the pieces in which a fixed filter is stored.
 const PIECE_BYTES: usize = 1 << 20;
 
 /// How a filter's bits are arranged. It is stored with them, so a later release may size filters differently.
@@ -47,7 +47,7 @@ impl Layout {
         }
     }
 
-    /// The chance that a filter of `held` keys claims a key that it never saw.
+    /// The chance that a filter of `held` keys gives a false positive.
     pub fn error_rate(&self, held: u64) -> f64 {
         match self {
             Self::Scalable(layout) => layout.error_rate(held),
@@ -67,11 +67,13 @@ impl Layout {
     pub fn expected_loss(&self, from: u64, to: u64) -> f64 {
         const STEPS: u32 = 400;
         let step = to.saturating_sub(from) as f64 / f64::from(STEPS);
+        // Integrates by the midpoint rule. For each key that gets in, `rate / (1 - rate)` others were lost.
         let rates = (0..STEPS).map(|at| self.error_rate(from + (step * (f64::from(at) + 0.5)) as u64));
         rates.map(|rate| step * rate / (1.0 - rate)).sum()
     }
 }
 
+/// A filter's bits in memory. It takes fingerprints, and keeps no count.
 pub(crate) enum Bloom {
     Scalable(Scalable),
     Fixed(Fixed),
@@ -115,19 +117,27 @@ impl Bloom {
 
     pub fn insert_all(&mut self, keys: &[Fingerprint], new: &mut [bool]) {
         match self {
-            Self::Scalable(filter) => keys.iter().zip(new).for_each(|(&key, new)| *new = filter.insert(key)),
+            Self::Scalable(filter) => {
+                for (&key, is_new) in keys.iter().zip(new) {
+                    *is_new = filter.insert(key);
+                }
+            }
             Self::Fixed(filter) => filter.insert_all(keys, new),
         }
     }
 
     pub fn contains_all(&self, keys: &[Fingerprint], found: &mut [bool]) {
         match self {
-            Self::Scalable(filter) => keys.iter().zip(found).for_each(|(&key, found)| *found = filter.contains(key)),
+            Self::Scalable(filter) => {
+                for (&key, is_found) in keys.iter().zip(found) {
+                    *is_found = filter.contains(key);
+                }
+            }
             Self::Fixed(filter) => filter.contains_all(keys, found),
         }
     }
 
-    /// A filter is stored in pieces, so that it need not be copied whole.
+    /// The number of pieces in which the filter is stored, so that it need not be copied whole.
     pub fn pieces(&self) -> usize {
         match self {
             Self::Scalable(filter) => filter.pieces().len(),
@@ -135,11 +145,13 @@ impl Bloom {
         }
     }
 
+    /// Appends the piece with this index to `blocks`.
     pub fn push_piece(&self, piece: usize, blocks: &mut Vec<u8>) {
         match self {
             Self::Scalable(filter) => push_block(blocks, &filter.pieces()[piece]),
             Self::Fixed(filter) => {
-                push_block(blocks, &Bytes::new(filter.bytes().chunks(PIECE_BYTES).nth(piece).unwrap_or_default()))
+                let bytes = filter.bytes().chunks(PIECE_BYTES).nth(piece).unwrap_or_default();
+                push_block(blocks, &Bytes::new(bytes));
             }
         }
     }
@@ -150,8 +162,11 @@ impl Bloom {
             Layout::Fixed(layout) => {
                 let mut filter = Fixed::new(layout, 0..layout.pages)?;
                 for piece in filter.bytes_mut().chunks_mut(PIECE_BYTES) {
-                    let bytes = Some(blocks.next::<ByteBuf>()?).filter(|bytes| bytes.len() == piece.len());
-                    piece.copy_from_slice(&bytes.ok_or_else(|| damaged("a block has the wrong length"))?);
+                    let bytes: ByteBuf = blocks.next()?;
+                    if bytes.len() != piece.len() {
+                        return Err(damaged("a block has the wrong length"));
+                    }
+                    piece.copy_from_slice(&bytes);
                 }
                 Ok(Self::Fixed(filter))
             }

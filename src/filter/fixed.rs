@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use memmap2::MmapMut;
 
-use super::fixed_layout::{FixedLayout, Line, PAGE_BYTES, Page};
+use super::fixed_layout::{CacheLine, FilterPage, FixedLayout, PAGE_BYTES};
 use crate::normalize::Fingerprint;
 
 /// How many keys ahead lines are prefetched.
@@ -16,13 +16,13 @@ const AHEAD: usize = 16;
 
 pub(crate) struct Fixed {
     pub(super) layout: FixedLayout,
-    /// The pages that are here: all of them, or one part of a file's.
+    /// The numbers of the pages in `memory`: all pages of the filter, or those of one part.
     pub(super) range: Range<u64>,
     memory: MmapMut,
 }
 
 #[inline(always)]
-fn prefetch(line: &Line) {
+fn prefetch(line: &CacheLine) {
     #[cfg(target_arch = "x86_64")]
     safe_arch::prefetch_t0(line);
     #[cfg(not(target_arch = "x86_64"))]
@@ -50,7 +50,7 @@ fn vectorized(work: impl FnOnce()) {
             // SAFETY: the CPU has the features that the function is compiled for.
             return unsafe { with_avx512(work) };
         } else if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
-            // SAFETY: as above.
+            // SAFETY: the CPU has the features that the function is compiled for.
             return unsafe { with_avx2(work) };
         }
     }
@@ -73,39 +73,48 @@ impl Fixed {
         &mut self.memory
     }
 
-    /// The page of every key must be here.
+    /// Marks `keys`, and sets in `new` whether each was absent before. The page of every key must be in `range`.
     pub fn insert_all(&mut self, keys: &[Fingerprint], new: &mut [bool]) {
-        let (layout, first, pages) =
-            (self.layout, self.range.start, bytemuck::cast_slice_mut::<u8, Page>(&mut self.memory));
+        let layout = self.layout;
+        let first_page = self.range.start;
+        let pages: &mut [FilterPage] = bytemuck::cast_slice_mut(&mut self.memory);
         vectorized(
             #[inline(always)]
             || {
-                let place = |key| (layout.page_of(key) - first) as usize;
-                for at in 0..keys.len() + AHEAD.min(keys.len()) {
+                let page_index = |key| (layout.page_of(key) - first_page) as usize;
+                let lag = AHEAD.min(keys.len());
+                for at in 0..keys.len() + lag {
                     if let Some(&key) = keys.get(at) {
-                        layout.lines_of(key).for_each(|(line, _)| prefetch(&pages[place(key)][line]));
+                        for (line, _) in layout.lines_of(key) {
+                            prefetch(&pages[page_index(key)][line]);
+                        }
                     }
-                    if let Some(at) = at.checked_sub(AHEAD.min(keys.len())) {
-                        new[at] = layout.insert(&mut pages[place(keys[at])], keys[at]);
+                    if let Some(earlier) = at.checked_sub(lag) {
+                        new[earlier] = layout.insert(&mut pages[page_index(keys[earlier])], keys[earlier]);
                     }
                 }
             },
         );
     }
 
-    /// The page of every key must be here.
+    /// Sets in `found` whether each of `keys` may be present. The page of every key must be in `range`.
     pub fn contains_all(&self, keys: &[Fingerprint], found: &mut [bool]) {
-        let (layout, first, pages) = (self.layout, self.range.start, bytemuck::cast_slice::<u8, Page>(&self.memory));
+        let layout = self.layout;
+        let first_page = self.range.start;
+        let pages: &[FilterPage] = bytemuck::cast_slice(&self.memory);
         vectorized(
             #[inline(always)]
             || {
-                let page = |key| &pages[(layout.page_of(key) - first) as usize];
-                for at in 0..keys.len() + AHEAD.min(keys.len()) {
+                let page = |key| &pages[(layout.page_of(key) - first_page) as usize];
+                let lag = AHEAD.min(keys.len());
+                for at in 0..keys.len() + lag {
                     if let Some(&key) = keys.get(at) {
-                        layout.lines_of(key).for_each(|(line, _)| prefetch(&page(key)[line]));
+                        for (line, _) in layout.lines_of(key) {
+                            prefetch(&page(key)[line]);
+                        }
                     }
-                    if let Some(at) = at.checked_sub(AHEAD.min(keys.len())) {
-                        found[at] = layout.contains(page(keys[at]), keys[at]);
+                    if let Some(earlier) = at.checked_sub(lag) {
+                        found[earlier] = layout.contains(page(keys[earlier]), keys[earlier]);
                     }
                 }
             },

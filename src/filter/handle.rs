@@ -1,34 +1,36 @@
 //! A filter as its users see it: either kind, in memory or in a file, with keys as text.
 
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 use serde::Serialize;
 
-use super::file::{self, About, Count, unreadable};
-use super::paged::{self, Paged};
+use super::file::{self, FilterMetadata, KeyCount, unreadable};
+use super::fixed_layout::FixedLayout;
+use super::paged::{self, FileOffsets, Paged};
 use super::{Bloom, FilterKind, Layout, Spec, memory};
 use crate::error::{IoContext, Result};
 use crate::normalize::Fingerprint;
-use crate::sealed::damaged;
+use crate::sealed::{Blocks, damaged};
 use crate::{Error, KeyRules};
 
 /// Keys are inserted in batches of this many.
 const BATCH: usize = 1024;
-/// A file this small is read, and so checked, whole.
+/// A fixed filter up to this size is loaded when it is opened, which also checks every page.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 
-/// What a new [`Filter`] is to do.
+/// The settings of a new [`Filter`].
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct FilterSettings {
-    /// The number of keys that it is sized for.
+    /// The number of keys that the filter is sized for.
     pub capacity: u64,
-    /// The most that it may claim keys which it does not hold.
+    /// The highest acceptable false-positive rate.
     pub error_rate: f64,
-    /// Whether it grows past its capacity.
+    /// Whether the filter grows past its capacity.
     pub kind: FilterKind,
     /// The rules by which keys are normalized as URLs, or `None` to take their bytes as they are.
     pub urls: Option<KeyRules>,
@@ -44,9 +46,9 @@ impl FilterSettings {
         Spec { capacity: self.capacity, error_rate: self.error_rate, kind: self.kind }
     }
 
-    fn about(&self) -> Result<About> {
+    fn metadata(&self) -> Result<FilterMetadata> {
         self.spec().check_ranges()?;
-        Ok(About { spec: self.spec(), layout: Layout::of(self.spec()), keys: self.urls.clone() })
+        Ok(FilterMetadata { spec: self.spec(), layout: Layout::of(self.spec()), keys: self.urls.clone() })
     }
 }
 
@@ -60,14 +62,32 @@ pub struct FilterInfo {
     pub keys: &'static str,
     /// The number of keys that were new when they were added.
     pub count: u64,
-    /// The number of keys that it was sized for.
+    /// The number of keys that the filter was sized for.
     pub capacity: u64,
-    /// The size of its bits.
+    /// The size of the filter's bit arrays.
     pub bytes: u64,
     /// The bound on `false_positive_rate`.
     pub error_rate: f64,
-    /// The chance that it claims a key which it does not hold.
+    /// The chance, at the present count, that a key which was never added is reported as present.
     pub false_positive_rate: f64,
+}
+
+/// A filter's figures at one moment, for a filter in a file or in Redis.
+#[derive(Clone)]
+pub(crate) struct FilterStatus {
+    pub info: FilterInfo,
+    /// The expected number of new keys that were taken for duplicates so far.
+    pub expected_loss: f64,
+}
+
+/// Whether a command opens an existing filter or makes a new one.
+pub(crate) enum OpenMode<'a> {
+    /// The filter must exist.
+    Existing,
+    /// The filter must not exist yet.
+    New(&'a FilterSettings),
+    /// The filter is made if it is missing.
+    ExistingOrNew(&'a FilterSettings),
 }
 
 /// One of `of` equal parts of the space of keys, counted from 0.
@@ -84,19 +104,54 @@ impl Part {
         ((key.bits() >> 64) * u128::from(self.of)) >> 64 == self.index.into()
     }
 
-    /// The pages that its keys can fall in.
+    /// The pages that this part's keys can fall in, when the filter has `pages` of them.
     fn pages(self, pages: u64) -> Range<u64> {
-        let [start, end] = [self.index, self.index + 1].map(|edge| u128::from(pages) * u128::from(edge));
-        (start / u128::from(self.of)) as u64..end.div_ceil(self.of.into()) as u64
+        let pages = u128::from(pages);
+        let parts = u128::from(self.of);
+        let start = pages * u128::from(self.index) / parts;
+        let end = (pages * u128::from(self.index + 1)).div_ceil(parts);
+        start as u64..end as u64
     }
 }
 
-pub(super) enum Bits {
+/// Where a filter's bits are.
+pub(super) enum FilterStorage {
     Memory(Bloom),
     Paged(Paged),
 }
 
-/// A Bloom filter: a set that never forgets a key, and claims others only at its error rate.
+impl FilterStorage {
+    /// Reads a whole filter from the `blocks` that follow its file's head.
+    fn read_whole(layout: Layout, blocks: &mut Blocks) -> io::Result<Self> {
+        let bloom = Bloom::read(layout, blocks)?;
+        if !blocks.is_at_end() {
+            return Err(damaged("it has bytes after its end"));
+        }
+        Ok(Self::Memory(bloom))
+    }
+}
+
+/// Opens the pages of a fixed filter's file, and tells how many keys they hold.
+fn open_pages(
+    file: File,
+    head_bytes: usize,
+    layout: FixedLayout,
+    count: KeyCount,
+    is_writer: bool,
+) -> io::Result<(Paged, u64)> {
+    let mut paged = Paged::new(file, head_bytes, layout)?;
+    let mut held = count.held;
+    // The last writer was stopped while it saved, with some of its keys written.
+    if is_writer && count.saving > count.held {
+        held = paged.check()?.clamp(count.held, count.saving);
+    }
+    if layout.bytes() <= SMALL_FILE_BYTES {
+        paged.load(0..layout.pages)?;
+    }
+    Ok((paged, held))
+}
+
+/// A Bloom filter: a set of keys with no false negatives, and with false positives within its error rate.
 ///
 /// ```
 /// use crawler::{Filter, FilterSettings};
@@ -107,9 +162,11 @@ pub(super) enum Bits {
 /// # Ok::<(), crawler::Error>(())
 /// ```
 pub struct Filter {
-    pub(super) about: About,
-    pub(super) bits: Bits,
+    pub(super) metadata: FilterMetadata,
+    pub(super) storage: FilterStorage,
+    /// The number of keys in the filter.
     pub(super) held: u64,
+    /// The number of keys at the last save.
     saved: u64,
     /// Empty for a filter that is only in memory.
     pub(super) path: PathBuf,
@@ -124,26 +181,29 @@ impl Filter {
     /// An empty filter that is only in memory.
     pub fn new(settings: &FilterSettings) -> Result<Self> {
         settings.spec().check_memory()?;
-        let about = settings.about()?;
-        let bits = Bits::Memory(Bloom::new(about.layout).or_cannot("find memory for", Path::new("the filter"))?);
-        Ok(Self { about, bits, held: 0, saved: 0, path: PathBuf::new(), lock: None, part: Part::WHOLE, reads: 0 })
+        let metadata = settings.metadata()?;
+        let bloom = Bloom::new(metadata.layout).or_cannot("find memory for", Path::new("the filter"))?;
+        let storage = FilterStorage::Memory(bloom);
+        Ok(Self { metadata, storage, held: 0, saved: 0, path: PathBuf::new(), lock: None, part: Part::WHOLE, reads: 0 })
     }
 
     /// Makes an empty filter in a new file, and opens it as [`Self::edit`] does.
     pub fn create(path: impl AsRef<Path>, settings: &FilterSettings) -> Result<Self> {
-        let (path, about) = (path.as_ref(), settings.about()?);
+        let path = path.as_ref();
+        let metadata = settings.metadata()?;
         if path.symlink_metadata().is_ok() {
             return Err(Error::FilterExists(path.to_owned()));
         }
-        let head = file::head(Count::default(), &about);
-        let lock = match about.layout {
+        let head = file::head(KeyCount::default(), &metadata);
+        let lock = match metadata.layout {
             Layout::Fixed(layout) => {
-                about.spec.check_room(paged::offsets(head.len(), layout)[2], file::free_disk(path)?, "free disk")?;
+                let file_bytes = FileOffsets::of(head.len(), layout).end;
+                metadata.spec.check_room(file_bytes, file::free_disk(path)?, "free disk")?;
                 file::create(path, |file| paged::write_empty(file, &head, layout))?
             }
             layout => {
-                about.spec.check_memory()?;
-                file::create(path, |file| file::write_whole(file, 0, &about, &Bloom::new(layout)?))?
+                metadata.spec.check_memory()?;
+                file::create(path, |file| file::write_whole(file, 0, &metadata, &Bloom::new(layout)?))?
             }
         };
         Self::read(path, file::open(path, true)?, Some(lock))
@@ -163,33 +223,36 @@ impl Filter {
     }
 
     fn read(path: &Path, file: File, lock: Option<File>) -> Result<Self> {
-        let (count, about, mut blocks) = file::read_head(&file, path)?;
+        let file::FileHead { count, metadata, mut blocks } = file::read_head(&file, path)?;
+        metadata.layout.check_loading(count.held)?;
         let mut held = count.held;
-        about.layout.check_loading(held)?;
-        let read = || match about.layout {
+        let storage = match metadata.layout {
             Layout::Fixed(layout) => {
-                let mut paged = Paged::new(file, file::head(count, &about).len(), layout)?;
-                // The last writer was stopped while it saved, with some of its keys written.
-                if lock.is_some() && count.saving > count.held {
-                    held = paged.check()?.clamp(count.held, count.saving);
-                }
-                if layout.bytes() <= SMALL_FILE_BYTES {
-                    paged.load(0..layout.pages)?;
-                }
-                Ok(Bits::Paged(paged))
+                let head_bytes = file::head(count, &metadata).len();
+                let (paged, keys_in_pages) =
+                    open_pages(file, head_bytes, layout, count, lock.is_some()).map_err(unreadable(path))?;
+                held = keys_in_pages;
+                FilterStorage::Paged(paged)
             }
-            layout => {
-                let bloom = Bloom::read(layout, &mut blocks)?;
-                if blocks.is_at_end() { Ok(Bits::Memory(bloom)) } else { Err(damaged("it has bytes after its end")) }
-            }
+            layout => FilterStorage::read_whole(layout, &mut blocks).map_err(unreadable(path))?,
         };
-        let bits = { read }().map_err(unreadable(path))?;
-        Ok(Self { about, bits, held, saved: count.held, path: path.to_owned(), lock, part: Part::WHOLE, reads: 0 })
+        Ok(Self {
+            metadata,
+            storage,
+            held,
+            saved: count.held,
+            path: path.to_owned(),
+            lock,
+            part: Part::WHOLE,
+            reads: 0,
+        })
     }
 
-    /// Reads a fixed filter's file into memory if it fits in two thirds of that, which makes many look-ups much quicker.
+    /// Reads a fixed filter's file into memory, which makes look-ups much quicker.
+    ///
+    /// It does nothing if the filter would take more than two thirds of the memory.
     pub fn load(&mut self) -> Result<()> {
-        let Bits::Paged(paged) = &mut self.bits else { return Ok(()) };
+        let FilterStorage::Paged(paged) = &mut self.storage else { return Ok(()) };
         let pages = self.part.pages(paged.layout().pages);
         let bytes = paged.layout().bytes() / u64::from(self.part.of);
         if paged.is_loaded() || bytes > memory::limit() / 3 * 2 {
@@ -203,32 +266,37 @@ impl Filter {
         self.part = part;
     }
 
-    /// Says that `keys` more look-ups are coming. The file is loaded once reading page by page has cost about as much.
-    pub(crate) fn expect(&mut self, keys: usize) -> Result<()> {
-        let Layout::Fixed(layout) = self.about.layout else { return Ok(()) };
-        let enough = (layout.pages / u64::from(self.part.of) / 16).clamp(1000, 50_000);
-        let before = self.reads;
+    /// Counts `keys` coming look-ups, and loads the file once reading page by page has cost about as much as loading.
+    pub(crate) fn prepare_lookups(&mut self, keys: usize) -> Result<()> {
+        let Layout::Fixed(layout) = self.metadata.layout else { return Ok(()) };
+        let load_threshold = (layout.pages / u64::from(self.part.of) / 16).clamp(1000, 50_000);
+        let reads_before = self.reads;
         self.reads += keys as u64;
-        if before < enough && self.reads >= enough { self.load() } else { Ok(()) }
+        if reads_before < load_threshold && self.reads >= load_threshold {
+            self.load()?;
+        }
+        Ok(())
     }
 
-    /// Reads all of the file, and checks it.
+    /// Checks every page of a fixed filter's file. A scalable filter was checked when it was read.
     pub(crate) fn check(&self) -> Result<()> {
-        if let Bits::Paged(paged) = &self.bits {
-            paged.check().map(drop).map_err(unreadable(&self.path))
-        } else {
-            Ok(())
+        if let FilterStorage::Paged(paged) = &self.storage {
+            paged.check().map_err(unreadable(&self.path))?;
         }
+        Ok(())
     }
 
     pub(crate) fn rules(&self) -> Option<&KeyRules> {
-        self.about.keys.as_ref()
+        self.metadata.keys.as_ref()
     }
 
+    /// The fingerprint of `key`, or `None` if the filter is for URLs and `key` is not one.
     #[inline]
     fn fingerprint(&self, key: &[u8]) -> Option<Fingerprint> {
-        self.rules()
-            .map_or_else(|| Some(Fingerprint::of(key)), |rules| rules.fingerprint_text(str::from_utf8(key).ok()?))
+        match self.rules() {
+            Some(rules) => rules.fingerprint_text(str::from_utf8(key).ok()?),
+            None => Some(Fingerprint::of(key)),
+        }
     }
 
     /// Adds `key`, and tells whether it was certainly new.
@@ -244,42 +312,45 @@ impl Filter {
     pub fn insert_all(&mut self, keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<bool>> {
         let mut fingerprints = Vec::new();
         for key in keys {
-            let not_a_url = || Error::NotAUrl(String::from_utf8_lossy(key.as_ref()).chars().take(200).collect());
-            fingerprints.push(self.fingerprint(key.as_ref()).ok_or_else(not_a_url)?);
+            let key = key.as_ref();
+            let Some(fingerprint) = self.fingerprint(key) else {
+                return Err(Error::NotAUrl(String::from_utf8_lossy(key).chars().take(200).collect()));
+            };
+            fingerprints.push(fingerprint);
         }
         self.prepare_insert(&fingerprints)?;
         self.check_insert(&fingerprints)?;
         let mut new = Vec::with_capacity(fingerprints.len());
         for batch in fingerprints.chunks(BATCH) {
             // If this save fails, its pages stay in memory, and the next call fails before it adds anything.
-            _ = self.save_if_crowded();
+            let _ = self.save_if_many_pages_changed();
             self.mark(batch, &mut new)?;
         }
         Ok(new)
     }
 
     fn prepare_insert(&mut self, keys: &[Fingerprint]) -> Result<()> {
-        self.expect(keys.len())?;
-        self.save_if_crowded()?;
-        match &mut self.bits {
-            Bits::Memory(bloom) => bloom.make_room(keys),
-            Bits::Paged(_) => Ok(()),
+        self.prepare_lookups(keys.len())?;
+        self.save_if_many_pages_changed()?;
+        match &mut self.storage {
+            FilterStorage::Memory(bloom) => bloom.make_room(keys),
+            FilterStorage::Paged(_) => Ok(()),
         }
     }
 
-    fn save_if_crowded(&mut self) -> Result<()> {
-        match &self.bits {
-            Bits::Paged(paged) if paged.needs_saving() => self.save(),
+    fn save_if_many_pages_changed(&mut self) -> Result<()> {
+        match &self.storage {
+            FilterStorage::Paged(paged) if paged.needs_saving() => self.save(),
             _ => Ok(()),
         }
     }
 
     /// Fails if a fixed filter would fail part of the way through `keys`: at a damaged page, or by being full.
     fn check_insert(&self, keys: &[Fingerprint]) -> Result<()> {
-        let Spec { capacity, kind, .. } = self.about.spec;
+        let Spec { capacity, kind, .. } = self.metadata.spec;
         let room = capacity.saturating_sub(self.held);
         let may_overflow = kind == FilterKind::Fixed && keys.len() as u64 > room;
-        let reads_pages = matches!(&self.bits, Bits::Paged(paged) if !paged.is_loaded());
+        let reads_pages = matches!(&self.storage, FilterStorage::Paged(paged) if !paged.is_loaded());
         if keys.len() == 1 || !(may_overflow || reads_pages) {
             return Ok(());
         }
@@ -293,31 +364,40 @@ impl Filter {
         Ok(())
     }
 
-    /// Appends to `new` an answer for each key, or for those before the one at which it fails.
+    /// Adds `keys`, and appends to `new` whether each was new. After a failure, `new` covers the keys before it.
     pub(crate) fn insert_fingerprints(&mut self, keys: &[Fingerprint], new: &mut Vec<bool>) -> Result<()> {
         self.prepare_insert(keys)?;
         self.mark(keys, new)
     }
 
+    /// Sets the bits of `keys` while there is room. A full filter still accepts keys that it already holds.
     fn mark(&mut self, mut keys: &[Fingerprint], new: &mut Vec<bool>) -> Result<()> {
-        let limit = if self.about.spec.kind == FilterKind::Fixed { self.about.spec.capacity } else { u64::MAX };
+        let limit = match self.metadata.spec.kind {
+            FilterKind::Fixed => self.metadata.spec.capacity,
+            FilterKind::Scalable => u64::MAX,
+        };
         while !keys.is_empty() && self.held < limit {
-            let (fitting, start) =
-                (keys.split_off(..(limit - self.held).min(keys.len() as u64) as usize).unwrap_or_default(), new.len());
+            let room = (limit - self.held).min(keys.len() as u64) as usize;
+            let (fitting, rest) = keys.split_at(room);
+            keys = rest;
+            let start = new.len();
             new.resize(start + fitting.len(), false);
-            let result = match &mut self.bits {
-                Bits::Memory(bloom) => {
+            let result = match &mut self.storage {
+                FilterStorage::Memory(bloom) => {
                     bloom.insert_all(fitting, &mut new[start..]);
                     Ok(())
                 }
-                Bits::Paged(paged) => paged.insert_all(fitting, &mut new[start..]),
+                FilterStorage::Paged(paged) => paged.insert_all(fitting, &mut new[start..]),
             };
-            self.held += new[start..].iter().filter(|&&new| new).count() as u64;
+            self.held += new[start..].iter().filter(|&&is_new| is_new).count() as u64;
             result.map_err(unreadable(&self.path))?;
         }
-        let known = self.contains_fingerprints(keys)?.into_iter().take_while(|&found| found).count();
-        new.resize(new.len() + known, false);
-        if known == keys.len() { Ok(()) } else { Err(Error::FilterFull { capacity: limit }) }
+        let already_held = self.contains_fingerprints(keys)?.into_iter().take_while(|&found| found).count();
+        new.resize(new.len() + already_held, false);
+        if already_held < keys.len() {
+            return Err(Error::FilterFull { capacity: limit });
+        }
+        Ok(())
     }
 
     /// Whether `key` may have been added. `false` is certain.
@@ -328,15 +408,17 @@ impl Filter {
     /// As [`Self::contains`] for each key, and several times quicker for a fixed filter in memory.
     pub fn contains_all(&self, keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Vec<bool>> {
         let keys: Vec<_> = keys.into_iter().map(|key| self.fingerprint(key.as_ref())).collect();
-        let mut found = self.contains_fingerprints(&keys.iter().flatten().copied().collect::<Vec<_>>())?.into_iter();
+        let valid_keys: Vec<_> = keys.iter().flatten().copied().collect();
+        let mut found = self.contains_fingerprints(&valid_keys)?.into_iter();
+        // A key that is not a URL cannot have been added.
         Ok(keys.iter().map(|key| key.is_some() && found.next() == Some(true)).collect())
     }
 
     pub(crate) fn contains_fingerprints(&self, keys: &[Fingerprint]) -> Result<Vec<bool>> {
         let mut found = vec![false; keys.len()];
-        match &self.bits {
-            Bits::Memory(bloom) => bloom.contains_all(keys, &mut found),
-            Bits::Paged(paged) => paged.contains_all(keys, &mut found).map_err(unreadable(&self.path))?,
+        match &self.storage {
+            FilterStorage::Memory(bloom) => bloom.contains_all(keys, &mut found),
+            FilterStorage::Paged(paged) => paged.contains_all(keys, &mut found).map_err(unreadable(&self.path))?,
         }
         Ok(found)
     }
@@ -352,36 +434,36 @@ impl Filter {
     /// As [`Self::save`], even if the count has not grown.
     pub(super) fn save_changes(&mut self) -> Result<()> {
         let Some(lock) = &mut self.lock else { return Ok(()) };
-        match &mut self.bits {
-            Bits::Paged(paged) => {
-                paged.save(Count { held: self.saved, saving: self.held }).or_cannot("write", &self.path)?
+        match &mut self.storage {
+            FilterStorage::Paged(paged) => {
+                paged.save(KeyCount { held: self.saved, saving: self.held }).or_cannot("write", &self.path)?
             }
-            Bits::Memory(bloom) => {
-                *lock = file::replace(&self.path, lock, |file| file::write_whole(file, self.held, &self.about, bloom))?
+            FilterStorage::Memory(bloom) => {
+                *lock =
+                    file::replace(&self.path, lock, |file| file::write_whole(file, self.held, &self.metadata, bloom))?
             }
         }
         self.saved = self.held;
         Ok(())
     }
 
-    /// What it holds, costs and risks.
+    /// What the filter holds, costs and risks.
     pub fn info(&self) -> FilterInfo {
-        let About { spec: Spec { capacity, error_rate, kind }, layout, ref keys } = self.about;
-        let (bytes, false_positive_rate) = (layout.bytes(self.held), layout.error_rate(self.held));
+        let FilterMetadata { spec, layout, keys } = &self.metadata;
         FilterInfo {
-            kind,
+            kind: spec.kind,
             keys: if keys.is_some() { "url" } else { "raw" },
             count: self.held,
-            capacity,
-            bytes,
-            error_rate,
-            false_positive_rate,
+            capacity: spec.capacity,
+            bytes: layout.bytes(self.held),
+            error_rate: spec.error_rate,
+            false_positive_rate: layout.error_rate(self.held),
         }
     }
 
-    /// The expected number of new keys that it took for old ones, since it held `count`.
+    /// The expected number of new keys that were taken for duplicates since the filter held `count` keys.
     pub(crate) fn expected_loss_since(&self, count: u64) -> f64 {
-        self.about.layout.expected_loss(count, self.held)
+        self.metadata.layout.expected_loss(count, self.held)
     }
 }
 

@@ -26,7 +26,7 @@ fn system_limit() -> Option<u64> {
     }
 }
 
-/// Checks that a filter of `present` bytes can grow to `needed`. growable-bloom-filter would abort the process.
+/// Checks that `present` bytes can grow to `needed`. Without this check, a failed allocation aborts the process.
 pub(super) fn check_growth(present: u64, needed: u64) -> Result<()> {
     let growth = needed.saturating_sub(present);
     if growth < SMALL_BYTES {
@@ -38,6 +38,7 @@ pub(super) fn check_growth(present: u64, needed: u64) -> Result<()> {
     if needed > limit() || trial.try_reserve_exact(wanted).is_err() {
         return Err(Error::OutOfMemory { needed });
     }
+    // Keeps the compiler from removing the trial allocation.
     std::hint::black_box(&trial);
     Ok(())
 }

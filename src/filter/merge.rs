@@ -7,22 +7,22 @@ use std::path::{Path, PathBuf};
 use growable_bloom_filter::GrowableBloom;
 use serde::{Deserialize, Serialize};
 
-use super::handle::Bits;
+use super::handle::FilterStorage;
 use super::{Bloom, Filter, FilterInfo, FilterSettings, Spec};
+use crate::Error;
 use crate::error::{IoContext, Result};
-use crate::{Error, KeyRules};
 
 /// A count that is estimated from bits may be over by this factor.
 pub(super) const TOLERANCE: f64 = 1.01;
 
 /// Why two filters cannot be merged.
-pub(super) enum Obstacle {
+pub(super) enum MergeError {
     Differs(String),
     TooFull,
     Failed(Error),
 }
 
-impl Obstacle {
+impl MergeError {
     pub fn into_error(self, filter: impl ToString, other: impl ToString) -> Error {
         let problem = match self {
             Self::Differs(how) => format!("they differ in {how}"),
@@ -33,45 +33,59 @@ impl Obstacle {
     }
 }
 
-impl From<Error> for Obstacle {
+impl From<Error> for MergeError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-pub(super) fn require_same(one: (Spec, Option<&KeyRules>), other: (Spec, Option<&KeyRules>)) -> Result<(), Obstacle> {
-    let ((spec, rules), (other_spec, other_rules)) = (one, other);
-    let how = match (rules, other_rules) {
-        _ if spec.kind != other_spec.kind => "--fixed".into(),
-        _ if spec.capacity != other_spec.capacity => {
-            format!("--capacity ({} and {})", other_spec.capacity, spec.capacity)
+/// Checks that two filters were made with the same settings.
+pub(super) fn require_same(target: &FilterSettings, source: &FilterSettings) -> Result<(), MergeError> {
+    match first_difference(target, source) {
+        Some(difference) => Err(MergeError::Differs(difference)),
+        None => Ok(()),
+    }
+}
+
+/// The first setting in which two filters differ, in words for the user.
+fn first_difference(target: &FilterSettings, source: &FilterSettings) -> Option<String> {
+    if target.kind != source.kind {
+        return Some("--fixed".into());
+    }
+    if target.capacity != source.capacity {
+        return Some(format!("--capacity ({} and {})", source.capacity, target.capacity));
+    }
+    if target.error_rate != source.error_rate {
+        return Some(format!("--error-rate ({:e} and {:e})", source.error_rate, target.error_rate));
+    }
+    match (&target.urls, &source.urls) {
+        (None, None) => None,
+        (Some(target_rules), Some(source_rules)) => {
+            let differences = source_rules.differences(target_rules);
+            if differences.is_empty() {
+                return None;
+            }
+            Some(format!("their key rules ({})", differences.join(", ")))
         }
-        _ if spec.error_rate != other_spec.error_rate => {
-            format!("--error-rate ({:e} and {:e})", other_spec.error_rate, spec.error_rate)
-        }
-        (Some(rules), Some(others)) if rules.differences(others).is_empty() => return Ok(()),
-        (Some(rules), Some(others)) => format!("their key rules ({})", others.differences(rules).join(", ")),
-        (None, None) => return Ok(()),
-        _ => "--keys".into(),
-    };
-    Err(Obstacle::Differs(how))
+        _ => Some("--keys".into()),
+    }
 }
 
 /// The number of keys in the union of filters that hold `one` and `other`, where its bits suggest `estimate`.
-fn union_count(one: u64, other: u64, estimate: f64, room: u64) -> Result<u64, Obstacle> {
+fn union_count(one: u64, other: u64, estimate: f64, room: u64) -> Result<u64, MergeError> {
     let count = (estimate.round() as u64).clamp(one.max(other), one + other);
-    if count as f64 > room as f64 * TOLERANCE { Err(Obstacle::TooFull) } else { Ok(count.min(room)) }
+    if count as f64 > room as f64 * TOLERANCE { Err(MergeError::TooFull) } else { Ok(count.min(room)) }
 }
 
-/// The number of keys that set `ones` of `bits`, with `hashes` each, by expectation.
+/// Estimates the number of keys in a layer of `bits` bits, of which `ones` are set.
 fn keys_for(ones: f64, bits: f64, hashes: f64) -> f64 {
     -bits / hashes * (-ones / bits).ln_1p()
 }
 
 /// growable-bloom-filter's own serde form, which is the only way to its bits.
 #[derive(Serialize, Deserialize)]
-struct Piece {
-    layers: Vec<Layer>,
+struct RawBloom {
+    layers: Vec<RawLayer>,
     error_rate: f64,
     first_capacity: u64,
     held: u64,
@@ -81,23 +95,30 @@ struct Piece {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Layer {
+struct RawLayer {
     #[serde(with = "serde_bytes")]
     bits: Vec<u8>,
     hashes: u64,
 }
 
+/// Converts between [`GrowableBloom`] and [`RawBloom`].
 fn convert<T: serde::de::DeserializeOwned>(value: &impl Serialize) -> T {
     let bytes = postcard::to_stdvec(value).expect("writing to memory cannot fail");
     postcard::from_bytes(&bytes).expect("the two types have one serde form")
 }
 
-fn unite(piece: &GrowableBloom, other: &GrowableBloom) -> Result<GrowableBloom, Obstacle> {
-    if piece.is_empty() || other.is_empty() {
-        return Ok(if piece.is_empty() { other } else { piece }.clone());
+fn union(piece: &GrowableBloom, other: &GrowableBloom) -> Result<GrowableBloom, MergeError> {
+    if piece.is_empty() {
+        return Ok(other.clone());
     }
-    let (mut piece, other): (Piece, Piece) = (convert(piece), convert(other));
-    let ([layer], [other_layer]) = (&mut piece.layers[..], &other.layers[..]) else { return Err(Obstacle::TooFull) };
+    if other.is_empty() {
+        return Ok(piece.clone());
+    }
+    let mut piece: RawBloom = convert(piece);
+    let other: RawBloom = convert(other);
+    // A filter with a second layer has filled its first.
+    let [layer] = &mut piece.layers[..] else { return Err(MergeError::TooFull) };
+    let [other_layer] = &other.layers[..] else { return Err(MergeError::TooFull) };
     let mut ones = 0;
     for (byte, other_byte) in layer.bits.iter_mut().zip(&other_layer.bits) {
         *byte |= other_byte;
@@ -111,19 +132,25 @@ fn unite(piece: &GrowableBloom, other: &GrowableBloom) -> Result<GrowableBloom, 
 impl Filter {
     /// Adds the keys of `others` to the file `path`, which is made like the first of them if it is missing.
     pub(crate) fn merge_files(path: &Path, others: &[PathBuf]) -> Result<FilterInfo> {
-        let first = Self::open(&others[0])?;
-        let Spec { capacity, error_rate, kind } = first.about.spec;
-        let settings = FilterSettings { capacity, error_rate, kind, urls: first.about.keys.clone() };
-        drop(first);
-        let (mut filter, is_new) = match Self::create(path, &settings) {
-            Err(Error::FilterExists(_)) => (Self::edit(path)?, false),
-            made => (made?, true),
+        let settings = Self::open(&others[0])?.settings();
+        let created = Self::create(path, &settings);
+        let is_new = created.is_ok();
+        let mut filter = match created {
+            Err(Error::FilterExists(_)) => Self::edit(path)?,
+            created => created?,
         };
-        let merged = filter.merge_all(path, others);
-        if merged.is_err() && is_new {
-            std::fs::remove_file(path).or_cannot("remove", path)?;
+        if let Err(error) = filter.merge_all(path, others) {
+            if is_new {
+                std::fs::remove_file(path).or_cannot("remove", path)?;
+            }
+            return Err(error);
         }
-        merged.map(|()| filter.info())
+        Ok(filter.info())
+    }
+
+    fn settings(&self) -> FilterSettings {
+        let Spec { capacity, error_rate, kind } = self.metadata.spec;
+        FilterSettings { capacity, error_rate, kind, urls: self.metadata.keys.clone() }
     }
 
     fn merge_all(&mut self, path: &Path, others: &[PathBuf]) -> Result<()> {
@@ -134,24 +161,27 @@ impl Filter {
         Ok(())
     }
 
-    /// After a failure, it must not be saved.
-    fn merge(&mut self, other: &Self) -> Result<(), Obstacle> {
-        require_same((self.about.spec, self.rules()), (other.about.spec, other.rules()))?;
-        let (held, room) = (self.held, self.about.spec.capacity);
-        match (&mut self.bits, &other.bits) {
-            _ if self.about.layout != other.about.layout => return Err(Obstacle::Differs("their layout".into())),
-            (Bits::Memory(Bloom::Scalable(filter)), Bits::Memory(Bloom::Scalable(more))) => {
+    /// Adds the keys of `other`. After a failure the filter may be half merged, and must not be saved.
+    fn merge(&mut self, other: &Self) -> Result<(), MergeError> {
+        require_same(&self.settings(), &other.settings())?;
+        if self.metadata.layout != other.metadata.layout {
+            return Err(MergeError::Differs("their layout".into()));
+        }
+        let held = self.held;
+        let room = self.metadata.spec.capacity;
+        match (&mut self.storage, &other.storage) {
+            (FilterStorage::Memory(Bloom::Scalable(filter)), FilterStorage::Memory(Bloom::Scalable(more))) => {
                 for (piece, other_piece) in filter.pieces_mut().iter_mut().zip(more.pieces()) {
-                    *piece = unite(piece, other_piece)?;
+                    *piece = union(piece, other_piece)?;
                 }
                 self.held = filter.held().clamp(held.max(other.held), held + other.held);
             }
-            (Bits::Paged(paged), Bits::Paged(more)) => {
+            (FilterStorage::Paged(paged), FilterStorage::Paged(more)) => {
                 let estimate = paged.keys_in_union(more).map_err(super::file::unreadable(&other.path))?;
                 self.held = union_count(held, other.held, estimate as f64, room)?;
                 paged.add_all(more, held, self.held).or_cannot("write", &self.path)?;
             }
-            _ => return Err(Obstacle::Differs("--fixed".into())),
+            _ => return Err(MergeError::Differs("--fixed".into())),
         }
         Ok(())
     }

@@ -21,11 +21,11 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use bloom::{Bloom, Layout};
-pub(crate) use handle::Part;
 pub use handle::{Filter, FilterInfo, FilterSettings};
+pub(crate) use handle::{FilterStatus, OpenMode, Part};
 
+use crate::Error;
 use crate::error::Result;
-use crate::{Error, Settings};
 
 /// The lowest false-positive rate that can be asked for.
 const MIN_ERROR_RATE: f64 = 1e-15;
@@ -44,7 +44,7 @@ pub enum FilterKind {
     Fixed,
 }
 
-/// What a filter was asked to do.
+/// The capacity, error rate and kind that a filter was made for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spec {
     pub capacity: u64,
@@ -68,15 +68,6 @@ impl FilterKind {
 }
 
 impl Spec {
-    /// With what `settings` set in its place.
-    pub fn with(self, settings: &Settings) -> Self {
-        Self {
-            capacity: settings.capacity.unwrap_or(self.capacity),
-            error_rate: settings.error_rate.unwrap_or(self.error_rate),
-            kind: settings.filter_kind.unwrap_or(self.kind),
-        }
-    }
-
     pub fn check_ranges(self) -> Result<()> {
         if !(1..=MAX_CAPACITY).contains(&self.capacity) {
             Err(Error::setting("capacity", "it must be from 1 to 1e15"))
@@ -93,7 +84,11 @@ impl Spec {
         self.check_room(Layout::of(self).bytes(self.capacity), memory::limit(), "memory")
     }
 
+    /// Refuses a filter that needs more bytes than `place` has room for.
     fn check_room(self, needed: u64, room: u64, place: &'static str) -> Result<()> {
-        (needed <= room).then_some(()).ok_or(Error::FilterTooLarge { capacity: self.capacity, needed, room, place })
+        if needed > room {
+            return Err(Error::FilterTooLarge { capacity: self.capacity, needed, room, place });
+        }
+        Ok(())
     }
 }

@@ -9,17 +9,17 @@ use crate::normalize::Fingerprint;
 
 pub(crate) struct Scalable {
     layout: ScalableLayout,
-    /// Every vote of the first shard, then of the second, and so on.
+    /// Every subfilter of the first shard, then of the second, and so on.
     pieces: Vec<GrowableBloom>,
     /// There is memory for this many keys in each piece.
     checked_capacity: usize,
-    /// This many more keys stay within that, however they fall.
+    /// This many more keys stay within `checked_capacity`, even if they all fall in one shard.
     spare: usize,
 }
 
 impl Scalable {
     pub fn new(layout: ScalableLayout) -> Self {
-        Self::of_pieces(layout, vec![layout.new_vote(); layout.shards * layout.votes])
+        Self::of_pieces(layout, vec![layout.new_subfilter(); layout.shards * layout.subfilters])
     }
 
     fn of_pieces(layout: ScalableLayout, pieces: Vec<GrowableBloom>) -> Self {
@@ -36,14 +36,14 @@ impl Scalable {
         for &key in keys {
             coming[self.layout.shard_of(key)] += 1;
         }
-        let loads = self.pieces.iter().enumerate().map(|(at, piece)| piece.len() + coming[at / self.layout.votes]);
+        let loads = self.pieces.iter().enumerate().map(|(at, piece)| piece.len() + coming[at / self.layout.subfilters]);
         let fullest = loads.max().unwrap_or(0);
         if fullest > self.checked_capacity {
             // The other pieces are about as full, so they will all grow soon.
-            let needed = self.layout.vote_bytes(fullest as f64).saturating_mul(self.pieces.len() as u64);
-            let present = self.pieces.iter().map(|piece| self.layout.vote_bytes(piece.len() as f64)).sum();
+            let needed = self.layout.subfilter_bytes(fullest as f64).saturating_mul(self.pieces.len() as u64);
+            let present = self.pieces.iter().map(|piece| self.layout.subfilter_bytes(piece.len() as f64)).sum();
             memory::check_growth(present, needed)?;
-            self.checked_capacity = self.layout.vote_capacity(fullest);
+            self.checked_capacity = self.layout.subfilter_capacity(fullest);
         }
         self.spare = self.checked_capacity - fullest;
         Ok(())
@@ -51,18 +51,23 @@ impl Scalable {
 
     /// Marks `key`, and tells whether it was certainly absent before.
     pub fn insert(&mut self, key: Fingerprint) -> bool {
-        self.votes(key).fold(false, |new, (piece, item)| self.pieces[piece].insert(item) | new)
+        let mut is_new = false;
+        for (piece, item) in self.subfilters(key) {
+            is_new |= self.pieces[piece].insert(item);
+        }
+        is_new
     }
 
     pub fn contains(&self, key: Fingerprint) -> bool {
-        self.votes(key).all(|(piece, item)| self.pieces[piece].contains(item))
+        self.subfilters(key).all(|(piece, item)| self.pieces[piece].contains(item))
     }
 
-    /// Where `key` goes in each vote, and as what. An integer keeps stored filters independent of
-    /// how `std` hashes strings.
-    fn votes(&self, key: Fingerprint) -> impl Iterator<Item = (usize, u128)> + use<> {
-        let first = self.layout.shard_of(key) * self.layout.votes;
-        (0..self.layout.votes).map(move |vote| (first + vote, key.bits() ^ vote as u128))
+    /// For each subfilter of the key's shard: its index in `pieces`, and the item that stands for `key` there.
+    ///
+    /// The item is an integer, which keeps stored filters independent of how `std` hashes strings.
+    fn subfilters(&self, key: Fingerprint) -> impl Iterator<Item = (usize, u128)> + use<> {
+        let first = self.layout.shard_of(key) * self.layout.subfilters;
+        (0..self.layout.subfilters).map(move |subfilter| (first + subfilter, key.bits() ^ subfilter as u128))
     }
 
     pub fn layout(&self) -> ScalableLayout {
@@ -79,17 +84,18 @@ impl Scalable {
         &mut self.pieces
     }
 
-    /// The number of keys in it. Each vote has them all, but for its own false positives.
+    /// The number of keys. Each subfilter counts all keys of its shard, except its own false positives.
     pub fn held(&self) -> u64 {
-        let fullest = |votes: &[GrowableBloom]| votes.iter().map(GrowableBloom::len).max().unwrap_or(0) as u64;
-        self.pieces.chunks(self.layout.votes).map(fullest).sum()
+        let fullest =
+            |subfilters: &[GrowableBloom]| subfilters.iter().map(GrowableBloom::len).max().unwrap_or(0) as u64;
+        self.pieces.chunks(self.layout.subfilters).map(fullest).sum()
     }
 
     pub fn from_pieces<E>(
         layout: ScalableLayout,
         mut next: impl FnMut() -> Result<GrowableBloom, E>,
     ) -> Result<Self, E> {
-        let pieces = (0..layout.shards * layout.votes).map(|_| next()).collect::<Result<_, E>>()?;
+        let pieces = (0..layout.shards * layout.subfilters).map(|_| next()).collect::<Result<_, E>>()?;
         Ok(Self::of_pieces(layout, pieces))
     }
 }
@@ -143,7 +149,9 @@ mod tests {
     #[test]
     fn the_reported_size_is_the_real_one() {
         let mut filter = filter(10_000, 1e-7);
-        (0..100_000).for_each(|number| _ = filter.insert(key(number)));
+        for number in 0..100_000 {
+            filter.insert(key(number));
+        }
         let stored = postcard::to_stdvec(filter.pieces()).unwrap().len() as u64;
         let reported = filter.layout.bytes(100_000);
         assert!((0..400).contains(&(stored - reported)), "{stored} stored, {reported} reported");

@@ -35,7 +35,7 @@ impl Blocklist {
     }
 
     fn holds(&mut self, keys: &[Fingerprint]) -> Result<Vec<bool>> {
-        self.filter.expect(keys.len())?;
+        self.filter.prepare_lookups(keys.len())?;
         self.filter.contains_fingerprints(keys)
     }
 

@@ -2,13 +2,19 @@
 
 use indicatif::HumanCount;
 
+/// Whether `letter` changes the direction of the text around it.
+fn is_bidi_control(letter: char) -> bool {
+    matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// `text` with everything that a terminal would act on, or that reorders a line, written as an escape.
 pub(crate) fn inert(text: &str) -> String {
     let mut inert = String::with_capacity(text.len());
     for letter in text.chars() {
-        match letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            true => inert.extend(letter.escape_default()),
-            false => inert.push(letter),
+        if letter.is_control() || is_bidi_control(letter) {
+            inert.extend(letter.escape_default());
+        } else {
+            inert.push(letter);
         }
     }
     inert
@@ -32,14 +38,19 @@ pub(crate) fn small(number: f64) -> String {
     }
 }
 
-/// `value` as JSON that is safe on a terminal. JSON itself escapes only the controls below the space.
+/// `json` made safe for a terminal. JSON itself escapes only the controls below the space.
 pub(crate) fn inert_json(json: String) -> String {
-    let is_active =
-        |letter: char| matches!(letter, '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !json.contains(is_active) {
+    let needs_escape = |letter: char| matches!(letter, '\u{7f}'..='\u{9f}') || is_bidi_control(letter);
+    if !json.contains(needs_escape) {
         return json;
     }
-    json.chars()
-        .map(|letter| if is_active(letter) { format!("\\u{:04x}", u32::from(letter)) } else { letter.into() })
-        .collect()
+    let mut escaped = String::with_capacity(json.len());
+    for letter in json.chars() {
+        if needs_escape(letter) {
+            escaped += &format!("\\u{:04x}", u32::from(letter));
+        } else {
+            escaped.push(letter);
+        }
+    }
+    escaped
 }

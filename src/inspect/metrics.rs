@@ -1,18 +1,20 @@
 //! The stats in Prometheus's text format. No label comes from a site.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
-use crate::Stats;
+use crate::{FilterStats, Stats};
 
+/// The text of the metrics, as it is being written.
 #[derive(Default)]
-struct Exposition(String);
+struct Exposition {
+    text: String,
+}
 
 impl Exposition {
-    /// A name that ends in `_total` is a counter, and any other a gauge.
-    fn family<V: Display>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, V)>) {
+    /// Starts a metric. A name that ends in `_total` is a counter, and any other a gauge.
+    fn header(&mut self, name: &str, help: &str) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        _ = writeln!(self.0, "# HELP crawler_{name} {help}\n# TYPE crawler_{name} {kind}");
-        samples.into_iter().for_each(|(labels, value)| _ = writeln!(self.0, "crawler_{name}{labels} {value}"));
+        self.text += &format!("# HELP crawler_{name} {help}\n# TYPE crawler_{name} {kind}\n");
     }
 
     fn labelled(
@@ -22,16 +24,28 @@ impl Exposition {
         label: &str,
         samples: impl IntoIterator<Item = (impl Display, impl Display)>,
     ) {
-        self.family(name, help, samples.into_iter().map(|(text, value)| (format!("{{{label}=\"{text}\"}}"), value)));
+        self.header(name, help);
+        for (label_value, value) in samples {
+            self.text += &format!("crawler_{name}{{{label}=\"{label_value}\"}} {value}\n");
+        }
     }
 
     fn single(&mut self, name: &str, help: &str, value: impl Display) {
-        self.family(name, help, [(String::new(), value)]);
+        self.header(name, help);
+        self.text += &format!("crawler_{name} {value}\n");
     }
 }
 
 pub(super) fn metrics(stats: &Stats) -> String {
-    let (mut out, Stats { pages, links, filter, .. }) = (Exposition::default(), stats);
+    let mut out = Exposition::default();
+    page_metrics(&mut out, stats);
+    link_metrics(&mut out, stats);
+    filter_metrics(&mut out, &stats.filter);
+    out.text
+}
+
+fn page_metrics(out: &mut Exposition, stats: &Stats) {
+    let pages = &stats.pages;
     let outcomes = [("fetched", pages.fetched), ("failed", pages.failed), ("blocked", pages.blocked)];
     out.labelled("pages_total", "URLs that have ended, by outcome.", "outcome", outcomes);
     out.single("pending_urls", "URLs that wait or are in flight.", pages.pending);
@@ -48,6 +62,10 @@ pub(super) fn metrics(stats: &Stats) -> String {
     out.single("truncated_pages", "Pages of which only the start could be used.", pages.truncated);
     out.single("received_bytes_total", "Bytes of bodies, as they were received.", pages.bytes_received);
     out.single("duplicate_bodies_total", "Pages whose body was seen before under another URL.", pages.duplicate_bodies);
+}
+
+fn link_metrics(out: &mut Exposition, stats: &Stats) {
+    let links = &stats.links;
     out.labelled(
         "links_checked_total",
         "Links put to the seen filter, by its answer.",
@@ -62,6 +80,9 @@ pub(super) fn metrics(stats: &Stats) -> String {
         &stats.rewrites,
     );
     out.single("links_hit_ratio", "The share of checked links that were duplicates.", links.hit_rate);
+}
+
+fn filter_metrics(out: &mut Exposition, filter: &FilterStats) {
     out.single("filter_urls", "URLs in the seen filter.", filter.urls);
     out.single("filter_size_bytes", "The size of the seen filter.", filter.bytes);
     out.single(
@@ -80,5 +101,4 @@ pub(super) fn metrics(stats: &Stats) -> String {
         "False positives that the exact set let in.",
         filter.false_positives_caught,
     );
-    out.0
 }

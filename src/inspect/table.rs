@@ -25,7 +25,7 @@ pub(crate) struct Table<W: Write> {
     out: io::BufWriter<W>,
 }
 
-fn plain(cell: &Value) -> String {
+fn cell_text(cell: &Value) -> String {
     match cell {
         Value::Null => String::new(),
         Value::String(text) => inert(text),
@@ -34,7 +34,7 @@ fn plain(cell: &Value) -> String {
 }
 
 /// A spreadsheet takes a cell that starts with one of these for a formula, unless an apostrophe comes first.
-fn defused(text: String) -> String {
+fn escape_formula(text: String) -> String {
     if text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
         format!("'{text}")
     } else {
@@ -47,32 +47,37 @@ impl<W: Write> Table<W> {
         Self { format, columns: Vec::new(), text_columns: 1, out: io::BufWriter::with_capacity(64 << 10, out) }
     }
 
+    /// Sets the columns, of which the text format shows the first `text_columns`, and writes a CSV heading.
     pub fn begin(&mut self, columns: &[&str], text_columns: usize) -> io::Result<()> {
-        (self.columns, self.text_columns) = (columns.iter().map(|&name| name.to_owned()).collect(), text_columns);
-        if self.format == Format::Csv { self.csv(columns.iter().map(|&name| name.to_owned())) } else { Ok(()) }
+        self.columns = columns.iter().map(|&name| name.to_owned()).collect();
+        self.text_columns = text_columns;
+        if self.format == Format::Csv {
+            self.write_csv_row(self.columns.clone())?;
+        }
+        Ok(())
     }
 
     /// Text is always quoted, so that a spreadsheet which splits at semicolons does not start a cell inside it.
-    fn csv(&mut self, cells: impl Iterator<Item = String>) -> io::Result<()> {
+    fn write_csv_row(&mut self, cells: Vec<String>) -> io::Result<()> {
         let mut writer = csv::WriterBuilder::new()
             .quote_style(csv::QuoteStyle::NonNumeric)
             .buffer_capacity(1024)
             .from_writer(Vec::new());
-        writer.write_record(cells.map(defused))?;
+        writer.write_record(cells.into_iter().map(escape_formula))?;
         self.out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
     }
 
-    /// `row` is an object. In JSON Lines it keeps fields that are not among the columns.
+    /// Writes `row`, a JSON object. In JSON Lines it keeps fields that are not among the columns.
     pub fn row(&mut self, row: &Value) -> io::Result<()> {
-        let cells = self.columns.iter().map(|name| plain(&row[name]));
+        let cells = self.columns.iter().map(|name| cell_text(&row[name]));
         match self.format {
             Format::Text => writeln!(self.out, "{}", cells.take(self.text_columns).collect::<Vec<_>>().join("\t")),
             Format::Jsonl => writeln!(self.out, "{}", inert_json(row.to_string())),
-            Format::Csv => self.csv(cells.collect::<Vec<_>>().into_iter()),
+            Format::Csv => self.write_csv_row(cells.collect()),
         }
     }
 
-    /// A row whose only text column is `url`. The rest is made only if it is needed.
+    /// Writes a row whose only text column is `url`. `row` is called only for the other formats.
     pub fn url_row(&mut self, url: &str, row: impl FnOnce() -> Value) -> io::Result<()> {
         if self.format == Format::Text { writeln!(self.out, "{url}") } else { self.row(&row()) }
     }

@@ -9,6 +9,7 @@ const fn is_delimiter(byte: u8) -> bool {
     matches!(byte, b'/' | b'?' | b':' | b'@' | b'!' | b'$' | b'&'..=b',' | b';' | b'=')
 }
 
+/// The byte that the two hexadecimal digits at the start of `bytes` stand for.
 fn hex_pair(bytes: &[u8]) -> Option<u8> {
     let digit = |at: usize| char::from(*bytes.get(at)?).to_digit(16);
     Some((digit(0)? * 16 + digit(1)?) as u8)
@@ -20,7 +21,7 @@ pub(crate) fn push_uniform(out: &mut String, text: &[u8]) {
     const HEX: &[u8; 16] = b"0123456789ABCDEF";
     let mut rest = text;
     while let [first, after @ ..] = rest {
-        let escaped = (*first == b'%').then(|| hex_pair(after)).flatten();
+        let escaped = if *first == b'%' { hex_pair(after) } else { None };
         let byte = escaped.unwrap_or(*first);
         rest = if escaped.is_some() { &after[2..] } else { after };
         if is_unreserved(byte) || (escaped.is_none() && is_delimiter(byte)) {
@@ -43,5 +44,6 @@ pub(super) fn is_plain(text: &str) -> bool {
         }
         table
     };
+    // Without an early exit the loop has no branch.
     text.bytes().fold(true, |plain, byte| plain & PLAIN[usize::from(byte)])
 }

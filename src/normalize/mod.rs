@@ -1,6 +1,7 @@
 //! From a link as written to its key, the form that decides what is a duplicate.
 //!
-//! A key's key is itself. The key is never requested: servers get the URL as it was first found.
+//! Normalizing a key again does not change it.
+//! The key is never requested: servers get the URL as it was first found.
 
 mod escapes;
 mod parts;

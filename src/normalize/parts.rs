@@ -12,7 +12,7 @@ pub(crate) struct Parts<'a> {
 }
 
 impl<'a> Parts<'a> {
-    /// `url` has no fragment.
+    /// Splits `url`, which must have no fragment.
     pub fn of(url: &'a str) -> Self {
         let secure = url.starts_with("https");
         let rest = url.get("http://".len() + usize::from(secure)..).unwrap_or_default();
@@ -39,8 +39,10 @@ impl<'a> Parts<'a> {
 
     /// The registrable domain, or the host where there is none (an address, `localhost`).
     pub fn site(&self) -> &'a str {
-        let domain = self.address().is_none().then(|| psl::domain_str(self.name()));
-        domain.flatten().unwrap_or(self.host)
+        if self.address().is_some() {
+            return self.host;
+        }
+        psl::domain_str(self.name()).unwrap_or(self.host)
     }
 
     pub fn path(&self) -> &'a str {

@@ -1,7 +1,7 @@
 //! From an `href` to an absolute URL.
 //!
-//! `url` decides. Most links are plain paths, for which joining is cutting and pasting; those skip
-//! the parser, and a differential test holds both ways to the same answer.
+//! The `url` crate defines the answer. Most links are plain paths, for which joining is cutting and
+//! pasting; those skip the parser, and a differential test holds both ways to the same answer.
 
 use std::borrow::Cow;
 
@@ -18,21 +18,44 @@ pub(crate) enum Unresolved {
     Scheme,
 }
 
+/// Makes the links of one page absolute.
 pub(crate) struct Resolver {
     base: Url,
     /// The page's encoding, in which queries are escaped.
     encoding: &'static Encoding,
-    /// Where the base's path starts, and where its last slash is. `None` unless it is http(s).
-    folder: Option<(usize, usize)>,
+    /// `None` if every link must go through the parser.
+    folder: Option<BaseFolder>,
+}
+
+/// The folder of a base URL, as byte positions in that URL.
+#[derive(Clone, Copy)]
+struct BaseFolder {
+    first_slash: usize,
+    last_slash: usize,
+}
+
+impl BaseFolder {
+    fn of(base: &Url) -> Option<Self> {
+        // The parser will not step above a segment that looks like a Windows drive.
+        if !is_web(base) || base.path().contains([':', '|']) {
+            return None;
+        }
+        let first_slash = base[..Position::BeforePath].len();
+        Some(Self { first_slash, last_slash: first_slash + base.path().rfind('/')? })
+    }
+
+    /// The folder that `../` leads to. The root is its own parent.
+    fn parent(self, base: &str) -> Self {
+        let above = &base.as_bytes()[self.first_slash..self.last_slash];
+        let slash = above.iter().rposition(|&byte| byte == b'/').unwrap_or(0);
+        Self { last_slash: self.first_slash + slash, ..self }
+    }
 }
 
 impl Resolver {
     pub fn new(mut base: Url, encoding: &'static Encoding) -> Self {
         base.set_fragment(None);
-        let root = base[..Position::BeforePath].len();
-        // The parser will not step above a segment that looks like a Windows drive.
-        let ordinary = is_web(&base) && !base.path().contains([':', '|']);
-        let folder = base.path().rfind('/').filter(|_| ordinary).map(|slash| (root, root + slash));
+        let folder = BaseFolder::of(&base);
         Self { base, encoding: encoding.output_encoding(), folder }
     }
 
@@ -46,19 +69,21 @@ impl Resolver {
 
     /// Appends the URL that `href` names to `out`, without its fragment.
     pub fn push(&self, href: &str, out: &mut String) -> Result<(), Unresolved> {
-        if self.push_plain(href, out).is_none() {
-            let url = self.join(href).map_err(|_| Unresolved::Invalid)?;
-            if !is_web(&url) {
-                return Err(Unresolved::Scheme);
-            }
-            out.push_str(&url[..Position::AfterQuery]);
+        if self.push_plain(href, out) {
+            return Ok(());
         }
+        let url = self.join(href).map_err(|_| Unresolved::Invalid)?;
+        if !is_web(&url) {
+            return Err(Unresolved::Scheme);
+        }
+        out.push_str(&url[..Position::AfterQuery]);
         Ok(())
     }
 
     pub fn resolve(&self, href: &str) -> Result<String, Unresolved> {
         let mut url = String::new();
-        self.push(href, &mut url).map(|()| url)
+        self.push(href, &mut url)?;
+        Ok(url)
     }
 
     pub(super) fn join(&self, href: &str) -> Result<Url, url::ParseError> {
@@ -70,31 +95,44 @@ impl Resolver {
         options.encoding_override(Some(&move |query| encode_query(encoding, query))).parse(href)
     }
 
-    fn push_plain(&self, href: &str, out: &mut String) -> Option<()> {
-        let (root, mut slash) = self.folder?;
+    /// Appends the URL without parsing it, or returns false if `href` needs the parser.
+    fn push_plain(&self, href: &str, out: &mut String) -> bool {
+        let Some(mut folder) = self.folder else { return false };
         let base = self.base.as_str();
         let href = memchr::memchr(b'#', href.as_bytes()).map_or(href, |hash| &href[..hash]);
-        let (href, query) = href.split_at(memchr::memchr(b'?', href.as_bytes()).unwrap_or(href.len()));
+        let (href, query) = split_query(href);
         if !query.is_empty() && (href.is_empty() || !stays_in_query(query)) {
-            return None;
+            return false;
         }
-        let (start, rest) = if href.is_empty() {
-            (base, "")
-        } else if let Some(path) = href.strip_prefix('/') {
-            (!path.starts_with('/')).then_some((&base[..=root], path))?
-        } else if let Some(path) = after_plain_origin(href) {
-            href.split_at(href.len() - path.len())
+        // The URL is `prefix`, which is known to be in its final form, then `path`, then `query`.
+        let prefix;
+        let mut path;
+        if href.is_empty() {
+            prefix = base;
+            path = "";
+        } else if let Some(from_root) = href.strip_prefix('/') {
+            if from_root.starts_with('/') {
+                return false;
+            }
+            prefix = &base[..=folder.first_slash];
+            path = from_root;
+        } else if let Some(from_root) = after_plain_origin(href) {
+            prefix = &href[..href.len() - from_root.len()];
+            path = from_root;
         } else {
-            let mut path = href.strip_prefix("./").unwrap_or(href);
+            path = href.strip_prefix("./").unwrap_or(href);
             while let Some(rest) = path.strip_prefix("../") {
-                slash =
-                    base.as_bytes()[root..slash].iter().rposition(|&byte| byte == b'/').map_or(root, |at| root + at);
+                folder = folder.parent(base);
                 path = rest;
             }
-            (&base[..=slash], path)
-        };
-        let has_dot_segment = rest.starts_with('.') || rest.contains("/.");
-        (is_plain(rest) && !has_dot_segment).then(|| out.extend([start, rest, query]))
+            prefix = &base[..=folder.last_slash];
+        }
+        let may_have_dot_segment = path.starts_with('.') || path.contains("/.");
+        if may_have_dot_segment || !is_plain(path) {
+            return false;
+        }
+        out.extend([prefix, path, query]);
+        true
     }
 }
 
@@ -102,16 +140,30 @@ fn is_web(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
 }
 
-/// The query with its `?`, or nothing, if `text` is a URL of a well-formed name that parsing leaves as it is.
+/// Splits `text` before its first `?`. The second part is empty if there is none.
+#[inline]
+fn split_query(text: &str) -> (&str, &str) {
+    text.split_at(memchr::memchr(b'?', text.as_bytes()).unwrap_or(text.len()))
+}
+
+/// Whether `first` is directly followed by `second` anywhere in `text`. It has no branch, so that it is vectorized.
+#[inline]
+fn has_pair(text: &str, first: u8, second: u8) -> bool {
+    text.bytes().zip(text.bytes().skip(1)).fold(false, |has, pair| has | (pair == (first, second)))
+}
+
+/// The query of `text`, with its `?` or empty, if `text` is a URL that parsing would leave as it is.
+///
+/// `None` means that the URL must be parsed to tell.
 #[inline]
 pub(super) fn canonical_query(text: &str) -> Option<&str> {
     let (origin, target) = text.split_at(text.len() - after_plain_origin(text)?.len() - 1);
-    let (path, query) = target.split_at(memchr::memchr(b'?', target.as_bytes()).unwrap_or(target.len()));
-    let has_pair = |text: &str, first, second| {
-        text.bytes().zip(text.bytes().skip(1)).fold(false, |has, pair| has | (pair == (first, second)))
-    };
-    let is_odd = has_pair(origin, b'.', b'.') || has_pair(origin, b'/', b'.') || has_pair(path, b'/', b'.');
-    (!is_odd && is_plain(path) && stays_in_query(query)).then_some(query)
+    let (path, query) = split_query(target);
+    let has_empty_label = has_pair(origin, b'.', b'.') || has_pair(origin, b'/', b'.');
+    if has_empty_label || has_pair(path, b'/', b'.') || !is_plain(path) || !stays_in_query(query) {
+        return None;
+    }
+    Some(query)
 }
 
 /// Whether parsing leaves every byte of `query` as it is, in any encoding.
@@ -128,8 +180,11 @@ fn after_plain_origin(href: &str) -> Option<&str> {
     let end = rest.bytes().position(|byte| !matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-'))?;
     let (name, rest) = rest.split_at(end);
     let last_label = name.rsplit('.').next()?;
-    let plain = last_label.starts_with(|first: char| first.is_ascii_lowercase()) && !name.contains("xn--");
-    rest.strip_prefix('/').filter(|_| plain)
+    // A name that ends in a number may be an IPv4 address, and one in Punycode must be validated.
+    if !last_label.starts_with(|first: char| first.is_ascii_lowercase()) || name.contains("xn--") {
+        return None;
+    }
+    rest.strip_prefix('/')
 }
 
 /// The URL Standard writes a character that the encoding lacks as an escaped `&#N;`.

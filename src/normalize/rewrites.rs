@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The order of the variants is a stored format.
+/// A rule that changed a link on the way to its key.
+// The order of the variants is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Rewrite {
     Fragment,
@@ -40,9 +41,14 @@ impl Rewrite {
     }
 }
 
-/// A set of rules.
+/// A set of rules, with one bit for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rewrites(u16);
+
+fn is_absolute(href: &str) -> bool {
+    let Some((scheme, _)) = href.trim_start().split_once(':') else { return false };
+    scheme.eq_ignore_ascii_case("http") || scheme.eq_ignore_ascii_case("https")
+}
 
 impl Rewrites {
     pub(super) fn note(&mut self, rule: Rewrite, has_changed: bool) {
@@ -50,29 +56,25 @@ impl Rewrites {
     }
 
     pub fn has(self, rule: Rewrite) -> bool {
-        self.0 & 1 << rule as u16 != 0
+        self.0 & (1 << rule as u16) != 0
     }
 
     /// Adds what was changed on the way from `href` to `url`. Making a relative link absolute is no change.
     #[inline]
     pub fn with_parsing(mut self, href: &str, url: &str) -> Self {
-        let fragment = memchr::memrchr(b'#', href.as_bytes());
-        let is_absolute = || {
-            href.trim_start()
-                .split_once(':')
-                .is_some_and(|(scheme, _)| ["http", "https"].iter().any(|web| scheme.eq_ignore_ascii_case(web)))
-        };
-        self.note(Rewrite::Fragment, fragment.is_some());
-        self.note(
-            Rewrite::Syntax,
-            href.starts_with(['h', 'H', ' ', '\n']) && href.split('#').next() != Some(url) && is_absolute(),
-        );
+        let has_fragment = memchr::memrchr(b'#', href.as_bytes()).is_some();
+        self.note(Rewrite::Fragment, has_fragment);
+        // The first byte rules out most relative links cheaply.
+        let may_be_absolute = href.starts_with(['h', 'H', ' ', '\n']);
+        let was_respelled = may_be_absolute && href.split('#').next() != Some(url) && is_absolute(href);
+        self.note(Rewrite::Syntax, was_respelled);
         self
     }
 
     pub fn iter(mut self) -> impl Iterator<Item = Rewrite> {
         std::iter::from_fn(move || {
             let (rule, _) = Rewrite::NAMES.get(self.0.trailing_zeros() as usize)?;
+            // Clears the lowest bit.
             self.0 &= self.0 - 1;
             Some(*rule)
         })

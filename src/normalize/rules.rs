@@ -9,7 +9,7 @@ use super::{Fingerprint, MAX_URL_BYTES, Parts, Rewrite, Rewrites};
 /// Parameters that name a visit or a campaign, and never a page.
 const DROP_PARAMS: &str = "utm_* gclid gclsrc dclid gbraid wbraid fbclid msclkid yclid twclid ttclid igshid \
     mc_cid mc_eid _ga _gl _hsenc _hsmi mkt_tok jsessionid phpsessid aspsessionid* cfid cftoken";
-/// More of those, which crawls and filters from the first release do not drop.
+/// Parameters that were added to the defaults later. Crawls and filters from the first release do not drop them.
 const LATER_DROP_PARAMS: [&str; 5] = ["srsltid", "gad_source", "gad_campaignid", "igsh", "oscsid"];
 
 /// A key rule that is off by default, because it merges different pages on some sites.
@@ -65,12 +65,14 @@ impl Default for KeyRules {
 impl KeyRules {
     /// The key of `url`.
     pub fn key(&self, url: &super::Seed) -> String {
-        self.explain(url.as_str()).0
+        let (key, _) = self.explain(url.as_str());
+        key
     }
 
     /// The fingerprint of the key of `url`, which is in WHATWG form and has no fragment.
     pub(crate) fn fingerprint(&self, url: &str) -> Fingerprint {
-        self.trace(url).0
+        let (fingerprint, _) = self.trace(url);
+        fingerprint
     }
 
     /// As [`Self::fingerprint`], with the rules that made the key differ from `url`.
@@ -84,27 +86,35 @@ impl KeyRules {
         (Fingerprint::of(key.as_bytes()), rewrites)
     }
 
-    /// As [`Self::fingerprint`], if `text` is plainly in that form already, as most lines of a list are.
+    /// As [`Self::fingerprint`], if `text` is visibly in WHATWG form without parsing, as most lines of a list are.
     #[inline]
     pub(crate) fn fingerprint_canonical(&self, text: &str) -> Option<Fingerprint> {
-        let query = canonical_query(text).filter(|_| text.len() <= MAX_URL_BYTES)?;
+        if text.len() > MAX_URL_BYTES {
+            return None;
+        }
+        let query = canonical_query(text)?;
         let is_key = self.merge.is_empty() && query.is_empty();
         Some(if is_key { Fingerprint::of(text.as_bytes()) } else { self.fingerprint(text) })
     }
 
     /// The fingerprint of a URL as a person types it.
     pub(crate) fn fingerprint_text(&self, text: &str) -> Option<Fingerprint> {
-        self.fingerprint_canonical(text).or_else(|| Some(self.fingerprint(text.parse::<super::Seed>().ok()?.as_str())))
+        if let Some(fingerprint) = self.fingerprint_canonical(text) {
+            return Some(fingerprint);
+        }
+        let url: super::Seed = text.parse().ok()?;
+        Some(self.fingerprint(url.as_str()))
     }
 
-    /// Each rule that differs from `stored`, but for the built-in ones that are newer than it. If there is none, the
-    /// work goes on with `stored`.
+    /// As [`Self::differences`], ignoring the default parameters that were added after `stored` was written.
+    ///
+    /// If there is no conflict, a crawl or a filter goes on with `stored`.
     pub(crate) fn conflicts(&self, stored: &Self) -> Vec<String> {
         let mut older = self.clone();
-        for later in LATER_DROP_PARAMS
-            .into_iter()
-            .filter(|later| !stored.drop_params.iter().any(|name| name.eq_ignore_ascii_case(later)))
-        {
+        for later in LATER_DROP_PARAMS {
+            if stored.drop_params.iter().any(|name| name.eq_ignore_ascii_case(later)) {
+                continue;
+            }
             // A second mention is the user's own, and stays.
             if let Some(at) = older.drop_params.iter().position(|name| name == later) {
                 older.drop_params.remove(at);
@@ -115,9 +125,11 @@ impl KeyRules {
 
     /// Each rule that differs from `stored`, as a phrase for the user.
     pub(crate) fn differences(&self, stored: &Self) -> Vec<String> {
-        let (now, then) = (self.names(), stored.names());
+        let now = self.names();
+        let then = stored.names();
         let added = now.difference(&then).map(|rule| format!("`{rule}` was added"));
-        added.chain(then.difference(&now).map(|rule| format!("`{rule}` was removed"))).collect()
+        let removed = then.difference(&now).map(|rule| format!("`{rule}` was removed"));
+        added.chain(removed).collect()
     }
 
     fn names(&self) -> std::collections::BTreeSet<String> {
@@ -127,9 +139,14 @@ impl KeyRules {
 
     /// The key of `url`, and the rules that made it differ.
     pub(crate) fn explain(&self, url: &str) -> (String, Rewrites) {
-        let (parts, mut key, mut rewrites) = (Parts::of(url), String::with_capacity(url.len()), Rewrites::default());
+        let parts = Parts::of(url);
+        let mut key = String::with_capacity(url.len());
+        let mut rewrites = Rewrites::default();
         let mut host = parts.host;
-        while let Some(bare) = host.strip_prefix("www.").filter(|bare| self.merges(Merge::Www) && bare.contains('.')) {
+        while let Some(bare) = host.strip_prefix("www.")
+            && self.merges(Merge::Www)
+            && bare.contains('.')
+        {
             host = bare;
         }
         rewrites.note(Rewrite::Userinfo, has_userinfo(url, parts));
@@ -148,7 +165,9 @@ impl KeyRules {
         rewrites.note(Rewrite::Escapes, key[start..] != *path);
         if key[start..].contains(';') {
             let path = key.split_off(start);
-            path.split('/').skip(1).for_each(|segment| self.push_segment(segment, key));
+            for segment in path.split('/').skip(1) {
+                self.push_segment(segment, key);
+            }
             rewrites.note(Rewrite::DroppedParams, key[start..] != path);
         }
         if self.merges(Merge::PathCase) {
@@ -156,12 +175,13 @@ impl KeyRules {
             push_uniform(key, path.to_ascii_lowercase().as_bytes());
             rewrites.note(Rewrite::PathCase, key[start..] != path);
         }
-        while let Some(ending) = self.mergeable_ending(&key[start..]) {
-            key.truncate(key.len() - ending);
-            rewrites.note(if ending == 1 { Rewrite::TrailingSlash } else { Rewrite::IndexHtml }, true);
+        while let Some((length, rule)) = self.mergeable_ending(&key[start..]) {
+            key.truncate(key.len() - length);
+            rewrites.note(rule, true);
         }
     }
 
+    /// Appends a path segment without the `;name=value` parameters that are dropped.
     fn push_segment(&self, segment: &str, key: &mut String) {
         key.push('/');
         let mut pieces = segment.split(';');
@@ -174,11 +194,12 @@ impl KeyRules {
         }
     }
 
-    /// The length of an ending of `path` that an optional rule removes.
-    fn mergeable_ending(&self, path: &str) -> Option<usize> {
-        match path.rsplit_once('/')? {
-            (folder, "") if !folder.is_empty() && self.merges(Merge::TrailingSlash) => Some(1),
-            (_, file @ ("index.html" | "index.htm")) if self.merges(Merge::IndexHtml) => Some(file.len()),
+    /// The length of an ending of `path` that an optional rule removes, and that rule.
+    fn mergeable_ending(&self, path: &str) -> Option<(usize, Rewrite)> {
+        let (folder, file) = path.rsplit_once('/')?;
+        match file {
+            "" if !folder.is_empty() && self.merges(Merge::TrailingSlash) => Some((1, Rewrite::TrailingSlash)),
+            "index.html" | "index.htm" if self.merges(Merge::IndexHtml) => Some((file.len(), Rewrite::IndexHtml)),
             _ => None,
         }
     }
@@ -189,10 +210,12 @@ impl KeyRules {
         rewrites.note(Rewrite::Escapes, uniform != query);
         let mut params = Vec::new();
         for param in uniform.split('&') {
-            match param {
-                "" => rewrites.note(Rewrite::EmptyQuery, true),
-                _ if self.drops(param) => rewrites.note(Rewrite::DroppedParams, true),
-                _ => params.push(param),
+            if param.is_empty() {
+                rewrites.note(Rewrite::EmptyQuery, true);
+            } else if self.drops(param) {
+                rewrites.note(Rewrite::DroppedParams, true);
+            } else {
+                params.push(param);
             }
         }
         rewrites.note(Rewrite::SortedParams, !params.is_sorted_by_key(|param| param_name(param)));

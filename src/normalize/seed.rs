@@ -49,7 +49,7 @@ impl Seed {
     pub(crate) fn take_login(&mut self) -> Option<Vec<u8>> {
         let parts = Parts::of(&self.0);
         let before_host = &self.0[..self.0.len() - parts.host.len() - parts.target.len()];
-        let login = before_host.strip_suffix('@')?.split_once("://")?.1;
+        let (_, login) = before_host.strip_suffix('@')?.split_once("://")?;
         let (user, password) = login.split_once(':').unwrap_or((login, ""));
         let login = percent_encoding::percent_decode_str(&format!("{user}:{password}")).collect();
         self.0 = parts.sibling(parts.target).into();
@@ -105,7 +105,8 @@ fn scheme_of(text: &str) -> Option<&str> {
     let well_formed = scheme.starts_with(|first: char| first.is_ascii_alphabetic())
         && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'-' | b'.'));
     let port = rest.split(['/', '?', '#']).next().unwrap_or_default();
-    (well_formed && (port.is_empty() || !port.bytes().all(|byte| byte.is_ascii_digit()))).then_some(scheme)
+    let is_port = !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit());
+    if well_formed && !is_port { Some(scheme) } else { None }
 }
 
 fn parse(text: &str) -> Result<Url, SeedError> {
@@ -126,12 +127,14 @@ fn parse(text: &str) -> Result<Url, SeedError> {
 /// email address is an error and not a request to a stranger.
 fn parse_bare(text: &str) -> Result<Url, SeedError> {
     let url = parse(&format!("https://{text}"))?;
-    let local = match url.host().filter(|_| url.username().is_empty() && !text.starts_with(['/', '\\'])) {
+    let is_email_or_path = !url.username().is_empty() || text.starts_with(['/', '\\']);
+    let host = if is_email_or_path { None } else { url.host() };
+    let is_local = match host {
         Some(Host::Domain(name)) if name == "localhost" || name.ends_with(".localhost") => true,
         Some(Host::Domain(name)) if name.trim_end_matches('.').contains('.') || url.port().is_some() => false,
         Some(Host::Ipv4(address)) if text.starts_with(&address.to_string()) => true,
         Some(Host::Ipv6(_)) => true,
         _ => return Err(SeedError::Invalid("neither a URL nor a host name".into())),
     };
-    if local { parse(&format!("http://{text}")) } else { Ok(url) }
+    if is_local { parse(&format!("http://{text}")) } else { Ok(url) }
 }

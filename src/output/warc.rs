@@ -1,6 +1,6 @@
 //! WARC 1.1 (ISO 28500) records, each a gzip member of its own.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::SystemTime;
 
 use flate2::Compression;
@@ -14,8 +14,22 @@ use crate::normalize::Parts;
 use crate::settings::USER_AGENT;
 
 fn digest(parts: &[&[u8]]) -> String {
-    let hash = parts.iter().fold(Sha1::new(), |hash, part| hash.chain_update(part));
+    let mut hash = Sha1::new();
+    for part in parts {
+        hash.update(part);
+    }
     format!("sha1:{}", data_encoding::BASE32.encode(&hash.finalize()))
+}
+
+/// Appends a record's head and block to `out`, as one gzip member.
+fn write_member(out: &mut Vec<u8>, head: &str, block: &[&[u8]]) -> io::Result<()> {
+    let mut gzip = GzEncoder::new(out, Compression::new(3));
+    gzip.write_all(head.as_bytes())?;
+    for part in block {
+        gzip.write_all(part)?;
+    }
+    gzip.write_all(b"\r\n\r\n")?;
+    gzip.try_finish()
 }
 
 /// Appends a record to `out`, and returns its id. Each of `fields` is a whole header line.
@@ -28,12 +42,7 @@ fn record(out: &mut Vec<u8>, kind: &str, date: SystemTime, fields: &[String], bl
         digest(block),
         block.iter().map(|part| part.len()).sum::<usize>(),
     );
-    let mut gzip = GzEncoder::new(out, Compression::new(3));
-    let mut parts = [&[head.as_bytes()], block, &[b"\r\n\r\n"]].concat().into_iter();
-    parts
-        .try_for_each(|part| gzip.write_all(part))
-        .and_then(|()| gzip.try_finish())
-        .expect("writing to memory cannot fail");
+    write_member(out, &head, block).expect("writing to memory cannot fail");
     id
 }
 
@@ -48,6 +57,22 @@ fn http_head(first_line: String, headers: &HeaderMap, outdated: impl Fn(&HeaderN
     head
 }
 
+fn status_line(response: &Response) -> String {
+    let reason = reqwest::StatusCode::from_u16(response.status()).ok().and_then(|status| status.canonical_reason());
+    // Readers of WARC files know only the text form of HTTP.
+    let version = if response.version() == Version::HTTP_10 { "1.0" } else { "1.1" };
+    format!("HTTP/{version} {} {}", response.status(), reason.unwrap_or_default())
+}
+
+/// The value of `WARC-Truncated`. A body that ended early without a failure was cut at the size limit.
+fn truncation_reason(failure: Option<&Failure>) -> &'static str {
+    match failure {
+        None => "length",
+        Some(failure) if failure.kind == ErrorKind::Timeout => "time",
+        Some(_) => "disconnect",
+    }
+}
+
 /// The response record of a page, followed by its request record. `failure` is why the body broke off.
 pub(crate) fn exchange(
     date: SystemTime,
@@ -58,11 +83,7 @@ pub(crate) fn exchange(
 ) -> Vec<u8> {
     let url = Parts::of(response.url().as_str());
     let target = format!("WARC-Target-URI: {}", url.sibling(url.target).replace(' ', "%20"));
-    let reason = reqwest::StatusCode::from_u16(response.status()).ok().and_then(|status| status.canonical_reason());
-    // Readers of WARC files know only the text form of HTTP.
-    let version = if response.version() == Version::HTTP_10 { "1.0" } else { "1.1" };
-    let status_line = format!("HTTP/{version} {} {}", response.status(), reason.unwrap_or_default());
-    let head = http_head(status_line, response.headers(), |name| {
+    let head = http_head(status_line(response), response.headers(), |name| {
         name == TRANSFER_ENCODING || (name == CONTENT_LENGTH && !body.complete)
     });
     let mut fields = vec![
@@ -70,14 +91,11 @@ pub(crate) fn exchange(
         "Content-Type: application/http; msgtype=response".into(),
         format!("WARC-Payload-Digest: {}", digest(&[&body.bytes])),
     ];
-    fields.extend(response.server_address.map(|address| format!("WARC-IP-Address: {address}")));
+    if let Some(address) = response.server_address {
+        fields.push(format!("WARC-IP-Address: {address}"));
+    }
     if !body.complete {
-        let reason = match failure.map(|failure| failure.kind) {
-            None => "length",
-            Some(ErrorKind::Timeout) => "time",
-            Some(_) => "disconnect",
-        };
-        fields.push(format!("WARC-Truncated: {reason}"));
+        fields.push(format!("WARC-Truncated: {}", truncation_reason(failure)));
     }
     let mut out = Vec::new();
     let id = record(&mut out, "response", date, &fields, &[&head, &body.bytes]);
@@ -91,7 +109,8 @@ pub(crate) fn exchange(
 
 /// The record that starts the file `name`.
 pub(super) fn info(name: &str) -> Vec<u8> {
-    let (mut out, about) = (Vec::new(), format!("software: {USER_AGENT}\r\nformat: WARC File Format 1.1\r\n"));
+    let mut out = Vec::new();
+    let about = format!("software: {USER_AGENT}\r\nformat: WARC File Format 1.1\r\n");
     let fields = [format!("WARC-Filename: {name}"), "Content-Type: application/warc-fields".into()];
     record(&mut out, "warcinfo", SystemTime::now(), &fields, &[about.as_bytes()]);
     out

@@ -8,13 +8,20 @@ use crate::normalize::Parts;
 pub(crate) fn is_private(address: IpAddr) -> bool {
     match address {
         IpAddr::V4(v4) => is_private_v4(v4),
-        IpAddr::V6(v6) => embedded_v4(v6).map_or_else(|| is_private_v6(v6), is_private_v4),
+        IpAddr::V6(v6) => match embedded_v4(v6) {
+            Some(v4) => is_private_v4(v4),
+            None => is_private_v6(v6),
+        },
     }
 }
 
 /// Whether the URL's host is private whatever DNS may say.
 pub(super) fn is_private_host(url: Parts) -> bool {
-    url.address().map_or_else(|| url.name().trim_end_matches('.').rsplit('.').next() == Some("localhost"), is_private)
+    if let Some(address) = url.address() {
+        return is_private(address);
+    }
+    let last_label = url.name().trim_end_matches('.').rsplit('.').next();
+    last_label == Some("localhost")
 }
 
 fn is_private_v4(address: Ipv4Addr) -> bool {

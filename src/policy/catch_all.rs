@@ -10,17 +10,18 @@ use percent_encoding::percent_decode_str;
 
 /// A page is suspected when its path ends in this many of its own links.
 const SUSPICIOUS_STEPS: usize = 2;
-/// No more are looked for.
+/// The most links that are matched against the end of a path.
 const MAX_STEPS: usize = 8;
 
 /// A link that leads to a deeper folder than its page's.
-struct Descent<'a> {
+struct DeeperLink<'a> {
     /// What follows the `../`, up to the last slash.
     folders: &'a str,
-    ups: usize,
+    /// The number of leading `../`.
+    parent_steps: usize,
 }
 
-impl<'a> Descent<'a> {
+impl<'a> DeeperLink<'a> {
     #[inline]
     fn of(href: &'a str, page_folder: &str) -> Option<Self> {
         let href = href.trim_ascii_start();
@@ -29,24 +30,28 @@ impl<'a> Descent<'a> {
         } else {
             href.strip_prefix("./").unwrap_or(href)
         };
-        let mut ups = 0;
+        let mut parent_steps = 0;
         while let Some(rest) = path.strip_prefix("../") {
             path = rest;
-            ups += 1;
+            parent_steps += 1;
         }
         // Most links end here: they have too few slashes, even with those of their query.
-        if memchr::memchr_iter(b'/', path.as_bytes()).count() <= ups {
+        if memchr::memchr_iter(b'/', path.as_bytes()).count() <= parent_steps {
             return None;
         }
         let folders = folder_of(path.split(['?', '#']).next()?);
         let is_absolute = folders.starts_with('/') || folders.split('/').next()?.contains(':');
-        (!is_absolute && folders.matches('/').count() > ups).then_some(Self { folders, ups })
+        if is_absolute || folders.matches('/').count() <= parent_steps {
+            return None;
+        }
+        Some(Self { folders, parent_steps })
     }
 
-    /// What it leaves in a path: as the last step, and once a further step has gone up from it.
-    fn traces(&self) -> [Cow<'a, str>; 2] {
-        let kept = self.folders.rmatch_indices('/').nth(self.ups).map_or(0, |(at, _)| at + 1);
-        [self.folders, &self.folders[..kept]].map(|trace| percent_decode_str(trace).decode_utf8_lossy())
+    /// What following this link leaves at the end of a path, decoded: all of its folders if it was the last link
+    /// followed, or fewer if the `../` of a further link like it have removed some.
+    fn path_endings(&self) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
+        let kept = self.folders.rmatch_indices('/').nth(self.parent_steps).map_or(0, |(at, _)| at + 1);
+        [self.folders, &self.folders[..kept]].into_iter().map(|ending| percent_decode_str(ending).decode_utf8_lossy())
     }
 }
 
@@ -57,24 +62,26 @@ pub(crate) fn folder_of(path: &str) -> &str {
 
 /// Whether `href`, on the page at `path`, leads to a deeper folder.
 pub(crate) fn leads_deeper(href: &str, path: &str) -> bool {
-    Descent::of(href, folder_of(path)).is_some()
+    DeeperLink::of(href, folder_of(path)).is_some()
 }
 
-/// If the page at `path`, which has these `hrefs`, may answer every path: the folder in which that began.
+/// The folder in which a catch-all seems to begin, if the page at `path`, with its links `hrefs`, looks like one.
 pub(crate) fn suspected_root<'a, 'b>(path: &'a str, hrefs: impl Iterator<Item = &'b str>) -> Option<&'a str> {
     let folder = folder_of(path);
     if folder.matches('/').count() <= SUSPICIOUS_STEPS {
         return None;
     }
-    let descents: Vec<_> = hrefs.filter_map(|href| Descent::of(href, folder)).collect();
-    if descents.is_empty() {
+    let links: Vec<_> = hrefs.filter_map(|href| DeeperLink::of(href, folder)).collect();
+    if links.is_empty() {
         return None;
     }
     let decoded = percent_decode_str(folder).decode_utf8_lossy();
-    let (mut rest, mut steps) = (&decoded[..], 0);
+    // Takes the page's own links off the end of its path, the longest first, for as long as one fits.
+    let mut rest = &decoded[..];
+    let mut steps = 0;
     while steps < MAX_STEPS {
-        let traces = descents.iter().flat_map(Descent::traces);
-        let before = traces.filter_map(|trace| rest.strip_suffix(&*trace).filter(|before| before.ends_with('/')));
+        let endings = links.iter().flat_map(DeeperLink::path_endings);
+        let before = endings.filter_map(|ending| rest.strip_suffix(&*ending).filter(|before| before.ends_with('/')));
         let Some(shortest) = before.min_by_key(|before| before.len()) else { break };
         rest = shortest;
         steps += 1;
@@ -82,6 +89,7 @@ pub(crate) fn suspected_root<'a, 'b>(path: &'a str, hrefs: impl Iterator<Item = 
     if steps < SUSPICIOUS_STEPS {
         return None;
     }
+    // `rest` is decoded, so its end is found in `folder` by counting slashes.
     let (last_slash, _) = folder.match_indices('/').take(rest.matches('/').count()).last()?;
     Some(&folder[..=last_slash])
 }

@@ -21,10 +21,13 @@ fn wraps(address: &str, count: usize) -> bool {
     if count == 0 {
         return true;
     }
-    let holds = |part: &str| unwrap(part).is_some_and(|inner| wraps(&inner, count - 1));
-    let parts = if is_bare_query(address) { ("", address) } else { (address, "") };
-    let (path, mut query) = address.split_once('?').unwrap_or(parts);
-    if path.split('/').any(holds) {
+    let wraps_enough = |part: &str| decode_address(part).is_some_and(|inner| wraps(&inner, count - 1));
+    let (path, mut query) = match address.split_once('?') {
+        Some(path_and_query) => path_and_query,
+        None if is_bare_query(address) => ("", address),
+        None => (address, ""),
+    };
+    if path.split('/').any(wraps_enough) {
         return true;
     }
     while let Some((_, values)) = query.split_once('=') {
@@ -32,7 +35,7 @@ fn wraps(address: &str, count: usize) -> bool {
         // An address that was not escaped takes the rest of the query for its own.
         if value.contains('?') {
             return wraps(values, count - 1);
-        } else if holds(value) {
+        } else if wraps_enough(value) {
             return true;
         }
         query = rest;
@@ -40,7 +43,7 @@ fn wraps(address: &str, count: usize) -> bool {
     false
 }
 
-/// MediaWiki carries a page's query without its path.
+/// Whether `text` is a query without a path, which is how MediaWiki carries a page's address.
 fn is_bare_query(text: &str) -> bool {
     !text.starts_with('/') && text.contains('=') && text.contains('&')
 }
@@ -51,7 +54,7 @@ fn is_address(text: &str) -> bool {
 }
 
 /// The address that `part` is: plainly, escaped once or twice, or in Base64.
-fn unwrap(part: &str) -> Option<Cow<'_, str>> {
+fn decode_address(part: &str) -> Option<Cow<'_, str>> {
     let mut text = percent_decode_str(part).decode_utf8().ok()?;
     if !is_address(&text) && text.contains('%') {
         text = percent_decode_str(&text).decode_utf8().ok()?.into_owned().into();
@@ -61,7 +64,7 @@ fn unwrap(part: &str) -> Option<Cow<'_, str>> {
         let digits = text.trim_end_matches(['=', ',', '~']).replace('-', "+").replace('_', "/");
         text = String::from_utf8(data_encoding::BASE64_NOPAD.decode(digits.as_bytes()).ok()?).ok()?.into();
     }
-    is_address(&text).then_some(text)
+    if is_address(&text) { Some(text) } else { None }
 }
 
 #[cfg(test)]

@@ -27,15 +27,50 @@ struct Rule {
     allow: bool,
     /// The pattern's length before any `$` inside it was escaped.
     length: u32,
+    /// The rule's line number in the file.
     line: u32,
 }
 
+/// The lines of all groups that name one user agent, merged.
 #[derive(Default)]
 struct Group {
-    named: bool,
-    open: bool,
+    /// Whether any `User-agent` line has named the agent.
+    is_named: bool,
+    /// Whether the lines being read apply to the agent.
+    is_open: bool,
     rules: Vec<Rule>,
     crawl_delay: Option<Duration>,
+}
+
+impl Group {
+    /// A `User-agent` line that follows a rule starts a new group. Any other adds an agent to the present group.
+    fn read_user_agent(&mut self, names_agent: bool, follows_rule: bool) {
+        if names_agent {
+            self.is_named = true;
+            self.is_open = true;
+        } else if follows_rule {
+            self.is_open = false;
+        }
+    }
+
+    fn read_rule(&mut self, value: &str, allow: bool, line: u32) {
+        if self.is_open
+            && let Some(rule) = Rule::new(value, allow, line)
+        {
+            self.rules.push(rule);
+        }
+    }
+
+    /// The first valid `Crawl-delay` counts.
+    fn read_crawl_delay(&mut self, value: &str) {
+        if self.is_open
+            && self.crawl_delay.is_none()
+            && let Ok(seconds) = value.parse::<f64>()
+            && seconds >= 0.0
+        {
+            self.crawl_delay = Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        }
+    }
 }
 
 /// The name in a `User-Agent` value that robots.txt groups are matched by: `FooBot` in
@@ -62,38 +97,36 @@ impl Robots {
     /// The rules for the crawler named `token`, and the sitemaps as written.
     pub fn parse(text: &[u8], token: &str) -> (Self, Vec<String>) {
         let (text, ..) = encoding_rs::UTF_8.decode(text);
-        let (mut ours, mut everyones) = (Group::default(), Group::default());
+        let mut ours = Group::default();
+        let mut everyones = Group::default();
         let mut sitemaps = Vec::new();
-        let mut after_rule = false;
-        let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')));
-        for (line, (name, value)) in lines.filter_map(|(number, line)| Some((number, field(line)?))) {
-            let groups = [&mut ours, &mut everyones].into_iter();
-            match &name[..] {
+        let mut follows_rule = false;
+        let lines = text.lines().flat_map(|line| line.split('\r'));
+        for (number, line) in (1..).zip(lines) {
+            let Some((name, value)) = field(line) else { continue };
+            match name.as_str() {
                 "user-agent" | "useragent" | "user agent" => {
                     let is_us = !token.is_empty() && leading_token(value).eq_ignore_ascii_case(token);
                     let is_everyone = value.split_whitespace().next() == Some("*");
-                    for (group, named) in groups.zip([is_us, is_everyone]) {
-                        group.open = named || (group.open && !after_rule);
-                        group.named |= named;
-                    }
-                    after_rule = false;
+                    ours.read_user_agent(is_us, follows_rule);
+                    everyones.read_user_agent(is_everyone, follows_rule);
+                    follows_rule = false;
                 }
                 "allow" | "disallow" | "dissallow" | "disalow" => {
-                    after_rule = true;
-                    groups
-                        .filter(|group| group.open)
-                        .for_each(|group| group.rules.extend(Rule::new(value, name == "allow", line)));
+                    let allow = name == "allow";
+                    ours.read_rule(value, allow, number);
+                    everyones.read_rule(value, allow, number);
+                    follows_rule = true;
                 }
                 "crawl-delay" => {
-                    let seconds = value.parse::<f64>().ok().filter(|seconds| *seconds >= 0.0);
-                    let delay = seconds.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
-                    groups.filter(|group| group.open).for_each(|group| group.crawl_delay = group.crawl_delay.or(delay));
+                    ours.read_crawl_delay(value);
+                    everyones.read_crawl_delay(value);
                 }
                 "sitemap" if !value.is_empty() => sitemaps.push(value.to_owned()),
                 _ => {}
             }
         }
-        let Group { mut rules, crawl_delay, .. } = if ours.named { ours } else { everyones };
+        let Group { mut rules, crawl_delay, .. } = if ours.is_named { ours } else { everyones };
         rules.sort_by_key(|rule| std::cmp::Reverse((rule.length, rule.allow)));
         let wildcards = rules.iter().map(|rule| rule.pattern.matches('*').count()).sum();
         (Self { rules: rules.into(), wildcards, crawl_delay }, sitemaps)
@@ -114,7 +147,10 @@ impl Robots {
         if uniform.contains(['*', '$']) {
             uniform = uniform.replace('*', "%2A").replace('$', "%24");
         }
-        let rule = self.rules.iter().find(|rule| rule.matches(&uniform)).filter(|rule| !rule.allow)?;
+        let rule = self.rules.iter().find(|rule| rule.matches(&uniform))?;
+        if rule.allow {
+            return None;
+        }
         Some(format!("line {}: Disallow: {}", rule.line, &rule.pattern[..rule.pattern.len().min(200)]))
     }
 
@@ -134,6 +170,7 @@ impl Robots {
 }
 
 impl Rule {
+    /// `None` for an empty value, which matches nothing.
     fn new(value: &str, allow: bool, line: u32) -> Option<Self> {
         let mut uniform = String::new();
         push_uniform(&mut uniform, value.as_bytes());
@@ -141,7 +178,9 @@ impl Rule {
         Some(Self { pattern: (inner.replace('$', "%24") + last).into(), allow, length: uniform.len() as u32, line })
     }
 
-    /// Taking each piece at its first occurrence is enough, so there is no backtracking.
+    /// Whether the pattern matches the start of `target`, or all of it if the pattern ends in `$`.
+    ///
+    /// Taking each piece between wildcards at its first occurrence is enough, so there is no backtracking.
     fn matches(&self, target: &str) -> bool {
         let anchored = self.pattern.strip_suffix('$');
         let mut pieces = anchored.unwrap_or(&self.pattern).split('*');
@@ -151,9 +190,11 @@ impl Rule {
             let Some(middle) = rest.strip_suffix(end) else { return false };
             rest = middle;
         }
-        pieces
-            .try_fold(rest, |rest, piece| Some(&rest[memmem::find(rest.as_bytes(), piece.as_bytes())? + piece.len()..]))
-            .is_some()
+        for piece in pieces {
+            let Some(at) = memmem::find(rest.as_bytes(), piece.as_bytes()) else { return false };
+            rest = &rest[at + piece.len()..];
+        }
+        true
     }
 }
 

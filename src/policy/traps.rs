@@ -8,26 +8,42 @@ const MAX_CYCLE: usize = 16;
 /// Whether `path` has a segment, or a cycle of segments, more than [`MAX_REPEATS`] times in a row.
 pub(super) fn repeats_itself(path: &str) -> bool {
     let path = path.as_bytes();
-    // Most paths have no two bytes that start so many segments. `seen[n]` has a bit for those that start over `n`.
-    let (mut seen, mut count) = ([0u64; MAX_REPEATS + 1], 0);
-    for slash in memchr::memchr_iter(b'/', path) {
-        let first = path.get(slash + 1).copied().unwrap_or(b'/');
-        let second = path.get(slash + 2).copied().filter(|_| first != b'/').unwrap_or(b'/');
-        let mut carry = 1 << (first.wrapping_mul(5).wrapping_add(second) % 64);
-        seen.iter_mut().for_each(|bits| (carry, *bits) = (carry & *bits, carry | *bits));
-        count += 1;
-    }
-    if seen[MAX_REPEATS] == 0 {
+    if !may_repeat_a_segment(path) {
         return false;
     }
+    let segment_count = memchr::memchr_iter(b'/', path).count();
+    let longest_cycle = MAX_CYCLE.min(segment_count / (MAX_REPEATS + 1));
+    (1..=longest_cycle).any(|cycle| has_cycle(path, cycle))
+}
+
+/// A quick test that most paths fail: whether more than [`MAX_REPEATS`] segments may start with the same two bytes.
+fn may_repeat_a_segment(path: &[u8]) -> bool {
+    // The two bytes are hashed to one of 64 bits. `seen[n]` has the bits that have occurred more than `n` times.
+    let mut seen = [0u64; MAX_REPEATS + 1];
+    for slash in memchr::memchr_iter(b'/', path) {
+        let first = path.get(slash + 1).copied().unwrap_or(b'/');
+        let second = if first == b'/' { b'/' } else { path.get(slash + 2).copied().unwrap_or(b'/') };
+        let mut bit = 1 << (first.wrapping_mul(5).wrapping_add(second) % 64);
+        for bits in &mut seen {
+            let already_set = *bits & bit;
+            *bits |= bit;
+            bit = already_set;
+        }
+    }
+    seen[MAX_REPEATS] != 0
+}
+
+/// Whether some `cycle` segments stand more than [`MAX_REPEATS`] times in a row.
+fn has_cycle(path: &[u8], cycle: usize) -> bool {
     let segments = || path.split(|&byte| byte == b'/').skip(1);
-    (1..=MAX_CYCLE.min(count / (MAX_REPEATS + 1))).any(|cycle| {
-        let mut run = 0;
-        segments().zip(segments().skip(cycle)).any(|(earlier, later)| {
-            run = if earlier == later { run + 1 } else { 0 };
-            run >= cycle * MAX_REPEATS
-        })
-    })
+    let mut run = 0;
+    for (earlier, later) in segments().zip(segments().skip(cycle)) {
+        run = if earlier == later { run + 1 } else { 0 };
+        if run >= cycle * MAX_REPEATS {
+            return true;
+        }
+    }
+    false
 }
 
 #[cfg(test)]
@@ -46,7 +62,8 @@ mod tests {
 
     #[test]
     fn the_shortcut_misses_no_cycle() {
-        let (mut rng, mut traps) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut traps = 0;
         for _ in 0..20_000 {
             let mut segments = Vec::new();
             for _ in 0..rng.usize(1..4) {

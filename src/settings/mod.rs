@@ -16,6 +16,7 @@ pub(crate) use self::host_pattern::HostPattern;
 pub use self::hosts::HostSettings;
 pub(crate) use self::hosts::{HostTables, InvalidValue};
 use crate::error::Result;
+use crate::filter::Spec;
 use crate::{Error, FilterKind, KeyRules, Scope};
 
 pub(crate) const USER_AGENT: &str = concat!("crawler/", env!("CARGO_PKG_VERSION"));
@@ -178,6 +179,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The filter that these settings ask for. What they leave unset is taken from `stored`.
+    pub(crate) fn filter_spec(&self, stored: Spec) -> Spec {
+        Spec {
+            capacity: self.capacity.unwrap_or(stored.capacity),
+            error_rate: self.error_rate.unwrap_or(stored.error_rate),
+            kind: self.filter_kind.unwrap_or(stored.kind),
+        }
+    }
+
     /// Checks the ranges. The filter, patterns, selectors, headers and host tables are checked where they are built.
     pub(crate) fn check_ranges(&self) -> Result<()> {
         require(!self.state.as_os_str().is_empty(), "state", "name a folder")?;

@@ -7,64 +7,80 @@ use serde::{Deserialize, Serialize};
 use super::Parameter;
 use crate::normalize::{KeyRules, Parts};
 
-/// At this many, the rarer half are forgotten.
-const MAX_KNOWN: usize = 4096;
+/// When this many parameters are counted, the rarer half are forgotten.
+const MAX_PARAMETERS: usize = 4096;
 const MAX_NAME_BYTES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Known {
+struct ParameterCount {
     host: String,
     name: String,
     urls: u64,
+    /// The checksum of the first value that was seen.
     first_value: u32,
+    /// Whether any other value has been seen.
     varies: bool,
 }
 
-/// By the checksums of host and name.
+/// The count of each parameter, keyed by the checksums of its host and its name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Parameters(BTreeMap<(u32, u32), Known>);
+pub(crate) struct Parameters(BTreeMap<(u32, u32), ParameterCount>);
 
 impl Parameters {
     pub fn add(&mut self, url: &str) {
-        let Some(mark) = memchr::memchr(b'?', url.as_bytes()) else { return };
-        let (host, mut last) = (Parts::of(url).host, "");
-        for (name, value) in url[mark + 1..].split('&').filter_map(|param| param.split_once('=')) {
-            if name.len() > MAX_NAME_BYTES || std::mem::replace(&mut last, name) == name {
+        let Some(question_mark) = memchr::memchr(b'?', url.as_bytes()) else { return };
+        let host = Parts::of(url).host;
+        let mut previous_name = "";
+        for param in url[question_mark + 1..].split('&') {
+            let Some((name, value)) = param.split_once('=') else { continue };
+            // A list, such as `tag=a&tag=b`, counts once.
+            if name.len() > MAX_NAME_BYTES || name == previous_name {
                 continue;
             }
-            let [host_sum, name_sum, first_value] = [host, name, value].map(|text| crc32fast::hash(text.as_bytes()));
-            let known = self.0.entry((host_sum, name_sum));
-            let known = known.or_insert_with(|| Known {
-                host: host.into(),
-                name: name.into(),
-                urls: 0,
-                first_value,
-                varies: false,
-            });
-            known.urls += 1;
-            known.varies |= known.first_value != first_value;
+            previous_name = name;
+            self.count(host, name, value);
         }
-        if self.0.len() >= MAX_KNOWN {
-            let mut counts: Vec<_> = self.0.values().map(|known| known.urls).collect();
-            let median = *counts.select_nth_unstable(self.0.len() / 2).1;
-            self.0.retain(|_, known| known.urls > median);
+        if self.0.len() >= MAX_PARAMETERS {
+            self.forget_rarer_half();
         }
     }
 
-    /// The `most` frequent of those that vary and that `rules` keep in the key.
+    fn count(&mut self, host: &str, name: &str, value: &str) {
+        let key = (crc32fast::hash(host.as_bytes()), crc32fast::hash(name.as_bytes()));
+        let value_checksum = crc32fast::hash(value.as_bytes());
+        let count = self.0.entry(key).or_insert_with(|| ParameterCount {
+            host: host.into(),
+            name: name.into(),
+            urls: 0,
+            first_value: value_checksum,
+            varies: false,
+        });
+        count.urls += 1;
+        count.varies |= count.first_value != value_checksum;
+    }
+
+    fn forget_rarer_half(&mut self) {
+        let mut urls: Vec<_> = self.0.values().map(|count| count.urls).collect();
+        let (_, &mut median, _) = urls.select_nth_unstable(self.0.len() / 2);
+        self.0.retain(|_, count| count.urls > median);
+    }
+
+    /// Up to `most` parameters whose values vary and that `rules` keep in the key, the most frequent first.
     pub fn top(&self, rules: &KeyRules, most: usize) -> Vec<Parameter> {
-        let mut top: Vec<_> = self.0.values().filter(|known| known.varies && !rules.drops(&known.name)).collect();
-        top.sort_by_key(|known| (std::cmp::Reverse(known.urls), &known.host, &known.name));
-        top.iter().take(most).map(|known| Parameter::new(&known.host, &known.name, known.urls)).collect()
+        let mut top: Vec<_> = self.0.values().filter(|count| count.varies && !rules.drops(&count.name)).collect();
+        top.sort_by_key(|count| (std::cmp::Reverse(count.urls), &count.host, &count.name));
+        top.iter().take(most).map(|count| Parameter::new(&count.host, &count.name, count.urls)).collect()
     }
 }
 
 impl Parameter {
     pub(crate) fn new(host: &str, name: &str, urls: u64) -> Self {
         // The flag is for pasting into a shell, and the name is a site's.
-        let setting = match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.%".contains(&byte)) {
-            true => format!("--drop-params {name}"),
-            false => format!("--drop-params='{}'", name.replace('\'', "%27")),
+        let needs_no_quotes = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.%".contains(&byte));
+        let setting = if needs_no_quotes {
+            format!("--drop-params {name}")
+        } else {
+            format!("--drop-params='{}'", name.replace('\'', "%27"))
         };
         Self { host: host.to_owned(), name: name.to_owned(), urls, setting }
     }
@@ -75,13 +91,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_breeder_stands_out_among_any_number_of_rare_names() {
+    fn a_varying_parameter_stands_out_among_any_number_of_rare_names() {
         let mut parameters = Parameters::default();
         for number in 0..20_000 {
             parameters.add(&format!("http://a.test/?lang=en&day={number}&utm_id={number}&x{number}=1"));
-            assert!(parameters.0.len() < MAX_KNOWN);
+            assert!(parameters.0.len() < MAX_PARAMETERS);
         }
         let top = parameters.top(&KeyRules::default(), 10);
-        assert_eq!((top.len(), &top[0].setting[..], top[0].urls), (1, "--drop-params day", 20_000));
+        assert_eq!(top.len(), 1);
+        assert_eq!(top[0].setting, "--drop-params day");
+        assert_eq!(top[0].urls, 20_000);
     }
 }

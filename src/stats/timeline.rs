@@ -27,37 +27,51 @@ pub(crate) struct Timeline {
     /// When each run but the first began.
     pub restarts: Vec<Duration>,
     samples: Vec<Sample>,
-    halvings: u32,
+    /// How often the time between samples has doubled, from [`FIRST_STEP`].
+    doublings: u32,
 }
 
-fn thin<T>(points: &mut Vec<T>) -> bool {
-    let (is_full, mut keep) = (points.len() >= MAX_POINTS, false);
-    if is_full {
-        points.retain(|_| {
-            keep = !keep;
-            keep
-        });
+/// Drops every other point if there are [`MAX_POINTS`], and tells whether it did.
+fn thin_if_full<T>(points: &mut Vec<T>) -> bool {
+    if points.len() < MAX_POINTS {
+        return false;
     }
-    is_full
+    let mut keep = false;
+    points.retain(|_| {
+        keep = !keep;
+        keep
+    });
+    true
 }
 
 impl Timeline {
     pub fn start_run(&mut self) {
         self.runs += 1;
-        self.restarts.extend((self.runs > 1).then_some(self.elapsed));
-        thin(&mut self.restarts);
+        if self.runs > 1 {
+            self.restarts.push(self.elapsed);
+        }
+        thin_if_full(&mut self.restarts);
     }
 
-    /// `counters` are as they stand after `time` more.
+    /// Lets `time` pass, and takes a sample of `counters` if one is due.
     pub fn advance(&mut self, time: Duration, counters: &Counters) {
         self.elapsed += time;
-        if self.samples.last().is_none_or(|last| self.elapsed >= last.at + FIRST_STEP * (1 << self.halvings)) {
-            self.samples.push(self.sample(counters));
-            self.halvings += u32::from(thin(&mut self.samples));
-            while FIRST_STEP * (2 << self.halvings) * MAX_POINTS as u32 <= self.elapsed && self.halvings < 30 {
-                self.halvings += 1;
-            }
+        if self.samples.last().is_some_and(|last| self.elapsed < last.at + self.step()) {
+            return;
         }
+        self.samples.push(self.sample(counters));
+        if thin_if_full(&mut self.samples) {
+            self.doublings += 1;
+        }
+        // Calls that are far apart give few samples, so the step also grows with the time itself.
+        while 2 * self.step() * MAX_POINTS as u32 <= self.elapsed && self.doublings < 30 {
+            self.doublings += 1;
+        }
+    }
+
+    /// The least time between two samples.
+    fn step(&self) -> Duration {
+        FIRST_STEP * (1 << self.doublings)
     }
 
     fn sample(&self, counters: &Counters) -> Sample {
@@ -74,7 +88,8 @@ impl Timeline {
 
     /// About `most` samples, evenly spread, the last of which is `counters`.
     pub fn spread(&self, counters: &Counters, most: u32) -> Vec<Sample> {
-        let (step, mut spread) = (self.elapsed / most, Vec::<Sample>::new());
+        let step = self.elapsed / most;
+        let mut spread: Vec<Sample> = Vec::new();
         for &sample in &self.samples {
             if spread.last().is_none_or(|last| sample.at >= last.at + step && sample.at + step / 2 < self.elapsed) {
                 spread.push(sample);
@@ -91,8 +106,11 @@ mod tests {
 
     #[test]
     fn a_long_crawl_keeps_few_samples_over_all_of_its_time() {
-        let (mut timeline, counters) = (Timeline::default(), Counters::default());
-        (0..1_000_000).for_each(|_| timeline.advance(Duration::from_secs(1), &counters));
+        let mut timeline = Timeline::default();
+        let counters = Counters::default();
+        for _ in 0..1_000_000 {
+            timeline.advance(Duration::from_secs(1), &counters);
+        }
         let spread = timeline.spread(&counters, 60);
         assert!(timeline.samples.len() < MAX_POINTS && (30..=61).contains(&spread.len()), "{}", spread.len());
         assert!(spread.windows(2).all(|pair| pair[1].at - pair[0].at < Duration::from_secs(60_000)));

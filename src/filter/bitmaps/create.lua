@@ -1,5 +1,7 @@
 -- Makes the shard KEYS[1], unless it is there. ARGV: the id of its filter or job, and its layers.
-local home, id, layers = KEYS[1], ARGV[1], ARGV[2]
+local home = KEYS[1]
+local id = ARGV[1]
+local layers = ARGV[2]
 if redis.call('EXISTS', home) == 0 then
     if layers ~= '' then
         redis.call('SETBIT', home .. ':bits:0', string.format('%d', struct.unpack('<d', layers) - 1), 0)

@@ -1,6 +1,6 @@
 //! The sizes of the bitmaps in one shard of a filter in Redis.
 //!
-//! Layer `i` may claim strangers at `1 / ((i + 1)(i + 2))` of the filter's error rate, and those shares add up to
+//! Layer `i` may give false positives at `1 / ((i + 1)(i + 2))` of the filter's error rate, and those shares add up to
 //! less than 1. Each bit that is set costs the server far more than its memory does, so a layer has the fewest
 //! hashes that keep it within 1.3 times the textbook size: 11 in place of 25 at the default rate.
 
@@ -14,38 +14,58 @@ const MAX_BYTES: u64 = 1 << 29;
 const HEADER_BYTES: u64 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Layer {
+struct BitmapLayer {
     bits: f64,
     hashes: f64,
-    /// How many keys it and the layers before it take.
+    /// The capacity of this layer and all earlier ones together.
     limit: f64,
 }
 
-impl Layer {
+impl BitmapLayer {
     fn error_rate(self, keys: f64) -> f64 {
         (-(-self.hashes * keys / self.bits).exp_m1()).powf(self.hashes)
     }
 }
 
+/// The bits for each key that give the false-positive `rate` with this many `hashes`.
+fn bits_per_key(rate: f64, hashes: f64) -> f64 {
+    -hashes / (-rate.powf(1.0 / hashes)).ln_1p()
+}
+
+/// The fewest hashes that keep a layer within 1.3 times the textbook size.
+fn fewest_hashes(rate: f64) -> f64 {
+    let max_bits_per_key = 1.3 * -rate.ln() / (LN_2 * LN_2);
+    (1..64).map(f64::from).find(|&hashes| bits_per_key(rate, hashes) <= max_bits_per_key).unwrap_or(1.0)
+}
+
+/// The length of the longest string that costs the server as much memory as one of `wanted` bytes.
+///
+/// The server's allocator rounds up to one of four sizes in each doubling.
+fn allocated_bytes(wanted: u64) -> u64 {
+    let with_header = (wanted + HEADER_BYTES).min(MAX_BYTES);
+    let size_step = 1 << (with_header.ilog2() - 2);
+    with_header.next_multiple_of(size_step) - HEADER_BYTES
+}
+
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Layers(Vec<Layer>);
+pub(crate) struct Layers(Vec<BitmapLayer>);
 
 impl Layers {
     pub fn new(capacity: u64, error_rate: f64) -> Self {
-        let (mut wanted, mut limit) = (capacity.max(MIN_KEYS) as f64, 0.0);
-        let layer = |index: u32| {
+        let mut layers = Vec::new();
+        let mut wanted_keys = capacity.max(MIN_KEYS) as f64;
+        let mut limit = 0.0;
+        for index in 0..LAYERS {
             let rate = error_rate / f64::from((index + 1) * (index + 2));
-            let per_key = |hashes: f64| -hashes / (-rate.powf(1.0 / hashes)).ln_1p();
-            let is_small = |&hashes: &f64| per_key(hashes) <= 1.3 * -rate.ln() / (LN_2 * LN_2);
-            let hashes = (1..64).map(f64::from).find(is_small).unwrap_or(1.0);
-            // The server's allocator rounds up to one of four sizes in each doubling, so all of that is used.
-            let bytes = ((wanted * per_key(hashes) / 8.0).ceil() as u64 + HEADER_BYTES).min(MAX_BYTES);
-            let bits = 8.0 * (bytes.next_multiple_of(1 << (bytes.ilog2() - 2)) - HEADER_BYTES) as f64;
-            let keys = (bits / per_key(hashes)).floor();
-            (wanted, limit) = (2.0 * keys, limit + keys);
-            Layer { bits, hashes, limit }
-        };
-        Self((0..LAYERS).map(layer).collect())
+            let hashes = fewest_hashes(rate);
+            let key_bits = bits_per_key(rate, hashes);
+            let bits = 8.0 * allocated_bytes((wanted_keys * key_bits / 8.0).ceil() as u64) as f64;
+            let keys = (bits / key_bits).floor();
+            limit += keys;
+            layers.push(BitmapLayer { bits, hashes, limit });
+            wanted_keys = 2.0 * keys;
+        }
+        Self(layers)
     }
 
     /// Three little-endian doubles for each layer, as `bloom.lua` reads them.
@@ -55,11 +75,11 @@ impl Layers {
 
     pub fn from_bytes(bytes: &[u8]) -> Self {
         let numbers: Vec<_> = bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect();
-        Self(numbers.as_chunks().0.iter().map(|&[bits, hashes, limit]| Layer { bits, hashes, limit }).collect())
+        Self(numbers.as_chunks().0.iter().map(|&[bits, hashes, limit]| BitmapLayer { bits, hashes, limit }).collect())
     }
 
     /// The layers that exist at `held` keys, each with its keys.
-    fn filled(&self, held: f64) -> impl Iterator<Item = (Layer, f64)> {
+    fn filled(&self, held: f64) -> impl Iterator<Item = (BitmapLayer, f64)> {
         let starts = [0.0].into_iter().chain(self.0.iter().map(|layer| layer.limit));
         let existing = self.0.iter().zip(starts).take_while(move |&(_, start)| start == 0.0 || start < held);
         existing.map(move |(&layer, start)| (layer, held.min(layer.limit) - start))
@@ -76,11 +96,14 @@ impl Layers {
     /// The error rate, summed over the first `held` keys.
     pub fn expected_loss(&self, held: u64) -> f64 {
         const STEPS: u32 = 200;
-        let (mut older, mut loss) = (0.0, 0.0);
+        let mut rate_of_full_layers = 0.0;
+        let mut loss = 0.0;
         for (layer, keys) in self.filled(held as f64) {
             let step = keys / f64::from(STEPS);
-            loss += (0..STEPS).map(|at| (older + layer.error_rate((f64::from(at) + 0.5) * step)) * step).sum::<f64>();
-            older += layer.error_rate(keys);
+            loss += (0..STEPS)
+                .map(|at| (rate_of_full_layers + layer.error_rate((f64::from(at) + 0.5) * step)) * step)
+                .sum::<f64>();
+            rate_of_full_layers += layer.error_rate(keys);
         }
         loss
     }

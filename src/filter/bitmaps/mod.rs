@@ -1,6 +1,6 @@
 //! A scalable Bloom filter in plain Redis bitmaps, split into shards that each have their own hash tag.
 //!
-//! A filter on its own shards by fingerprint. A job's shards are its partitions, which hold its queues too.
+//! A standalone filter shards by fingerprint. A job's shards are its partitions, which hold its queues too.
 
 mod layers;
 
@@ -35,7 +35,7 @@ pub(crate) struct Name {
 }
 
 impl Name {
-    /// `kind` is also the setting that gives the name.
+    /// `kind` is `filter` or `job`. An error names it as the setting that is wrong.
     pub fn new(kind: &'static str, given: &str) -> Result<Self> {
         let is_plain = |letter: char| letter.is_alphanumeric() || "-_.:".contains(letter);
         if given.is_empty() || given.len() > 200 || !given.chars().all(is_plain) {
@@ -44,10 +44,12 @@ impl Name {
         Ok(Self { kind, given: given.to_owned() })
     }
 
+    /// The key of the hash that holds [`About`].
     pub fn head(&self) -> String {
         format!("crawler:{}:{{{}}}", self.kind, self.given)
     }
 
+    /// The key of a shard's hash, with which the shard's other keys begin.
     pub fn shard(&self, shard: usize) -> String {
         format!("crawler:{}:{{{}/{shard}}}", self.kind, self.given)
     }
@@ -59,11 +61,11 @@ pub(crate) trait Versioned: Serialize + DeserializeOwned {
     const VERSION: u32;
 }
 
-/// What never changes, as JSON in the field `about` of the head key.
+/// The fixed settings of a filter or job, stored as JSON in the field `about` of its head key.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct About<T> {
     version: u32,
-    /// Tells it from an earlier one of the same name.
+    /// Tells this filter or job from an earlier one of the same name.
     pub id: String,
     pub shards: usize,
     pub spec: Spec,
@@ -76,39 +78,53 @@ pub(crate) struct About<T> {
 /// The fields of a shard's hash.
 pub(crate) type Shard = HashMap<String, Vec<u8>>;
 
+/// The number in a field of a hash, or zero if it holds none.
 pub(crate) fn number<T: std::str::FromStr + Default>(text: &[u8]) -> T {
     str::from_utf8(text).ok().and_then(|text| text.parse().ok()).unwrap_or_default()
 }
 
-/// The layers of all shards, each with how many keys it holds.
-pub(crate) struct Load(Vec<(Layers, u64)>);
+/// How full each shard of a filter is.
+pub(crate) struct Load(Vec<ShardLoad>);
+
+struct ShardLoad {
+    layers: Layers,
+    held: u64,
+}
+
+impl ShardLoad {
+    fn of(shard: &Shard) -> Self {
+        let field = |name| shard.get(name).map(Vec::as_slice).unwrap_or_default();
+        Self { layers: Layers::from_bytes(field("layers")), held: number(field("held")) }
+    }
+}
 
 impl Load {
     pub fn of(shards: &[Shard]) -> Self {
-        let load = |shard: &Shard| {
-            let field = |name| shard.get(name).map_or(&[][..], Vec::as_slice);
-            (Layers::from_bytes(field("layers")), number(field("held")))
-        };
-        Self(shards.iter().map(load).collect())
+        Self(shards.iter().map(ShardLoad::of).collect())
     }
 
     pub fn held(&self) -> u64 {
-        self.0.iter().map(|(_, held)| held).sum()
+        self.0.iter().map(|shard| shard.held).sum()
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.iter().map(|(layers, held)| layers.bytes(*held)).sum()
+        self.0.iter().map(|shard| shard.layers.bytes(shard.held)).sum()
     }
 
-    /// When each shard had `part` of its keys. The next key is taken to fall as the earlier ones did.
+    /// The false-positive rate when each shard had the fraction `part` of its keys.
+    ///
+    /// Shards are weighted by their keys, since the next key is taken to fall as the earlier ones did.
     pub fn error_rate(&self, part: f64) -> f64 {
-        let rates =
-            self.0.iter().map(|&(ref layers, held)| layers.error_rate((held as f64 * part) as u64) * held as f64);
-        rates.fold(0.0, |sum, rate| sum + rate) / self.held().max(1) as f64
+        let mut weighted_sum = 0.0;
+        for shard in &self.0 {
+            let held = shard.held as f64;
+            weighted_sum += shard.layers.error_rate((held * part) as u64) * held;
+        }
+        weighted_sum / self.held().max(1) as f64
     }
 
     pub fn expected_loss(&self) -> f64 {
-        self.0.iter().map(|(layers, held)| layers.expected_loss(*held)).sum()
+        self.0.iter().map(|shard| shard.layers.expected_loss(shard.held)).sum()
     }
 }
 
@@ -120,6 +136,8 @@ pub(crate) fn push_key(blob: &mut Vec<u8>, key: Fingerprint) {
 }
 
 impl<T: Versioned> About<T> {
+    /// Sizes a new filter or job, and checks that the server has room for it.
+    ///
     /// A single server gets few shards, because shards that fill unevenly waste memory.
     pub fn new(connection: &Connection, spec: Spec, is_exact: bool, rules: T) -> Result<Self> {
         spec.check_ranges()?;
@@ -133,25 +151,32 @@ impl<T: Versioned> About<T> {
             is_exact,
             rules,
         };
-        let needed = about.layers().map_or(0, |layers| layers.bytes(spec.capacity / shards) * shards);
-        // The layers of a capacity beyond all reason end before it.
-        let needed = if is_exact { 0 } else { needed.max(spec.capacity / 8) };
-        spec.check_room(needed, connection.room, "server's free memory").map(|()| about)
+        let needed = match about.layers() {
+            // An absurd capacity outgrows the last layer, so count at least one bit for each key.
+            Some(layers) => (layers.bytes(spec.capacity / shards) * shards).max(spec.capacity / 8),
+            None => 0,
+        };
+        spec.check_room(needed, connection.room, "server's free memory")?;
+        Ok(about)
     }
 
+    /// The layers of each shard, or `None` if exact sets take their place.
     fn layers(&self) -> Option<Layers> {
+        if self.is_exact {
+            return None;
+        }
         let share = self.spec.capacity.div_ceil(self.shards as u64);
         let headroom = if self.shards > 1 { 5 * share.isqrt() } else { 0 };
-        (!self.is_exact).then(|| Layers::new(share + headroom, self.spec.error_rate))
+        Some(Layers::new(share + headroom, self.spec.error_rate))
     }
 
-    /// `None` if there is none of this name. One whose maker was interrupted is finished.
+    /// Reads the filter or job `name`, if it exists. If its creation was interrupted, that is finished first.
     pub fn open(connection: &mut Connection, name: &Name) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Version {
             version: u64,
         }
-        // In this order, so that one that is being made does not look as if it had lost its head.
+        // The head is made before the shards, so a shard that is seen first proves that a missing head was lost.
         let has_shard: bool = connection.ask(cmd("EXISTS").arg(name.shard(0)))?;
         let (about, is_made): (Option<Vec<u8>>, Option<u8>) =
             connection.ask(cmd("HMGET").arg(name.head()).arg(&["about", "made"]))?;
@@ -166,24 +191,27 @@ impl<T: Versioned> About<T> {
             return Err(connection.error(format!("{} is damaged", name.head())));
         }
         if is_made.is_none() {
-            let layers = about.layers().map(|layers| layers.to_bytes()).unwrap_or_default();
-            for shard in 0..about.shards {
-                let mut create = CREATE.key(name.shard(shard));
-                create.arg(&about.id).arg(&layers);
-                if connection.ask::<String>(Call::Script(create))? != about.id {
-                    return Err(connection.error(format!(
-                        "{} is left from an earlier {}; delete it",
-                        name.shard(shard),
-                        name.kind
-                    )));
-                }
-            }
-            connection.ask::<()>(cmd("HSET").arg(name.head()).arg("made").arg(1))?;
+            about.create_shards(connection, name)?;
         }
         Ok(Some(about))
     }
 
-    /// Marks it as being of the present version, so that earlier releases refuse it.
+    /// Makes the shards that are missing, and then marks the head as made.
+    fn create_shards(&self, connection: &mut Connection, name: &Name) -> Result<()> {
+        let layers = self.layers().map(|layers| layers.to_bytes()).unwrap_or_default();
+        for shard in 0..self.shards {
+            let key = name.shard(shard);
+            let mut create = CREATE.key(&key);
+            create.arg(&self.id).arg(&layers);
+            let stored_id: String = connection.ask(Call::Script(create))?;
+            if stored_id != self.id {
+                return Err(connection.error(format!("{key} is left from an earlier {}; delete it", name.kind)));
+            }
+        }
+        connection.ask(cmd("HSET").arg(name.head()).arg("made").arg(1))
+    }
+
+    /// Stores the present version in the head, so that earlier releases refuse the filter or job.
     pub fn upgrade(&mut self, connection: &mut Connection, name: &Name) -> Result<()> {
         if self.version == T::VERSION {
             return Ok(());
@@ -192,7 +220,9 @@ impl<T: Versioned> About<T> {
         connection.ask(cmd("HSET").arg(name.head()).arg("about").arg(json(self)))
     }
 
-    /// Makes it, or opens the one that somebody else has made meanwhile. True in the first case.
+    /// Makes the filter or job, or opens the one that another program has made meanwhile.
+    ///
+    /// The flag is true if this call made it.
     pub fn create(self, connection: &mut Connection, name: &Name) -> Result<(Self, bool)> {
         connection.ask::<()>(cmd("HSETNX").arg(name.head()).arg("about").arg(json(&self)))?;
         let stored = Self::open(connection, name)?.ok_or_else(|| Error::RedisKeyMissing(name.head()))?;

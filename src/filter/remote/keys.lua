@@ -1,7 +1,9 @@
 -- Tests or adds keys. ARGV: the filter's id, "add" or "test", and the keys. Answers with a digit for each:
--- 1 if it was new to "add", or is claimed by "test".
+-- 1 if it was new to "add", or may be present for "test".
 local contains, mark, save = open_filter(ARGV[1])
-local is_adding, keys, answers = ARGV[2] == 'add', ARGV[3], {}
+local is_adding = ARGV[2] == 'add'
+local keys = ARGV[3]
+local answers = {}
 
 local function answer_all()
     for at = 1, #keys, 24 do
@@ -9,7 +11,11 @@ local function answer_all()
         if is_adding and not is_held then
             mark(keys, at)
         end
-        answers[#answers + 1] = is_held ~= is_adding and '1' or '0'
+        local answer = is_held
+        if is_adding then
+            answer = not is_held
+        end
+        answers[#answers + 1] = answer and '1' or '0'
     end
 end
 

@@ -1,7 +1,8 @@
 -- Sets the bits of another shard's first layer in this one's. ARGV: the filter's id, a key that holds a copy of those
 -- bits, how many keys the other holds, and by what factor an estimate may be over. Answers 0 if they do not fit.
 open_filter(ARGV[1])
-local bits, copy = home .. ':bits:0', ARGV[2]
+local bits = home .. ':bits:0'
+local copy = ARGV[2]
 local plan, held = unpack(call('HMGET', home, 'layers', 'held'))
 local length, hashes, limit = struct.unpack('<ddd', plan)
 held = tonumber(held)

@@ -31,7 +31,7 @@ use crate::{Dedup, Error, Settings, disk};
 /// The filter's settings for this run: those given, and for the rest those `stored`.
 fn choose_spec(settings: &Settings, stored: Option<(Spec, Dedup)>) -> Result<(Spec, Dedup)> {
     let (kept, dedup) = stored.unwrap_or_default();
-    let spec = kept.with(settings);
+    let spec = settings.filter_spec(kept);
     spec.check_memory().map(|()| (spec, settings.dedup.unwrap_or(dedup)))
 }
 

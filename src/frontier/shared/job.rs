@@ -92,7 +92,7 @@ impl Job {
             (None, Some(_)) => return Err(Error::RedisKeyMissing(name.head())),
             (None, None) if !has_seeds => return Err(Error::NoSeeds),
             (None, None) => {
-                let spec = Spec::default().with(settings);
+                let spec = settings.filter_spec(Spec::default());
                 let rules = Rules { keys: settings.keys.clone(), scope: settings.scope };
                 let about = About::new(&connection, spec, settings.dedup == Some(Dedup::Exact), rules)?;
                 about.create(&mut connection, &name)?.0
@@ -114,7 +114,7 @@ impl Job {
     }
 
     fn differences(&self, settings: &Settings) -> Vec<String> {
-        let (About { spec, rules, .. }, asked) = (&self.about, self.about.spec.with(settings));
+        let (About { spec, rules, .. }, asked) = (&self.about, settings.filter_spec(self.about.spec));
         let flags = [
             (settings.scope != rules.scope, format!("--scope {}", rules.scope.name())),
             (asked.capacity != spec.capacity, format!("--capacity {}", spec.capacity)),

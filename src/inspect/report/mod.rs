@@ -3,27 +3,28 @@
 mod chart;
 mod tables;
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanCount};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use serde_json::Value;
 
 use super::Overview;
 use super::figures::{counted, inert, percent, small};
 use crate::Stats;
 use crate::stats::{Sample, ratio};
-use chart::{Chart, Scale, Series};
+use chart::{Chart, ChartSeries, Point, Scale};
 
-/// With `is_live`, the page reloads itself.
+/// The report as HTML. With `is_live`, the page reloads itself.
 pub(crate) fn report(overview: &Overview, is_live: bool) -> String {
     let Overview { stats, first_page, .. } = overview;
-    let name = match (overview.hosts.first(), overview.host_count) {
-        (Some(only), 1) => only.host.clone(),
-        (_, count) => counted(count as u64, "host"),
+    let name = match overview.hosts.first() {
+        Some(only) if overview.host_count == 1 => only.host.clone(),
+        _ => counted(overview.host_count as u64, "host"),
     };
-    let first =
-        |field| first_page.as_ref().and_then(|page| page[field].as_str()).filter(|text| !text.is_empty()).map(inert);
-    let elapsed = overview.samples.last().map_or(Duration::ZERO, |sample| sample.at);
+    let first = |field| text_field(first_page.as_ref()?, field);
+    let elapsed = elapsed(overview);
     let rounded = if elapsed.as_secs() < 60 {
         format!("{elapsed:.1?}")
     } else {
@@ -54,7 +55,12 @@ pub(crate) fn report(overview: &Overview, is_live: bool) -> String {
                 }
                 main {
                     (headlines(stats))
-                    section.grid.two { @for chart in charts(overview, elapsed) { (chart.render()) } }
+                    section.grid.two {
+                        (hit_rate_chart(overview).render())
+                        (speed_chart(overview).render())
+                        (queue_chart(overview).render())
+                        (error_rate_chart(overview).render())
+                    }
                     (tables::funnel(stats))
                     (tables::duplicates(stats))
                     (tables::hosts_and_errors(overview))
@@ -65,78 +71,124 @@ pub(crate) fn report(overview: &Overview, is_live: bool) -> String {
     page.into_string()
 }
 
-fn headlines(Stats { pages, links, filter, .. }: &Stats) -> Markup {
-    let tiles = [
-        ("Hit rate", percent(links.hit_rate), format!("of {} were duplicates", counted(links.checked, "link"))),
-        (
-            "Pages fetched",
-            HumanCount(pages.fetched).to_string(),
-            format!("{} received, {} failed", HumanBytes(pages.bytes_received), HumanCount(pages.failed)),
-        ),
-        ("Pending", HumanCount(pages.pending).to_string(), format!("of {} seen", counted(filter.urls, "URL"))),
-        (
-            "Seen filter",
-            HumanBytes(filter.bytes).to_string(),
-            format!("{}, sized for {}", filter.kind.name(), counted(filter.capacity, "URL")),
-        ),
-        ("Wrongly skipped", small(filter.expected_wrongly_skipped), "URLs, by expectation".into()),
-    ];
-    html! { dl.tiles { @for (name, figure, note) in tiles { .card { dt { (name) } dd.figure { (figure) } dd { (note) } } } } }
+/// The text in a field of a page's record, made safe to show, unless it is missing or empty.
+fn text_field(record: &Value, name: &str) -> Option<String> {
+    let text = record[name].as_str()?;
+    if text.is_empty() { None } else { Some(inert(text)) }
 }
 
-fn charts(overview: &Overview, elapsed: Duration) -> [Chart<'_>; 4] {
-    let Overview { stats, samples, error_rates, restarts, .. } = overview;
-    let series = |name, class, points| Series { name, class, points };
-    let each = |value: &dyn Fn(&Sample) -> Option<f64>| {
-        samples.iter().filter_map(|sample| Some((sample.at, value(sample)?))).collect()
-    };
-    let between = |value: &dyn Fn(&Sample, &Sample) -> Option<f64>| {
-        samples.windows(2).filter_map(|pair| Some((pair[1].at, value(&pair[0], &pair[1])?))).collect()
-    };
-    let hit_rate = |from: &Sample, to: &Sample| {
-        (to.checked > from.checked)
-            .then(|| ratio(to.duplicate.saturating_sub(from.duplicate), to.checked - from.checked).min(1.0))
-    };
-    let speed = |from: &Sample, to: &Sample| {
-        (to.at > from.at).then(|| to.pages.saturating_sub(from.pages) as f64 / (to.at - from.at).as_secs_f64())
-    };
-    let rates = |which: usize| {
-        samples.iter().zip(error_rates).filter_map(|(sample, rates)| Some((sample.at, (*rates)?[which]))).collect()
-    };
-    let chart = |title, now, scale, series| Chart { title, now, scale, series, elapsed, restarts };
-    let mean_speed = samples.last().and_then(|last| speed(&Sample::default(), last)).unwrap_or(0.0);
-    let mean_speed =
-        if mean_speed < 10.0 { format!("{mean_speed:.1}") } else { HumanCount(mean_speed as u64).to_string() };
-    [
-        chart(
-            "Hit rate",
-            percent(stats.links.hit_rate),
-            Scale::Percent,
-            vec![
-                series("so far", "area", each(&|sample| hit_rate(&Sample::default(), sample))),
-                series("at the time", "faint", between(&hit_rate)),
-            ],
-        ),
-        chart(
-            "Pages per second",
-            format!("{mean_speed} on average"),
-            Scale::Count,
-            vec![series("pages finished", "area", between(&speed))],
-        ),
-        chart(
-            "Queue size",
-            HumanCount(stats.pages.pending).to_string(),
-            Scale::Count,
-            vec![series("URLs pending", "area", each(&|sample| Some(sample.pending as f64)))],
-        ),
-        chart(
-            "Filter error rate",
-            small(stats.filter.false_positive_rate),
-            Scale::Log,
-            vec![
-                series("chance that a new URL is taken for a duplicate", "area", rates(0)),
-                series("its bound", "bound", rates(1)),
-            ],
-        ),
-    ]
+fn tile(name: &str, figure: impl Display, note: &str) -> Markup {
+    html! { .card { dt { (name) } dd.figure { (figure.to_string()) } dd { (note) } } }
+}
+
+fn headlines(stats: &Stats) -> Markup {
+    let Stats { pages, links, filter, .. } = stats;
+    let checked = format!("of {} were duplicates", counted(links.checked, "link"));
+    let received = format!("{} received, {} failed", HumanBytes(pages.bytes_received), HumanCount(pages.failed));
+    let seen = format!("of {} seen", counted(filter.urls, "URL"));
+    let sizing = format!("{}, sized for {}", filter.kind.name(), counted(filter.capacity, "URL"));
+    html! {
+        dl.tiles {
+            (tile("Hit rate", percent(links.hit_rate), &checked))
+            (tile("Pages fetched", HumanCount(pages.fetched), &received))
+            (tile("Pending", HumanCount(pages.pending), &seen))
+            (tile("Seen filter", HumanBytes(filter.bytes), &sizing))
+            (tile("Wrongly skipped", small(filter.expected_wrongly_skipped), "URLs, by expectation"))
+        }
+    }
+}
+
+/// The time spent crawling, over all runs.
+fn elapsed(overview: &Overview) -> Duration {
+    overview.samples.last().map_or(Duration::ZERO, |sample| sample.at)
+}
+
+/// The share of duplicates among the links checked between two samples, if there were any.
+fn hit_rate(from: &Sample, to: &Sample) -> Option<f64> {
+    if to.checked <= from.checked {
+        return None;
+    }
+    Some(ratio(to.duplicate.saturating_sub(from.duplicate), to.checked - from.checked).min(1.0))
+}
+
+/// The pages per second between two samples, if any time passed.
+fn speed(from: &Sample, to: &Sample) -> Option<f64> {
+    if to.at <= from.at {
+        return None;
+    }
+    Some(to.pages.saturating_sub(from.pages) as f64 / (to.at - from.at).as_secs_f64())
+}
+
+/// A point for each sample that has a value.
+fn at_samples(samples: &[Sample], value: impl Fn(&Sample) -> Option<f64>) -> Vec<Point> {
+    samples.iter().filter_map(|sample| Some(Point { at: sample.at, value: value(sample)? })).collect()
+}
+
+/// A point at the end of each interval between samples that has a value.
+fn between_samples(samples: &[Sample], value: impl Fn(&Sample, &Sample) -> Option<f64>) -> Vec<Point> {
+    samples.array_windows().filter_map(|[from, to]| Some(Point { at: to.at, value: value(from, to)? })).collect()
+}
+
+fn hit_rate_chart(overview: &Overview) -> Chart<'_> {
+    let so_far = at_samples(&overview.samples, |sample| hit_rate(&Sample::default(), sample));
+    let at_the_time = between_samples(&overview.samples, hit_rate);
+    Chart {
+        title: "Hit rate",
+        now: percent(overview.stats.links.hit_rate),
+        scale: Scale::Percent,
+        series: vec![
+            ChartSeries { name: "so far", class: "area", points: so_far },
+            ChartSeries { name: "at the time", class: "faint", points: at_the_time },
+        ],
+        elapsed: elapsed(overview),
+        restarts: &overview.restarts,
+    }
+}
+
+fn speed_chart(overview: &Overview) -> Chart<'_> {
+    let mean = overview.samples.last().and_then(|last| speed(&Sample::default(), last)).unwrap_or(0.0);
+    let mean = if mean < 10.0 { format!("{mean:.1}") } else { HumanCount(mean as u64).to_string() };
+    let points = between_samples(&overview.samples, speed);
+    Chart {
+        title: "Pages per second",
+        now: format!("{mean} on average"),
+        scale: Scale::Count,
+        series: vec![ChartSeries { name: "pages finished", class: "area", points }],
+        elapsed: elapsed(overview),
+        restarts: &overview.restarts,
+    }
+}
+
+fn queue_chart(overview: &Overview) -> Chart<'_> {
+    let points = at_samples(&overview.samples, |sample| Some(sample.pending as f64));
+    Chart {
+        title: "Queue size",
+        now: HumanCount(overview.stats.pages.pending).to_string(),
+        scale: Scale::Count,
+        series: vec![ChartSeries { name: "URLs pending", class: "area", points }],
+        elapsed: elapsed(overview),
+        restarts: &overview.restarts,
+    }
+}
+
+fn error_rate_chart(overview: &Overview) -> Chart<'_> {
+    let mut rates = Vec::new();
+    let mut bounds = Vec::new();
+    for (sample, error_rate) in overview.samples.iter().zip(&overview.error_rates) {
+        if let Some([rate, bound]) = *error_rate {
+            rates.push(Point { at: sample.at, value: rate });
+            bounds.push(Point { at: sample.at, value: bound });
+        }
+    }
+    Chart {
+        title: "Filter error rate",
+        now: small(overview.stats.filter.false_positive_rate),
+        scale: Scale::Log,
+        series: vec![
+            ChartSeries { name: "chance that a new URL is taken for a duplicate", class: "area", points: rates },
+            ChartSeries { name: "its bound", class: "bound", points: bounds },
+        ],
+        elapsed: elapsed(overview),
+        restarts: &overview.restarts,
+    }
 }

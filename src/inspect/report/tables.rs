@@ -4,9 +4,10 @@ use indicatif::HumanCount;
 use maud::{Markup, html};
 use serde_json::Value;
 
+use super::text_field;
 use crate::Stats;
 use crate::inspect::Overview;
-use crate::inspect::figures::{counted, inert, percent};
+use crate::inspect::figures::{counted, percent};
 use crate::stats::ratio;
 
 fn bar(part: u64, whole: u64) -> Markup {
@@ -42,35 +43,49 @@ fn words(name: &str) -> String {
     name.replace('_', " ")
 }
 
-/// Each half has bars to its own scale, since the first is often a hundred times the second.
-pub(super) fn funnel(Stats { pages, links, seeds, redirects, sitemaps, .. }: &Stats) -> Markup {
-    let step = |class: &'static str, name: &str, count: u64, whole: u64| {
-        html! {
-            @if count > 0 || class == "stage" {
-                tr class=(class) { th scope="row" { (name) } td.wide { (bar(count, whole)) } td { (HumanCount(count)) } td.share { (percent(ratio(count, whole))) } }
+/// A row of the funnel. A `gain` or a `loss` of zero is left out, and a `stage` is always shown.
+fn funnel_row(class: &str, name: &str, count: u64, whole: u64) -> Markup {
+    html! {
+        @if count > 0 || class == "stage" {
+            tr class=(class) {
+                th scope="row" { (name) }
+                td.wide { (bar(count, whole)) }
+                td { (HumanCount(count)) }
+                td.share { (percent(ratio(count, whole))) }
             }
         }
-    };
+    }
+}
+
+/// What became of links, and what became of queued URLs.
+///
+/// Each of the two tables has bars to its own scale, since there are often a hundred links for each URL.
+pub(super) fn funnel(stats: &Stats) -> Markup {
+    let Stats { pages, links, seeds, redirects, sitemaps, .. } = stats;
     let queued = links.new + seeds.new + redirects.new + sitemaps.new + pages.revisits;
     html! {
         h2 { "From links to pages" }
         section.grid.two {
             .card { h3 { "Links" } table.funnel {
-                (step("stage", "Found", links.found, links.found))
-                @for (why, &count) in &links.skipped { (step("loss", &format!("skipped: {}", words(why)), count, links.found)) }
-                (step("stage", "Checked", links.checked, links.found))
-                (step("loss", "duplicate", links.duplicate, links.found))
-                (step("stage", "New", links.new, links.found))
+                (funnel_row("stage", "Found", links.found, links.found))
+                @for (why, &count) in &links.skipped {
+                    (funnel_row("loss", &format!("skipped: {}", words(why)), count, links.found))
+                }
+                (funnel_row("stage", "Checked", links.checked, links.found))
+                (funnel_row("loss", "duplicate", links.duplicate, links.found))
+                (funnel_row("stage", "New", links.new, links.found))
             } }
             .card { h3 { "URLs" } table.funnel {
-                @for (name, count) in [("new links", links.new), ("seeds", seeds.new), ("redirects", redirects.new + pages.revisits), ("sitemaps", sitemaps.new)] {
-                    (step("gain", name, count, queued))
-                }
-                (step("stage", "Queued", queued, queued))
-                @for (name, count) in [("blocked by robots.txt", pages.blocked), ("set aside", pages.set_aside), ("pending", pages.pending), ("failed", pages.failed)] {
-                    (step("loss", name, count, queued))
-                }
-                (step("stage", "Fetched", pages.fetched, queued))
+                (funnel_row("gain", "new links", links.new, queued))
+                (funnel_row("gain", "seeds", seeds.new, queued))
+                (funnel_row("gain", "redirects", redirects.new + pages.revisits, queued))
+                (funnel_row("gain", "sitemaps", sitemaps.new, queued))
+                (funnel_row("stage", "Queued", queued, queued))
+                (funnel_row("loss", "blocked by robots.txt", pages.blocked, queued))
+                (funnel_row("loss", "set aside", pages.set_aside, queued))
+                (funnel_row("loss", "pending", pages.pending, queued))
+                (funnel_row("loss", "failed", pages.failed, queued))
+                (funnel_row("stage", "Fetched", pages.fetched, queued))
             } }
         }
     }
@@ -95,13 +110,13 @@ pub(super) fn duplicates(stats: &Stats) -> Markup {
     }
 }
 
+/// A row for each page's record, with the field named `detail` above its URL.
 fn page_rows(records: &[Value], detail: &str) -> Vec<Markup> {
-    let text = |record: &Value, name: &str| record[name].as_str().filter(|text| !text.is_empty()).map(inert);
     let row = |record: &Value| {
         html! {
             td {
-                @if let Some(detail) = text(record, detail) { bdi.detail { (detail) } }
-                span.url { (text(record, "url").unwrap_or_default()) }
+                @if let Some(detail) = text_field(record, detail) { bdi.detail { (detail) } }
+                span.url { (text_field(record, "url").unwrap_or_default()) }
             }
             td { (record["status"].as_u64().map_or("none".into(), |status| status.to_string())) }
         }
@@ -111,8 +126,14 @@ fn page_rows(records: &[Value], detail: &str) -> Vec<Markup> {
 
 pub(super) fn hosts_and_errors(overview: &Overview) -> Markup {
     let Overview { stats, hosts, host_count, .. } = overview;
-    let host_rows = hosts.iter().map(|it| {
-        html! { td.url { (it.host) } td { (HumanCount(it.pages)) } td { (HumanCount(it.pending)) } td { (percent(it.hit_rate)) } td { (HumanCount(it.errors)) } }
+    let host_rows = hosts.iter().map(|row| {
+        html! {
+            td.url { (row.host) }
+            td { (HumanCount(row.pages)) }
+            td { (HumanCount(row.pending)) }
+            td { (percent(row.hit_rate)) }
+            td { (HumanCount(row.errors)) }
+        }
     });
     let title = if *host_count > hosts.len() {
         format!("The {} busiest of {}", hosts.len(), counted(*host_count as u64, "host"))
