@@ -43,11 +43,9 @@ pub enum Error {
     KeyRulesChanged(Vec<String>),
     /// The journal is damaged before its tail.
     #[error(
-        "{path} is damaged at byte {position}, and nothing was changed; restore it from a backup, or give up \
-         its last {} of {} with `truncate -s {position} {path}`; the pages recorded there are then fetched again, \
-         except in a job, and their old records and WARC files are moved to the folder recovered/",
-        HumanBytes(.length.saturating_sub(*.position)),
-        HumanBytes(*.length)
+        "{path} is damaged at byte {position}, and nothing was changed; restore it from a backup, or {remedy}; \
+         the pages recorded there are then fetched again, except in a job, and their old records and WARC files are \
+         moved to the folder recovered/"
     )]
     #[non_exhaustive]
     JournalDamaged {
@@ -55,8 +53,10 @@ pub enum Error {
         path: PathBuf,
         /// Where the first bad frame starts.
         position: u64,
-        /// The journal's length.
+        /// The file's length.
         length: u64,
+        /// How to go on without a backup, in words.
+        remedy: String,
     },
     /// The journal is gone, but what was derived from it is still there.
     #[error(
@@ -66,6 +66,14 @@ pub enum Error {
     /// The queue does not hold what the journal says it should.
     #[error("the queue in {0} is damaged; run the same command again to rebuild it from the journal")]
     QueueDamaged(PathBuf),
+    /// A lease is void, and its URL will be leased again.
+    #[error(
+        "the lease of {0} was lost to another worker, or is another frontier's; call the frontier more often, or raise `lease`"
+    )]
+    LeaseLost(String),
+    /// A URL's metadata is longer than [`Request::MAX_METADATA_BYTES`](crate::Request::MAX_METADATA_BYTES). Nothing was stored.
+    #[error("the metadata of {0} is longer than 64 KiB; keep it elsewhere, and give the URL a reference to it")]
+    MetadataTooLong(String),
     /// The crawl was run without keeping its link graph.
     #[error("the crawl in {0} has no link graph; crawl with --links to keep one")]
     NoLinks(PathBuf),
@@ -181,7 +189,7 @@ pub enum Error {
     },
     /// The state folder is a worker's, so its frontier is in Redis.
     #[error(
-        "{0} holds only one worker's pages, and the rest of its crawl is in Redis; `run`, `stats`, `report` and `export pending` reach that with --redis and --job, and the other commands need a crawl in a folder"
+        "{0} holds only one worker's pages, and the rest of its crawl is in Redis; reach that with --redis and --job"
     )]
     WorkerFolder(PathBuf),
     /// The state folder holds a crawl of its own, and was given to a worker.
@@ -214,11 +222,6 @@ fn advice(error: &io::Error) -> &'static str {
 }
 
 impl Error {
-    pub(crate) fn journal_damaged(path: &Path, position: u64) -> Self {
-        let length = path.metadata().map_or(position, |about| about.len());
-        Self::JournalDamaged { path: path.to_owned(), position, length }
-    }
-
     pub(crate) fn setting(name: &'static str, problem: impl ToString) -> Self {
         Self::Setting { name, problem: problem.to_string() }
     }

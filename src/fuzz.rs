@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::io::Cursor;
-use std::path::Path;
 
 use crate::extract::{LinkKind, Markup, Source, Wanted, reference_links, sitemap};
-use crate::frontier::local::frame::Frame;
-use crate::frontier::local::journal::push_frame;
-use crate::frontier::local::reader::Reader;
+use crate::frontier::journal::file::push_frame;
+use crate::frontier::journal::reader::Reader;
 use crate::normalize::{KeyRules, Resolver};
+use crate::storage::segments::Segments;
 
 /// No page makes the scanner or the keys panic, and the scanner finds the links that scraper does.
 pub fn scanner(bytes: &[u8]) {
@@ -51,11 +50,11 @@ pub fn journal(bytes: &[u8]) {
         harmed..file.len().min(harmed + usize::from(length % 16)),
         bytes.iter().copied().take(usize::from(length / 16)),
     );
-    let mut reader = Reader::new(Cursor::new(file), Path::new("")).unwrap();
+    let mut reader = Reader::new(Cursor::new(file), &Segments::new("no-folder/frames".into())).unwrap();
     let mut written = bodies.into_iter();
     while let Some(frame) = reader.next().unwrap() {
         assert_eq!(Some(frame.body), written.next());
-        _ = frame.decode::<Frame>();
+        _ = frame.frame();
     }
     _ = reader.check_tail(u64::from(place));
 }

@@ -18,51 +18,70 @@
 //! ```
 //!
 //! Run it again and it goes on where it stopped, however it was stopped. Warnings go to `tracing`.
+//!
+//! [`Frontier`] is the same queue for a program with its own fetcher, and [`Filter`] the same filter on its own.
 
-// Imports point down this list.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "only the command line uses some parts"))]
 
-// Flags, settings, progress, printing and exit codes. It is public for the binary alone.
+// Imports point down this list, and a test keeps them so.
+
+// Flags, settings files, progress, printing and exit codes. It is public for the binary alone.
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-
+// What the fuzzers call.
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 // Reading a crawl: explanations, exports, the report and metrics.
+#[cfg(feature = "report")]
 mod inspect;
+
+// The frontier's public form, for programs with their own fetcher.
+mod standalone;
 
 // The loop: lease, fetch, extract, complete.
 mod crawl;
 
-// What is pending and who goes next: the scheduler, over a journal in a folder or a job in Redis.
+// The files that users read.
+mod output;
+
+// What is pending and who goes next, over a journal in a folder or a job in Redis.
 mod frontier;
 
-// Links from bytes; HTTP; files for users; scope, robots.txt and traps; counters.
-mod extract;
-mod fetch;
-mod output;
-mod policy;
+// Counters, and the figures made from them.
 mod stats;
 
-// Bloom filters; from URL to key. Neither knows of crawling.
-mod filter;
-mod normalize;
+// Links from bytes, and HTTP.
+mod extract;
+mod fetch;
 
-mod disk;
-mod error;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
+// Scope, robots.txt, traps and order.
+mod policy;
+
+mod settings;
+
+// Bloom filters, which know nothing of crawling.
+mod filter;
+
+// From URL to key; the connection to Redis; files that survive a crash.
+mod normalize;
 #[cfg(feature = "redis")]
 mod remote;
-mod sealed;
-mod settings;
-mod spool;
+mod storage;
+
+mod error;
 #[cfg(test)]
 mod testing;
 
-pub use crawl::{Crawl, End, Summary};
+pub use crawl::{Crawl, End, FetchedPage, FoundLink, Pages, Progress, Summary};
 pub use error::Error;
 pub use fetch::ErrorKind;
 pub use filter::{Filter, FilterInfo, FilterKind, FilterSettings};
+#[cfg(feature = "report")]
+pub use inspect::report;
 pub use normalize::{KeyRules, Merge, Seed, SeedError};
 pub use output::Page;
-pub use policy::Scope;
-pub use settings::{Dedup, HostSettings, Secret, Settings};
+pub use policy::Band;
+pub use settings::{Dedup, HostSettings, Scope, Secret, Settings};
+pub use standalone::{Frontier, Lease, Next, Request};
 pub use stats::{FilterStats, PageStats, Parameter, RepeatedUrl, Stats, UrlStats};

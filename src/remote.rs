@@ -250,7 +250,7 @@ pub(crate) struct Connection {
     /// How long an outage is waited out.
     max_outage: Duration,
     /// Ends the wait for an outage early, by returning true.
-    gives_up: Box<dyn Fn() -> bool>,
+    gives_up: Box<dyn Fn() -> bool + Send>,
 }
 
 impl Connection {
@@ -276,7 +276,7 @@ impl Connection {
     }
 
     /// Makes calls wait out an outage of up to `max_outage`, unless `gives_up` returns true before that.
-    pub fn waiting(self, max_outage: Duration, gives_up: impl Fn() -> bool + 'static) -> Self {
+    pub fn waiting(self, max_outage: Duration, gives_up: impl Fn() -> bool + Send + 'static) -> Self {
         Self { max_outage, gives_up: Box::new(gives_up), ..self }
     }
 

@@ -7,15 +7,16 @@ use std::process::ExitCode;
 use clap::Args;
 
 use super::Failure;
-use super::run_args::{SourceArgs, StateArgs};
+use super::run_args::SourceArgs;
 use super::terminal::{print_json, say};
 
 use crate::error::IoContext;
-use crate::frontier::local::View;
+use crate::frontier::view::VisitError;
 use crate::inspect::explain::{self, Explanation, Fate};
-use crate::inspect::export::{self, ExportError, List};
+use crate::inspect::export::{self, List};
 use crate::inspect::figures::{counted, inert};
-use crate::inspect::{self, Format, Table};
+use crate::inspect::{self, Format, Overview, Table};
+use crate::policy::Band;
 
 /// Tell why a URL was or was not fetched
 #[derive(Args)]
@@ -26,7 +27,7 @@ pub(super) struct ExplainArgs {
     /// The URL, in any spelling
     url: String,
     #[command(flatten)]
-    place: StateArgs,
+    source: SourceArgs,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -59,7 +60,7 @@ pub(super) struct ReportArgs {
 }
 
 pub(super) fn report(args: ReportArgs) -> Result<ExitCode, Failure> {
-    let page = inspect::report(&args.source.open()?.overview()?, false);
+    let page = inspect::render(&Overview::read(&args.source.location()?)?, false);
     if args.output.as_os_str() == "-" {
         io::stdout().write_all(page.as_bytes())?;
     } else {
@@ -71,52 +72,73 @@ pub(super) fn report(args: ReportArgs) -> Result<ExitCode, Failure> {
 
 pub(super) fn export(args: ExportArgs) -> Result<ExitCode, Failure> {
     let mut table = Table::new(io::stdout().lock(), args.format);
-    let exported = export::export(&args.source.open()?, &args.source.place.state, args.list, &mut table);
+    let exported = export::export(&args.source.location()?, args.list, &mut table);
     table.finish()?;
     match exported {
-        Err(ExportError::Read(error)) => Err(error.into()),
-        Err(ExportError::Write(error)) => Err(error.into()),
+        Err(VisitError::Read(error)) => Err(error.into()),
+        Err(VisitError::Write(error)) => Err(error.into()),
         Ok(()) => Ok(ExitCode::SUCCESS),
     }
 }
 
 pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
     let url = explain::parse(&args.url).map_err(|problem| Failure::Usage(format!("invalid URL: {problem}")))?;
-    let view = View::open(&args.place.state)?;
-    let it = explain::explain(&view, &args.url, &url)?;
+    let mut view = args.source.location()?.view()?;
+    let it = explain::explain(&mut *view, &args.url, &url)?;
     if args.json {
         print_json(&it)?;
         return Ok(ExitCode::SUCCESS);
     }
     let rules = if it.rules.is_empty() { "none changed it".into() } else { it.rules.join(", ").replace('_', " ") };
     let mut rows =
-        vec![("Key", it.key.clone()), ("Rules", rules), ("Fate", in_words(&it, it.fate, view.ledger.rules.max_depth))];
-    rows.extend(it.original_fate.map(|fate| ("", format!("which is {}", in_words(&it, fate, None)))));
-    rows.extend(
-        it.depth.map(|depth| {
-            ("Depth", if it.referrers.is_empty() { format!("{depth}, a seed") } else { depth.to_string() })
-        }),
-    );
-    rows.extend(it.referrers.iter().enumerate().map(|(at, url)| (if at == 0 { "Found on" } else { "" }, url.clone())));
-    rows.iter().try_for_each(|(name, text)| writeln!(io::stdout(), "{name:<9} {}", inert(text)))?;
+        vec![("Key", it.key.clone()), ("Rules", rules), ("Fate", in_words(&it, it.fate, view.last_run()?.max_depth))];
+    if let Some(fate) = it.original_fate {
+        rows.push(("", format!("which is {}", in_words(&it, fate, None))));
+    }
+    if let Some(depth) = it.depth {
+        rows.push(("Depth", if it.referrers.is_empty() { format!("{depth}, a seed") } else { depth.to_string() }));
+    }
+    for (place, url) in it.referrers.iter().enumerate() {
+        rows.push((if place == 0 { "Found on" } else { "" }, url.clone()));
+    }
+    for (name, text) in rows {
+        writeln!(io::stdout(), "{name:<9} {}", inert(&text))?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-fn in_words(it: &Explanation, fate: Fate, max_depth: Option<u32>) -> String {
-    let field = |name, form: fn(&str) -> String| {
-        it.record.as_ref().and_then(|record| record[name].as_str()).map(form).unwrap_or_default()
+fn fetched_in_words(it: &Explanation) -> String {
+    let Some(record) = &it.record else {
+        return it.reason.as_ref().map_or("fetched".into(), |problem| format!("fetched by another worker: {problem}"));
     };
+    let mut words = format!("fetched at {}: ", record["fetched_at"].as_str().unwrap_or_default());
+    words += &record["status"].as_u64().map_or("no response".into(), |status| format!("status {status}"));
+    if let Some(target) = record["redirect_to"].as_str() {
+        words += &format!(", to {target}");
+    }
+    if let Some(error) = record["error"].as_str() {
+        words += &format!("; {error}");
+    }
+    words
+}
+
+fn in_words(it: &Explanation, fate: Fate, max_depth: Option<u32>) -> String {
     match fate {
-        Fate::Fetched => {
-            let status = it.record.as_ref().and_then(|record| record["status"].as_u64());
-            let status = status.map_or("no response".into(), |status| format!("status {status}"));
-            let (target, error) =
-                (field("redirect_to", |url| format!(", to {url}")), field("error", |error| format!("; {error}")));
-            format!("fetched at {}: {status}{target}{error}", field("fetched_at", str::to_owned))
-        }
+        Fate::Fetched => fetched_in_words(it),
+        Fate::Seen => "seen: the job's filter has it and it is not pending, so a worker has fetched it; \
+            name that worker's folder with --state for its record"
+            .into(),
         Fate::Duplicate => format!("a duplicate of {}", it.duplicate_of.as_deref().unwrap_or_default()),
         Fate::Pending => {
             let mut words = "pending".to_owned();
+            match it.band {
+                Some(Band::Preferred) => words += ", and preferred",
+                Some(Band::Deferred | Band::Last) => words += ", and deferred",
+                Some(Band::Normal) | None => {}
+            }
+            if let Some(due) = &it.due {
+                words += &format!(", due at {due}");
+            }
             if it.failed_tries > 0 {
                 words += &format!(", after {}", counted(it.failed_tries.into(), "failed request"));
             }

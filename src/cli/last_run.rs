@@ -23,7 +23,8 @@ use super::values::duration;
 use crate::error::{IoContext, Result};
 use crate::normalize::Parts;
 use crate::settings::{HostTables, header_name};
-use crate::{Error, HostSettings, Secret, Seed, Settings, disk};
+use crate::storage::durable;
+use crate::{Error, HostSettings, Secret, Seed, Settings};
 
 const FILE_NAME: &str = "last-run.json";
 const VERSION: u64 = 1;
@@ -179,8 +180,8 @@ impl LastRun {
         if fs::read(&path).is_ok_and(|stored| stored == json) {
             return Ok(());
         }
-        fs::write(disk::draft_of(&path), json).or_cannot("write", &path)?;
-        disk::publish(&path)
+        fs::write(durable::draft_of(&path), json).or_cannot("write", &path)?;
+        durable::publish(&path)
     }
 
     pub fn flag_values(&self) -> FlagValues {

@@ -9,9 +9,8 @@ use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use super::terminal::{BARS, say};
 use crate::Settings;
 use crate::crawl::Progress;
-use crate::frontier::Brake;
+use crate::frontier::schedule::Bottleneck;
 use crate::inspect::figures::{counted, percent};
-use crate::stats::{Counter, Via, ratio};
 
 const PLAIN_EVERY: Duration = Duration::from_secs(5);
 /// The rate is taken over this long.
@@ -34,44 +33,45 @@ impl ProgressLine {
         Self { bar, last_plain: Instant::now(), samples: VecDeque::new(), delay, per_host, concurrency }
     }
 
-    pub fn show(&mut self, progress: Progress) {
+    pub fn show(&mut self, progress: &Progress) {
         let now = Instant::now();
         self.samples.push_back((now, progress.pages_this_run));
         self.samples.pop_front_if(|(then, _)| now - *then > WINDOW);
         if !self.bar.is_hidden() {
-            self.bar.set_message(self.line(&progress, now));
+            self.bar.set_message(self.line(progress, now));
         } else if now - self.last_plain >= PLAIN_EVERY {
             self.last_plain = now;
-            say(self.line(&progress, now));
+            say(self.line(progress, now));
         }
     }
 
     fn line(&self, progress: &Progress, now: Instant) -> String {
-        let get = |counter| progress.counters.get(counter);
         let (then, pages_then) = self.samples[0];
         let rate = (progress.pages_this_run - pages_then) as f64 / (now - then).as_secs_f64().max(0.001);
-        let duplicates = get(Counter::Duplicate(Via::Link));
         format!(
             "{}, {rate:.*}/s, {} pending, {} hit rate, {}",
-            counted(get(Counter::Fetched) + get(Counter::Failed), "page"),
+            counted(progress.pages, "page"),
             usize::from(rate < 10.0),
-            HumanCount(get(Counter::Pending)),
-            percent(ratio(duplicates, duplicates + get(Counter::New(Via::Link)))),
-            self.brake(progress)
+            HumanCount(progress.pending),
+            percent(progress.hit_rate),
+            self.bottleneck(progress)
         )
     }
 
-    fn brake(&self, progress: &Progress) -> String {
-        match progress.brake {
+    fn bottleneck(&self, progress: &Progress) -> String {
+        match progress.bottleneck {
             None => format!("finishing {}", counted(progress.in_flight.into(), "request")),
-            Some(Brake::Delay) => format!("held by --delay {}", format_duration(self.delay)),
-            Some(Brake::PerHost) => format!("held by --per-host {}", self.per_host),
-            Some(Brake::Concurrency) => format!("held by --concurrency {}", self.concurrency),
-            Some(Brake::CrawlDelay) => "held by Crawl-delay (--ignore-robots)".into(),
-            Some(Brake::Pause) => "waiting to retry (--retries)".into(),
-            Some(Brake::Others) => "waiting for a host that other workers leave (--lease)".into(),
-            Some(Brake::Outage) => "waiting for hosts that are down (--patience)".into(),
-            Some(Brake::Answers) => "waiting for answers (--timeout)".into(),
+            Some(Bottleneck::Delay) => format!("held by --delay {}", format_duration(self.delay)),
+            Some(Bottleneck::HostDelay) => "held by the delay of a [hosts] table".into(),
+            Some(Bottleneck::AddressDelay) => "held by --address-delay, since hosts share an address".into(),
+            Some(Bottleneck::Seeds) => "waiting for seeds on standard input".into(),
+            Some(Bottleneck::PerHost) => format!("held by --per-host {}", self.per_host),
+            Some(Bottleneck::Concurrency) => format!("held by --concurrency {}", self.concurrency),
+            Some(Bottleneck::CrawlDelay) => "held by Crawl-delay (--ignore-robots)".into(),
+            Some(Bottleneck::Pause) => "waiting to retry (--retries)".into(),
+            Some(Bottleneck::Others) => "waiting for a host that other workers leave (--lease)".into(),
+            Some(Bottleneck::Outage) => "waiting for hosts that are down (--patience)".into(),
+            Some(Bottleneck::Answers) => "waiting for answers (--timeout)".into(),
         }
     }
 }

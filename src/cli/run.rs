@@ -16,14 +16,15 @@ use super::config::{Config, FlagValues, innermost};
 use super::last_run::{self, LastRun, ReadError};
 use super::progress::ProgressLine;
 use super::run_args::{DEFAULT_STATE, RunArgs};
+use super::seeds::PipedSeeds;
 use super::terminal::say;
 use super::values::shell_word;
 use super::{Failure, left_out, seeds, signals, stats};
-use crate::crawl::Opened;
+use crate::crawl::{LeftHost, Opened};
 use crate::error::IoContext;
-use crate::frontier::LeftHost;
+use crate::frontier::Location;
 use crate::inspect::figures::counted;
-use crate::inspect::{Source, server};
+use crate::inspect::server;
 use crate::output::PAGES_FILE;
 use crate::{Crawl, End, Error, FilterKind, Seed, Settings, Stats, Summary};
 
@@ -34,6 +35,8 @@ const HOSTS_SHOWN: usize = 5;
 pub(super) struct Run {
     pub settings: Settings,
     pub seeds: Vec<Seed>,
+    /// Those that are still to come from standard input.
+    piped_seeds: Option<PipedSeeds>,
     /// The flags that `settings` were made from, to be stored as the last run's.
     given: FlagValues,
     /// The address of the live report.
@@ -61,8 +64,10 @@ pub(super) fn run(args: RunArgs, config: &Config, matches: &ArgMatches) -> Resul
 impl Run {
     /// Reads the seeds. `args` come from `matches`, which were parsed with the defaults of `config`.
     pub fn new(args: RunArgs, config: &Config, matches: &ArgMatches) -> Result<Self, Failure> {
+        let (seeds, piped_seeds) = read_seeds(&args)?;
         Ok(Self {
-            seeds: read_seeds(&args)?,
+            seeds,
+            piped_seeds,
             given: config.given_values(matches),
             // `--listen ''` turns off what the settings file or the last run turned on.
             listen: args.listen.clone().filter(|address| !address.is_empty()),
@@ -80,7 +85,7 @@ impl Run {
     /// Crawls, and prints the summary.
     pub fn start(self) -> Result<ExitCode, Failure> {
         let this_run = self.to_last_run();
-        let Self { settings, seeds, listen, resume_command, warnings, .. } = self;
+        let Self { settings, seeds, piped_seeds, listen, resume_command, warnings, .. } = self;
         let listener = listen.as_deref().map(bind).transpose()?;
         if settings.filter_kind == Some(FilterKind::Fixed) {
             super::allow_huge_pages();
@@ -90,10 +95,15 @@ impl Run {
 
         let state = settings.state.clone();
         let mut progress_line = ProgressLine::new(&settings);
-        let crawl = Crawl::new(settings.clone())
+        let mut crawl = Crawl::new(settings.clone())
             .seeds(seeds)
             .on_open(move |opened| on_open(&opened, &state, &this_run, &warnings))
             .on_progress(move |progress| progress_line.show(progress));
+        let mut seed_reader = None;
+        if let Some(PipedSeeds { seeds, reader }) = piped_seeds {
+            crawl = crawl.later_seeds(seeds);
+            seed_reader = Some(reader);
+        }
 
         let started = Instant::now();
         // It stays 0 unless a signal stops the run.
@@ -103,7 +113,7 @@ impl Run {
             if let Some(listener) = listener {
                 let listener =
                     tokio::net::TcpListener::from_std(listener).map_err(|error| Error::setting("listen", error))?;
-                tokio::spawn(server::serve(listener, Source::of(&settings)?));
+                tokio::spawn(server::serve(listener, Location::of(&settings)?));
             }
             let stop = async {
                 exit_code.set(signal.await);
@@ -120,21 +130,29 @@ impl Run {
             Err(error @ Error::Redis { .. }) if was_signalled => say(format_args!("Stopped, and {error}")),
             Err(error) => return Err(error.into()),
         }
+        if let Some(reader) = seed_reader {
+            reader.result_so_far()?;
+        }
         Ok(ExitCode::from(exit_code.get()))
     }
 }
 
-fn read_seeds(args: &RunArgs) -> Result<Vec<Seed>, Failure> {
+fn read_seeds(args: &RunArgs) -> Result<(Vec<Seed>, Option<PipedSeeds>), Failure> {
     let mut all_seeds = Vec::new();
     for url in &args.urls {
         // The URLs are parsed here because clap would quote one in its error, password and all.
         let invalid = |problem| Failure::Usage(format!("invalid URL `{}`: {problem}", seeds::shown(url)));
         all_seeds.push(url.parse::<Seed>().map_err(invalid)?);
     }
+    let mut piped_seeds = None;
     for path in &args.seeds {
-        all_seeds.append(&mut seeds::read(path, args.seeds_column.as_deref())?);
+        if seeds::is_pipe(path) && piped_seeds.is_none() {
+            piped_seeds = PipedSeeds::start(args.seeds_column.clone(), &mut all_seeds)?;
+        } else {
+            all_seeds.append(&mut seeds::read(path, args.seeds_column.as_deref())?);
+        }
     }
-    Ok(all_seeds)
+    Ok((all_seeds, piped_seeds))
 }
 
 /// `crawler resume`, with the flags that it needs to find this run's settings file and its folder, `state`.

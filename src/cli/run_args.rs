@@ -9,7 +9,7 @@ use std::time::Duration;
 use clap::{Arg, ArgAction, Args, Command};
 
 use super::values::{Named, count, duration, rate, size};
-use crate::inspect::Source;
+use crate::frontier::Location;
 use crate::settings::USER_AGENT;
 use crate::{Dedup, Error, FilterKind, HostSettings, KeyRules, Merge, Scope, Secret, Settings};
 
@@ -45,10 +45,10 @@ pub(super) struct SourceArgs {
 }
 
 impl SourceArgs {
-    pub fn open(&self) -> Result<Source, Error> {
+    pub fn location(&self) -> Result<Location, Error> {
         let mut settings = Settings { state: self.place.state.clone(), ..Settings::default() };
         self.job.apply_to(&mut settings);
-        Source::of(&settings)
+        Location::of(&settings)
     }
 }
 

@@ -2,6 +2,9 @@
 
 use std::io::{self, BufRead};
 use std::path::Path;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use super::Failure;
 use super::input::{self, Lines, MAX_LINE_BYTES};
@@ -16,30 +19,91 @@ const MAX_REPORTS: u64 = 100;
 const COLUMN_FLAG: &str = "--seeds-column";
 const SHOWN_LETTERS: usize = 200;
 
+/// A run starts once its piped seeds have paused for this long, or have been coming for [`MAX_GATHERING`].
+/// Until then they all count as its first seeds, and so decide the scope together.
+const GATHERING_PAUSE: Duration = Duration::from_millis(100);
+const MAX_GATHERING: Duration = Duration::from_secs(1);
+/// The most seeds that have been read from a pipe and are not in the crawl yet.
+const PIPE_BUFFER: usize = 8192;
+
 struct Collector<'a> {
     name: &'a Path,
-    seeds: Vec<Seed>,
+    take: &'a mut dyn FnMut(Seed),
+    has_seeds: bool,
     bad_lines: u64,
+}
+
+/// Seeds that another thread reads from standard input.
+pub(super) struct PipedSeeds {
+    pub seeds: Receiver<Seed>,
+    pub reader: SeedReader,
+}
+
+pub(super) struct SeedReader(JoinHandle<Result<(), Failure>>);
+
+/// Whether `path` is standard input, and that is not a file, whose end would come at once.
+pub(super) fn is_pipe(path: &Path) -> bool {
+    let is_file = |about: rustix::fs::Stat| rustix::fs::FileType::from_raw_mode(about.st_mode).is_file();
+    path == Path::new("-") && !rustix::fs::fstat(io::stdin()).is_ok_and(is_file)
+}
+
+impl PipedSeeds {
+    /// Waits for the first seeds, and adds them to `first_seeds`. `None` if they were all.
+    pub fn start(column: Option<String>, first_seeds: &mut Vec<Seed>) -> Result<Option<Self>, Failure> {
+        let (sender, seeds) = mpsc::sync_channel(PIPE_BUFFER);
+        let read = move || read_each(Path::new("-"), column.as_deref(), &mut |seed| _ = sender.send(seed));
+        let reader = SeedReader(thread::spawn(read));
+        first_seeds.extend(seeds.recv());
+        let started = Instant::now();
+        while started.elapsed() < MAX_GATHERING {
+            match seeds.recv_timeout(GATHERING_PAUSE) {
+                Ok(seed) => first_seeds.push(seed),
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => {
+                    reader.result()?;
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(Some(Self { seeds, reader }))
+    }
+}
+
+impl SeedReader {
+    fn result(self) -> Result<(), Failure> {
+        self.0.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+
+    /// The error that has ended the input, if one has.
+    pub fn result_so_far(self) -> Result<(), Failure> {
+        if self.0.is_finished() { self.result() } else { Ok(()) }
+    }
 }
 
 /// The seeds in the file at `path`, of which there must be one. Bad lines are reported and skipped.
 pub(super) fn read(path: &Path, column: Option<&str>) -> Result<Vec<Seed>, Failure> {
+    let mut seeds = Vec::new();
+    read_each(path, column, &mut |seed| seeds.push(seed))?;
+    Ok(seeds)
+}
+
+fn read_each(path: &Path, column: Option<&str>, take: &mut dyn FnMut(Seed)) -> Result<(), Failure> {
     let name = input::name_of(path);
     let source = input::open(path).or_cannot("read", name)?;
-    let mut collector = Collector { name, seeds: Vec::new(), bad_lines: 0 };
+    let mut collector = Collector { name, take, has_seeds: false, bad_lines: 0 };
     if column.is_some() || table::is_named_as_one(path) {
-        collector.table(source, column)?;
+        collector.table(source, Choice { column, flag: COLUMN_FLAG, holds_urls: true, is_live: is_pipe(path) })?;
     } else {
         collector.list(source).or_cannot("read", name)?;
     }
     if collector.bad_lines > MAX_REPORTS {
         tracing::warn!("{}: {} skipped in all", name.display(), counted(collector.bad_lines, "line"));
     }
-    if collector.seeds.is_empty() {
+    if !collector.has_seeds {
         let fix = "write one a line, such as https://example.com/; for a table, name the file .csv or .tsv, or give --seeds-column";
         return Err(Failure::Input(format!("{} has no URL to start from; {fix}", name.display())));
     }
-    Ok(collector.seeds)
+    Ok(())
 }
 
 /// `None` for a blank line or a comment.
@@ -87,7 +151,10 @@ pub(super) fn is_seed(cell: &str) -> bool {
 impl Collector<'_> {
     fn add(&mut self, line: u64, text: &str) {
         match parse(text) {
-            Some(Ok(seed)) => self.seeds.push(seed),
+            Some(Ok(seed)) => {
+                self.has_seeds = true;
+                (self.take)(seed);
+            }
             Some(Err(problem)) => {
                 self.bad_lines += 1;
                 if self.bad_lines <= MAX_REPORTS {
@@ -108,9 +175,8 @@ impl Collector<'_> {
         Ok(())
     }
 
-    fn table(&mut self, source: impl BufRead, column: Option<&str>) -> Result<(), Failure> {
-        let mut table =
-            Table::open(source, self.name, Choice { column, flag: COLUMN_FLAG, holds_urls: true, is_live: false })?;
+    fn table(&mut self, source: impl BufRead, choice: Choice) -> Result<(), Failure> {
+        let mut table = Table::open(source, self.name, choice)?;
         while let Some((row, cell)) = table.next()? {
             self.add(row.line, &cell);
         }

@@ -13,8 +13,9 @@ use super::Failure;
 use super::run_args::SourceArgs;
 use super::terminal::print_json;
 use super::values::count;
+use crate::frontier::Location;
 use crate::inspect::figures::{counted, inert_json, percent, small};
-use crate::inspect::{HostOrder, HostRow, Source};
+use crate::inspect::{HostOrder, HostRow, top_hosts};
 use crate::{FilterStats, PageStats, Parameter, Stats, UrlStats};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
@@ -59,13 +60,16 @@ struct Figures {
 }
 
 impl Figures {
-    fn read(source: &Source, args: &StatsArgs) -> Result<Self, Failure> {
+    fn read(location: &Location, args: &StatsArgs) -> Result<Self, Failure> {
+        let mut view = location.view()?;
         if !args.by_host {
-            return Ok(Self { stats: source.stats()?, hosts: None, host_count: 0 });
+            return Ok(Self { stats: view.stats()?, hosts: None, host_count: 0 });
         }
         let limit = if args.limit == 0 { usize::MAX } else { args.limit };
-        let (hosts, host_count) = source.hosts(args.sort, limit)?;
-        Ok(Self { stats: source.stats()?, hosts: Some(hosts), host_count })
+        let queues = view.queues()?;
+        let host_count = queues.len();
+        let hosts = top_hosts(queues, args.sort, limit);
+        Ok(Self { stats: view.stats()?, hosts: Some(hosts), host_count })
     }
 
     fn text(&self) -> String {
@@ -78,11 +82,11 @@ impl Figures {
 }
 
 pub(super) fn run(args: StatsArgs) -> Result<ExitCode, Failure> {
-    let source = args.source.open()?;
+    let location = args.source.location()?;
     if args.watch {
-        return watch(&source, &args);
+        return watch(&location, &args);
     }
-    let figures = Figures::read(&source, &args)?;
+    let figures = Figures::read(&location, &args)?;
     if args.json {
         print_json(&figures)?;
     } else {
@@ -92,10 +96,10 @@ pub(super) fn run(args: StatsArgs) -> Result<ExitCode, Failure> {
 }
 
 /// Prints the figures again and again, until that fails or the process is interrupted.
-fn watch(source: &Source, args: &StatsArgs) -> Result<ExitCode, Failure> {
+fn watch(location: &Location, args: &StatsArgs) -> Result<ExitCode, Failure> {
     let mut out = io::stdout();
     loop {
-        let figures = Figures::read(source, args)?;
+        let figures = Figures::read(location, args)?;
         if args.json {
             let json = serde_json::to_string(&figures).map_err(io::Error::from)?;
             writeln!(out, "{}", inert_json(json))?;
@@ -233,6 +237,8 @@ fn page_counts(pages: &PageStats) -> String {
 /// The counts that are shown only when they are not 0.
 fn other_page_counts(pages: &PageStats) -> String {
     let counts = [
+        (pages.preferred, "pending and preferred"),
+        (pages.deferred, "pending and deferred"),
         (pages.set_aside, "set aside"),
         (pages.truncated, "truncated"),
         (pages.retries, "retried"),

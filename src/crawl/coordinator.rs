@@ -8,19 +8,22 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
+use super::dispatch::Dispatcher;
+use super::hooks::{OnProgress, Opened, Progress};
 use super::inbox::{Event, Inbox};
+use super::seed_feed::SeedFeed;
 use super::task::Task;
 use super::visit::Visitor;
-use super::{Crawl, End, OnPage, OnProgress, Progress, Summary};
-use crate::Error;
+use super::{Crawl, End, Summary};
 use crate::error::Result;
 use crate::fetch::{Logins, SocketBudget};
-use crate::frontier::{Frontier, LeaseId, Time};
-use crate::policy::Selection;
+use crate::frontier::schedule::{Bottleneck, LeaseId};
+use crate::frontier::{Opening, Time};
+use crate::{Error, Seed};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 /// The most requests started in one round, so that outcomes never wait long.
-const MAX_LEASES: usize = 1024;
+const MAX_TASKS: usize = 1024;
 /// The longest that outcomes are handled, or requests started, in one round, so that neither waits long.
 const MAX_STEP: Duration = Duration::from_millis(10);
 /// While other pages keep coming, a portion of links is followed by a pause of this many times what it took.
@@ -31,29 +34,36 @@ const BUSY_FOR: Duration = Duration::from_secs(2);
 const GRACE: f64 = 0.8;
 
 struct Coordinator {
-    frontier: Frontier,
+    dispatcher: Dispatcher,
     visitor: Arc<Visitor>,
     runtime: Handle,
     events: UnboundedSender<Event>,
     /// Dropping a task's sender withdraws it.
     tasks: HashMap<LeaseId, oneshot::Sender<()>>,
-    on_page: OnPage,
+    later_seeds: SeedFeed,
     on_progress: OnProgress,
     deadline: Time,
     stopped_at: Time,
+    is_aborted: bool,
     grace: Duration,
     last_page: Time,
 }
 
 pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Summary> {
-    let Crawl { settings, mut seeds, on_page, on_open, on_progress } = crawl;
+    let Crawl { settings, mut seeds, later_seeds, receiver, link_filter, on_open, on_progress } = crawl;
     settings.check_ranges()?;
-    let selection = Selection::new(&settings)?;
     let sockets = SocketBudget::new(settings.concurrency);
-    let visitor = Visitor::new(&settings, &sockets, Logins::take_from(&mut seeds), on_page.is_some())?;
-    let frontier = Frontier::open(&settings, selection, sockets.in_flight, seeds, inbox.is_stopped.clone())?;
+    let visitor = Visitor::new(&settings, &sockets, Logins::take_from(&mut seeds), &receiver)?;
+    let opening =
+        Opening { concurrency: sockets.in_flight, may_begin: !seeds.is_empty(), stop: inbox.is_stopped.clone() };
+    let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter)?;
+    let earlier_seeds = Some(&dispatcher.policy().seeds).filter(|earlier| !earlier.is_empty());
+    let seed_of_other_site =
+        earlier_seeds.and_then(|earlier| earlier.first_of_other_site(seeds.iter().map(Seed::as_str))).map(String::from);
+    dispatcher.put_seeds(&seeds)?;
+    drop(seeds);
     if let Some(on_open) = on_open {
-        on_open(super::Opened { seed_of_other_site: None })?;
+        on_open(Opened { seed_of_other_site })?;
     }
     if sockets.in_flight < settings.concurrency {
         tracing::warn!(
@@ -64,58 +74,90 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
         );
     }
     let mut coordinator = Coordinator {
-        frontier,
+        dispatcher,
         visitor: Arc::new(visitor),
         runtime,
         events: inbox.events.clone(),
         tasks: HashMap::default(),
-        on_page: on_page.unwrap_or_else(|| Box::new(|_, _| ())),
+        later_seeds,
         on_progress,
         deadline: settings.max_time.map_or(Time::NEVER, |time| Time::now() + time),
         stopped_at: Time::NEVER,
+        is_aborted: false,
         grace: settings.timeout.mul_f64(GRACE),
         last_page: Time::ZERO,
     };
     let end = coordinator.run(&mut inbox)?;
-    let frontier = coordinator.frontier;
-    let seed_problem = frontier.seed_problem().map(String::from);
-    let (pages_this_run, leftovers) = (frontier.pages_finished(), frontier.leftovers());
-    let stats = frontier.close()?;
-    match seed_problem {
-        Some(problem) if end == End::Drained => Err(Error::NoSeedReached(problem)),
-        _ => Ok(Summary { end, stats, pages_this_run, leftovers }),
-    }
+    coordinator.close(end)
 }
 
 impl Coordinator {
     fn run(&mut self, inbox: &mut Inbox) -> Result<End> {
-        let (mut wake_at, mut next_progress) = (Time::ZERO, Time::ZERO);
+        let mut wake_at = Time::ZERO;
+        let mut next_progress = Time::ZERO;
         loop {
-            if !inbox.wait(wake_at, self.frontier.in_flight()) {
+            if !inbox.wait(wake_at, self.dispatcher.in_flight()) {
                 return Ok(End::Stopped);
             }
             self.handle_some(inbox)?;
-            self.frontier.commit(&mut self.on_page)?;
+            self.take_seeds()?;
+            self.dispatcher.commit()?;
             let now = Time::now();
             wake_at = if self.limit(now).is_none() { self.start_tasks(now)? } else { self.wind_down(now) };
-            match self.limit(now) {
-                Some(End::Stopped) if self.frontier.in_flight() == 0 => return Ok(End::Stopped),
-                _ if self.frontier.is_drained() => return Ok(End::Drained),
-                Some(end) if self.frontier.in_flight() == 0 => return Ok(end),
-                _ => {}
+            if let Some(end) = self.end(now) {
+                return Ok(end);
             }
             if now >= next_progress {
                 next_progress = now + PROGRESS_EVERY;
-                self.show_progress(now);
+                let bottleneck = self.bottleneck(now);
+                self.show_progress(bottleneck);
             }
-            wake_at = wake_at.min(next_progress).min(self.frontier.maintain(now)?);
+            wake_at =
+                wake_at.min(next_progress).min(self.later_seeds.next_look(now)).min(self.dispatcher.maintain(now)?);
         }
     }
 
+    fn close(mut self, end: End) -> Result<Summary> {
+        self.tasks.clear();
+        if self.later_seeds.is_open() {
+            tracing::warn!("the run has ended before its input; the seeds that it has not read are not in the crawl");
+        }
+        self.show_progress(None);
+        let seed_problem = self.dispatcher.seed_problem().map(String::from);
+        let pages_this_run = self.dispatcher.pages_finished();
+        let leftovers = self.dispatcher.leftovers();
+        let stats = self.dispatcher.close()?;
+        match seed_problem {
+            Some(problem) if end == End::Drained => Err(Error::NoSeedReached(problem)),
+            _ => Ok(Summary { end, stats, pages_this_run, leftovers }),
+        }
+    }
+
+    fn take_seeds(&mut self) -> Result<()> {
+        let mut seeds = self.later_seeds.take();
+        if seeds.is_empty() {
+            return Ok(());
+        }
+        self.visitor.fetcher.add_logins(Logins::take_from(&mut seeds));
+        self.dispatcher.put_seeds(&seeds)
+    }
+
+    /// Why the run ends now, if it does.
+    fn end(&self, now: Time) -> Option<End> {
+        let is_idle = self.dispatcher.in_flight() == 0;
+        match self.limit(now) {
+            Some(End::Stopped) if is_idle || self.is_aborted => Some(End::Stopped),
+            _ if self.dispatcher.is_drained() && !self.later_seeds.is_open() => Some(End::Drained),
+            Some(end) if is_idle && !self.later_seeds.is_flowing(now) => Some(end),
+            _ => None,
+        }
+    }
+
+    /// What keeps the run from starting more requests for good, if anything does.
     fn limit(&self, now: Time) -> Option<End> {
         if self.stopped_at != Time::NEVER {
             Some(End::Stopped)
-        } else if self.frontier.has_reached_max_pages() {
+        } else if self.dispatcher.has_reached_max_pages() {
             Some(End::MaxPages)
         } else if now >= self.deadline {
             Some(End::MaxTime)
@@ -124,14 +166,21 @@ impl Coordinator {
         }
     }
 
-    fn show_progress(&mut self, now: Time) {
-        let brake = self.limit(now).is_none().then(|| self.frontier.brake());
-        (self.on_progress)(Progress {
-            counters: self.frontier.counters(),
-            pages_this_run: self.frontier.pages_finished(),
-            in_flight: self.frontier.in_flight(),
-            brake,
-        });
+    fn bottleneck(&mut self, now: Time) -> Option<Bottleneck> {
+        if self.limit(now).is_some() {
+            None
+        } else if self.dispatcher.is_drained() {
+            Some(Bottleneck::Seeds)
+        } else {
+            Some(self.dispatcher.bottleneck())
+        }
+    }
+
+    fn show_progress(&mut self, bottleneck: Option<Bottleneck>) {
+        let dispatcher = &self.dispatcher;
+        let progress =
+            Progress::new(dispatcher.counters(), dispatcher.pages_finished(), dispatcher.in_flight(), bottleneck);
+        (self.on_progress)(&progress);
     }
 
     fn handle_some(&mut self, inbox: &mut Inbox) -> Result<()> {
@@ -148,11 +197,11 @@ impl Coordinator {
 
     fn handle(&mut self, event: Event, now: Time) -> Result<()> {
         match event {
-            Event::Arrived(host, at) => self.frontier.arrived(host, at),
-            Event::Queued(lease) => self.frontier.note_queued(lease),
+            Event::Arrived(host, at) => self.dispatcher.arrived(host, at),
+            Event::Queued(lease) => self.dispatcher.note_queued(lease),
             Event::Portion { host, page, links, done } => {
-                self.frontier.admit_portion(host, &page, *links, now)?;
-                self.frontier.commit(&mut self.on_page)?;
+                self.dispatcher.admit_portion(host, &page, *links, now)?;
+                self.dispatcher.commit()?;
                 // What is admitted just before the end has to be synced, which would delay it.
                 let is_busy = now < self.last_page + BUSY_FOR || self.stopped_at.min(self.deadline) <= now;
                 _ = done.send(if is_busy { Time::now().since(now) * PORTION_PAUSE } else { Duration::ZERO });
@@ -160,48 +209,63 @@ impl Coordinator {
             Event::Page(lease, entry, visited) => {
                 self.tasks.remove(&lease);
                 self.last_page = now;
-                self.frontier.complete(lease, entry, visited.outcome, now, &mut self.on_page)?;
+                self.dispatcher.complete(lease, entry, visited.outcome, now)?;
             }
-            Event::Robots(lease, errand, answer, warc) => {
+            Event::Robots(lease, request, answer, attachments) => {
                 self.tasks.remove(&lease);
-                if let Some(records) = warc {
-                    self.frontier.archive(&errand.url, &records, now)?;
-                }
-                self.frontier.answer(lease, errand, answer, now, &mut self.on_page)?;
+                self.dispatcher.attach(&request.url, attachments, now)?;
+                self.dispatcher.answer(lease, request, answer, now)?;
+            }
+            Event::Resolved(lease, address) => {
+                self.tasks.remove(&lease);
+                self.dispatcher.resolved(lease, address, now);
             }
             Event::Checked(lease, entry, forbidding_rule) => {
                 self.tasks.remove(&lease);
-                self.frontier.checked(lease, entry, forbidding_rule, now)?;
+                self.dispatcher.checked(lease, entry, forbidding_rule, now)?;
             }
             Event::Withdrawn(lease, job) => {
                 self.tasks.remove(&lease);
-                self.frontier.withdraw(lease, job, now);
+                self.dispatcher.withdraw(lease, job, now);
             }
             Event::Lost(lease) => {
                 self.tasks.remove(&lease);
-                self.frontier.abandon(lease, now);
+                self.dispatcher.abandon(lease, now);
             }
-            Event::Failed(error) => return self.frontier.commit(&mut self.on_page).and(Err(error)),
+            Event::Failed(error) => {
+                self.dispatcher.commit()?;
+                return Err(error);
+            }
             Event::Stop => self.stopped_at = self.stopped_at.min(now),
+            Event::Abort => {
+                self.stopped_at = self.stopped_at.min(now);
+                self.is_aborted = true;
+            }
         }
         Ok(())
     }
 
     /// Starts what may start, and tells when more may.
     fn start_tasks(&mut self, now: Time) -> Result<Time> {
-        for lease in self.frontier.withdraw_slow(now) {
+        for lease in self.dispatcher.withdraw_slow(now) {
             self.tasks.remove(&lease);
         }
-        let next_probe = self.frontier.watch_outages(now);
+        let next_probe = self.dispatcher.watch_outages(now);
         let mut tasks = Vec::new();
-        while tasks.len() < MAX_LEASES
+        while tasks.len() < MAX_TASKS
             && Time::now() < now + MAX_STEP
-            && let Some(lease) = self.frontier.lease(now)?
+            && let Some(assignment) = self.dispatcher.assign(now)?
         {
             let (wants, is_wanted) = oneshot::channel();
-            self.tasks.insert(lease.id, wants);
-            let policy = self.frontier.policy().clone();
-            tasks.push(Task { visitor: self.visitor.clone(), policy, events: self.events.clone(), lease, is_wanted });
+            self.tasks.insert(assignment.id, wants);
+            let policy = self.dispatcher.policy().clone();
+            tasks.push(Task {
+                visitor: self.visitor.clone(),
+                policy,
+                events: self.events.clone(),
+                assignment,
+                is_wanted,
+            });
         }
         if !tasks.is_empty() {
             // One wake-up for the whole batch.
@@ -211,8 +275,8 @@ impl Coordinator {
                 }
             });
         }
-        self.frontier.commit(&mut self.on_page)?;
-        Ok(self.frontier.next_due().unwrap_or(Time::NEVER).min(next_probe).min(self.deadline))
+        self.dispatcher.commit()?;
+        Ok(self.dispatcher.next_due().unwrap_or(Time::NEVER).min(next_probe).min(self.deadline))
     }
 
     /// Withdraws all tasks once their grace is over, and tells when that is.

@@ -4,6 +4,7 @@
 //! when half of the requests in flight have ended, or after a millisecond.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -12,26 +13,29 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
+use super::dispatch::{Job, RobotsAnswer, RobotsRequest};
 use super::visit::Visited;
 use crate::Error;
-use crate::frontier::{Entry, Errand, Found, HostId, Job, LeaseId, RobotsAnswer, Time};
+use crate::frontier::schedule::LeaseId;
+use crate::frontier::{Batch, Entry, QueueId, Time};
+use crate::output::Attachments;
 
 const MAX_WAIT: Duration = Duration::from_millis(1);
 
 pub(super) enum Event {
-    Arrived(HostId, Time),
+    Arrived(QueueId, Time),
     /// The lease's response has to wait for the slow lane.
     Queued(LeaseId),
     /// Links of a page that has more. `done` gets the time to wait before the next portion.
     Portion {
-        host: HostId,
+        host: QueueId,
         page: Entry,
-        links: Box<Found>,
+        links: Box<Batch>,
         done: oneshot::Sender<Duration>,
     },
     Page(LeaseId, Entry, Box<Visited>),
-    /// With the WARC records of the response.
-    Robots(LeaseId, Errand, RobotsAnswer, Option<Vec<u8>>),
+    Robots(LeaseId, RobotsRequest, RobotsAnswer, Attachments),
+    Resolved(LeaseId, Option<IpAddr>),
     /// With the rule of robots.txt that forbids the URL, if one does.
     Checked(LeaseId, Entry, Option<String>),
     /// The task was told to end, or its host has passed to another worker.
@@ -40,7 +44,10 @@ pub(super) enum Event {
     Lost(LeaseId),
     /// The task met an error that stops the crawl.
     Failed(Error),
+    /// The run ends when its requests have.
     Stop,
+    /// The run ends at once.
+    Abort,
 }
 
 pub(super) struct Inbox {
@@ -52,21 +59,27 @@ pub(super) struct Inbox {
     pub is_stopped: Arc<AtomicBool>,
 }
 
-/// Stops the coordinator when it is dropped, even if the runtime is gone.
-pub(super) struct Stopper(mpsc::Sender<Vec<Event>>, Arc<AtomicBool>);
+/// Ends a run, even if its runtime is gone.
+pub(super) struct Stopper {
+    batches: mpsc::Sender<Vec<Event>>,
+    is_stopped: Arc<AtomicBool>,
+}
 
-impl Drop for Stopper {
-    fn drop(&mut self) {
-        self.1.store(true, Ordering::Relaxed);
-        _ = self.0.send(vec![Event::Stop]);
+impl Stopper {
+    /// `event` is [`Event::Stop`] or [`Event::Abort`].
+    pub fn send(&self, event: Event) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+        _ = self.batches.send(vec![event]);
     }
 }
 
 impl Inbox {
     pub fn new(runtime: &Handle) -> (Self, Stopper) {
-        let ((events, mut singles), (relay, batches)) = (unbounded_channel(), mpsc::channel());
+        let (events, mut singles) = unbounded_channel();
+        let (relay, batches) = mpsc::channel();
         let is_stopped = Arc::<AtomicBool>::default();
-        let (stopper, batch_size) = (Stopper(relay.clone(), is_stopped.clone()), Arc::new(AtomicUsize::new(1)));
+        let stopper = Stopper { batches: relay.clone(), is_stopped: is_stopped.clone() };
+        let batch_size = Arc::new(AtomicUsize::new(1));
         let wanted = batch_size.clone();
         runtime.spawn(async move {
             let mut batch = Vec::new();

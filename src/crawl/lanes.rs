@@ -11,8 +11,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Error;
 use crate::error::{IoContext, Result};
-use crate::frontier::Found;
-use crate::spool::{Spool, SpoolQueue};
+use crate::frontier::Batch;
+use crate::storage::spool::{Spool, SpoolQueue};
 
 /// The most of a body that the quick lane takes, as received and as decoded.
 pub(super) const QUICK_BODY_BYTES: usize = 1 << 20;
@@ -47,7 +47,7 @@ impl Lane {
         matches!(self, Self::Quick)
     }
 
-    pub fn keep_portion(&mut self, portion: &Found) -> Result<(), Unread> {
+    pub fn keep_portion(&mut self, portion: &Batch) -> Result<(), Unread> {
         let Self::Slow { spool, portions } = self else { return Err(Unread::TooLarge) };
         if portion.links.is_empty() {
             return Ok(());
@@ -63,7 +63,7 @@ impl Lane {
 pub(super) struct Portions(SpoolQueue);
 
 impl Portions {
-    pub fn next(&mut self) -> Result<Option<Found>> {
+    pub fn next(&mut self) -> Result<Option<Batch>> {
         let Some(bytes) = self.0.pop()? else { return Ok(None) };
         postcard::from_bytes(&bytes).map(Some).map_err(std::io::Error::other).or_cannot("read", self.0.path())
     }

@@ -4,13 +4,15 @@
 //! the frontier is busy with them. Nearly every page has one portion. Earlier ones wait in a temporary file.
 
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashMapExt};
 
 use super::lanes::{Lane, Unread};
-use crate::frontier::{Found, Link, Outcome};
+use super::outcome::Outcome;
+use crate::frontier::{Batch, Link};
 use crate::normalize::Resolver;
-use crate::output::graph;
+use crate::output::{Series, graph};
 use crate::policy::{Policy, Role, Skip};
 use crate::stats::{Counter, Via};
 
@@ -24,14 +26,16 @@ struct Sieve<'a> {
     resolver: &'a Resolver,
     depth: u32,
     keeps_skipped: bool,
+    /// For the link graph, where the URLs that did not pass the policy are in the batch's text.
+    skipped: Vec<Range<usize>>,
     /// The length of all URLs so far, skipped ones included.
     resolved_bytes: usize,
 }
 
 pub(super) struct Links<'a> {
     sieve: Sieve<'a>,
-    found: Found,
-    /// What became of each `href` of this portion, without its fragment: its place in `found`, or why it has none.
+    batch: Batch,
+    /// What became of each `href` of this portion, without its fragment: its place in `batch`, or why it has none.
     known: HashMap<(&'a str, bool), Result<usize, Skip>>,
     /// The sieve's `resolved_bytes` when this portion began.
     portion_start: usize,
@@ -49,11 +53,18 @@ impl<'a> Links<'a> {
     ) -> Self {
         let expected = expected.min(256);
         Self {
-            sieve: Sieve { policy, resolver, depth, keeps_skipped: keeps_graph, resolved_bytes: 0 },
-            found: Found {
+            sieve: Sieve {
+                policy,
+                resolver,
+                depth,
+                keeps_skipped: keeps_graph,
+                skipped: Vec::new(),
+                resolved_bytes: 0,
+            },
+            batch: Batch {
                 text: String::with_capacity(expected * 80),
                 links: Vec::with_capacity(expected),
-                ..Found::new(via)
+                ..Batch::new(via)
             },
             known: HashMap::with_capacity(expected),
             portion_start: 0,
@@ -75,22 +86,22 @@ impl<'a> Links<'a> {
         // The `#` itself stays, because spaces before it count and spaces at the end do not.
         let href = memchr::memchr(b'#', href.as_bytes()).map_or(href, |hash| &href[..=hash]);
         let fate = match self.known.entry((href, role == Role::Asset)) {
-            Entry::Occupied(known) => known.get().inspect(|&place| self.found.links[place].occurrences += 1),
-            Entry::Vacant(unknown) => *unknown.insert(self.sieve.push(&mut self.found, href, role)),
+            Entry::Occupied(known) => known.get().inspect(|&place| self.batch.links[place].occurrences += 1),
+            Entry::Vacant(unknown) => *unknown.insert(self.sieve.push(&mut self.batch, href, role)),
         };
         fate.map(drop).inspect_err(|&why| self.skip(why, 1))
     }
 
     pub fn skip(&mut self, why: Skip, links: u64) {
-        self.found.counts.add(Counter::Skipped(self.found.via, why), links as i64);
+        self.batch.counts.add(Counter::Skipped(self.batch.via, why), links as i64);
     }
 
     fn end_portion(&mut self, lane: &mut Lane) -> Result<(), Unread> {
-        lane.keep_portion(&self.found)?;
+        lane.keep_portion(&self.batch)?;
         self.add_to_graph();
-        self.found.text.clear();
-        self.found.links.clear();
-        self.found.skipped.clear();
+        self.batch.text.clear();
+        self.batch.links.clear();
+        self.sieve.skipped.clear();
         self.known.clear();
         self.portion_start = self.sieve.resolved_bytes;
         Ok(())
@@ -98,46 +109,41 @@ impl<'a> Links<'a> {
 
     fn add_to_graph(&mut self) {
         if let Some(graph) = &mut self.graph {
-            let places = self.found.links.iter().map(|link| &link.url).chain(&self.found.skipped);
-            graph.add(places.map(|place| &self.found.text[place.clone()]));
+            let places = self.batch.links.iter().map(|link| &link.url).chain(&self.sieve.skipped);
+            graph.add(places.map(|place| &self.batch.text[place.clone()]));
         }
     }
 
     /// Gives `outcome` the last portion, and the page's record in the link graph.
     pub fn finish(mut self, outcome: &mut Outcome) {
         self.add_to_graph();
-        outcome.graph = self.graph.and_then(graph::Record::finish);
-        outcome.found = self.found;
+        if let Some(graph) = self.graph {
+            outcome.attachments.set(Series::Links, graph.finish());
+        }
+        outcome.links = self.batch;
     }
 }
 
 impl Sieve<'_> {
-    fn push(&mut self, found: &mut Found, href: &str, role: Role) -> Result<usize, Skip> {
+    fn push(&mut self, batch: &mut Batch, href: &str, role: Role) -> Result<usize, Skip> {
         if self.resolved_bytes > MAX_TEXT_BYTES {
             return Err(Skip::TooManyLinks);
         }
-        let start = found.text.len();
-        self.resolver.push(href, &mut found.text)?;
-        let (url, place) = (&found.text[start..], start..found.text.len());
+        let start = batch.text.len();
+        self.resolver.push(href, &mut batch.text)?;
+        let (url, place) = (&batch.text[start..], start..batch.text.len());
         self.resolved_bytes += url.len();
         if let Err(why) = self.policy.check(url, self.depth, role) {
             if self.keeps_skipped && why != Skip::TooLong {
-                found.skipped.push(place)
+                self.skipped.push(place)
             } else {
-                found.text.truncate(start)
+                batch.text.truncate(start)
             }
             return Err(why);
         }
-        let (fingerprint, rewrites) = self.policy.keys.trace(url);
-        found.links.push(Link {
-            url: place,
-            fingerprint,
-            depth: self.depth,
-            role,
-            occurrences: 1,
-            rewrites: rewrites.with_parsing(href, url),
-            is_provisional: false,
-        });
-        Ok(found.links.len() - 1)
+        let mut link = Link::new(&batch.text, place, &self.policy.keys, self.depth, role);
+        link.rewrites = link.rewrites.with_parsing(href, url);
+        batch.links.push(link);
+        Ok(batch.links.len() - 1)
     }
 }

@@ -3,27 +3,39 @@
 //! One thread, the coordinator, owns the frontier and does all waiting for the disk. Each request
 //! is a task on the caller's tokio runtime, and sends its outcome back to that thread.
 
+pub(crate) mod blocklist;
 mod content;
 mod coordinator;
+mod dispatch;
+mod hooks;
 mod inbox;
 mod lanes;
 mod links;
+mod outcome;
+mod pages;
 mod reading;
 mod robots;
+mod seed_feed;
 mod task;
 mod visit;
 
 use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
 
+pub(crate) use self::dispatch::{LeftHost, Leftovers};
+pub(crate) use self::hooks::Opened;
+pub use self::hooks::{FoundLink, Progress};
+use self::hooks::{LinkFilter, OnOpen, OnProgress, Receiver};
+use self::inbox::{Event, Inbox, Stopper};
+pub use self::pages::{FetchedPage, Pages};
+use self::seed_feed::SeedFeed;
 use crate::error::{IoContext, Result};
-use crate::frontier::{Brake, Leftovers, local};
-use crate::stats::Counters;
+use crate::frontier::Location;
 use crate::{Page, Seed, Settings, Stats};
-use inbox::Inbox;
 
-type OnPage = Box<dyn FnMut(&Page, &[u8]) + Send>;
-type OnOpen = Box<dyn FnOnce(Opened) -> Result<()> + Send>;
-type OnProgress = Box<dyn FnMut(Progress) + Send>;
+/// How long dropping a run waits for its thread. That thread may be in a callback which waits for the dropping one.
+const DROP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// One run of a crawl. It begins the crawl in [`Settings::state`], or resumes the one that is there.
 ///
@@ -32,7 +44,9 @@ type OnProgress = Box<dyn FnMut(Progress) + Send>;
 pub struct Crawl {
     settings: Settings,
     seeds: Vec<Seed>,
-    on_page: Option<OnPage>,
+    later_seeds: SeedFeed,
+    receiver: Receiver,
+    link_filter: Option<LinkFilter>,
     on_open: Option<OnOpen>,
     on_progress: OnProgress,
 }
@@ -63,25 +77,32 @@ pub enum End {
     Stopped,
 }
 
-/// A run that has locked its folder and stored its seeds, and has sent no request yet.
-pub(crate) struct Opened {
-    /// The first seed that has brought another site into a crawl that had seeds already.
-    pub seed_of_other_site: Option<String>,
+/// Ends a run whose future is dropped, and waits until its folder is free.
+struct RunGuard {
+    stopper: Stopper,
+    /// It is disconnected when the run's thread ends.
+    thread_ended: mpsc::Receiver<()>,
 }
 
-/// The state of a run, a few times a second.
-pub(crate) struct Progress<'a> {
-    pub counters: &'a Counters,
-    pub pages_this_run: u64,
-    pub in_flight: u32,
-    /// `None` once no more requests are started.
-    pub brake: Option<Brake>,
+impl Drop for RunGuard {
+    fn drop(&mut self) {
+        self.stopper.send(Event::Abort);
+        _ = self.thread_ended.recv_timeout(DROP_PATIENCE);
+    }
 }
 
 impl Crawl {
     /// A run with no seeds of its own.
     pub fn new(settings: Settings) -> Self {
-        Self { settings, seeds: Vec::new(), on_page: None, on_open: None, on_progress: Box::new(|_| ()) }
+        Self {
+            settings,
+            seeds: Vec::new(),
+            later_seeds: SeedFeed::default(),
+            receiver: Receiver::Nobody,
+            link_filter: None,
+            on_open: None,
+            on_progress: Box::new(|_| ()),
+        }
     }
 
     /// Adds seeds. Those that the crawl already has change nothing.
@@ -95,7 +116,7 @@ impl Crawl {
     /// The call comes before the page is recorded, so after a crash a page may come twice, but none is
     /// missed. It is made on the crawl's own thread: it may block, and the crawl waits meanwhile.
     pub fn on_page(mut self, receive: impl FnMut(&Page, &[u8]) + Send + 'static) -> Self {
-        self.on_page = Some(Box::new(receive));
+        self.receiver = Receiver::Callback(Box::new(receive));
         self
     }
 
@@ -104,26 +125,56 @@ impl Crawl {
         self
     }
 
-    pub(crate) fn on_progress(mut self, show: impl FnMut(Progress) + Send + 'static) -> Self {
+    /// The run takes seeds from `seeds` as they come, and is not drained before their sender is dropped.
+    pub(crate) fn later_seeds(mut self, seeds: mpsc::Receiver<Seed>) -> Self {
+        self.later_seeds = SeedFeed::new(seeds);
+        self
+    }
+
+    /// Follows only the links, redirects and entries of sitemaps for which `keep` returns true.
+    ///
+    /// The others are counted as skipped, and not marked as seen. It is called on the crawl's own thread, often.
+    pub fn link_filter(mut self, keep: impl FnMut(&FoundLink) -> bool + Send + 'static) -> Self {
+        self.link_filter = Some(Box::new(keep));
+        self
+    }
+
+    /// Calls `show` four times a second, and at the end of the run, on the crawl's own thread.
+    pub fn on_progress(mut self, show: impl FnMut(&Progress) + Send + 'static) -> Self {
         self.on_progress = Box::new(show);
         self
+    }
+
+    /// Runs the crawl as a stream of its pages, which takes the place of [`Self::on_page`].
+    ///
+    /// The crawl waits while its caller deals with a page. It must be polled in a runtime, as for [`Self::run`].
+    pub fn pages(self) -> Pages {
+        Pages::new(|sender| Box::pin(Self { receiver: Receiver::Stream(sender), ..self }.run(std::future::pending())))
     }
 
     /// Crawls until nothing is left, a limit is reached, or `stop` completes. Requests in flight are
     /// then finished and recorded, or left pending if that takes nearly [`Settings::timeout`].
     ///
-    /// It must be polled in a tokio runtime with I/O and time enabled.
+    /// It must be polled in a tokio runtime with I/O and time enabled. Dropping the future ends the run at once, and
+    /// leaves the requests in flight pending. It blocks until the crawl is saved and its folder is free, for 10 s at most.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<Summary> {
-        let (runtime, state) = (tokio::runtime::Handle::current(), self.settings.state.clone());
+        let runtime = tokio::runtime::Handle::current();
+        let state = self.settings.state.clone();
         let (inbox, stopper) = Inbox::new(&runtime);
         let (finished, result) = tokio::sync::oneshot::channel();
-        let thread = std::thread::Builder::new().name("coordinator".into());
-        let thread = thread
-            .spawn(move || _ = finished.send(coordinator::run(self, runtime, inbox)))
-            .or_cannot("start a thread for", &state)?;
+        let (is_running, thread_ended) = mpsc::channel();
+        let coordinate = move || {
+            let result = coordinator::run(self, runtime, inbox);
+            drop(is_running);
+            _ = finished.send(result);
+        };
+        let thread = std::thread::Builder::new().name("coordinator".into()).spawn(coordinate);
+        let thread = thread.or_cannot("start a thread for", &state)?;
+        let guard = RunGuard { stopper, thread_ended };
+        let stopper = &guard.stopper;
         let stopping = async {
             stop.await;
-            drop(stopper);
+            stopper.send(Event::Stop);
             std::future::pending().await
         };
         let result = tokio::select! { biased; never = stopping => never, result = result => result };
@@ -135,6 +186,6 @@ impl Crawl {
 impl Stats {
     /// Reads the figures of the crawl in the folder `state`, which may be running.
     pub fn read(state: impl AsRef<Path>) -> Result<Self> {
-        Ok(local::View::open(state.as_ref())?.ledger.stats())
+        Location::Folder(state.as_ref().to_owned()).view()?.stats()
     }
 }

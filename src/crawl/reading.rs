@@ -8,11 +8,12 @@ use serde_json::{Map, Value};
 use super::content::Content;
 use super::lanes::{Lane, QUICK_BODY_BYTES, Unread};
 use super::links::Links;
+use super::outcome::Outcome;
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
 use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, Wanted, css};
 use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, decode, is_gzip};
-use crate::frontier::{Outcome, Ticket};
+use crate::frontier::Ticket;
 use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver};
 use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
 use crate::stats::Via;
@@ -86,7 +87,8 @@ fn parse_sitemap(body: &Payload, limit: usize, lane: &Lane) -> Result<Option<Sit
 }
 
 impl Reader {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    /// With `lists_links`, each outcome has its record of the link graph, whatever the settings say.
+    pub fn new(settings: &Settings, lists_links: bool) -> Result<Self> {
         Ok(Self {
             selectors: Selectors::new(settings, Page::FIELDS)?,
             token: product_token(&settings.user_agent).to_owned(),
@@ -95,7 +97,7 @@ impl Reader {
             sitemaps: settings.sitemaps,
             obeys_page_nofollow: !settings.ignore_robots,
             obeys_link_nofollow: settings.obey_nofollow,
-            keeps_links: settings.links,
+            keeps_links: settings.links || lists_links,
         })
     }
 

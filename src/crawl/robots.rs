@@ -1,18 +1,17 @@
-//! The frontier's errands: a request on the way to a robots.txt, judged by RFC 9309, section 2.3.1, or a probe. And
-//! matching costly rules.
+//! Requests on the way to a robots.txt, judged by RFC 9309, section 2.3.1. Also probes, and matching costly rules.
 
 use std::time::SystemTime;
 
 use encoding_rs::UTF_8;
 
+use super::dispatch::{Purpose, RobotsAnswer, RobotsRequest, Rules};
 use super::lanes;
 use super::visit::Visitor;
 use crate::error::Result;
 use crate::extract::{Markup, Source, Wanted};
-use crate::fetch::{Arrival, Body, ErrorKind, Failure, Response, decode, status_may_pass};
-use crate::frontier::{Errand, Purpose, RobotsAnswer, Rules};
+use crate::fetch::{Arrival, Body, ErrorKind, Failure, Response, decode, is_transient_status};
 use crate::normalize::{MAX_URL_BYTES, Parts, Resolver};
-use crate::output::warc;
+use crate::output::{Attachments, Exchange};
 use crate::policy::{MAX_ROBOTS_BYTES, Policy, Robots, catch_all};
 
 /// Further `Sitemap` lines are left out, since the frontier admits them all in one step.
@@ -24,7 +23,7 @@ impl From<Failure> for RobotsAnswer {
             ErrorKind::PrivateAddress => Self::Private,
             kind => Self::Unavailable {
                 problem: failure.to_string(),
-                may_pass: kind.may_pass(),
+                is_transient: kind.is_transient(),
                 has_status: false,
                 retry_after: None,
             },
@@ -43,9 +42,9 @@ fn by_status(response: &Response) -> RobotsAnswer {
     match location.and_then(|href| resolve(&resolver, &href)) {
         Some(target) => RobotsAnswer::Redirect(target),
         None if status == 407 => Failure::proxy_login().into(),
-        None if status_may_pass(status) => RobotsAnswer::Unavailable {
+        None if is_transient_status(status) => RobotsAnswer::Unavailable {
             problem: format!("the server answered {status}"),
-            may_pass: true,
+            is_transient: true,
             has_status: true,
             retry_after: response.retry_after(),
         },
@@ -62,41 +61,49 @@ fn leads_deeper(response: &Response, body: &Body) -> Result<bool> {
 }
 
 impl Visitor {
-    /// With `--warc`, also gives the records of the response. The error is this machine's, and stops the crawl.
+    /// Also gives the attachments of the response. The error is this machine's, and stops the crawl.
     pub async fn ask_robots(
         &self,
-        errand: &Errand,
+        request: &RobotsRequest,
         policy: &Policy,
         arrival: Option<Arrival<impl FnOnce()>>,
-    ) -> Result<(RobotsAnswer, Option<Vec<u8>>)> {
-        if errand.purpose == Purpose::ProbeNetwork
-            && let Err(failure) = self.fetcher.check_name(&errand.url).await
+    ) -> Result<(RobotsAnswer, Attachments)> {
+        if request.purpose == Purpose::ProbeNetwork
+            && let Err(failure) = self.fetcher.check_name(&request.url).await
         {
-            return Ok((failure.into(), None));
+            return Ok((failure.into(), Attachments::default()));
         }
         let asked_at = SystemTime::now();
-        let mut response = match self.fetcher.get(&errand.url, policy, arrival).await {
+        let mut response = match self.fetcher.get(&request.url, policy, arrival).await {
             Ok(response) => response,
-            Err(failure) => return Ok((failure.into(), None)),
+            Err(failure) => return Ok((failure.into(), Attachments::default())),
         };
         let is_found = (200..300).contains(&response.status());
-        let has_rules = is_found && errand.purpose == Purpose::Rules;
-        let may_be_trap = is_found && errand.purpose == Purpose::ProbeTrap;
-        let body = match has_rules || may_be_trap {
-            true => self.fetcher.receive(&mut response, MAX_ROBOTS_BYTES).await?,
-            false => self.fetcher.drain(&mut response, MAX_ROBOTS_BYTES).await,
+        let has_rules = is_found && request.purpose == Purpose::Rules;
+        let may_be_trap = is_found && request.purpose == Purpose::ProbeTrap;
+        let body = if has_rules || may_be_trap {
+            self.fetcher.receive(&mut response, MAX_ROBOTS_BYTES).await?
+        } else {
+            self.fetcher.drain(&mut response, MAX_ROBOTS_BYTES).await
         };
         let answer = match &body.failure {
-            Some(failure) if !body.is_all_there_is(errand.is_last_try()) => failure.clone().into(),
+            Some(failure) if !body.is_all_there_is(request.is_last_try()) => failure.clone().into(),
             _ if has_rules => self.read_robots(&response, &body)?,
             _ if may_be_trap && leads_deeper(&response, &body)? => RobotsAnswer::LeadsDeeper,
             _ => by_status(&response),
         };
-        if !self.warc || errand.purpose != Purpose::Rules || matches!(answer, RobotsAnswer::Unavailable { .. }) {
-            return Ok((answer, None));
+        let mut attachments = Attachments::default();
+        if request.purpose == Purpose::Rules && !matches!(answer, RobotsAnswer::Unavailable { .. }) {
+            let exchange = Exchange {
+                started_at: asked_at,
+                request_headers: self.fetcher.common_headers(),
+                response: &response,
+                body: &body.load()?,
+                failure: body.failure.as_ref(),
+            };
+            self.attacher.attach(&exchange, &mut attachments);
         }
-        let headers = self.fetcher.common_headers();
-        Ok((answer, Some(warc::exchange(asked_at, headers, &response, &body.load()?, body.failure.as_ref()))))
+        Ok((answer, attachments))
     }
 
     fn read_robots(&self, response: &Response, body: &Body) -> Result<RobotsAnswer> {

@@ -1,4 +1,4 @@
-//! The task that carries out one lease, and tells the coordinator how it ended.
+//! The task that carries out one assignment, and tells the coordinator how it ended.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -7,23 +7,24 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
+use super::dispatch::{Assignment, Job};
 use super::inbox::Event;
 use super::visit::Visitor;
 use crate::error::Result;
 use crate::fetch::Arrival;
-use crate::frontier::{Entry, Fence, Found, Job, Lease, Time};
+use crate::frontier::{Batch, Entry, Fence, Time};
 use crate::policy::Policy;
 
 pub(super) struct Task {
     pub visitor: Arc<Visitor>,
     pub policy: Arc<Policy>,
     pub events: UnboundedSender<Event>,
-    pub lease: Lease,
+    pub assignment: Assignment,
     /// The task is withdrawn when the other end is dropped.
     pub is_wanted: oneshot::Receiver<()>,
 }
 
-/// Sends exactly one last event for a lease, whatever becomes of its task.
+/// Sends exactly one last event for an assignment, whatever becomes of its task.
 struct Reply {
     events: UnboundedSender<Event>,
     event: Option<Event>,
@@ -37,23 +38,23 @@ impl Drop for Reply {
     }
 }
 
-/// What a task can tell the frontier while its page is not finished.
+/// What a task can tell the coordinator while its page is not finished.
 pub(super) struct Messenger<'a> {
     events: &'a UnboundedSender<Event>,
-    lease: &'a Lease,
+    assignment: &'a Assignment,
     page: &'a Entry,
 }
 
 impl Messenger<'_> {
     pub fn tell_queued(&self) {
-        _ = self.events.send(Event::Queued(self.lease.id));
+        _ = self.events.send(Event::Queued(self.assignment.id));
     }
 
     /// Hands over a portion of links, and tells how long to wait before the next.
-    pub async fn admit(&self, links: Found) -> Duration {
+    pub async fn admit(&self, links: Batch) -> Duration {
         let (done, pause) = oneshot::channel();
         _ = self.events.send(Event::Portion {
-            host: self.lease.host,
+            host: self.assignment.host,
             page: self.page.clone(),
             links: Box::new(links),
             done,
@@ -64,20 +65,20 @@ impl Messenger<'_> {
 
 impl Task {
     pub async fn run(mut self) {
-        let id = self.lease.id;
+        let id = self.assignment.id;
         let mut reply = Reply { events: self.events.clone(), event: Some(Event::Lost(id)) };
         let ended = {
-            let work = pin!(work(&self.visitor, &self.policy, &self.events, &self.lease));
+            let work = pin!(work(&self.visitor, &self.policy, &self.events, &self.assignment));
             tokio::select! {
                 biased;
-                ended = Fence::guard(self.lease.fence.clone(), work) => ended,
+                ended = Fence::guard(self.assignment.fence.clone(), work) => ended,
                 _ = &mut self.is_wanted => None,
             }
         };
         reply.event = Some(match ended {
             Some(Ok(event)) => event,
             Some(Err(error)) => Event::Failed(error),
-            None => Event::Withdrawn(id, self.lease.job),
+            None => Event::Withdrawn(id, self.assignment.job),
         });
     }
 }
@@ -86,24 +87,25 @@ async fn work(
     visitor: &Arc<Visitor>,
     policy: &Arc<Policy>,
     events: &UnboundedSender<Event>,
-    lease: &Lease,
+    assignment: &Assignment,
 ) -> Result<Event> {
-    let notify = || _ = events.send(Event::Arrived(lease.host, Time::now()));
-    let arrival = lease.grace.map(|grace| Arrival { grace, notify });
-    match &lease.job {
+    let notify = || _ = events.send(Event::Arrived(assignment.host, Time::now()));
+    let arrival = assignment.grace.map(|grace| Arrival { grace, notify });
+    match &assignment.job {
         Job::Page { entry, referrer, is_in_trap } => {
-            let frontier = Messenger { events, lease, page: entry };
+            let messenger = Messenger { events, assignment, page: entry };
             let visited =
-                visitor.visit(entry, referrer.clone(), *is_in_trap, policy.clone(), arrival, frontier).await?;
-            Ok(Event::Page(lease.id, entry.clone(), Box::new(visited)))
+                visitor.visit(entry, referrer.clone(), *is_in_trap, policy.clone(), arrival, messenger).await?;
+            Ok(Event::Page(assignment.id, entry.clone(), Box::new(visited)))
         }
-        Job::Robots(errand) => {
-            let (answer, warc) = Box::pin(visitor.ask_robots(errand, policy, arrival)).await?;
-            Ok(Event::Robots(lease.id, errand.clone(), answer, warc))
+        Job::Robots(request) => {
+            let (answer, attachments) = Box::pin(visitor.ask_robots(request, policy, arrival)).await?;
+            Ok(Event::Robots(assignment.id, request.clone(), answer, attachments))
         }
+        Job::Resolve(origin) => Ok(Event::Resolved(assignment.id, Box::pin(visitor.fetcher.address_of(origin)).await)),
         Job::Check { entry, rules } => {
             let forbidding_rule = Box::pin(visitor.check_rules(rules.clone(), entry.url.clone())).await?;
-            Ok(Event::Checked(lease.id, entry.clone(), forbidding_rule))
+            Ok(Event::Checked(assignment.id, entry.clone(), forbidding_rule))
         }
     }
 }

@@ -7,22 +7,24 @@ use reqwest::header::{CONTENT_TYPE, HeaderName, REFRESH};
 use serde_json::Value;
 
 use super::content::Content;
+use super::hooks::Receiver;
 use super::lanes::{self, Lane, Lanes, Portions, QUICK_BODY_BYTES, Share, Unread};
+use super::outcome::Outcome;
 use super::reading::{Reader, Received};
 use super::task::Messenger;
 use crate::Settings;
 use crate::error::{IoContext, Result};
 use crate::extract::{RobotsDirectives, refresh_target};
-use crate::fetch::{Arrival, ErrorKind, Failure, Fetcher, Logins, Response, SocketBudget, status_may_pass};
-use crate::frontier::{Entry, Outcome, Time};
-use crate::output::{Page, warc};
+use crate::fetch::{Arrival, ErrorKind, Failure, Fetcher, Logins, Response, SocketBudget, is_transient_status};
+use crate::frontier::{Entry, Time};
+use crate::output::{Attacher, Exchange, Page, Series};
 use crate::policy::Policy;
-use crate::spool::{Spool, SpoolQueue};
 use crate::stats::Counter;
+use crate::storage::spool::{Spool, SpoolQueue};
 
 const MAX_CONTENT_TYPE: usize = 256;
-/// Compressing a WARC record takes about this many times as long as reading its page.
-const WARC_WEIGHT: usize = 8;
+/// Compressing a body for an archive takes about this many times as long as reading its page.
+const ATTACHING_WEIGHT: usize = 8;
 /// The most that an outcome of the quick lane can hold: its body, and one portion of links.
 const QUICK_OUTCOME_BYTES: usize = 2 * QUICK_BODY_BYTES;
 /// A server's error page may wait in memory while its host is probed, so only this much of it is archived.
@@ -33,12 +35,13 @@ pub(super) struct Visitor {
     pub reader: Reader,
     pub lanes: Lanes,
     spool: Spool,
-    pub warc: bool,
+    pub attacher: Attacher,
     retries: u32,
     /// Whether bodies that are not parsed are downloaded too.
     keeps_all: bool,
-    /// Whether anybody looks at a body once it is parsed.
-    hands_over: bool,
+    /// Whether anybody looks at a body once it is parsed, and at the headers.
+    keeps_body: bool,
+    keeps_headers: bool,
 }
 
 pub(super) struct Visited {
@@ -54,16 +57,18 @@ impl Visited {
 }
 
 impl Visitor {
-    pub fn new(settings: &Settings, sockets: &SocketBudget, logins: Logins, hands_over: bool) -> Result<Self> {
+    pub fn new(settings: &Settings, sockets: &SocketBudget, logins: Logins, receiver: &Receiver) -> Result<Self> {
+        let is_streamed = matches!(receiver, Receiver::Stream(_));
         Ok(Self {
             fetcher: Fetcher::new(settings, sockets, logins)?,
-            reader: Reader::new(settings)?,
+            reader: Reader::new(settings, is_streamed)?,
             lanes: Lanes::new(),
             spool: Spool::new(&settings.state),
-            warc: settings.warc,
+            attacher: Attacher::new(settings),
             retries: settings.retries,
-            keeps_all: settings.warc || settings.assets,
-            hands_over,
+            keeps_all: settings.assets,
+            keeps_body: !matches!(receiver, Receiver::Nobody),
+            keeps_headers: is_streamed,
         })
     }
 
@@ -75,7 +80,7 @@ impl Visitor {
         is_in_trap: bool,
         policy: Arc<Policy>,
         arrival: Option<Arrival<impl FnOnce()>>,
-        frontier: Messenger<'_>,
+        messenger: Messenger<'_>,
     ) -> Result<Visited> {
         let mut page = Page::new(entry.url.clone(), entry.ticket.depth, referrer, entry.ticket.tries + 1);
         page.fields = self.reader.null_fields();
@@ -92,19 +97,24 @@ impl Visitor {
             .values(CONTENT_TYPE)
             .last()
             .map(|kind| kind[..kind.floor_char_boundary(MAX_CONTENT_TYPE)].to_owned());
-        let retry_after = response.retry_after().filter(|_| status_may_pass(status));
+        let retry_after = response.retry_after().filter(|_| is_transient_status(status));
         let (content, role) = (Content::of(&response), entry.ticket.class.role);
         let may_be_sitemap = self.reader.may_be_sitemap(&page, content, role);
-        let is_wanted = content.may_be_html() || may_be_sitemap || self.warc || (self.keeps_all && status < 300);
+        let is_wanted = content.may_be_html()
+            || may_be_sitemap
+            || self.attacher.needs_every_body()
+            || (self.keeps_all && status < 300);
         let mut limit = self.reader.limit(content, role, may_be_sitemap);
         if page.may_be_outage() {
             limit = limit.min(MAX_ERROR_PAGE_BYTES);
         }
-        let mut body = match is_wanted {
-            true => self.fetcher.receive(&mut response, limit).await?,
-            false => self.fetcher.drain(&mut response, limit).await,
+        let mut body = if is_wanted {
+            self.fetcher.receive(&mut response, limit).await?
+        } else {
+            self.fetcher.drain(&mut response, limit).await
         };
         let received_at = Time::now();
+        let server_address = response.server_address.map(|address| address.to_canonical());
         // A redirect or a 404 has said all in its head.
         let needs_body = status < 300 && !body.is_all_there_is(entry.ticket.tries >= self.retries);
         let mut visited = match body.failure.take_if(|_| needs_body) {
@@ -124,11 +134,12 @@ impl Visitor {
                     ticket: entry.ticket.clone(),
                     policy,
                 };
-                self.read(page, received, frontier).await?
+                self.read(page, received, messenger).await?
             }
         };
         visited.outcome.retry_after = retry_after;
         visited.outcome.received_at = received_at;
+        visited.outcome.server_address = server_address;
         Ok(visited)
     }
 
@@ -139,17 +150,18 @@ impl Visitor {
         directives
     }
 
-    async fn read(self: &Arc<Self>, page: Page, received: Received, frontier: Messenger<'_>) -> Result<Visited> {
+    async fn read(self: &Arc<Self>, page: Page, received: Received, messenger: Messenger<'_>) -> Result<Visited> {
         let received = Arc::new(received);
         match self.read_quickly(&page, &received).await {
             Ok(visited) => Ok(visited),
-            Err(Unread::TooLarge) => Box::pin(self.read_slowly(page, received, frontier)).await,
+            Err(Unread::TooLarge) => Box::pin(self.read_slowly(page, received, messenger)).await,
             Err(Unread::Spool(error)) => Err(error),
         }
     }
 
     async fn read_quickly(self: &Arc<Self>, page: &Page, received: &Arc<Received>) -> Result<Visited, Unread> {
-        if received.body.len() * if self.warc { WARC_WEIGHT } else { 1 } > QUICK_BODY_BYTES {
+        let weight = if self.attacher.needs_every_body() { ATTACHING_WEIGHT } else { 1 };
+        if received.body.len() * weight > QUICK_BODY_BYTES {
             return Err(Unread::TooLarge);
         }
         let turn = if self.reader.has_selectors() { Some(lanes::enter(&self.lanes.selectors).await) } else { None };
@@ -170,10 +182,10 @@ impl Visitor {
         self: &Arc<Self>,
         page: Page,
         received: Arc<Received>,
-        frontier: Messenger<'_>,
+        messenger: Messenger<'_>,
     ) -> Result<Visited> {
         if self.lanes.slow.available_permits() == 0 {
-            frontier.tell_queued();
+            messenger.tell_queued();
         }
         let (this, copy) = (self.clone(), page.clone());
         let work = move || {
@@ -196,17 +208,17 @@ impl Visitor {
         // Admitting the portions may take long, and the lane is not kept for that.
         let stash = Stash::take_from(&mut outcome, &self.spool)?;
         drop(turn);
-        self.admit_portions(portions, frontier).await?;
+        self.admit_portions(portions, messenger).await?;
         let share = self.lanes.reserve(bytes).await;
         stash.restore(&mut outcome)?;
         Ok(Visited { outcome, _share: Some(share) })
     }
 
-    async fn admit_portions(&self, mut portions: Portions, frontier: Messenger<'_>) -> Result<()> {
+    async fn admit_portions(&self, mut portions: Portions, messenger: Messenger<'_>) -> Result<()> {
         loop {
             let _turn = lanes::enter(&self.lanes.portion).await;
             let Some(portion) = portions.next()? else { return Ok(()) };
-            let pause = frontier.admit(portion).await;
+            let pause = messenger.admit(portion).await;
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
@@ -218,19 +230,22 @@ impl Visitor {
         let mut outcome = Outcome::of(page);
         outcome.broke_off = received.body.failure.is_some() && received.response.status() < 300;
         self.reader.read(&mut outcome, received, raw.clone(), lane)?;
-        outcome.found.counts.add(Counter::BytesReceived, raw.bytes.len() as i64);
-        if self.warc {
-            let headers = self.fetcher.common_headers();
-            outcome.warc = Some(warc::exchange(
-                outcome.page.fetched_at,
-                headers,
-                &received.response,
-                &raw,
-                received.body.failure.as_ref(),
-            ));
-        }
-        if !self.hands_over {
+        outcome.links.counts.add(Counter::BytesReceived, raw.bytes.len() as i64);
+        let exchange = Exchange {
+            started_at: outcome.page.fetched_at,
+            request_headers: self.fetcher.common_headers(),
+            response: &received.response,
+            body: &raw,
+            failure: received.body.failure.as_ref(),
+        };
+        self.attacher.attach(&exchange, &mut outcome.attachments);
+        if !self.keeps_body {
             outcome.body = Bytes::new();
+        }
+        if self.keeps_headers {
+            for (name, value) in received.response.headers() {
+                outcome.headers.push((name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned()));
+            }
         }
         Ok(outcome)
     }
@@ -243,16 +258,18 @@ impl Stash {
     fn take_from(outcome: &mut Outcome, spool: &Spool) -> Result<Self> {
         let mut queue = SpoolQueue::new(spool)?;
         queue.push(&std::mem::take(&mut outcome.body))?;
-        queue.push(&outcome.warc.take().unwrap_or_default())?;
-        queue.push(&outcome.graph.take().unwrap_or_default())?;
+        for series in Series::ALL {
+            queue.push(&outcome.attachments.take(series))?;
+        }
         queue.push(Value::Object(std::mem::take(&mut outcome.page.fields)).to_string().as_bytes())?;
         Ok(Self(queue))
     }
 
     fn restore(mut self, outcome: &mut Outcome) -> Result<()> {
         outcome.body = self.0.pop()?.unwrap_or_default().into();
-        outcome.warc = self.0.pop()?.filter(|records| !records.is_empty());
-        outcome.graph = self.0.pop()?.filter(|record| !record.is_empty());
+        for series in Series::ALL {
+            outcome.attachments.set(series, self.0.pop()?.unwrap_or_default());
+        }
         outcome.page.fields =
             serde_json::from_slice(&self.0.pop()?.unwrap_or_default()).or_cannot("read", self.0.path())?;
         Ok(())

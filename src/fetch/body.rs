@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use super::failure::lacks_close_notify;
 use super::{ErrorKind, Failure, Payload};
 use crate::error::Result;
-use crate::spool::{Spool, SpoolFile};
+use crate::storage::spool::{Spool, SpoolFile};
 
 /// The memory that all unprocessed bodies together may take beyond their allowances.
 const BUDGET_BYTES: usize = 32 << 20;
@@ -79,7 +79,7 @@ impl Body {
     /// Whether the body broke off after some bytes, and no retry will bring more.
     pub fn is_all_there_is(&self, is_last_try: bool) -> bool {
         let Some(failure) = &self.failure else { return false };
-        let will_retry = !is_last_try && failure.kind.may_pass();
+        let will_retry = !is_last_try && failure.kind.is_transient();
         self.len() > 0 && failure.kind != ErrorKind::Timeout && !will_retry
     }
 

@@ -56,18 +56,18 @@ impl ErrorKind {
     }
 
     /// Whether trying again soon may help.
-    pub(crate) fn may_pass(self) -> bool {
+    pub(crate) fn is_transient(self) -> bool {
         matches!(self, Self::Dns | Self::Connect | Self::Timeout | Self::Reset)
     }
 
     /// Whether the error may be the whole host's, and so say nothing about the page.
     pub(crate) fn may_be_outage(self) -> bool {
-        self.may_pass() || matches!(self, Self::Tls | Self::Protocol | Self::Proxy)
+        self.is_transient() || matches!(self, Self::Tls | Self::Protocol | Self::Proxy)
     }
 }
 
 /// Whether a response with `status` asks to be tried again.
-pub(crate) fn status_may_pass(status: u16) -> bool {
+pub(crate) fn is_transient_status(status: u16) -> bool {
     matches!(status, 408 | 429 | 500..600)
 }
 

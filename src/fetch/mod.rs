@@ -25,7 +25,7 @@ use url::Url;
 pub(crate) use body::Body;
 pub(crate) use coding::{Payload, decode, is_gzip};
 pub use failure::ErrorKind;
-pub(crate) use failure::{Failure, status_may_pass};
+pub(crate) use failure::{Failure, is_transient_status};
 pub(crate) use logins::Logins;
 pub(crate) use sockets::SocketBudget;
 
@@ -34,7 +34,7 @@ use crate::error::Result;
 use crate::normalize::Parts;
 use crate::policy::Policy;
 use crate::settings::HostTables;
-use crate::spool::Spool;
+use crate::storage::spool::Spool;
 use clients::ClientOptions;
 use failure::TurnedAway;
 use recent::Recent;

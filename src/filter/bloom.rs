@@ -12,7 +12,7 @@ use super::scalable_layout::ScalableLayout;
 use super::{FilterKind, Spec, memory};
 use crate::error::Result;
 use crate::normalize::Fingerprint;
-use crate::sealed::{Blocks, damaged, push_block};
+use crate::storage::block_file::{Blocks, damaged, push_block};
 
 /// The size of the pieces in which a fixed filter is stored.
 const PIECE_BYTES: usize = 1 << 20;

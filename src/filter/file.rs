@@ -8,10 +8,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{Bloom, Layout, Spec};
+use crate::Error;
 use crate::error::{IoContext, Result};
 use crate::normalize::KeyRules;
-use crate::sealed::{Blocks, push_block};
-use crate::{Error, disk};
+use crate::storage::block_file::{Blocks, push_block};
+use crate::storage::durable;
 
 const NAME: &str = "crawler filter ";
 const TAG: &[u8] = b"crawler filter 1\n";
@@ -129,13 +130,13 @@ pub(super) fn open_locked(path: &Path) -> Result<File> {
 }
 
 pub(super) fn free_disk(path: &Path) -> Result<u64> {
-    let space = rustix::fs::statvfs(disk::folder_of(path)).or_cannot("create", path)?;
+    let space = rustix::fs::statvfs(durable::folder_of(path)).or_cannot("create", path)?;
     Ok(space.f_bavail.saturating_mul(space.f_frsize))
 }
 
 /// Makes a new file atomically, with what `fill` writes, and returns it locked. It fails if `path` exists.
 pub(super) fn create(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<File> {
-    let folder = disk::folder_of(path);
+    let folder = durable::folder_of(path);
     let draft = tempfile::Builder::new()
         .suffix(".draft")
         .permissions(Permissions::from_mode(0o666))
@@ -151,7 +152,7 @@ pub(super) fn create(path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) ->
         }
         result => result.or_cannot("create", path)?,
     };
-    disk::sync(folder)?;
+    durable::sync(folder)?;
     Ok(file)
 }
 
@@ -160,18 +161,18 @@ pub(super) fn replace(path: &Path, old: &File, fill: impl FnOnce(&File) -> io::R
     let path = &fs::canonicalize(path).or_cannot("open", path)?;
     let result = write_and_publish(path, old, fill);
     if result.is_err() {
-        let _ = fs::remove_file(disk::draft_of(path));
+        let _ = fs::remove_file(durable::draft_of(path));
     }
     result
 }
 
 fn write_and_publish(path: &Path, old: &File, fill: impl FnOnce(&File) -> io::Result<()>) -> Result<File> {
-    let file = File::create(disk::draft_of(path)).or_cannot("write", path)?;
+    let file = File::create(durable::draft_of(path)).or_cannot("write", path)?;
     file.lock().or_cannot("write", path)?;
     let permissions = old.metadata().or_cannot("write", path)?.permissions();
     file.set_permissions(permissions).or_cannot("write", path)?;
     fill(&file).or_cannot("write", path)?;
-    disk::publish(path)?;
+    durable::publish(path)?;
     Ok(file)
 }
 

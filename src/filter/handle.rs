@@ -14,7 +14,7 @@ use super::paged::{self, FileOffsets, Paged};
 use super::{Bloom, FilterKind, Layout, Spec, memory};
 use crate::error::{IoContext, Result};
 use crate::normalize::Fingerprint;
-use crate::sealed::{Blocks, damaged};
+use crate::storage::block_file::{Blocks, damaged};
 use crate::{Error, KeyRules};
 
 /// Keys are inserted in batches of this many.

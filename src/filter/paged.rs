@@ -17,7 +17,7 @@ use super::file::KeyCount;
 use super::fixed::Fixed;
 use super::fixed_layout::{FilterPage, FixedLayout, PAGE_BYTES};
 use crate::normalize::Fingerprint;
-use crate::sealed::damaged;
+use crate::storage::block_file::damaged;
 
 /// Stands in the table in place of the checksum of a page that is being written.
 const BEING_WRITTEN: [u8; 4] = *b"WRIT";

@@ -8,15 +8,23 @@ use std::time::{Duration, Instant, SystemTime};
 
 /// A moment on both clocks: the steady one stands still while a machine sleeps, and the other can be put back.
 #[derive(Clone, Copy)]
-pub(super) struct Moment(Instant, SystemTime);
+pub(super) struct Moment {
+    steady: Instant,
+    wall: SystemTime,
+}
 
 impl Moment {
     pub fn now() -> Self {
-        Self(Instant::now(), SystemTime::now())
+        Self { steady: Instant::now(), wall: SystemTime::now() }
     }
 
     pub fn plus(self, time: Duration) -> Self {
-        Self(self.0 + time, self.1 + time)
+        Self { steady: self.steady + time, wall: self.wall + time }
+    }
+
+    fn has_passed(self) -> bool {
+        let now = Self::now();
+        now.steady >= self.steady || now.wall >= self.wall
     }
 }
 
@@ -29,9 +37,12 @@ impl Fence {
         Self(Arc::new(Mutex::new(Some(deadline))))
     }
 
+    /// `None` if the fence is shut.
     fn deadline(&self) -> std::sync::MutexGuard<'_, Option<Moment>> {
-        let (mut deadline, now) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), Moment::now());
-        deadline.take_if(|deadline| now.0 >= deadline.0 || now.1 >= deadline.1);
+        let mut deadline = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if deadline.is_some_and(Moment::has_passed) {
+            *deadline = None;
+        }
         deadline
     }
 
@@ -40,7 +51,9 @@ impl Fence {
     }
 
     pub(super) fn extend(&self, deadline: Moment) {
-        self.deadline().iter_mut().for_each(|old| *old = deadline);
+        if let Some(old) = self.deadline().as_mut() {
+            *old = deadline;
+        }
     }
 
     pub(super) fn shut(&self) {
@@ -49,9 +62,12 @@ impl Fence {
 
     /// Drives `request`, and drops it if `fence` is shut when it could next take a step.
     pub async fn guard<F: Future + Unpin>(fence: Option<Self>, mut request: F) -> Option<F::Output> {
-        poll_fn(|context| match fence.as_ref().is_none_or(Self::is_open) {
-            true => Pin::new(&mut request).poll(context).map(Some),
-            false => Poll::Ready(None),
+        poll_fn(|context| {
+            if fence.as_ref().is_none_or(Self::is_open) {
+                Pin::new(&mut request).poll(context).map(Some)
+            } else {
+                Poll::Ready(None)
+            }
         })
         .await
     }
@@ -68,7 +84,7 @@ mod tests {
         assert_eq!(Fence::guard(Some(fence.clone()), Box::pin(async { 7 })).await, Some(7));
         let request = async {
             steps += 1;
-            fence.extend(Moment(later.0, SystemTime::UNIX_EPOCH));
+            fence.extend(Moment { wall: SystemTime::UNIX_EPOCH, ..later });
             tokio::task::yield_now().await;
             steps += 1;
         };

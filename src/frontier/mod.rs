@@ -1,257 +1,156 @@
 //! What is pending, and who goes next.
 //!
-//! The loop sees a few calls: [`Frontier::lease`] a request, [`Frontier::complete`] it with its
-//! outcome, [`Frontier::commit`]. The scheduler, the hosts' health and the robots.txt rules live for one run; all that
-//! must outlive it is in the store.
+//! A URL is *put*: if the filter has not seen its key, it joins a *band* of its *queue*, at once or when it is *due*. When
+//! the schedule gives that queue a turn, its first URL is *leased*. The lease is *completed* with a record and more URLs.
+//! [`Core`] makes every decision about that, and a store applies them: `disk` in a folder, or `redis` for several workers.
+//!
+//! The core sends no request and reads no page. Records and metadata are opaque bytes to it.
 
-mod answers;
-pub(crate) mod blocklist;
-#[cfg(test)]
-mod contract;
+// The core's decisions.
+mod complete;
+mod lease;
+mod open;
+mod put;
+mod reorder;
+
+// The stores, the journal that both keep, and reading them from outside.
+mod disk;
+pub(crate) mod journal;
+#[cfg(feature = "redis")]
+mod redis;
+pub(crate) mod view;
+
+// What the core and the stores have in common.
+mod batch;
+mod ended;
+mod entry;
+mod facts;
 mod fence;
-mod flights;
-mod health;
-mod leasing;
-pub(crate) mod local;
-mod notices;
-mod origins;
-mod outages;
+mod front;
+mod highlights;
+mod location;
 mod repeats;
-mod scheduler;
-pub(crate) mod shared;
-mod spellings;
+mod run_rules;
+pub(crate) mod schedule;
+pub(crate) mod sink;
+mod step;
 mod store;
+mod stored;
 mod time;
-mod traps;
-mod work;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
-use foldhash::{HashMap, HashSet};
-
+pub(crate) use batch::{Batch, Link, LinkOptions};
+pub(crate) use complete::Finished;
+pub(crate) use entry::{Entry, MAX_METADATA_BYTES, QueueId, Refusal, Ticket, queue_name};
+pub(crate) use facts::QueueFacts;
 pub(crate) use fence::Fence;
-pub(crate) use origins::{Errand, Purpose, Rules};
-pub(crate) use scheduler::Brake;
-pub(crate) use store::OnPage;
+pub(crate) use lease::{Demand, NextUrl};
+pub(crate) use location::Location;
+pub(crate) use open::Opening;
 pub(crate) use time::Time;
-use work::Next;
-pub(crate) use work::{
-    Class, Entry, Found, HostFacts, HostId, Job, Lease, LeaseId, Link, Outcome, Refusal, RobotsAnswer, Ticket,
-};
 
-use crate::Settings;
+use self::schedule::Schedule;
+use self::sink::Sink;
+use self::store::Store;
 use crate::error::Result;
-use crate::normalize::Seed;
-use crate::policy::{Policy, SeedHosts, Selection};
-use crate::spool::Spool;
-use crate::stats::{Counter, Counters, Stats};
-use blocklist::Blocklist;
-use health::Health;
-use local::Local;
-use origins::Origins;
-use scheduler::{MAX_PAUSE, Scheduler};
-use shared::{Address, Joined, Shared};
-use store::Store;
+use crate::normalize::KeyRules;
+use crate::policy::{Order, SeedHosts};
+use crate::settings::HostTables;
+use crate::stats::{Counters, Stats};
 
-/// A pending URL, by its host and its ticket's id.
-type UrlId = (HostId, u64);
-
-pub(crate) struct Frontier {
+pub(crate) struct Core {
     store: Box<dyn Store>,
-    scheduler: Scheduler,
-    origins: Origins,
-    health: Health,
-    /// Set while only parked hosts are left.
-    wait: Option<outages::Wait>,
-    blocklist: Option<Blocklist>,
-    policy: Arc<Policy>,
-    settings: Settings,
-    /// The URLs that a [`Job::Check`] has just allowed.
-    allowed: HashSet<UrlId>,
-    portions: HashMap<UrlId, answers::Portions>,
-    /// In this run.
-    pages_finished: u64,
-    /// The first reason in this run that a seed gave no page.
-    seed_problem: Option<String>,
-    notices: notices::Notices,
-    traps: traps::Traps,
+    pub schedule: Schedule,
+    order: Order,
+    tables: HostTables,
+    /// Each is replaced when seeds add to it.
+    pub seeds: Arc<SeedHosts>,
+    /// In a job, the seeds that this worker's runs were given. `seeds` has those of all workers.
+    pub own_seeds: Option<Arc<SeedHosts>>,
 }
 
-/// The hosts that a run leaves with URLs pending, for reasons of their own.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Leftovers {
-    pub parked: Vec<LeftHost>,
-    pub over_budget: Vec<LeftHost>,
-    pub endless: Vec<LeftHost>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct LeftHost {
-    pub name: String,
-    pub facts: HostFacts,
-    pub problem: Option<String>,
-}
-
-impl Frontier {
-    /// Opens or begins the crawl, and adds `seeds` to it. Once `stop` is raised, nothing waits for Redis any more.
-    pub fn open(
-        settings: &Settings,
-        selection: Selection,
-        concurrency: u32,
-        seeds: Vec<Seed>,
-        stop: Arc<AtomicBool>,
-    ) -> Result<Self> {
-        let blocklist = settings.blocklist.as_deref().map(Blocklist::open).transpose()?;
-        let mut scheduler = Scheduler::new(concurrency, settings.per_host, settings.delay);
-        let mut own_seeds = None;
-        let (store, seed_hosts): (Box<dyn Store>, _) = if let Some(address) = Address::of(settings)? {
-            let Joined { store, seed_hosts, own_seed_hosts } =
-                Shared::open(&address, settings, &selection, &seeds, stop)?;
-            if own_seed_hosts.is_empty() && !settings.headers.is_empty() {
-                tracing::warn!("--header goes only to the hosts of this worker's own seeds, and it was given none");
-            }
-            own_seeds = Some(Arc::new(own_seed_hosts));
-            (Box::new(store), seed_hosts)
-        } else {
-            let mut seed_hosts = SeedHosts::new(settings.scope);
-            let (mut store, now) =
-                (Local::open(settings, &selection, &mut seed_hosts, !seeds.is_empty())?, Time::now());
-            for host in 0..store.hosts() {
-                scheduler.resume(host, now);
-                scheduler.pause(host, store.facts(host).paused_until.min(now + MAX_PAUSE));
-            }
-            store.admit_seeds(&seeds, settings, &mut seed_hosts)?;
-            (Box::new(store), seed_hosts)
-        };
-        drop(seeds);
-        let policy = Policy {
-            keys: store.keys().clone(),
-            seeds: seed_hosts,
-            own_seeds,
-            selection,
-            allow_private: settings.allow_private,
-        };
-        let mut frontier = Self {
-            store,
-            scheduler,
-            origins: Origins::new(Spool::new(&settings.state)),
-            health: Health::default(),
-            wait: None,
-            blocklist: blocklist.map(|list| list.for_crawl(&policy.keys)),
-            policy: Arc::new(policy),
-            settings: settings.clone(),
-            allowed: HashSet::default(),
-            portions: HashMap::default(),
-            pages_finished: 0,
-            seed_problem: None,
-            notices: Default::default(),
-            traps: Default::default(),
-        };
-        frontier.store.take_woken();
-        (0..frontier.store.hosts()).for_each(|host| frontier.wake(host));
-        Ok(frontier)
-    }
-
-    /// It is replaced when another worker's seeds widen the scope.
-    pub fn policy(&self) -> &Arc<Policy> {
-        &self.policy
-    }
-
-    /// Stores what has happened. `on_page` sees the finished pages that it has not seen in [`Self::complete`].
-    pub fn commit(&mut self, on_page: OnPage) -> Result<()> {
-        self.store.commit(on_page)?;
-        if let Some(seeds) = self.store.take_new_seeds() {
-            let Policy { keys, own_seeds, selection, allow_private, .. } = &*self.policy;
-            self.policy = Arc::new(Policy {
-                keys: keys.clone(),
-                seeds,
-                own_seeds: own_seeds.clone(),
-                selection: selection.clone(),
-                allow_private: *allow_private,
-            });
-        }
-        for (host, pace) in self.store.take_adopted() {
-            self.scheduler.adopt(host, pace);
-        }
-        for host in self.store.take_woken() {
-            self.wake(host);
-        }
-        Ok(())
-    }
-
-    /// Keeps the WARC records of a response for a robots.txt.
-    pub fn archive(&mut self, url: &str, records: &[u8], now: Time) -> Result<()> {
-        self.store.archive(url, records, now)
-    }
-
-    /// Does what has fallen due, and tells when to commit and be called again.
-    pub fn maintain(&mut self, now: Time) -> Result<Time> {
-        self.store.maintain(now)
-    }
-
-    /// When [`Self::lease`] next has something, unless a request has to end first.
-    pub fn next_due(&mut self) -> Option<Time> {
-        self.scheduler.next_due().filter(|_| self.has_room_for_page())
-    }
-
-    pub fn in_flight(&self) -> u32 {
-        self.scheduler.flights().len()
-    }
-
-    pub fn pages_finished(&self) -> u64 {
-        self.pages_finished
-    }
-
-    pub fn has_reached_max_pages(&self) -> bool {
-        self.settings.max_pages.is_some_and(|most| self.pages_finished >= most)
-    }
-
-    pub fn is_drained(&self) -> bool {
-        let waits = self.health.outages().len() > 0 && !self.wait.as_ref().is_some_and(|wait| wait.is_over);
-        let has_doubts = self.health.attempts_in_doubt() > 0;
-        self.scheduler.is_drained() && !self.store.has_work_elsewhere() && !waits && !has_doubts
-    }
-
-    pub fn brake(&mut self) -> Brake {
-        if self.wait.as_ref().is_some_and(|wait| !wait.is_over) {
-            return Brake::Outage;
-        } else if self.scheduler.is_drained() && self.store.has_work_elsewhere() {
-            return Brake::Others;
-        }
-        self.scheduler.brake(self.counters().get(Counter::Pending) > u64::from(self.in_flight()))
+impl Core {
+    /// Those that the crawl began with.
+    pub fn keys(&self) -> &KeyRules {
+        self.store.keys()
     }
 
     pub fn counters(&self) -> &Counters {
         self.store.counters()
     }
 
-    /// Why no seed has given a page, if none has and one has failed to.
-    pub fn seed_problem(&self) -> Option<&str> {
-        self.seed_problem.as_deref().filter(|_| self.counters().get(Counter::SeedsReached) == 0)
+    pub fn queue_count(&self) -> usize {
+        self.store.queue_count()
     }
 
-    pub fn leftovers(&self) -> Leftovers {
-        let mut left = Leftovers::default();
-        for host in (0..self.store.hosts()).filter(|&host| self.store.facts(host).pending > 0) {
-            let facts = *self.store.facts(host);
-            let note = || LeftHost {
-                name: self.store.name(host).to_owned(),
-                facts,
-                problem: self.health.outage(host).map(|outage| outage.problem.clone()),
-            };
-            if self.health.outage(host).is_some() {
-                left.parked.push(note());
-            } else if self.is_over_budget(host) {
-                left.over_budget.push(note());
-            }
-            left.endless.extend(facts.looks_endless().then(note));
+    /// The queue of this name, which is made if there is none.
+    pub fn queue_id(&mut self, name: &str) -> QueueId {
+        let queue = self.store.queue_id(name);
+        self.schedule_new_queues();
+        queue
+    }
+
+    pub fn find_queue(&self, name: &str) -> Option<QueueId> {
+        self.store.find_queue(name)
+    }
+
+    pub fn queue_name(&self, queue: QueueId) -> &str {
+        self.store.queue_name(queue)
+    }
+
+    pub fn facts(&self, queue: QueueId) -> &QueueFacts {
+        self.store.facts(queue)
+    }
+
+    /// Tells the schedule of the queues that the store has made, each with the settings of its host.
+    fn schedule_new_queues(&mut self) {
+        for queue in self.schedule.queue_count()..self.store.queue_count() {
+            self.schedule.add_queue(&self.tables.get(self.store.queue_name(queue)));
         }
-        left
+    }
+
+    /// Whether other workers may share the store.
+    pub fn is_shared(&self) -> bool {
+        self.store.ownership().is_some()
+    }
+
+    /// Whether other workers have work that may yet come to this one.
+    pub fn has_work_elsewhere(&self) -> bool {
+        self.store.ownership().is_some_and(|job| job.has_work_elsewhere())
+    }
+
+    /// After this, a kill loses nothing that has happened. Returns the queues that must be lined up, since they have gained URLs.
+    pub fn commit(&mut self, sink: &mut dyn Sink) -> Result<Vec<QueueId>> {
+        self.store.commit(sink)?;
+        self.schedule_new_queues();
+        if let Some(seeds) = self.store.ownership_mut().and_then(|job| job.take_new_seeds()) {
+            self.seeds = Arc::new(seeds);
+        }
+        for (queue, pace) in self.store.take_adopted() {
+            self.schedule.adopt(queue, pace);
+        }
+        Ok(self.store.take_woken())
+    }
+
+    /// Does what has fallen due, and tells when to commit and be called again.
+    pub fn maintain(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
+        let next = self.store.maintain(sink, now)?;
+        Ok(next.min(self.next_in_calendar().unwrap_or(Time::NEVER)))
+    }
+
+    /// When the first of the URLs is due that wait for a later time.
+    pub fn next_in_calendar(&self) -> Option<Time> {
+        self.store.next_in_calendar()
+    }
+
+    pub fn stats(&mut self) -> Result<Stats> {
+        self.store.stats()
     }
 
     /// Takes a last snapshot, or leaves the job.
-    pub fn close(self) -> Result<Stats> {
-        self.store.close()
+    pub fn close(mut self, sink: &mut dyn Sink) -> Result<Stats> {
+        self.store.close(sink)?;
+        self.store.stats()
     }
 }

@@ -55,22 +55,26 @@ impl Repeats {
         true
     }
 
-    /// Counts the first `duplicates` of a key that has been seen and is not in the table.
-    pub fn count_first(&mut self, key: Fingerprint, duplicates: u32, url: &str) {
-        if duplicates == 0 {
+    /// Counts `duplicates` more of a key that has been seen.
+    pub fn count(&mut self, key: Fingerprint, duplicates: u32, url: &str) {
+        if duplicates == 0 || self.count_known(key, duplicates, || url) {
             return;
         }
         if self.counts.len() >= MAX_KEYS {
-            let mut counts: Vec<_> = self.counts.values().map(|count| count.duplicates).collect();
-            let median = *counts.select_nth_unstable(MAX_KEYS / 2).1;
-            // Putting the rest back clears the marks that removing leaves, which would make the table grow.
-            let kept: Vec<_> =
-                self.counts.drain().filter(|(_, count)| count.duplicates > median || count.is_leader).collect();
-            self.counts.extend(kept);
+            self.forget_rarer_half();
         }
         let earlier = self.leaders.get(&key).map(|leader| leader.recorded);
         self.counts.insert(key, Count { duplicates: earlier.unwrap_or(0), is_leader: earlier.is_some() });
         self.count_known(key, duplicates, || url);
+    }
+
+    fn forget_rarer_half(&mut self) {
+        let mut counts: Vec<_> = self.counts.values().map(|count| count.duplicates).collect();
+        let (_, &mut median, _) = counts.select_nth_unstable(MAX_KEYS / 2);
+        // Putting the rest back clears the marks that removing leaves, which would make the table grow.
+        let kept: Vec<_> =
+            self.counts.drain().filter(|(_, count)| count.duplicates > median || count.is_leader).collect();
+        self.counts.extend(kept);
     }
 
     /// The leaders with their counts, the most first.
@@ -106,12 +110,16 @@ impl Repeats {
 
     /// Those of the first `most` leaders whose counts have changed since they were last taken.
     pub fn take_changed(&mut self, most: usize) -> Vec<(String, u64)> {
-        let ranking = self.ranking().into_iter().take(most);
-        let changed = ranking.filter_map(|(count, key)| {
-            let leader = self.leaders.get_mut(&key)?;
-            (std::mem::replace(&mut leader.recorded, count) < count).then(|| (leader.url.clone(), count))
-        });
-        changed.collect()
+        let mut changed = Vec::new();
+        for (count, key) in self.ranking().into_iter().take(most) {
+            if let Some(leader) = self.leaders.get_mut(&key)
+                && leader.recorded < count
+            {
+                leader.recorded = count;
+                changed.push((leader.url.clone(), count));
+            }
+        }
+        changed
     }
 }
 
@@ -124,9 +132,7 @@ mod tests {
         let key = |url: &str| Fingerprint::of(url.as_bytes());
         let mut repeats = Repeats::resume([(key("hot0"), "hot0".to_owned(), 7)].into_iter());
         for url in (0..200_000).flat_map(|number| [format!("rare{number}"), format!("hot{}", number % 2)]) {
-            if !repeats.count_known(key(&url), 1, || &url) {
-                repeats.count_first(key(&url), 1, &url);
-            }
+            repeats.count(key(&url), 1, &url);
         }
         assert!(repeats.counts.capacity() < 2 * MAX_KEYS && repeats.leaders.len() < 2 * LEADERS);
         assert_eq!(repeats.take_changed(2), [("hot0".to_owned(), 100_007), ("hot1".to_owned(), 100_000)]);

@@ -1,109 +1,143 @@
-//! The calls behind which a crawl's state is kept: in a folder, or in Redis for several workers.
+//! What the core needs of a store. A store applies operations, and decides nothing.
 
+use std::any::Any;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{Entry, Fence, Found, HostFacts, HostId, Next, Outcome, Refusal, Ticket, Time};
+use super::ended::{Ended, EndedList};
+use super::entry::{Entry, QueueId};
+use super::facts::QueueFacts;
+use super::fence::Fence;
+use super::front::Front;
+use super::repeats::Repeats;
+use super::schedule::Pace;
+use super::sink::Sink;
+use super::step::{Candidate, Move, Step};
+use super::time::Time;
 use crate::error::Result;
 use crate::normalize::{Fingerprint, KeyRules};
-use crate::output::Page;
-use crate::policy::SeedHosts;
+use crate::policy::{Band, OrderPatterns, SeedHosts};
 use crate::stats::{Counters, Stats};
 
-/// Sees a finished page and its body before the page is recorded.
-pub(crate) type OnPage<'a> = &'a mut dyn FnMut(&Page, &[u8]);
-
-/// What a scheduler must know of a host to take it over from another.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Pace {
-    pub allowed_at: Time,
-    pub crawl_delay: Duration,
-    pub failures: u8,
-    pub failed_probes: u8,
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum BandState {
+    Empty,
+    /// Its first URL can be taken.
+    Ready,
+    /// It has URLs, which the next commit reads.
+    Unread,
 }
 
-/// How things stand with a host in this run.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Standing {
-    pub pace: Pace,
-    pub is_in_flight: bool,
-    /// This run has a request to send it, whether or not it has URLs.
-    pub is_needed: bool,
-    /// It is down, or has used up its budget.
-    pub is_given_up: bool,
+/// Some URLs of a band, in order.
+#[derive(Default)]
+pub(super) struct BandPage {
+    pub entries: Vec<Entry>,
+    /// The cursor of the URLs that follow, if any do. The cursor of a band's first URLs is 0.
+    pub next: Option<u64>,
 }
 
-/// The methods with a body are for a store that others share. One that is alone holds every host, always.
-pub(super) trait Store {
-    /// Hosts are numbered from 0.
-    fn hosts(&self) -> usize;
-    fn host_id(&mut self, name: &str) -> HostId;
-    fn find_host(&self, name: &str) -> Option<HostId>;
-    fn name(&self, host: HostId) -> &str;
-    fn facts(&self, host: HostId) -> &HostFacts;
+/// It is `Any` so that the simulation can reach into its store.
+pub(super) trait Store: Any + Send {
     /// Those that the crawl began with.
     fn keys(&self) -> &KeyRules;
     fn counters(&self) -> &Counters;
+    /// `None` for a store that only this run uses.
+    fn ownership(&self) -> Option<&dyn Ownership>;
+    fn ownership_mut(&mut self) -> Option<&mut dyn Ownership>;
 
-    /// The hosts that have gained URLs since the last call.
-    fn take_woken(&mut self) -> Vec<HostId>;
-    fn has_waiting(&self, host: HostId) -> bool;
-    /// Leases the host's next URL, which is then given back, finished, retried or refused.
-    fn take(&mut self, host: HostId, now: Time) -> Result<Next>;
-    fn give_back(&mut self, host: HostId, ticket: &Ticket);
-    fn referrer(&mut self, host: HostId, ticket: &Ticket) -> Result<Option<String>>;
+    // Queues, which are numbered from 0.
 
-    /// True only if `key` has been seen. A store that cannot tell at once says false.
-    fn is_known_seen(&self, key: Fingerprint) -> Result<bool>;
-    /// Admits some links of the leased `page`, and tells how many were new. They count only as `OtherMarks` and
-    /// `Pending`, until the page is finished.
-    fn admit_portion(&mut self, page: &Entry, links: &Found, now: Time) -> Result<usize>;
-    /// Ends the lease of a provisional URL. If `key` is new it is marked, and the URL is next in its queue.
-    fn confirm(&mut self, entry: Entry, key: Fingerprint, now: Time) -> Result<()>;
-    fn admit_sitemaps(&mut self, robots_url: &str, found: &Found, now: Time) -> Result<()>;
-    /// The page goes to the `on_page` of this call, or to that of the next [`Self::commit`].
-    fn finish(&mut self, entry: Entry, outcome: Outcome, now: Time, on_page: OnPage) -> Result<()>;
-    fn retry(&mut self, entry: Entry, not_before: Time, now: Time) -> Result<()>;
-    fn refuse(&mut self, entry: Entry, why: Refusal, rule: &str, now: Time) -> Result<()>;
-    /// Keeps the WARC records of a response that is no page.
-    fn archive(&mut self, url: &str, records: &[u8], now: Time) -> Result<()>;
-    fn note_outage(&mut self, host: HostId, origin: &str, problem: &str, now: Time) -> Result<()>;
-    fn pause(&mut self, host: HostId, until: Time, now: Time) -> Result<()>;
+    fn queue_count(&self) -> usize;
+    fn queue_id(&mut self, name: &str) -> QueueId;
+    fn find_queue(&self, name: &str) -> Option<QueueId>;
+    fn queue_name(&self, queue: QueueId) -> &str;
+    fn facts(&self, queue: QueueId) -> &QueueFacts;
+    /// The queues that have gained URLs since the last call.
+    fn take_woken(&mut self) -> Vec<QueueId>;
+    /// The queues that this run has taken over since the last call, from an earlier run or from another worker.
+    fn take_adopted(&mut self) -> Vec<(QueueId, Pace)>;
 
-    /// After this, a kill loses nothing that has happened.
-    fn commit(&mut self, on_page: OnPage) -> Result<()>;
+    // Putting and completing.
+
+    fn repeats(&mut self) -> &mut Repeats;
+    /// True only if `mark` is in the filter. A store that cannot tell at once says false.
+    fn has_marked(&self, mark: Fingerprint) -> Result<bool>;
+    /// Tests and marks each candidate, and tells which were new. Those must be in the next steps that are applied.
+    /// A store may queue them at once or with their step, but no crash may leave one marked and not queued.
+    fn mark(&mut self, candidates: &[Candidate]) -> Result<Vec<bool>>;
+    fn apply(&mut self, step: Step) -> Result<()>;
+    /// Whether an earlier lease of `entry` has left a record, although it was not completed.
+    fn has_record_of(&self, entry: &Entry) -> bool;
+    /// Whether a recent record has this digest.
+    fn has_digest(&self, digest: u64) -> bool;
+
+    // Leasing.
+
+    fn front(&self) -> &Front;
+    fn front_mut(&mut self) -> &mut Front;
+    fn band_state(&self, queue: QueueId, band: Band) -> BandState;
+    /// Takes the first URL of a band that is ready. It stays pending until a step ends it.
+    fn pop(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>>;
+    /// The URL that the journal's frame at `position` is about.
+    fn subject_at(&mut self, position: u64) -> Result<String>;
+    /// When the first URL in the calendar is due.
+    fn next_in_calendar(&self) -> Option<Time>;
+
+    // The start of a run, in this order.
+
+    /// The patterns by which the pending URLs have their bands.
+    fn order(&mut self) -> Result<OrderPatterns>;
+    fn queues_with_urls(&mut self) -> Result<Vec<String>>;
+    fn band_length(&mut self, queue: &str, band: Band) -> Result<u64>;
+    fn read_band(&mut self, queue: &str, band: Band, cursor: u64) -> Result<BandPage>;
+    /// False if nothing was moved, because another worker has changed the queue or holds it.
+    fn move_urls(&mut self, queue: &str, moves: Vec<Move>) -> Result<bool>;
+    fn set_order(&mut self, patterns: &OrderPatterns) -> Result<()>;
+    /// Queues those URLs of `list` again for which `band_for` gives a band.
+    fn requeue(&mut self, list: EndedList, band_for: &dyn Fn(&Ended) -> Option<Band>) -> Result<()>;
+    /// Brings the sink up to date. From here on the store gives leases.
+    fn start(&mut self, sink: &mut dyn Sink) -> Result<()>;
+
+    // Keeping it safe.
+
+    /// After this, a kill loses nothing that has been applied. URLs in the calendar that are due join their bands.
+    fn commit(&mut self, sink: &mut dyn Sink) -> Result<()>;
     /// Does what has fallen due, and tells when to commit and be called again.
-    fn maintain(&mut self, now: Time) -> Result<Time>;
-    fn close(self: Box<Self>) -> Result<Stats>;
+    fn maintain(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time>;
+    fn stats(&mut self) -> Result<Stats>;
+    fn close(&mut self, sink: &mut dyn Sink) -> Result<()>;
+}
 
-    /// Whether this run may send requests to `host`.
-    fn holds(&self, _: HostId) -> bool {
-        true
-    }
+/// How things stand with a queue in this run.
+#[derive(Clone, Copy, Default)]
+pub(super) struct QueueStatus {
+    pub pace: Pace,
+    pub is_in_flight: bool,
+    /// This run has a request to send to its host, whether or not it has URLs.
+    pub is_needed: bool,
+    /// Its host is down, or has used up its budget.
+    pub is_given_up: bool,
+}
 
-    /// Whether the lease of `ticket` still stands. If not, its outcome is void.
-    fn is_out(&self, _: HostId, _: &Ticket) -> bool {
-        true
-    }
+/// What a store must also do when several workers share it. Each queue then has one owner at a time.
+pub(super) trait Ownership {
+    fn is_alone(&self) -> bool;
+    /// Whether this worker may send requests to the queue's host.
+    fn owns(&self, queue: QueueId) -> bool;
+    /// Whether it owns the queue, and is not about to give it up.
+    fn may_lease(&self, queue: QueueId) -> bool;
+    /// It shuts when this worker loses what it owns.
+    fn fence(&self) -> &Fence;
+    /// The store keeps, takes or gives up the queue as `status` calls for.
+    fn observe(&mut self, queue: QueueId, status: QueueStatus);
+    /// Whether there is work that this worker does not know of.
+    fn has_work_elsewhere(&self) -> bool;
 
-    /// What ends the requests that start now, should their hosts be lost.
-    fn fence(&self) -> Option<Fence> {
-        None
-    }
+    /// Stores seeds before they are marked: those that widen the job's scope, and those that widen this worker's own.
+    fn widen_scope(&mut self, of_job: &[&str], of_worker: &[&str]) -> Result<()>;
+    /// The job's seeds, if somebody else has added to them since the last call.
+    fn take_new_seeds(&mut self) -> Option<SeedHosts>;
 
-    fn observe(&mut self, _: HostId, _: Standing) {}
-
-    /// The hosts that have been taken over since the last call.
-    fn take_adopted(&mut self) -> Vec<(HostId, Pace)> {
-        Vec::new()
-    }
-
-    /// The crawl's seeds, if somebody else has added to them since the last call.
-    fn take_new_seeds(&mut self) -> Option<SeedHosts> {
-        None
-    }
-
-    /// Whether there is work that this run does not know of.
-    fn has_work_elsewhere(&self) -> bool {
-        false
-    }
+    /// Claims each address for the time beside it. Gives zero for each that was free, and else the time until it is.
+    fn claim_addresses(&mut self, claims: &[(IpAddr, Duration)]) -> Result<Vec<Duration>>;
 }

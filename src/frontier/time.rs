@@ -16,15 +16,21 @@ impl Time {
 
     pub fn now() -> Self {
         static START: LazyLock<(Time, Instant)> =
-            LazyLock::new(|| (Time::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), Instant::now()));
-        START.0 + START.1.elapsed()
+            LazyLock::new(|| (Time::from_system(SystemTime::now()), Instant::now()));
+        let (time, instant) = *START;
+        time + instant.elapsed()
+    }
+
+    /// A time before 1970 is [`Self::ZERO`].
+    pub fn from_system(time: SystemTime) -> Self {
+        Self::ZERO + time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
     }
 
     pub fn to_system(self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_micros(self.0)
     }
 
-    /// Zero if `earlier` is not.
+    /// The time from `earlier` to this, or zero if that is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
@@ -35,5 +41,13 @@ impl Add<Duration> for Time {
 
     fn add(self, duration: Duration) -> Self {
         Self(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+impl std::fmt::Display for Time {
+    /// As RFC 3339, to the second. That form ends with the year 9999.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const LAST: Time = Time(253_402_300_799_000_000);
+        humantime::format_rfc3339_seconds(LAST.min(*self).to_system()).fmt(f)
     }
 }

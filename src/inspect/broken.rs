@@ -8,97 +8,154 @@ use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
-use super::export::{Hindsight, Result, record};
+use super::export::{UnreadableLinks, parse_record, require_link_graph, visit_links};
 use super::{Format, Table};
-use crate::frontier::local::View;
-use crate::frontier::local::frame::{Event, Head};
-use crate::frontier::local::journal::FrameUrls;
-use crate::normalize::{Fingerprint, Parts};
+use crate::frontier::view::{DeadUrl, Evidence, Records, Urls, View, VisitResult};
+use crate::normalize::{Fingerprint, KeyRules, Parts};
 use crate::stats::Counter;
 
+#[derive(Default)]
 struct Broken {
     url: String,
     status: Value,
     error: Value,
-    /// Where the frames are of the pages that link to it.
+    /// The first page that linked to it, where the store keeps only that.
+    referrer: Option<String>,
+    /// The positions of the records of the pages that link to it.
     sources: Vec<u64>,
 }
 
-fn origin_of(url: &str) -> String {
-    Parts::of(url).sibling("/")
+struct BrokenUrls {
+    keys: KeyRules,
+    /// By the URL of their root.
+    unreachable: HashMap<String, String>,
+    urls: IndexMap<Fingerprint, Broken>,
 }
 
-/// The origins that have not answered since they were last found down, each with what went wrong.
-fn unreachable_origins(view: &View) -> Result<HashMap<String, String>> {
-    let mut origins = HashMap::default();
-    if view.ledger.counters.get(Counter::Outages) > 0 {
-        view.scan(|raw| {
-            let head: Head = raw.decode()?;
-            let has_answered = head.counts.get(Counter::Fetched) > 0 || head.counts.get(Counter::Blocked) > 0;
-            match head.event {
-                Event::Outage { problem } => _ = origins.insert(head.url.to_owned(), problem.to_owned()),
-                _ if has_answered && !origins.is_empty() => _ = origins.remove(&origin_of(head.url)),
-                _ => {}
+fn unless_empty(text: &str) -> Option<String> {
+    if text.is_empty() { None } else { Some(text.to_owned()) }
+}
+
+impl Broken {
+    fn dead(DeadUrl { url, counts, evidence }: DeadUrl) -> Self {
+        let mut broken = Self { url: url.to_owned(), ..Self::default() };
+        match evidence {
+            Evidence::Record(record) => {
+                let mut page = parse_record(record);
+                broken.status = page["status"].take();
+                broken.error = page["error"].take();
             }
-            Result::Ok(())
-        })?;
+            Evidence::Summary { problem, referrer } => {
+                broken.referrer = unless_empty(referrer);
+                for (counter, _) in counts.iter() {
+                    match counter {
+                        Counter::Status(status) => broken.status = status.into(),
+                        Counter::Error(_) => broken.error = unless_empty(problem).into(),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        broken
     }
-    Ok(origins)
 }
 
-/// Returns how many pages' links cannot be read.
-pub(super) fn export(view: &View, hindsight: &Hindsight, table: &mut Table<impl Write>) -> Result<u64> {
-    let (keys, unreachable) = (&view.ledger.keys, unreachable_origins(view)?);
-    let problem_of = |url: &str| if unreachable.is_empty() { None } else { unreachable.get(&origin_of(url)) };
-    let mut broken = IndexMap::<Fingerprint, Broken>::new();
-    let mut fetched_in_time = HashSet::default();
-    hindsight.pages(view, |_, head, line, _| {
-        if head.counts.is_of_dead_page() {
-            let mut page = record(line);
-            let (status, error) = (page["status"].take(), page["error"].take());
-            broken.insert(
-                keys.fingerprint(head.url),
-                Broken { url: head.url.into(), status, error, sources: Vec::new() },
-            );
-        } else if problem_of(head.url).is_some() {
-            fetched_in_time.insert(keys.fingerprint(head.url));
-        }
-        Ok(())
-    })?;
-    let unreadable = hindsight.links(view, |position, _, target| {
-        let key = keys.fingerprint(target);
-        if let Some(problem) = problem_of(target).filter(|_| !fetched_in_time.contains(&key)) {
+impl BrokenUrls {
+    fn outage_of(&self, url: &str) -> Option<&String> {
+        if self.unreachable.is_empty() { None } else { self.unreachable.get(&Parts::of(url).sibling("/")) }
+    }
+
+    /// Lists `url` if its host is down, and it is not listed already.
+    fn add_if_unreachable(&mut self, url: &str, referrer: &str) {
+        if let Some(problem) = self.outage_of(url) {
             let error = format!("its host could not be reached: {problem}").into();
-            broken.entry(key).or_insert(Broken { url: target.into(), status: Value::Null, error, sources: Vec::new() });
+            let broken = Broken { url: url.to_owned(), error, referrer: unless_empty(referrer), ..Broken::default() };
+            self.urls.entry(self.keys.fingerprint(url)).or_insert(broken);
         }
-        if let Some(Broken { sources, .. }) = broken.get_mut(&key)
-            && sources.last() != Some(&position)
-        {
-            sources.push(position);
-        }
-        Ok(())
-    })?;
-    table.begin(&["url", "status", "linked_from", "error"], 4)?;
-    for it in broken.values() {
-        write_rows(view, it, table)?;
     }
-    Ok(unreadable)
+
+    /// Finds the pages that link to each URL, and the links to hosts that are down.
+    fn add_link_graph(&mut self, records: &Records, lists_unreachable: bool) -> VisitResult<UnreadableLinks> {
+        let mut fetched_in_time = HashSet::default();
+        if !self.unreachable.is_empty() {
+            records.visit(|page| {
+                if self.outage_of(page.url).is_some() {
+                    fetched_in_time.insert(self.keys.fingerprint(page.url));
+                }
+                VisitResult::Ok(())
+            })?;
+        }
+        visit_links(records, |page, target| {
+            let key = self.keys.fingerprint(target);
+            if lists_unreachable && !fetched_in_time.contains(&key) {
+                self.add_if_unreachable(target, "");
+            }
+            if let Some(Broken { sources, .. }) = self.urls.get_mut(&key)
+                && sources.last() != Some(&page.position)
+            {
+                sources.push(page.position);
+            }
+            Ok(())
+        })
+    }
 }
 
-fn write_rows(view: &View, it: &Broken, table: &mut Table<impl Write>) -> Result {
-    let (mut sources, mut urls) = (Vec::new(), FrameUrls::default());
-    for &position in &it.sources {
-        sources.push(Value::from(view.url_at(position, &mut urls)?));
+pub(super) fn export(view: &mut dyn View, table: &mut Table<impl Write>) -> VisitResult {
+    let mut broken =
+        BrokenUrls { keys: view.keys().clone(), unreachable: view.unreachable_origins()?, urls: IndexMap::new() };
+    view.visit_dead(&mut |dead| {
+        broken.urls.insert(broken.keys.fingerprint(dead.url), Broken::dead(dead));
+        Ok(())
+    })?;
+    let has_every_page = view.knows_every_url();
+    if !has_every_page {
+        tracing::warn!(
+            "of the pages that link to a URL, Redis keeps the first; a worker's folder with --links adds its own"
+        );
+        if !broken.unreachable.is_empty() {
+            view.visit_urls(Urls::Pending, &mut |pending| {
+                broken.add_if_unreachable(pending.url, pending.referrer);
+                Ok(())
+            })?;
+        }
     }
-    // The hops of a redirect loop have one URL.
-    sources.dedup();
+
+    let journal = view.journal()?;
+    let mut unreadable = UnreadableLinks::default();
+    if let Some(journal) = journal {
+        let records = journal.records()?;
+        if has_every_page {
+            require_link_graph(&records)?;
+        }
+        unreadable = broken.add_link_graph(&records, has_every_page)?;
+    }
+
+    table.begin(&["url", "status", "linked_from", "error"], 4)?;
+    let mut subjects = journal.map(|journal| journal.subjects());
+    for it in broken.urls.values() {
+        let mut sources = Vec::from_iter(it.referrer.clone());
+        if let Some(subjects) = &mut subjects {
+            for &position in &it.sources {
+                let source = subjects.at(position)?;
+                if it.referrer.as_deref() != Some(source) {
+                    sources.push(source.to_owned());
+                }
+            }
+        }
+        // The hops of a redirect loop have one URL.
+        sources.dedup();
+        write_rows(it, sources, table)?;
+    }
+    unreadable.into_result()
+}
+
+fn write_rows(it: &Broken, sources: Vec<String>, table: &mut Table<impl Write>) -> std::io::Result<()> {
     let row = |from: Value| json!({"url": it.url, "status": it.status, "linked_from": from, "error": it.error});
     if table.format() == Format::Jsonl {
-        table.row(&row(sources.into()))?;
+        table.row(&row(sources.into()))
     } else if sources.is_empty() {
-        table.row(&row(Value::Null))?;
+        table.row(&row(Value::Null))
     } else {
-        sources.into_iter().try_for_each(|source| table.row(&row(source)))?;
+        sources.into_iter().try_for_each(|source| table.row(&row(source.into())))
     }
-    Ok(())
 }

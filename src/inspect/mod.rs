@@ -1,15 +1,32 @@
 //! Reading a crawl, while it runs or afterwards: explanations, exports, the report and metrics.
+//!
+//! All of it reads through a [`View`](crate::frontier::view::View), and so works on a folder and on a job alike.
 
+#[cfg(feature = "cli")]
 mod broken;
+#[cfg(feature = "cli")]
 pub(crate) mod explain;
+#[cfg(feature = "cli")]
 pub(crate) mod export;
 pub(crate) mod figures;
+#[cfg(feature = "cli")]
 mod metrics;
 mod overview;
 mod report;
+#[cfg(feature = "cli")]
 pub(crate) mod server;
+#[cfg(feature = "cli")]
 mod table;
 
-pub(crate) use overview::{HostOrder, HostRow, Overview, Source};
-pub(crate) use report::report;
+pub(crate) use overview::{HostOrder, HostRow, Overview, top_hosts};
+pub(crate) use report::render;
+#[cfg(feature = "cli")]
 pub(crate) use table::{Format, Table};
+
+use crate::frontier::Location;
+use crate::{Error, Settings};
+
+/// The figures and charts of the crawl that `settings` name, as one HTML page. The crawl may be running.
+pub fn report(settings: &Settings) -> Result<String, Error> {
+    Ok(render(&Overview::read(&Location::of(settings)?)?, false))
+}

@@ -1,30 +1,19 @@
 //! What the report, the stats and the metrics show of a crawl.
 
 use std::cmp::Reverse;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::Stats;
 use crate::error::Result;
-use crate::filter::Layout;
-use crate::frontier::local::View;
-use crate::frontier::local::frame::{Event, Head};
-use crate::frontier::shared::{Address, JobView};
-use crate::frontier::{HostFacts, Time};
+use crate::frontier::view::{FilterRate, SHOWN};
+use crate::frontier::{Location, QueueFacts, Time};
 use crate::stats::{Sample, ratio};
-use crate::{Settings, Stats};
 
 const CHART_POINTS: u32 = 72;
 const HOSTS_SHOWN: usize = 15;
-
-/// Where a crawl is.
-#[derive(Clone)]
-pub(crate) enum Source {
-    Folder(PathBuf),
-    Job(Box<Address>),
-}
 
 #[derive(Clone, Serialize)]
 pub(crate) struct HostRow {
@@ -38,7 +27,8 @@ pub(crate) struct HostRow {
     pub errors: u64,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub(crate) enum HostOrder {
     Pages,
     Pending,
@@ -54,7 +44,7 @@ pub(crate) struct Overview {
     pub restarts: Vec<Duration>,
     pub runs: u64,
     /// For each sample, the filter's false-positive rate and its bound.
-    pub error_rates: Vec<Option<[f64; 2]>>,
+    pub error_rates: Vec<Option<FilterRate>>,
     pub last_time: Time,
     /// Records, as in `pages.jsonl`.
     pub first_page: Option<Value>,
@@ -63,8 +53,8 @@ pub(crate) struct Overview {
 }
 
 /// The first `most` of `hosts` in `order`.
-fn top_hosts(mut hosts: Vec<(Box<str>, HostFacts)>, order: HostOrder, most: usize) -> Vec<HostRow> {
-    let rank = |facts: &HostFacts| match order {
+pub(crate) fn top_hosts(mut hosts: Vec<(Box<str>, QueueFacts)>, order: HostOrder, most: usize) -> Vec<HostRow> {
+    let rank = |facts: &QueueFacts| match order {
         HostOrder::Pages => facts.finished,
         HostOrder::Pending => facts.pending,
         HostOrder::HitRate => ratio(facts.duplicate, facts.checked).to_bits(),
@@ -73,7 +63,7 @@ fn top_hosts(mut hosts: Vec<(Box<str>, HostFacts)>, order: HostOrder, most: usiz
     hosts.sort_unstable_by(|(name, facts), (other_name, other)| {
         (Reverse(rank(facts)), name).cmp(&(Reverse(rank(other)), other_name))
     });
-    let row = |(name, facts): (Box<str>, HostFacts)| HostRow {
+    let row = |(name, facts): (Box<str>, QueueFacts)| HostRow {
         host: name.into(),
         pages: facts.finished,
         pending: facts.pending,
@@ -83,89 +73,36 @@ fn top_hosts(mut hosts: Vec<(Box<str>, HostFacts)>, order: HostOrder, most: usiz
     hosts.into_iter().take(most).map(row).collect()
 }
 
-impl Source {
-    pub fn of(settings: &Settings) -> Result<Self> {
-        Ok(Address::of(settings)?
-            .map_or_else(|| Self::Folder(settings.state.clone()), |address| Self::Job(address.into())))
-    }
-
-    pub fn stats(&self) -> Result<Stats> {
-        match self {
-            Self::Folder(state) => Stats::read(state),
-            Self::Job(address) => JobView::open(address)?.stats(),
-        }
-    }
-
-    /// The first `most` hosts in `order`, and how many there are.
-    pub fn hosts(&self, order: HostOrder, most: usize) -> Result<(Vec<HostRow>, usize)> {
-        let hosts = match self {
-            Self::Folder(state) => View::open(state)?.hosts()?,
-            Self::Job(address) => JobView::open(address)?.hosts()?,
-        };
-        let count = hosts.len();
-        Ok((top_hosts(hosts, order, most), count))
-    }
-
-    pub fn overview(&self) -> Result<Overview> {
-        match self {
-            Self::Folder(state) => Overview::of_folder(&View::open(state)?),
-            Self::Job(address) => Overview::of_job(&mut JobView::open(address)?),
-        }
-    }
+/// The pages of `records`, the one that was fetched last first.
+fn latest_first<'a>(records: impl Iterator<Item = &'a Vec<u8>>) -> Vec<Value> {
+    let mut pages: Vec<Value> = records.filter_map(|record| serde_json::from_slice(record).ok()).collect();
+    pages.sort_by(|one, other| other["fetched_at"].as_str().cmp(&one["fetched_at"].as_str()));
+    pages
 }
 
 impl Overview {
-    fn of_job(view: &mut JobView) -> Result<Self> {
-        let (stats, hosts, (timeline, last_time)) = (view.stats()?, view.hosts()?, view.timeline()?);
-        let (samples, [mut first, latest_pages, latest_dead]) =
-            (timeline.spread(&view.counters, CHART_POINTS), view.highlights());
+    pub fn read(location: &Location) -> Result<Self> {
+        let mut view = location.view()?;
+        let hosts = view.queues()?;
+        let (timeline, last_time) = view.timeline()?;
+        let samples = timeline.spread(view.counters(), CHART_POINTS);
+        let highlights = view.highlights()?;
+        let mut latest_pages = latest_first(highlights.iter().flat_map(|run| &run.latest_pages));
+        let mut latest_dead = latest_first(highlights.iter().flat_map(|run| &run.latest_dead));
+        latest_pages.truncate(SHOWN);
+        latest_dead.truncate(SHOWN);
         Ok(Self {
+            stats: view.stats()?,
             host_count: hosts.len(),
             hosts: top_hosts(hosts, HostOrder::Pages, HOSTS_SHOWN),
-            error_rates: samples
-                .iter()
-                .map(|sample| Some([view.error_rate_at(sample.held), stats.filter.error_rate]))
-                .collect(),
-            stats,
+            error_rates: samples.iter().map(|sample| view.filter_rate(sample.at, sample.held)).collect(),
             samples,
             restarts: timeline.restarts,
             runs: timeline.runs,
             last_time,
-            first_page: first.pop(),
+            first_page: latest_first(highlights.iter().flat_map(|run| &run.first_page)).pop(),
             latest_pages,
             latest_dead,
-        })
-    }
-
-    fn of_folder(view: &View) -> Result<Self> {
-        let (ledger, hosts, mut reader) = (&view.ledger, view.hosts()?, view.reader()?);
-        let mut records = |positions: Vec<u64>| -> Result<Vec<Value>> {
-            let mut records = Vec::new();
-            for position in positions {
-                if let Event::Page { line, .. } = reader.frame_at(position)?.decode::<Head>()?.event {
-                    records.extend(serde_json::from_slice::<Value>(line));
-                }
-            }
-            Ok(records)
-        };
-        let samples = ledger.timeline.spread(&ledger.counters, CHART_POINTS);
-        let filters: Vec<_> = ledger.specs.iter().map(|&(from, spec)| (from, spec, Layout::of(spec))).collect();
-        let error_rate = |sample: &Sample| {
-            let (_, spec, layout) = filters.iter().rfind(|(from, ..)| *from <= sample.at)?;
-            Some([layout.error_rate(sample.held), spec.error_rate])
-        };
-        Ok(Self {
-            stats: ledger.stats(),
-            host_count: hosts.len(),
-            hosts: top_hosts(hosts, HostOrder::Pages, HOSTS_SHOWN),
-            error_rates: samples.iter().map(error_rate).collect(),
-            samples,
-            restarts: ledger.timeline.restarts.clone(),
-            runs: ledger.timeline.runs,
-            last_time: ledger.last_time,
-            first_page: records(ledger.first_page.into_iter().collect())?.pop(),
-            latest_pages: records(ledger.latest_pages.clone().into())?,
-            latest_dead: records(ledger.latest_dead.clone().into())?,
         })
     }
 }

@@ -45,12 +45,33 @@ impl Merge {
 /// # Ok::<(), crawler::SeedError>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredKeyRules", into = "StoredKeyRules")]
 #[non_exhaustive]
 pub struct KeyRules {
     /// Query and `;path` parameters left out of the key, in any letter case. A final `*` matches any ending.
     pub drop_params: Vec<String>,
     /// The optional rules in use.
     pub merge: Vec<Merge>,
+}
+
+/// [`KeyRules`] as journals, filter files and Redis have them. The names and the order of the fields are frozen.
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "KeyRules")]
+struct StoredKeyRules {
+    drop_params: Vec<String>,
+    merge: Vec<Merge>,
+}
+
+impl From<StoredKeyRules> for KeyRules {
+    fn from(StoredKeyRules { drop_params, merge }: StoredKeyRules) -> Self {
+        Self { drop_params, merge }
+    }
+}
+
+impl From<KeyRules> for StoredKeyRules {
+    fn from(KeyRules { drop_params, merge }: KeyRules) -> Self {
+        Self { drop_params, merge }
+    }
 }
 
 impl Default for KeyRules {

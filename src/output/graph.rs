@@ -22,13 +22,16 @@ impl Record {
         }
     }
 
-    /// `None` for a page without links.
-    pub fn finish(self) -> Option<Vec<u8>> {
-        Some(self.frames).filter(|frames| !frames.is_empty())
+    /// Empty for a page without links.
+    pub fn finish(self) -> Vec<u8> {
+        self.frames
     }
 }
 
 /// The lines of a record.
 pub(crate) fn links(record: &[u8]) -> io::Result<String> {
+    if record.is_empty() {
+        return Ok(String::new());
+    }
     io::read_to_string(zstd::Decoder::with_buffer(record)?)
 }

@@ -2,14 +2,14 @@
 
 use std::time::SystemTime;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::fetch::{ErrorKind, Failure, status_may_pass};
+use crate::fetch::{ErrorKind, Failure, is_transient_status};
 use crate::stats::{Counter, Counts};
 
 /// One finished URL: a line of `pages.jsonl`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Page {
     /// The URL that was requested.
@@ -35,7 +35,7 @@ pub struct Page {
     /// The page's title.
     pub title: Option<String>,
     /// When the last request for it started.
-    #[serde(serialize_with = "rfc3339")]
+    #[serde(with = "rfc3339")]
     pub fetched_at: SystemTime,
     /// The number of links on the page, skipped and repeated ones included.
     pub links: u64,
@@ -60,8 +60,18 @@ pub struct Page {
     pub fields: Map<String, Value>,
 }
 
-fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+mod rfc3339 {
+    use std::time::SystemTime;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SystemTime, D::Error> {
+        humantime::parse_rfc3339(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
 }
 
 impl Page {
@@ -116,12 +126,13 @@ impl Page {
     }
 
     pub(crate) fn fail(&mut self, failure: Failure) {
-        (self.error, self.error_kind) = (Some(failure.to_string()), Some(failure.kind));
+        self.error = Some(failure.to_string());
+        self.error_kind = Some(failure.kind);
     }
 
     /// Whether the page has an error, or a status that asks to be tried again: 408, 429 or 5xx.
     pub fn failed(&self) -> bool {
-        self.error.is_some() || self.status.is_some_and(status_may_pass)
+        self.error.is_some() || self.status.is_some_and(is_transient_status)
     }
 
     /// Whether it failed, or the server says that there is no such page.
@@ -133,13 +144,15 @@ impl Page {
     pub(crate) fn count(&self, counts: &mut Counts) {
         let outcome = if self.failed() { Counter::Failed } else { Counter::Fetched };
         let counters = [Some(outcome), self.status.map(Counter::Status), self.error_kind.map(Counter::Error)];
-        counters.into_iter().flatten().for_each(|counter| counts.add(counter, 1));
+        for counter in counters.into_iter().flatten() {
+            counts.add(counter, 1);
+        }
         counts.add(Counter::Truncated, self.truncated.into());
     }
 
     /// Whether it failed in a way that trying again may mend.
-    pub(crate) fn may_pass(&self) -> bool {
-        self.error_kind.is_some_and(ErrorKind::may_pass) || self.status.is_some_and(status_may_pass)
+    pub(crate) fn is_transient(&self) -> bool {
+        self.error_kind.is_some_and(ErrorKind::is_transient) || self.status.is_some_and(is_transient_status)
     }
 
     /// Whether it failed in a way that every page would while its host is down.
@@ -171,5 +184,13 @@ mod tests {
             Page { warc_file: Some(String::new()), warc_offset: Some(0), ..Page::new(String::new(), 0, None, 1) };
         let record: Map<String, Value> = serde_json::from_slice(&page.line()).unwrap();
         assert_eq!(record.keys().collect::<Vec<_>>(), Page::FIELDS);
+    }
+
+    #[test]
+    fn a_record_is_read_as_it_was_written() {
+        let mut page = Page::new("http://a.test/".into(), 2, Some("http://b.test/".into()), 1);
+        page.fail(Failure::new(ErrorKind::Timeout, "slow"));
+        page.fields.insert("price".into(), 7.into());
+        assert_eq!(serde_json::from_slice::<Page>(&page.line()).unwrap().line(), page.line());
     }
 }

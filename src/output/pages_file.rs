@@ -1,131 +1,154 @@
 //! `pages.jsonl`. The journal holds every line, so the file can always be made to agree with it.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use indicatif::HumanBytes;
 use serde::{Deserialize, Serialize};
 
 use super::recovered::{RECOVERED, move_aside};
-use crate::disk;
 use crate::error::{IoContext, Result};
+use crate::frontier::sink::{RecordHistory, Since};
+use crate::storage::durable;
 
 pub(crate) const PAGES_FILE: &str = "pages.jsonl";
 const BUFFER_BYTES: usize = 64 << 10;
+/// A longer file is not checked whole at each resume, which would then take ever longer.
+const CHECKED_WHOLE_UP_TO: u64 = 256 << 20;
+/// A run writes the file at most this long after the journal. A later change is somebody else's.
+const MAX_LAG: Duration = Duration::from_secs(5);
 
-/// Where the file ends at some point of the journal, and what its last line is there.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct PagesEnd {
+/// Where the file ends at some point of the journal, and what it holds up to there.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct PagesEnd {
     length: u64,
+    crc: u32,
     last_line_length: u32,
     last_line_crc: u32,
 }
 
-pub(crate) struct PagesFile {
+pub(super) struct PagesFile {
     path: PathBuf,
     file: File,
+    /// With the lines that are not written yet.
     end: PagesEnd,
     unwritten: Vec<u8>,
-    /// During recovery, the lines on disk that have agreed with the journal so far are left alone.
-    old_lines: Option<BufReader<File>>,
-    expected: Expected,
-}
-
-/// How the file is known to differ from the journal, before recovery compares them.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Expected {
-    /// It may only lack lines at its end.
-    Behind,
-    /// It may also have lines that no longer count.
-    Outdated,
-    /// It ends with a line that the journal lacks.
-    Ahead,
 }
 
 fn open_file(path: &Path) -> Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).open(path).or_cannot("open", path)
 }
 
-fn read_last_line(file: &File) -> io::Result<Option<Vec<u8>>> {
+/// The CRC-32 of `length` bytes from `start` on, or of as many as the file has.
+fn crc_of(mut file: &File, start: u64, length: u64) -> io::Result<u32> {
+    file.seek(SeekFrom::Start(start))?;
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, file.take(length));
+    let mut hasher = crc32fast::Hasher::new();
+    while let bytes @ [_, ..] = reader.fill_buf()? {
+        hasher.update(bytes);
+        let count = bytes.len();
+        reader.consume(count);
+    }
+    Ok(hasher.finalize())
+}
+
+/// The last whole line of what the file has from `first` on.
+fn last_line(file: &File, first: u64) -> io::Result<Option<Vec<u8>>> {
     let length = file.metadata()?.len();
     let mut window = 4096;
     loop {
-        let start = length.saturating_sub(window);
-        let mut bytes = vec![0; (length - start) as usize];
+        let start = length.saturating_sub(window).max(first);
+        let mut bytes = vec![0; length.saturating_sub(start) as usize];
         file.read_exact_at(&mut bytes, start)?;
         let mut ends = memchr::memrchr_iter(b'\n', &bytes);
         match (ends.next(), ends.next()) {
             (Some(end), Some(before)) => return Ok(Some(bytes[before + 1..=end].to_vec())),
-            (end, _) if start == 0 => return Ok(end.map(|end| bytes[..=end].to_vec())),
+            (end, _) if start == first => return Ok(end.map(|end| bytes[..=end].to_vec())),
             _ => window *= 4,
         }
     }
 }
 
+impl PagesEnd {
+    fn advance(&mut self, line: &[u8]) {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.crc);
+        hasher.update(line);
+        self.crc = hasher.finalize();
+        self.length += line.len() as u64;
+        self.last_line_length = line.len() as u32;
+        self.last_line_crc = crc32fast::hash(line);
+    }
+
+    /// Whether `file` starts with the lines up to here.
+    fn is_in(&self, file: &File, history: &dyn RecordHistory) -> io::Result<bool> {
+        let about = file.metadata()?;
+        let modified = about.modified()?;
+        let was_edited = history.modified().is_none_or(|journal| modified > journal + MAX_LAG);
+        if about.len() < self.length {
+            Ok(false)
+        } else if self.length <= CHECKED_WHOLE_UP_TO || was_edited {
+            Ok(crc_of(file, 0, self.length)? == self.crc)
+        } else {
+            let line_length = u64::from(self.last_line_length);
+            Ok(crc_of(file, self.length - line_length, line_length)? == self.last_line_crc)
+        }
+    }
+}
+
 impl PagesFile {
-    /// The file's last whole line, if it has one.
-    pub fn last_line(state: &Path) -> Result<Option<Vec<u8>>> {
+    /// Opens the file, and makes it agree with `history`. The lines that agree already are left alone.
+    pub fn resume(state: &Path, history: &dyn RecordHistory) -> Result<Self> {
         let path = state.join(PAGES_FILE);
-        match File::open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            file => read_last_line(&file.or_cannot("open", &path)?).or_cannot("read", &path),
+        let mut pages = Self { file: open_file(&path)?, path, end: PagesEnd::default(), unwritten: Vec::new() };
+        let mut since = Since::Beginning;
+        if let Some(end) = history.bookmark().and_then(|bytes| postcard::from_bytes::<PagesEnd>(bytes).ok())
+            && end.is_in(&pages.file, history).or_cannot("read", &pages.path)?
+        {
+            pages.end = end;
+            since = Since::Bookmark;
         }
-    }
 
-    /// Opens the file at its start, for recovery.
-    pub fn open(state: &Path) -> Result<Self> {
-        let path = state.join(PAGES_FILE);
-        let file = open_file(&path)?;
-        let old_lines = Some(BufReader::new(file.try_clone().or_cannot("open", &path)?));
-        Ok(Self { path, file, end: PagesEnd::default(), unwritten: Vec::new(), old_lines, expected: Expected::Behind })
-    }
-
-    pub fn expect(&mut self, expected: Expected) {
-        self.expected = expected;
-    }
-
-    /// Skips to `end`, if the file has the expected line there.
-    pub fn skip_to(&mut self, end: PagesEnd) -> bool {
-        let mut line = vec![0; end.last_line_length as usize];
-        let agrees = self.file.read_exact_at(&mut line, end.length - u64::from(end.last_line_length)).is_ok()
-            && crc32fast::hash(&line) == end.last_line_crc
-            && self.old_lines.as_mut().is_some_and(|old| old.seek(SeekFrom::Start(end.length)).is_ok());
-        if agrees {
-            self.end = end;
-        }
-        agrees
-    }
-
-    pub fn push(&mut self, line: &[u8]) -> Result<()> {
-        if let Some(old_lines) = &mut self.old_lines {
-            let mut old = Vec::with_capacity(line.len());
-            old_lines.take(line.len() as u64).read_to_end(&mut old).or_cannot("read", &self.path)?;
-            if !line.starts_with(&old) && self.expected == Expected::Behind {
-                let (path, from) = (self.path.display(), self.end.length);
-                tracing::warn!("{path} differs from the journal after byte {from}; writing it again from there");
+        let mut old_file = File::open(&pages.path).or_cannot("open", &pages.path)?;
+        old_file.seek(SeekFrom::Start(pages.end.length)).or_cannot("read", &pages.path)?;
+        // `None` once they have differed.
+        let mut old_lines = Some(BufReader::new(old_file));
+        history.visit(since, &mut |line| {
+            if let Some(reader) = &mut old_lines {
+                let mut old = Vec::with_capacity(line.len());
+                reader.take(line.len() as u64).read_to_end(&mut old).or_cannot("read", &pages.path)?;
+                if old == line {
+                    pages.end.advance(line);
+                    return Ok(());
+                }
+                old_lines = None;
+                let was_ahead = pages.cut(history, since)?;
+                if !line.starts_with(&old) && !was_ahead && !history.has_undone_records() {
+                    let (path, from) = (pages.path.display(), pages.end.length);
+                    tracing::warn!("{path} differs from the journal after byte {from}; writing it again from there");
+                }
             }
-            if old != line {
-                self.cut()?;
-            }
+            pages.push(line);
+            pages.write_some()
+        })?;
+        if old_lines.is_some() {
+            pages.cut(history, since)?;
         }
-        if self.old_lines.is_none() {
-            self.unwritten.extend_from_slice(line);
-        }
-        let length = self.end.length + line.len() as u64;
-        self.end = PagesEnd { length, last_line_length: line.len() as u32, last_line_crc: crc32fast::hash(line) };
-        Ok(())
+        pages.write()?;
+        Ok(pages)
     }
 
-    /// Ends recovery: what the file has beyond the lines pushed so far is cut off.
-    pub fn cut(&mut self) -> Result<()> {
-        if self.old_lines.take().is_none() {
-            return Ok(());
-        }
-        let length = self.file.metadata().or_cannot("read", &self.path)?.len();
-        if self.expected == Expected::Ahead && length > self.end.length {
-            let state = disk::folder_of(&self.path);
+    /// Cuts off what follows the lines that have agreed. If it ends with a line that the journal lacks, it is moved
+    /// aside, and the result is true.
+    fn cut(&mut self, history: &dyn RecordHistory, since: Since) -> Result<bool> {
+        let is_ahead = match last_line(&self.file, self.end.length).or_cannot("read", &self.path)? {
+            Some(line) => !history.contains(since, &line)?,
+            None => false,
+        };
+        if is_ahead {
+            let state = durable::folder_of(&self.path);
             let moved = HumanBytes(move_aside(state, PAGES_FILE, self.end.length)?);
             let folder = state.join(RECOVERED);
             tracing::warn!(
@@ -134,7 +157,15 @@ impl PagesFile {
             );
             self.file = open_file(&self.path)?;
         }
-        self.file.set_len(self.end.length).or_cannot("write", &self.path)
+        if self.file.metadata().or_cannot("read", &self.path)?.len() != self.end.length {
+            self.file.set_len(self.end.length).or_cannot("write", &self.path)?;
+        }
+        Ok(is_ahead)
+    }
+
+    pub fn push(&mut self, line: &[u8]) {
+        self.unwritten.extend_from_slice(line);
+        self.end.advance(line);
     }
 
     /// Writes the lines that wait, if there are enough to be worth it. The journal must have them.
@@ -144,18 +175,13 @@ impl PagesFile {
 
     /// Writes the lines that wait. The journal must have them.
     pub fn write(&mut self) -> Result<()> {
-        self.file
-            .write_all_at(&self.unwritten, self.end.length - self.unwritten.len() as u64)
-            .or_cannot("write", &self.path)?;
+        let offset = self.end.length - self.unwritten.len() as u64;
+        self.file.write_all_at(&self.unwritten, offset).or_cannot("write", &self.path)?;
         self.unwritten.clear();
         Ok(())
     }
 
-    pub fn end(&self) -> PagesEnd {
-        self.end
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn bookmark(&self) -> Vec<u8> {
+        postcard::to_stdvec(&self.end).expect("writing to memory cannot fail")
     }
 }

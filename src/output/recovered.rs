@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use crate::disk;
 use crate::error::{IoContext, Result};
+use crate::storage::durable;
 
 pub(super) const RECOVERED: &str = "recovered";
 
@@ -15,7 +15,7 @@ pub(super) const RECOVERED: &str = "recovered";
 fn free_path(state: &Path, name: &str, label: &str) -> Result<PathBuf> {
     let (stem, ending) = name.split_once('.').unwrap_or((name, ""));
     let mut path = state.join(RECOVERED).join(format!("{stem}{label}.{ending}"));
-    fs::create_dir_all(disk::folder_of(&path)).or_cannot("create", &path)?;
+    fs::create_dir_all(durable::folder_of(&path)).or_cannot("create", &path)?;
     let mut copy = 1;
     while path.exists() {
         copy += 1;
@@ -35,10 +35,10 @@ pub(super) fn move_aside(state: &Path, name: &str, offset: u64) -> Result<u64> {
     if offset == 0 && fs::rename(&path, &target).is_ok() {
         return Ok(length);
     }
-    let mut copy = File::create(disk::draft_of(&target)).or_cannot("create", &target)?;
+    let mut copy = File::create(durable::draft_of(&target)).or_cannot("create", &target)?;
     file.seek(SeekFrom::Start(offset)).or_cannot("read", &path)?;
     io::copy(&mut file, &mut copy).or_cannot("write", &target)?;
-    disk::publish(&target)?;
+    durable::publish(&target)?;
     let removed = if offset == 0 { fs::remove_file(&path) } else { file.set_len(offset) };
     removed.or_cannot("write", &path)?;
     Ok(length - offset)

@@ -3,6 +3,7 @@
 mod address;
 pub(crate) mod catch_all;
 mod nesting;
+mod order;
 mod robots;
 mod scope;
 mod traps;
@@ -13,12 +14,13 @@ use regex::RegexSet;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use address::is_private;
+pub use order::Band;
+pub(crate) use order::{Order, OrderPatterns};
 pub(crate) use robots::{MAX_ROBOTS_BYTES, Robots, product_token};
-pub use scope::Scope;
 pub(crate) use scope::SeedHosts;
 
+use crate::Error;
 use crate::normalize::{KeyRules, MAX_URL_BYTES, Parts, Unresolved};
-use crate::{Error, Settings};
 
 /// The path at which a sitemap is looked for, whether or not robots.txt names it.
 pub(crate) const GUESSED_SITEMAP: &str = "/sitemap.xml";
@@ -47,6 +49,7 @@ pub(crate) enum Skip {
     CatchAll,
     NestedAddresses,
     CdnCgi,
+    LinkFilter,
 }
 
 impl Skip {
@@ -69,6 +72,7 @@ impl Skip {
             Self::CatchAll => "it leads deeper into a page that answers every path, which is taken for a trap",
             Self::NestedAddresses => "it wraps more than 2 addresses in each other, which is taken for a trap",
             Self::CdnCgi => "it is under Cloudflare's /cdn-cgi/, which holds no pages",
+            Self::LinkFilter => "the program's link filter has left it out",
         }
     }
 
@@ -94,6 +98,7 @@ impl Skip {
         (Self::CatchAll, "catch_all"),
         (Self::NestedAddresses, "nested_addresses"),
         (Self::CdnCgi, "cdn_cgi"),
+        (Self::LinkFilter, "link_filter"),
     ];
 }
 
@@ -125,24 +130,26 @@ pub(crate) struct Selection {
     max_depth: u32,
 }
 
+/// The regular expressions of the setting `name`, if it has any.
+fn compile_patterns(name: &'static str, patterns: &[String]) -> Result<Option<RegexSet>, Error> {
+    if patterns.is_empty() {
+        return Ok(None);
+    }
+    RegexSet::new(patterns).map(Some).map_err(|error| {
+        // The message draws the pattern over several lines, and gives the cause in the last.
+        let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
+        let bad = patterns.iter().find(|pattern| regex::Regex::new(pattern).is_err()).unwrap_or(&patterns[0]);
+        let problem = format!("`{bad}` is not a regular expression ({cause}); write one such as `/blog/|\\.pdf$`");
+        Error::setting(name, problem)
+    })
+}
+
 impl Selection {
-    pub fn new(settings: &Settings) -> Result<Self, Error> {
-        let compile = |name, patterns: &[String]| {
-            let set = (!patterns.is_empty()).then(|| RegexSet::new(patterns));
-            set.transpose().map_err(|error| {
-                // The message draws the pattern over several lines, and gives the cause in the last.
-                let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
-                let bad = patterns.iter().find(|pattern| regex::Regex::new(pattern).is_err()).unwrap_or(&patterns[0]);
-                Error::setting(
-                    name,
-                    format!("`{bad}` is not a regular expression ({cause}); write one such as `/blog/|\\.pdf$`"),
-                )
-            })
-        };
+    pub fn new(include: &[String], exclude: &[String], max_depth: Option<u32>) -> Result<Self, Error> {
         Ok(Self {
-            include: compile("include", &settings.include)?,
-            exclude: compile("exclude", &settings.exclude)?,
-            max_depth: settings.max_depth.unwrap_or(u32::MAX),
+            include: compile_patterns("include", include)?,
+            exclude: compile_patterns("exclude", exclude)?,
+            max_depth: max_depth.unwrap_or(u32::MAX),
         })
     }
 
@@ -166,10 +173,11 @@ impl Selection {
     }
 }
 
-/// Everything that is decided about a URL from its text alone. It does not change during a run.
+/// Everything that is decided about a URL from its text alone. New seeds bring a new one.
+#[derive(Clone)]
 pub(crate) struct Policy {
     pub keys: KeyRules,
-    pub seeds: SeedHosts,
+    pub seeds: Arc<SeedHosts>,
     /// In a job, the seeds that this worker was given. `seeds` has those of all workers.
     pub own_seeds: Option<Arc<SeedHosts>>,
     pub selection: Selection,
@@ -201,7 +209,7 @@ impl Policy {
 
     /// Whether the user's own headers may go to `url`.
     pub fn gets_headers(&self, url: Parts) -> bool {
-        self.own_seeds.as_deref().unwrap_or(&self.seeds).gets_headers(url)
+        self.own_seeds.as_ref().unwrap_or(&self.seeds).gets_headers(url)
     }
 
     pub fn may_be_private(&self, url: Parts) -> bool {

@@ -3,41 +3,25 @@
 use foldhash::{HashMap, HashSet};
 
 use super::Role;
+use crate::Scope;
 use crate::normalize::{Parts, push_uniform};
 
-/// How far from its seeds a crawl may go.
-// The order of the variants is a stored format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Scope {
-    /// The seeds' hosts, with or without `www.`, over http or https.
-    #[default]
-    Host,
-    /// As `Host`, and only in or below a seed's folder.
-    Prefix,
-    /// The seeds' registrable domains, with every subdomain.
-    Domain,
-    /// Every host.
-    Any,
-}
-
-impl Scope {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Host => "host",
-            Self::Prefix => "prefix",
-            Self::Domain => "domain",
-            Self::Any => "any",
-        }
-    }
-}
-
-/// Under which of its twin names and schemes a host was given as a seed.
+/// Over which schemes a host was given as a seed.
 #[derive(Clone, Copy, Default)]
-struct Twins([[bool; 2]; 2]);
+struct Schemes {
+    http: bool,
+    https: bool,
+}
+
+/// A host's two names.
+#[derive(Clone, Copy, Default)]
+struct Twins {
+    bare: Schemes,
+    with_www: Schemes,
+}
 
 /// The seeds of every run of a crawl, as far as scope and trust need them.
+#[derive(Clone)]
 pub(crate) struct SeedHosts {
     scope: Scope,
     /// By host without `www.`.
@@ -46,13 +30,13 @@ pub(crate) struct SeedHosts {
     regions: HashSet<Box<str>>,
 }
 
-fn bare(host: &str) -> (&str, usize) {
-    host.strip_prefix("www.").map_or((host, 0), |bare| (bare, 1))
+fn bare(host: &str) -> &str {
+    host.strip_prefix("www.").unwrap_or(host)
 }
 
 /// The host and path in one spelling, ending in a slash.
 fn as_folder(url: Parts, path: &str) -> String {
-    let mut folder = bare(url.host).0.to_owned();
+    let mut folder = bare(url.host).to_owned();
     push_uniform(&mut folder, path.trim_end_matches('/').as_bytes());
     folder + "/"
 }
@@ -69,9 +53,10 @@ impl SeedHosts {
     /// True if `seed` adds to what the others gave.
     pub fn add(&mut self, seed: &str) -> bool {
         let url = Parts::of(seed);
-        let (host, www) = bare(url.host);
-        let was_seed =
-            std::mem::replace(&mut self.hosts.entry(host.into()).or_default().0[www][usize::from(url.secure)], true);
+        let twins = self.hosts.entry(bare(url.host).into()).or_default();
+        let schemes = if url.host.starts_with("www.") { &mut twins.with_www } else { &mut twins.bare };
+        let is_seed = if url.secure { &mut schemes.https } else { &mut schemes.http };
+        let was_seed = std::mem::replace(is_seed, true);
         let is_new_region = match self.scope {
             Scope::Prefix => {
                 // `/docs` is a folder; `/docs/intro.html` is a file in one.
@@ -93,7 +78,7 @@ impl SeedHosts {
                 let folder = as_folder(url, url.path());
                 folder.match_indices('/').any(|(slash, _)| self.regions.contains(&folder[..=slash]))
             }
-            Scope::Host | Scope::Prefix => self.hosts.contains_key(bare(url.host).0),
+            Scope::Host | Scope::Prefix => self.hosts.contains_key(bare(url.host)),
         }
     }
 
@@ -102,20 +87,30 @@ impl SeedHosts {
         matches!(self.scope, Scope::Domain | Scope::Any)
     }
 
-    fn schemes(&self, url: Parts) -> [bool; 2] {
-        let (host, www) = bare(url.host);
-        self.hosts.get(host).map_or([false; 2], |twins| twins.0[www])
+    fn schemes(&self, url: Parts) -> Schemes {
+        let twins = self.hosts.get(bare(url.host)).copied().unwrap_or_default();
+        if url.host.starts_with("www.") { twins.with_www } else { twins.bare }
     }
 
     /// Whether a seed has exactly this host and port.
     pub fn has_host(&self, url: Parts) -> bool {
-        self.schemes(url).contains(&true)
+        let schemes = self.schemes(url);
+        schemes.http || schemes.https
     }
 
     /// Whether the user's own headers may go to `url`: a seed's host, and no less secure than the seed.
     pub fn gets_headers(&self, url: Parts) -> bool {
-        let [http, https] = self.schemes(url);
-        http || (https && url.secure)
+        let schemes = self.schemes(url);
+        schemes.http || (schemes.https && url.secure)
+    }
+
+    /// The first of `urls` whose registrable domain no seed has.
+    pub fn first_of_other_site<'a>(&self, urls: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+        let mut strangers = urls.filter(|url| !self.hosts.contains_key(bare(Parts::of(url).host))).peekable();
+        strangers.peek()?;
+        let sites: HashSet<_> =
+            self.hosts.keys().map(|host| Parts { secure: false, host, target: "" }.site()).collect();
+        strangers.find(|url| !sites.contains(Parts::of(url).site()))
     }
 }
 

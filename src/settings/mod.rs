@@ -3,6 +3,7 @@
 mod header;
 mod host_pattern;
 mod hosts;
+mod scope;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,9 +16,10 @@ pub(crate) use self::header::{HEADER_FORM, header_has_name, header_name, parse_h
 pub(crate) use self::host_pattern::HostPattern;
 pub use self::hosts::HostSettings;
 pub(crate) use self::hosts::{HostTables, InvalidValue};
+pub use self::scope::Scope;
 use crate::error::Result;
 use crate::filter::Spec;
-use crate::{Error, FilterKind, KeyRules, Scope};
+use crate::{Error, FilterKind, KeyRules};
 
 pub(crate) const USER_AGENT: &str = concat!("crawler/", env!("CARGO_PKG_VERSION"));
 /// The longest duration that can be set, so that adding it to a clock cannot overflow.

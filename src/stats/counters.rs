@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::fetch::ErrorKind;
 use crate::normalize::Rewrite;
-use crate::policy::Skip;
+use crate::policy::{Band, Skip};
 
 /// How a URL came to the frontier. The order of the variants is a stored format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Via {
     Seed,
     Link,
@@ -49,6 +49,8 @@ pub(crate) enum Counter {
     Outages,
     /// Records of which only the start of the body could be used.
     Truncated,
+    /// Those of the pending URLs that are in this band. The normal band is not counted.
+    PendingIn(Band),
 }
 
 /// Changes to the counters.
@@ -96,10 +98,12 @@ impl Counts {
         })
     }
 
-    /// Counts `urls` as new and pending.
-    pub fn admit(&mut self, via: Via, urls: usize) {
-        self.add(Counter::New(via), urls as i64);
-        self.add(Counter::Pending, urls as i64);
+    /// Counts `urls` more as pending in `band`.
+    pub fn add_pending(&mut self, band: Band, urls: i64) {
+        self.add(Counter::Pending, urls);
+        if band != Band::Normal {
+            self.add(Counter::PendingIn(band), urls);
+        }
     }
 
     pub fn add(&mut self, counter: Counter, change: i64) {
@@ -114,6 +118,15 @@ impl Counts {
         for (counter, change) in other.iter() {
             self.add(counter, change);
         }
+    }
+
+    /// The changes that take these back.
+    pub fn negated(&self) -> Self {
+        self.iter().map(|(counter, change)| (counter, -change)).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn get(&self, counter: Counter) -> i64 {

@@ -6,7 +6,7 @@ mod timeline;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub(crate) use counters::{Counter, Counters, Counts, Via};
 pub(crate) use parameters::Parameters;
@@ -14,11 +14,11 @@ pub(crate) use timeline::{Sample, Timeline};
 
 use crate::fetch::ErrorKind;
 use crate::normalize::Rewrite;
-use crate::policy::Skip;
+use crate::policy::{Band, Skip};
 use crate::{Dedup, FilterKind};
 
 /// The figures of a crawl over all of its runs. Serialized, it is the output of `crawler stats --json`.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// What became of the admitted URLs.
@@ -38,6 +38,7 @@ pub struct Stats {
     /// The seen filter.
     pub filter: FilterStats,
     /// The checked links whose key differs from their spelling, by the rule that changed it.
+    #[serde(deserialize_with = "by_rewrite_name")]
     pub rewrites: BTreeMap<&'static str, u64>,
     /// The URLs that were duplicates most often, the most first.
     pub repeated: Vec<RepeatedUrl>,
@@ -46,7 +47,7 @@ pub struct Stats {
 }
 
 /// A URL that many links lead to.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RepeatedUrl {
     /// One of its spellings.
@@ -56,7 +57,7 @@ pub struct RepeatedUrl {
 }
 
 /// A query parameter that may breed URLs.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Parameter {
     /// The host, with its port unless that is the default.
@@ -70,7 +71,7 @@ pub struct Parameter {
 }
 
 /// What became of the admitted URLs.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PageStats {
     /// Pages with a record that did not fail. Redirects and 404s are among them.
@@ -92,13 +93,21 @@ pub struct PageStats {
     /// Successful pages whose body was seen before under another URL.
     pub duplicate_bodies: u64,
     /// How often a host was found to be down. Its URLs stayed pending, and the tries spent on it did not count.
+    #[serde(default)]
     pub outages: u64,
     /// Pages of which only the start could be used.
+    #[serde(default)]
     pub truncated: u64,
+    /// The pending URLs that go before their hosts' others.
+    #[serde(default)]
+    pub preferred: u64,
+    /// The pending URLs that go after their hosts' others.
+    #[serde(default)]
+    pub deferred: u64,
 }
 
 /// What deduplication did with the URLs from one kind of source.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct UrlStats {
     /// `checked`, and all that were skipped.
@@ -112,11 +121,12 @@ pub struct UrlStats {
     /// `duplicate` / `checked`, or 0 if none was checked.
     pub hit_rate: f64,
     /// URLs that did not pass the policy, by reason.
+    #[serde(deserialize_with = "by_skip_name")]
     pub skipped: BTreeMap<&'static str, u64>,
 }
 
 /// What the seen filter costs and risks.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FilterStats {
     /// The number of URLs that it holds.
@@ -141,6 +151,25 @@ pub struct FilterStats {
     pub lookups_saved: u64,
     /// New URLs that the filter took for duplicates, and the exact set let in.
     pub false_positives_caught: u64,
+}
+
+type CountsByName = BTreeMap<&'static str, u64>;
+
+/// Reads the counts of those names that this release knows.
+fn by_name<'de, T, D: Deserializer<'de>>(
+    names: &[(T, &'static str)],
+    deserializer: D,
+) -> Result<CountsByName, D::Error> {
+    let counts = BTreeMap::<String, u64>::deserialize(deserializer)?;
+    Ok(names.iter().filter_map(|&(_, name)| Some((name, *counts.get(name)?))).collect())
+}
+
+fn by_rewrite_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<CountsByName, D::Error> {
+    by_name(Rewrite::NAMES, deserializer)
+}
+
+fn by_skip_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<CountsByName, D::Error> {
+    by_name(Skip::NAMES, deserializer)
 }
 
 /// `part / whole`, or 0 where there is no whole.
@@ -170,6 +199,8 @@ impl Stats {
             duplicate_bodies: counters.get(Counter::DuplicateBodies),
             outages: counters.get(Counter::Outages),
             truncated: counters.get(Counter::Truncated),
+            preferred: counters.get(Counter::PendingIn(Band::Preferred)),
+            deferred: counters.get(Counter::PendingIn(Band::Deferred)) + counters.get(Counter::PendingIn(Band::Last)),
         };
         let [links, seeds, redirects, sitemaps] =
             [Via::Link, Via::Seed, Via::Redirect, Via::Sitemap].map(|via| UrlStats::new(counters, via));

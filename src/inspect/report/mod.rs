@@ -13,11 +13,12 @@ use serde_json::Value;
 use super::Overview;
 use super::figures::{counted, inert, percent, small};
 use crate::Stats;
+use crate::frontier::view::FilterRate;
 use crate::stats::{Sample, ratio};
 use chart::{Chart, ChartSeries, Point, Scale};
 
 /// The report as HTML. With `is_live`, the page reloads itself.
-pub(crate) fn report(overview: &Overview, is_live: bool) -> String {
+pub(crate) fn render(overview: &Overview, is_live: bool) -> String {
     let Overview { stats, first_page, .. } = overview;
     let name = match overview.hosts.first() {
         Some(only) if overview.host_count == 1 => only.host.clone(),
@@ -175,7 +176,7 @@ fn error_rate_chart(overview: &Overview) -> Chart<'_> {
     let mut rates = Vec::new();
     let mut bounds = Vec::new();
     for (sample, error_rate) in overview.samples.iter().zip(&overview.error_rates) {
-        if let Some([rate, bound]) = *error_rate {
+        if let Some(FilterRate { rate, bound }) = *error_rate {
             rates.push(Point { at: sample.at, value: rate });
             bounds.push(Point { at: sample.at, value: bound });
         }

@@ -1,0 +1,250 @@
+//! What is done with the answer to a request: record it, try again, or slow down.
+
+use std::time::Duration;
+
+use super::health::Attempt;
+use super::origins::{LIFETIME, MAX_HOPS};
+use super::{Dispatcher, Purpose, RobotsAnswer, RobotsRequest};
+use crate::ErrorKind;
+use crate::crawl::hooks;
+use crate::crawl::outcome::Outcome;
+use crate::error::Result;
+use crate::frontier::schedule::{LeaseId, MAX_PAUSE};
+use crate::frontier::{Batch, Entry, QueueId, Time};
+use crate::normalize::Parts;
+use crate::policy::{GUESSED_SITEMAP, Robots, Role};
+use crate::stats::{Counts, Via};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const MAX_RETRY: Duration = Duration::from_secs(60);
+/// An origin is crawled without rules only while the address guard refuses all of its requests.
+const PRIVATE_LIFETIME: Duration = Duration::from_secs(120);
+
+/// A page whose body broke off waits in doubt only if it is this small. A larger one is recorded at once.
+const MAX_DOUBTFUL_BYTES: usize = 256 << 10;
+
+/// About a second after the first failure, and twice as long after each further one.
+fn back_off(failures: u32) -> Duration {
+    (FIRST_RETRY * (1 << failures.saturating_sub(1).min(6))).min(MAX_RETRY).mul_f64(0.75 + fastrand::f64() / 2.0)
+}
+
+impl Dispatcher {
+    /// Admits some links of `page`, whose outcome is still to come.
+    pub fn admit_portion(&mut self, host: QueueId, page: &Entry, mut links: Batch, now: Time) -> Result<()> {
+        if !self.core.is_leased(page) {
+            return Ok(());
+        }
+        // What the page has skipped comes with its outcome.
+        links.counts = Counts::default();
+        self.sift(page, &mut links, now)?;
+        let admitted = self.core.put_portion(page, &links, now)?;
+        self.recorder.add_portion((host, page.ticket.id), &links, admitted);
+        Ok(())
+    }
+
+    /// Prepares the links of `page` for the filter.
+    fn sift(&mut self, page: &Entry, links: &mut Batch, now: Time) -> Result<()> {
+        if let Some(filter) = &mut self.link_filter {
+            hooks::filter_links(filter, &page.url, links);
+        }
+        if let Some(blocklist) = &mut self.blocklist {
+            blocklist.sift(links)?;
+        }
+        let chain = if links.via == Via::Redirect { page.next_chain(&self.policy.keys) } else { Vec::new() };
+        self.vet_spellings(links, &chain, now)
+    }
+
+    /// Ends the assignment of a page.
+    pub fn complete(&mut self, lease: LeaseId, entry: Entry, outcome: Outcome, now: Time) -> Result<()> {
+        let flight = self.core.schedule.end(lease, now);
+        let host = flight.queue;
+        let secure = Parts::of(&entry.url).secure;
+        let page = &outcome.page;
+        if outcome.server_address.is_some() {
+            self.core.schedule.set_address(host, outcome.server_address);
+        }
+        self.obey(host, outcome.retry_after, now)?;
+        if page.may_be_outage() || (outcome.broke_off && outcome.bytes() <= MAX_DOUBTFUL_BYTES) {
+            if self.health.was_down(host, flight.started) {
+                self.give_back_failed(host, &entry);
+            } else {
+                self.health.doubt(host, Attempt { entry, outcome, failed_at: now });
+            }
+        } else if page.status == Some(429) {
+            let is_hopeless = self.core.schedule.refused(host, entry.ticket.tries == 0, now);
+            if is_hopeless && self.health.outage(host).is_none() {
+                let problem = format!("{}: {}", entry.url, page.problem());
+                self.health.note_answer(host, secure);
+                self.note_outage(Parts::of(&entry.url), &problem, now)?;
+                self.park(host, secure, problem, now)?;
+                if let Some(outage) = self.health.outage_mut(host) {
+                    outage.is_refusing = true;
+                }
+            }
+            self.conclude(host, entry, outcome, now)?;
+        } else if page.error_kind == Some(ErrorKind::PrivateAddress) {
+            self.conclude(host, entry, outcome, now)?;
+        } else {
+            self.core.schedule.answered(&flight, outcome.received_at);
+            if let Some(root) = &outcome.suspected_trap {
+                self.test_for_trap(host, Parts::of(&entry.url), root, now);
+            }
+            self.conclude(host, entry, outcome, now)?;
+            self.host_is_up(host, secure, flight.started, now)?;
+        }
+        self.wake(host);
+        Ok(())
+    }
+
+    /// Counts a try, and records the page or plans the next try.
+    pub(super) fn conclude(&mut self, host: QueueId, entry: Entry, mut outcome: Outcome, now: Time) -> Result<()> {
+        if !self.core.is_leased(&entry) {
+            return Ok(());
+        } else if outcome.page.is_transient() && entry.ticket.tries < self.settings.retries {
+            return self.core.retry(&entry, now + back_off(entry.ticket.tries + 1), now);
+        } else if !self.has_room_for_page() || self.recorder.is_abandoned() {
+            // Another page has taken its place within --max-pages while it was in doubt, or nobody would receive it.
+            self.core.give_back(host, &entry);
+            return Ok(());
+        }
+        self.notices.look_at(&entry.ticket, &outcome);
+        self.sift(&entry, &mut outcome.links, now)?;
+        self.health.forget(host, &entry);
+        self.recorder.add_page(host, entry, outcome);
+        self.settle_unless_gathering()
+    }
+
+    fn obey(&mut self, host: QueueId, retry_after: Option<Duration>, now: Time) -> Result<()> {
+        let Some(wait) = retry_after else { return Ok(()) };
+        self.core.pause(host, now + wait.min(MAX_PAUSE), now)
+    }
+
+    /// Ends the assignment of a request for robots.txt.
+    pub fn answer(&mut self, lease: LeaseId, request: RobotsRequest, answer: RobotsAnswer, now: Time) -> Result<()> {
+        // After a redirect, the host that was asked is not the one whose robots.txt it is.
+        let host = self.core.schedule.end(lease, now).queue;
+        let owner = self.core.queue_id(Parts::of(&request.asked).host);
+        match answer {
+            _ if request.purpose == Purpose::ProbeNetwork => {
+                let is_up = match answer {
+                    RobotsAnswer::Unavailable { has_status, .. } => has_status && self.settings.proxy.is_none(),
+                    _ => true,
+                };
+                self.witness_has_told(is_up, now);
+            }
+            _ if request.purpose == Purpose::ProbeTrap => self.trap_has_told(host, &request.asked, &answer),
+            RobotsAnswer::Redirect(url) if request.hops < MAX_HOPS => {
+                let target = self.core.queue_id(Parts::of(&url).host);
+                self.origins.send(target, RobotsRequest { url, hops: request.hops + 1, ..request });
+                self.wake(target);
+            }
+            RobotsAnswer::Private if host == owner && request.purpose == Purpose::Rules => {
+                let until = now + self.core.schedule.delay(owner) + PRIVATE_LIFETIME;
+                self.origins.learn(owner, Parts::of(&request.asked).secure, None, until);
+                self.health.unpark(owner, now);
+                self.core.schedule.set_parked(owner, false);
+            }
+            RobotsAnswer::Unavailable { .. } if request.purpose == Purpose::Rules && self.settings.ignore_robots => {
+                self.learn(&request, Robots::default(), &[], now)?;
+            }
+            RobotsAnswer::Unavailable { problem, is_transient, retry_after, .. } => {
+                self.obey(host, retry_after, now)?;
+                if is_transient && !request.is_last_try() {
+                    let failures = request.failures + 1;
+                    self.core.schedule.pause(host, now + back_off(failures));
+                    self.origins.send(host, RobotsRequest { failures, ..request });
+                } else {
+                    self.give_up_robots(owner, &request, &problem, now)?;
+                }
+            }
+            RobotsAnswer::Rules { robots, sitemaps } => self.take_robots(owner, &request, robots, &sitemaps, now)?,
+            RobotsAnswer::Redirect(_) | RobotsAnswer::Private | RobotsAnswer::LeadsDeeper => {
+                self.take_robots(owner, &request, Robots::default(), &[], now)?
+            }
+        }
+        self.wake(host);
+        self.wake(owner);
+        Ok(())
+    }
+
+    fn take_robots(
+        &mut self,
+        owner: QueueId,
+        request: &RobotsRequest,
+        robots: Robots,
+        sitemaps: &[String],
+        now: Time,
+    ) -> Result<()> {
+        match request.purpose {
+            Purpose::Rules => self.learn(request, robots, sitemaps, now)?,
+            _ => self.health.set_probing(owner, false),
+        }
+        self.host_is_up(owner, Parts::of(&request.asked).secure, request.asked_at, now)
+    }
+
+    fn give_up_robots(&mut self, owner: QueueId, request: &RobotsRequest, problem: &str, now: Time) -> Result<()> {
+        let origin = Parts::of(&request.asked);
+        if request.purpose == Purpose::Rules {
+            self.origins.give_up(owner, origin.secure);
+            // Only a new answer over the other scheme shows that this is no outage of the whole host.
+            self.origins.forget_older(
+                owner,
+                !origin.secure,
+                request.asked_at + LIFETIME + self.core.schedule.delay(owner),
+            );
+        }
+        if self.health.outage(owner).is_some() {
+            self.probe_has_failed(owner, origin.secure, request.asked_at, now);
+            return Ok(());
+        }
+        let is_down = match request.purpose {
+            Purpose::Rules => self.origins.is_shut(owner, self.core.facts(owner)),
+            // A page that was answered meanwhile has settled the doubts.
+            _ if !self.health.is_probing(owner) => return Ok(()),
+            _ if self.has_first_tries_left(owner) => return self.count_doubts(owner, Time::NEVER, now),
+            _ => true,
+        };
+        let problem = format!("{}: {problem}", request.asked);
+        self.note_outage(origin, &problem, now)?;
+        if is_down { self.park(owner, origin.secure, problem, now) } else { Ok(()) }
+    }
+
+    /// A host that has never answered is not waited for. So where robots.txt has had no retries, its pages get them.
+    fn has_first_tries_left(&self, host: QueueId) -> bool {
+        let may_retry = |attempt: &Attempt| attempt.entry.ticket.tries < self.settings.retries;
+        self.settings.ignore_robots && !self.has_answered(host) && self.health.attempts(host).iter().all(may_retry)
+    }
+
+    fn learn(&mut self, request: &RobotsRequest, robots: Robots, sitemaps: &[String], now: Time) -> Result<()> {
+        let obeys = !self.settings.ignore_robots && !robots.is_empty();
+        let crawl_delay = robots.crawl_delay.filter(|_| obeys);
+        let rules = if obeys { Some(self.origins.keep(robots)?) } else { None };
+        // A redirect to another origin's robots.txt has fetched that origin's rules too.
+        let first = Parts::of(&request.asked);
+        let last = Parts::of(&request.url);
+        let other = Some(last).filter(|last| request.hops > 0 && last.target == first.target);
+        for origin in other.into_iter().chain([first]) {
+            let host = self.core.queue_id(origin.host);
+            if let Some(delay) = crawl_delay {
+                self.core.schedule.set_crawl_delay(host, delay, now);
+            }
+            self.origins.learn(host, origin.secure, rules.clone(), now + self.core.schedule.delay(host) + LIFETIME);
+            // A host that is asked only for assets or a sitemap is not part of the site.
+            if self.settings.sitemaps && self.policy.seeds.in_scope(origin, Role::Sitemap) {
+                self.admit_sitemaps(origin, sitemaps, now)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn admit_sitemaps(&mut self, origin: Parts, sitemaps: &[String], now: Time) -> Result<()> {
+        let mut batch = Batch::new(Via::Sitemap);
+        for url in sitemaps.iter().chain([&origin.sibling(GUESSED_SITEMAP)]) {
+            if self.policy.check(url, 0, Role::Sitemap).is_ok() {
+                batch.push(url, &self.policy.keys, 0, Role::Sitemap);
+            }
+        }
+        self.vet_spellings(&mut batch, &[], now)?;
+        self.core.put_listed(&origin.sibling("/robots.txt"), &batch, now)
+    }
+}

@@ -1,0 +1,264 @@
+//! Choosing the next request: whose turn it is, and whether its next URL may be fetched.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::origins::Verdict;
+use super::{Assignment, Dispatcher, Job};
+use crate::error::Result;
+use crate::frontier::schedule::{LeaseId, Work};
+use crate::frontier::{Demand, Entry, NextUrl, QueueId, Refusal, Time};
+use crate::normalize::Parts;
+use crate::policy::{Role, Skip};
+
+/// After refusing URLs for this long, [`Dispatcher::assign`] lets the loop do its other work.
+const MAX_REFUSING: Duration = Duration::from_millis(5);
+/// The most time that matching a URL against robots.txt may take on the frontier's thread.
+const MAX_MATCHING: Duration = Duration::from_micros(100);
+/// After this many failures in a row, the host is probed before it gets another page.
+const MAX_DOUBTS: usize = 3;
+/// With `--ignore-robots`, a robots.txt that fails says less, so more pages have to fail first.
+const MAX_DOUBTS_WITHOUT_ROBOTS: usize = 10;
+
+impl Dispatcher {
+    pub(super) fn has_spent_budget(&self, host: QueueId) -> bool {
+        self.core.schedule.max_pages(host).is_some_and(|budget| self.core.facts(host).finished >= budget)
+    }
+
+    /// Whether the host's budget is spent, or will be by the requests that have no outcome yet.
+    pub(super) fn is_over_budget(&self, host: QueueId) -> bool {
+        let Some(budget) = self.core.schedule.max_pages(host) else { return false };
+        let unfinished = self.core.schedule.in_flight_to(host) as usize + self.health.attempts(host).len();
+        self.core.facts(host).finished + unfinished as u64 >= budget
+    }
+
+    /// Whether `--max-pages` allows another page, besides those in flight.
+    pub(super) fn has_room_for_page(&self) -> bool {
+        self.has_room_beyond(0)
+    }
+
+    fn has_room_beyond(&self, pages: u64) -> bool {
+        let taken = self.pages_finished() + u64::from(self.core.schedule.flights().pages()) + pages;
+        self.settings.max_pages.is_none_or(|most| taken < most)
+    }
+
+    /// Whether the host may be asked for a page, if it has one.
+    fn wants_pages(&self, host: QueueId) -> bool {
+        let is_open = self.health.outage(host).is_none_or(|outage| outage.may_try_page);
+        is_open && !self.health.is_probing(host) && !self.is_over_budget(host)
+    }
+
+    /// Something changed for `host`: it is in line if and only if it has work.
+    pub(super) fn wake(&mut self, host: QueueId) {
+        let has_doubts = !self.health.attempts(host).is_empty();
+        let has_request = self.origins.has_request(host) || (has_doubts && !self.health.is_probing(host));
+        let outage = self.health.outage(host);
+        let tries_page = outage.is_some_and(|outage| outage.may_try_page);
+        let demand = Demand {
+            wants_urls: self.wants_pages(host),
+            has_request,
+            is_needed: has_request || has_doubts || (tries_page && !self.core.owns(host)),
+            is_given_up: (outage.is_some() && !tries_page) || self.is_over_budget(host),
+        };
+        self.core.line_up(host, demand);
+    }
+
+    /// Work that may start now. Call it only after [`Self::commit`].
+    pub fn assign(&mut self, now: Time) -> Result<Option<Assignment>> {
+        let until = Time::now() + MAX_REFUSING;
+        while self.has_room_for_page()
+            && let Some(host) = self.core.next_turn(now)?
+        {
+            if let Some(job) = self.job(host, now)? {
+                return Ok(Some(self.start(host, job, now)));
+            } else if Time::now() >= until {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    fn start(&mut self, host: QueueId, job: Job, now: Time) -> Assignment {
+        let work = match job {
+            Job::Page { .. } => Work::Page,
+            Job::Robots(_) => Work::Robots,
+            Job::Check { .. } => Work::Check,
+            Job::Resolve(_) => Work::Resolve,
+        };
+        match self.health.outage_mut(host) {
+            Some(outage) if work == Work::Page => outage.may_try_page = false,
+            None if work == Work::Page => self.wait = None,
+            _ => {}
+        }
+        let (id, grace) = self.core.schedule.start(host, work, now);
+        self.wake(host);
+        Assignment { id, host, grace, job, fence: self.core.fence() }
+    }
+
+    /// The job that finds the host's address. There is none if its name is one.
+    fn resolve(&mut self, host: QueueId) -> Option<Job> {
+        let origin = self.origin(host, false);
+        let Some(address) = Parts::of(&origin).address() else { return Some(Job::Resolve(origin)) };
+        self.core.schedule.set_address(host, Some(address.to_canonical()));
+        self.wake(host);
+        None
+    }
+
+    /// Ends the assignment of a [`Job::Resolve`].
+    pub fn resolved(&mut self, lease: LeaseId, address: Option<IpAddr>, now: Time) {
+        let host = self.core.schedule.end(lease, now).queue;
+        self.core.schedule.set_address(host, address);
+        self.wake(host);
+    }
+
+    /// What `host` does with its turn.
+    fn job(&mut self, host: QueueId, now: Time) -> Result<Option<Job>> {
+        if !self.core.owns(host) {
+            return Ok(None);
+        } else if self.core.schedule.needs_address(host) {
+            return Ok(self.resolve(host));
+        } else if let Some(request) = self.origins.take_request(host) {
+            return Ok(Some(Job::Robots(request)));
+        }
+        // The next page settles the host's doubts as well as a probe would, and costs no extra request.
+        let doubts = self.health.attempts(host).len();
+        let most_doubts = if self.settings.ignore_robots { MAX_DOUBTS_WITHOUT_ROBOTS } else { MAX_DOUBTS };
+        let wants_page = doubts == 0 || (doubts < most_doubts && self.has_room_beyond(self.health.attempts_in_doubt()));
+        let has_page = self.wants_pages(host) && self.core.has_waiting(host);
+        let next = if wants_page && has_page { self.take_next(host, now)? } else { NextUrl::Nothing };
+        match next {
+            NextUrl::Leased(entry) => self.judge(host, entry, now),
+            _ if doubts > 0 && !self.health.is_probing(host) => Ok(self.probe_for_doubts(host, now).map(Job::Robots)),
+            NextUrl::DueAt(due) => {
+                self.core.schedule.line_up(host, due);
+                Ok(None)
+            }
+            NextUrl::Nothing => Ok(None),
+        }
+    }
+
+    /// Why this run's settings leave `entry` out, if they do.
+    fn left_out(&mut self, Entry { url, ticket }: &Entry) -> Result<Option<Skip>> {
+        if let Some(blocklist) = &mut self.blocklist
+            && blocklist.blocks(url, ticket.class.role, &self.policy.keys)?
+        {
+            return Ok(Some(Skip::Blocklist));
+        }
+        Ok(self.policy.selection.check(url, ticket.depth, ticket.class.role).err())
+    }
+
+    fn verdict(&mut self, host: QueueId, entry: &Entry, now: Time) -> Verdict {
+        // Sitemaps are named in robots.txt, so it is read for them even where its rules are not.
+        let reads_robots = !self.settings.ignore_robots || self.settings.sitemaps;
+        if !reads_robots || self.allowed.remove(&(host, entry.ticket.id)) {
+            return Verdict::Allowed;
+        }
+        self.origins.verdict(host, Parts::of(&entry.url), &mut { MAX_MATCHING }, now)
+    }
+
+    /// The work that the leased `entry` needs. Without any, it has been refused or given back.
+    fn judge(&mut self, host: QueueId, entry: Entry, now: Time) -> Result<Option<Job>> {
+        if let Some(why) = self.left_out(&entry)? {
+            self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?;
+            return Ok(None);
+        }
+        let secure = Parts::of(&entry.url).secure;
+        match self.verdict(host, &entry, now) {
+            Verdict::Allowed if entry.ticket.class.provisional.is_some() => {
+                self.confirming.push(entry);
+                self.settle_unless_gathering()?;
+                self.wake(host);
+            }
+            Verdict::Allowed => {
+                self.recorder.restart_portions((host, entry.ticket.id));
+                let referrer = self.core.referrer_of(&entry)?;
+                let is_in_trap = self.traps.holds(host, &entry.url);
+                return Ok(Some(Job::Page { entry, referrer, is_in_trap }));
+            }
+            Verdict::Costly(rules) => return Ok(Some(Job::Check { entry, rules })),
+            Verdict::Forbidden(rule) => self.forbid(host, entry, &rule, now)?,
+            Verdict::Unknown => return Ok(self.wait_for_rules(host, &entry, secure, now)),
+            Verdict::Asked => self.core.give_back(host, &entry),
+            // The other scheme tells whether the whole host is down.
+            Verdict::Unreachable if !self.origins.is_known(host, !secure) => {
+                return Ok(self.wait_for_rules(host, &entry, !secure, now));
+            }
+            Verdict::Unreachable => {
+                self.refuse(host, entry, Refusal::SetAside, "its robots.txt could not be fetched", now)?
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gives `entry` back, and asks for the host's robots.txt over one scheme, unless that is under way.
+    fn wait_for_rules(&mut self, host: QueueId, entry: &Entry, secure: bool, now: Time) -> Option<Job> {
+        self.core.give_back(host, &entry);
+        if self.origins.is_asked(host, secure) {
+            return None;
+        }
+        let origin = self.origin(host, secure);
+        Some(Job::Robots(self.origins.ask(host, Parts::of(&origin), self.settings.retries.max(2), now)))
+    }
+
+    fn forbid(&mut self, host: QueueId, entry: Entry, rule: &str, now: Time) -> Result<()> {
+        self.refuse(host, entry, Refusal::Blocked, &format!("robots.txt forbids it, on {rule}"), now)
+    }
+
+    fn refuse(&mut self, host: QueueId, entry: Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
+        if entry.ticket.class.role == Role::Seed {
+            let fix = if why == Refusal::Blocked { " (on a site of your own, use --ignore-robots)" } else { "" };
+            self.notices.note_seed_problem(format!("{}: {rule}{fix}", entry.url));
+        }
+        self.core.refuse(&entry, why, rule, now)?;
+        self.wake(host);
+        Ok(())
+    }
+
+    /// Ends the assignment of a [`Job::Check`].
+    pub fn checked(&mut self, lease: LeaseId, entry: Entry, forbidding_rule: Option<String>, now: Time) -> Result<()> {
+        let host = self.core.schedule.end(lease, now).queue;
+        match forbidding_rule {
+            _ if !self.core.is_leased(&entry) => {}
+            Some(rule) => self.forbid(host, entry, &rule, now)?,
+            None => {
+                self.allowed.insert((host, entry.ticket.id));
+                self.core.give_back(host, &entry);
+            }
+        }
+        self.wake(host);
+        Ok(())
+    }
+
+    /// The response of `lease` has to wait for the slow lane.
+    pub fn note_queued(&mut self, lease: LeaseId) {
+        self.core.schedule.note_queued(lease);
+    }
+
+    /// The leases that must make way for other hosts. Each is ended by [`Self::withdraw`], unless it ends first.
+    pub fn withdraw_slow(&mut self, now: Time) -> Vec<LeaseId> {
+        if self.has_room_for_page() { self.core.schedule.withdraw_slow(now) } else { Vec::new() }
+    }
+
+    /// Ends a lease whose work was broken off. The work waits for its next turn, and no try is counted.
+    pub fn withdraw(&mut self, lease: LeaseId, job: Job, now: Time) {
+        let host = self.core.schedule.end(lease, now).queue;
+        match job {
+            Job::Page { entry, .. } | Job::Check { entry, .. } => self.core.give_back(host, &entry),
+            Job::Robots(request) => self.origins.send(host, request),
+            Job::Resolve(_) => {}
+        }
+        self.wake(host);
+    }
+
+    /// Ends a lease that has no outcome. Its URL stays pending for the next run.
+    pub fn abandon(&mut self, lease: LeaseId, now: Time) {
+        let host = self.core.schedule.end(lease, now).queue;
+        self.wake(host);
+    }
+
+    /// The request that `host` last started has reached it.
+    pub fn arrived(&mut self, host: QueueId, at: Time) {
+        self.core.schedule.arrived(host, at);
+        self.wake(host);
+    }
+}

@@ -1,0 +1,271 @@
+//! What a crawl adds to the frontier: robots.txt, retries, outages and traps.
+//!
+//! The coordinator asks the [`Dispatcher`] for the next [`Assignment`], and tells it how each has ended. All that the
+//! dispatcher knows itself lives for one run. What must outlive it is in the frontier.
+
+mod answers;
+#[cfg(test)]
+mod contract;
+mod health;
+mod leasing;
+mod notices;
+mod origins;
+mod outages;
+mod recorder;
+mod spellings;
+mod traps;
+mod work;
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use self::health::Health;
+use self::notices::Notices;
+use self::origins::Origins;
+pub(super) use self::origins::{Purpose, RobotsRequest, Rules};
+use self::recorder::{Recorder, UrlId};
+use self::traps::Traps;
+pub(super) use self::work::{Assignment, Job, RobotsAnswer};
+use super::blocklist::Blocklist;
+use super::hooks::{LinkFilter, Receiver};
+use crate::error::Result;
+use crate::frontier::schedule::Bottleneck;
+use crate::frontier::{Batch, Core, Entry, Opening, QueueFacts, Time, queue_name};
+use crate::output::{Attachments, Outputs};
+use crate::policy::{Policy, Role, Selection};
+use crate::stats::{Counter, Counters, Stats, Via};
+use crate::storage::spool::Spool;
+use crate::{Seed, Settings};
+
+/// The most seeds in one step of the frontier.
+pub(super) const SEEDS_PER_STEP: usize = 4096;
+
+pub(super) struct Dispatcher {
+    core: Core,
+    recorder: Recorder,
+    settings: Settings,
+    policy: Arc<Policy>,
+    blocklist: Option<Blocklist>,
+    link_filter: Option<LinkFilter>,
+    origins: Origins,
+    /// The URLs that a [`Job::Check`] has just allowed.
+    allowed: HashSet<UrlId>,
+    /// The provisional URLs that robots.txt has allowed, and that the next commit confirms.
+    confirming: Vec<Entry>,
+    health: Health,
+    /// Set while only parked hosts are left.
+    wait: Option<outages::Wait>,
+    traps: Traps,
+    notices: Notices,
+}
+
+/// The hosts that a run leaves with URLs pending, for reasons of their own.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Leftovers {
+    pub parked: Vec<LeftHost>,
+    pub over_budget: Vec<LeftHost>,
+    pub endless: Vec<LeftHost>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct LeftHost {
+    pub name: String,
+    pub facts: QueueFacts,
+    pub problem: Option<String>,
+}
+
+impl Dispatcher {
+    /// Opens or begins the crawl.
+    pub fn open(
+        settings: &Settings,
+        opening: Opening,
+        receiver: Receiver,
+        link_filter: Option<LinkFilter>,
+    ) -> Result<Self> {
+        let selection = Selection::new(&settings.include, &settings.exclude, settings.max_depth)?;
+        let blocklist = settings.blocklist.as_deref().map(Blocklist::open).transpose()?;
+        let mut outputs = Outputs::new(settings);
+        let has_new_seeds = opening.may_begin;
+        let core = Core::open(settings, opening, &mut outputs)?;
+        if !has_new_seeds
+            && core.own_seeds.as_ref().is_some_and(|seeds| seeds.is_empty())
+            && !settings.headers.is_empty()
+        {
+            tracing::warn!("--header goes only to the hosts of this worker's own seeds, and it was given none");
+        }
+        let policy = Policy {
+            keys: core.keys().clone(),
+            seeds: core.seeds.clone(),
+            own_seeds: core.own_seeds.clone(),
+            selection,
+            allow_private: settings.allow_private,
+        };
+        Ok(Self {
+            core,
+            recorder: Recorder::new(outputs, receiver, settings.links),
+            settings: settings.clone(),
+            blocklist: blocklist.map(|list| list.for_crawl(&policy.keys)),
+            policy: Arc::new(policy),
+            link_filter,
+            origins: Origins::new(Spool::new(&settings.state)),
+            allowed: HashSet::default(),
+            confirming: Vec::new(),
+            health: Health::default(),
+            wait: None,
+            traps: Traps::default(),
+            notices: Notices::default(),
+        })
+    }
+
+    /// It is replaced when seeds widen the scope.
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
+    }
+
+    /// Adds `seeds` to the crawl, and commits.
+    pub fn put_seeds(&mut self, seeds: &[Seed]) -> Result<()> {
+        for seeds in seeds.chunks(SEEDS_PER_STEP) {
+            let mut batch = Batch::new(Via::Seed);
+            for seed in seeds {
+                batch.push(seed.as_str(), &self.policy.keys, 0, Role::Seed);
+            }
+            self.vet_spellings(&mut batch, &[], Time::now())?;
+            self.core.put_seeds(&batch, Time::now())?;
+            self.commit_keeping_policy()?;
+        }
+        self.commit()
+    }
+
+    /// Stores what has happened, and lines up the hosts that it has given work.
+    pub fn commit(&mut self) -> Result<()> {
+        self.commit_keeping_policy()?;
+        // Putting seeds replaces both, even if it adds to only one.
+        if !Arc::ptr_eq(&self.policy.seeds, &self.core.seeds) {
+            let policy = Arc::make_mut(&mut self.policy);
+            policy.seeds = self.core.seeds.clone();
+            policy.own_seeds = self.core.own_seeds.clone();
+        }
+        Ok(())
+    }
+
+    /// While no policy shares the seeds, adding to them does not copy them.
+    fn commit_keeping_policy(&mut self) -> Result<()> {
+        self.settle()?;
+        for host in self.core.commit(&mut self.recorder.outputs)? {
+            self.wake(host);
+        }
+        Ok(())
+    }
+
+    /// In a job, confirming and completing take a round trip each, so there they wait for the next commit.
+    fn settle_unless_gathering(&mut self) -> Result<()> {
+        if self.core.is_shared() && self.recorder.may_gather() { Ok(()) } else { self.settle() }
+    }
+
+    /// Ends the leases that wait for it.
+    fn settle(&mut self) -> Result<()> {
+        if !self.confirming.is_empty() {
+            let entries = std::mem::take(&mut self.confirming);
+            let hosts: Vec<_> = entries.iter().map(|entry| self.core.queue_id(queue_name(&entry.url))).collect();
+            self.core.confirm(entries, Time::now())?;
+            hosts.into_iter().for_each(|host| self.wake(host));
+        }
+        for page in self.recorder.record_waiting(&mut self.core, Time::now())? {
+            let host = self.core.queue_id(queue_name(&page.entry.url));
+            if self.core.facts(host).pending == 0 {
+                self.origins.rest(host);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the attachments of the response for a robots.txt.
+    pub fn attach(&mut self, url: &str, attachments: Attachments, now: Time) -> Result<()> {
+        if attachments.bytes() == 0 {
+            return Ok(());
+        }
+        let record = self.recorder.outputs.attach(attachments)?;
+        self.core.attach(url, record, now)
+    }
+
+    /// Does what has fallen due, and tells when to commit and be called again.
+    pub fn maintain(&mut self, now: Time) -> Result<Time> {
+        self.core.maintain(&mut self.recorder.outputs, now)
+    }
+
+    /// When [`Self::assign`] next has something, unless a request has to end first.
+    pub fn next_due(&mut self) -> Option<Time> {
+        self.core.schedule.next_due().filter(|_| self.has_room_for_page())
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.core.schedule.flights().len()
+    }
+
+    pub fn pages_finished(&self) -> u64 {
+        self.recorder.pages_finished
+    }
+
+    pub fn has_reached_max_pages(&self) -> bool {
+        self.settings.max_pages.is_some_and(|most| self.pages_finished() >= most)
+    }
+
+    fn is_waiting_for_hosts(&self) -> bool {
+        self.wait.as_ref().is_some_and(|wait| !wait.is_over)
+    }
+
+    pub fn is_drained(&self) -> bool {
+        let has_given_up = self.wait.as_ref().is_some_and(|wait| wait.is_over);
+        let has_parked_hosts = self.health.outages().len() > 0 && !has_given_up;
+        let has_doubts = self.health.attempts_in_doubt() > 0;
+        self.core.schedule.is_drained() && !self.core.has_work_elsewhere() && !has_parked_hosts && !has_doubts
+    }
+
+    pub fn bottleneck(&mut self) -> Bottleneck {
+        if self.is_waiting_for_hosts() {
+            return Bottleneck::Outage;
+        } else if self.core.schedule.is_drained() && self.core.has_work_elsewhere() {
+            return Bottleneck::Others;
+        }
+        let has_waiting = self.counters().get(Counter::Pending) > u64::from(self.in_flight());
+        self.core.schedule.bottleneck(has_waiting)
+    }
+
+    pub fn counters(&self) -> &Counters {
+        self.core.counters()
+    }
+
+    /// Why no seed has given a page, if none has and one has failed to.
+    pub fn seed_problem(&self) -> Option<&str> {
+        self.notices.seed_problem().filter(|_| self.counters().get(Counter::SeedsReached) == 0)
+    }
+
+    pub fn leftovers(&self) -> Leftovers {
+        let mut left = Leftovers::default();
+        for host in (0..self.core.queue_count()).filter(|&host| self.core.facts(host).pending > 0) {
+            let facts = *self.core.facts(host);
+            let outage = self.health.outage(host);
+            let describe = || LeftHost {
+                name: self.core.queue_name(host).to_owned(),
+                facts,
+                problem: outage.map(|outage| outage.problem.clone()),
+            };
+            if outage.is_some() {
+                left.parked.push(describe());
+            } else if self.is_over_budget(host) {
+                left.over_budget.push(describe());
+            }
+            if facts.looks_endless() {
+                left.endless.push(describe());
+            }
+        }
+        left
+    }
+
+    /// Takes a last snapshot, or leaves the job.
+    pub fn close(mut self) -> Result<Stats> {
+        self.settle()?;
+        self.core.close(&mut self.recorder.outputs)
+    }
+}

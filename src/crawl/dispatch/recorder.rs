@@ -1,0 +1,106 @@
+//! From final outcomes to completed leases: each page's links are put, it is shown to the caller, and it gets its record.
+
+use foldhash::HashMap;
+
+use crate::crawl::hooks::Receiver;
+use crate::crawl::outcome::Outcome;
+use crate::error::Result;
+use crate::frontier::sink::Record;
+use crate::frontier::{Batch, Core, Entry, Finished, QueueId, Time};
+use crate::output::{Outputs, Series};
+use crate::stats::{Counter, Counts, Via};
+
+/// A pending URL, by its host and its ticket's id.
+pub(super) type UrlId = (QueueId, u64);
+
+/// What the portions of a page's links have come to, before the page is finished.
+#[derive(Default)]
+struct Portions {
+    /// Their links, all counted as duplicates. It starts again with each request for the page.
+    counts: Counts,
+    admitted: usize,
+}
+
+pub(super) struct Recorder {
+    pub outputs: Outputs,
+    receiver: Receiver,
+    keeps_links: bool,
+    portions: HashMap<UrlId, Portions>,
+    /// The pages that wait for [`Self::record_waiting`], and what is left of the outcome of each.
+    waiting: Vec<Finished>,
+    outcomes: Vec<Outcome>,
+    /// In this run.
+    pub pages_finished: u64,
+}
+
+impl Recorder {
+    pub fn new(outputs: Outputs, receiver: Receiver, keeps_links: bool) -> Self {
+        let (waiting, outcomes) = (Vec::new(), Vec::new());
+        Self { outputs, receiver, keeps_links, portions: HashMap::default(), waiting, outcomes, pages_finished: 0 }
+    }
+
+    /// Whether the caller has stopped taking pages.
+    pub fn is_abandoned(&self) -> bool {
+        self.receiver.is_gone()
+    }
+
+    /// Whether pages may wait to be recorded together. A stream that ends between two of them would get only some.
+    pub fn may_gather(&self) -> bool {
+        !matches!(self.receiver, Receiver::Stream(_))
+    }
+
+    /// `admitted` of the `links` of `page` were new.
+    pub fn add_portion(&mut self, page: UrlId, links: &Batch, admitted: usize) {
+        let portions = self.portions.entry(page).or_default();
+        portions.admitted += admitted;
+        portions.counts.add_all(&links.counts);
+        links.count_as_duplicates(&mut portions.counts);
+    }
+
+    /// `page` is requested again, and will give all of its portions again.
+    pub fn restart_portions(&mut self, page: UrlId) {
+        if let Some(portions) = self.portions.get_mut(&page) {
+            portions.counts = Counts::default();
+        }
+    }
+
+    pub fn add_page(&mut self, host: QueueId, entry: Entry, mut outcome: Outcome) {
+        let via = outcome.links.via;
+        let mut links = std::mem::replace(&mut outcome.links, Batch::new(via));
+        if let Some(Portions { counts, admitted }) = self.portions.remove(&(host, entry.ticket.id)) {
+            let new = (admitted as i64).min(counts.get(Counter::Duplicate(via)));
+            outcome.page.new_links += new as u64;
+            links.counts.add_all(&counts);
+            links.counts.add_all(
+                &[(Counter::New(via), new), (Counter::Duplicate(via), -new), (Counter::OtherMarks, -new)].into(),
+            );
+        }
+        outcome.page.count(&mut links.counts);
+        let problem = if outcome.page.is_dead() { outcome.page.problem() } else { String::new() };
+        self.waiting.push(Finished { entry, links, digest: outcome.content.map(|hash| hash.bits() as u64), problem });
+        self.outcomes.push(outcome);
+        self.pages_finished += 1;
+    }
+
+    /// Completes the pages that wait, and returns them.
+    pub fn record_waiting(&mut self, core: &mut Core, now: Time) -> Result<Vec<Finished>> {
+        let pages = std::mem::take(&mut self.waiting);
+        let mut outcomes = std::mem::take(&mut self.outcomes);
+        core.complete(&pages, now, |number, new_links| self.record(&mut outcomes[number], new_links.len()))?;
+        Ok(pages)
+    }
+
+    fn record(&mut self, outcome: &mut Outcome, new_links: usize) -> Result<Record> {
+        if outcome.links.via != Via::Redirect {
+            outcome.page.new_links += new_links as u64;
+        }
+        let mut attachments = std::mem::take(&mut outcome.attachments);
+        let links = self.receiver.links_in(attachments.get(Series::Links));
+        if !self.keeps_links {
+            attachments.take(Series::Links);
+        }
+        let record = self.outputs.attach_to(&mut outcome.page, attachments)?;
+        self.receiver.receive(outcome, links)?;
+        Ok(Record { bytes: self.outputs.add_page(&outcome.page), ..record })
+    }
+}

@@ -1,0 +1,62 @@
+//! Testing whether a suspected folder answers every path, by asking it once for a path that is made up.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::origins::{RobotsRequest, Verdict};
+use super::{Dispatcher, Purpose, RobotsAnswer};
+use crate::frontier::{QueueId, Time};
+use crate::normalize::Parts;
+use crate::policy::catch_all::folder_of;
+
+const MADE_UP_FOLDER: &str = "no-such-folder-7f3a";
+/// The most time that matching the made-up path against robots.txt may take.
+const MAX_MATCHING: Duration = Duration::from_millis(5);
+
+/// The folders that have been tested in this run, and whether each has turned out to answer every path.
+#[derive(Default)]
+pub(super) struct Traps(HashMap<QueueId, HashMap<Box<str>, bool>>);
+
+impl Traps {
+    /// Whether `url` lies in a folder that answers every path.
+    pub fn holds(&self, host: QueueId, url: &str) -> bool {
+        let Some(folders) = self.0.get(&host) else { return false };
+        url.match_indices('/').any(|(at, _)| folders.get(&url[..=at]) == Some(&true))
+    }
+}
+
+/// The folder of `url`, moved into a made-up one. Its last name stays, since a server may go by that.
+fn made_up_beside(url: Parts) -> String {
+    let folder = folder_of(url.path());
+    let parent = folder_of(folder.strip_suffix('/').unwrap_or(folder));
+    url.sibling(&format!("{parent}{MADE_UP_FOLDER}/{}", &folder[parent.len()..]))
+}
+
+impl Dispatcher {
+    /// The page at `url` suggests that the folder `root` answers every path.
+    pub(super) fn test_for_trap(&mut self, host: QueueId, url: Parts, root: &str, now: Time) {
+        let (root, made_up) = (url.sibling(root), made_up_beside(url));
+        let folders = self.traps.0.entry(host).or_default();
+        if folders.contains_key(root.as_str()) {
+            return;
+        }
+        folders.insert(root.as_str().into(), false);
+        let verdict = self.origins.verdict(host, Parts::of(&made_up), &mut { MAX_MATCHING }, now);
+        if self.settings.ignore_robots || matches!(verdict, Verdict::Allowed) {
+            let request =
+                RobotsRequest { url: made_up, asked: root, ..RobotsRequest::new(url, Purpose::ProbeTrap, 0, now) };
+            self.origins.send(host, request);
+        }
+    }
+
+    pub(super) fn trap_has_told(&mut self, host: QueueId, root: &str, answer: &RobotsAnswer) {
+        let folders = self.traps.0.entry(host).or_default();
+        match answer {
+            RobotsAnswer::LeadsDeeper => folders.insert(root.into(), true),
+            // The next suspected page brings another test.
+            RobotsAnswer::Unavailable { is_transient: true, .. } => folders.remove(root),
+            _ => None,
+        };
+    }
+}

@@ -1,0 +1,54 @@
+//! What the dispatcher hands to a task, and what a request for robots.txt comes to.
+
+use std::time::Duration;
+
+use super::origins::{RobotsRequest, Rules};
+use crate::frontier::schedule::LeaseId;
+use crate::frontier::{Entry, Fence, QueueId};
+use crate::policy::Robots;
+
+/// The right to do one job.
+pub(in crate::crawl) struct Assignment {
+    pub id: LeaseId,
+    pub host: QueueId,
+    /// If the host has a delay: how long after its connection the request is taken to have arrived.
+    pub grace: Option<Duration>,
+    pub job: Job,
+    pub fence: Option<Fence>,
+}
+
+pub(in crate::crawl) enum Job {
+    Page {
+        entry: Entry,
+        referrer: Option<String>,
+        /// It lies in a folder that is known to answer every path.
+        is_in_trap: bool,
+    },
+    Robots(RobotsRequest),
+    /// Matching the URL against rules that would hold up the frontier's thread.
+    Check {
+        entry: Entry,
+        rules: Rules,
+    },
+    /// Looking up the address of the host whose root this is.
+    Resolve(String),
+}
+
+pub(in crate::crawl) enum RobotsAnswer {
+    Rules {
+        robots: Robots,
+        sitemaps: Vec<String>,
+    },
+    Redirect(String),
+    /// A made-up path has given a page with links to deeper folders.
+    LeadsDeeper,
+    /// The address guard refused the request. Each page of that host will say so in its record.
+    Private,
+    Unavailable {
+        problem: String,
+        is_transient: bool,
+        /// Whether a response came at all.
+        has_status: bool,
+        retry_after: Option<Duration>,
+    },
+}

@@ -1,0 +1,62 @@
+//! How a request for a page ended.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::fetch::Failure;
+use crate::frontier::{Batch, Link, Time};
+use crate::normalize::Fingerprint;
+use crate::output::{Attachments, Page};
+use crate::stats::Via;
+
+pub(super) struct Outcome {
+    pub page: Page,
+    /// Decompressed. It and the headers are empty unless the caller receives pages.
+    pub body: Bytes,
+    pub headers: Vec<(String, String)>,
+    /// The hash of a successful page's body.
+    pub content: Option<Fingerprint>,
+    /// Those that have passed the policy. The batch's counts have the others, and the bytes received.
+    pub links: Batch,
+    pub attachments: Attachments,
+    pub retry_after: Option<Duration>,
+    /// The page is what came of a body before its connection failed.
+    pub broke_off: bool,
+    /// The path of a folder that, by the look of this page, may answer every path.
+    pub suspected_trap: Option<String>,
+    /// When the response had come, which may be long before it was read.
+    pub received_at: Time,
+    pub server_address: Option<IpAddr>,
+}
+
+impl Outcome {
+    pub fn of(page: Page) -> Self {
+        Self {
+            page,
+            body: Bytes::new(),
+            headers: Vec::new(),
+            content: None,
+            links: Batch::new(Via::Link),
+            attachments: Attachments::default(),
+            retry_after: None,
+            broke_off: false,
+            suspected_trap: None,
+            received_at: Time::ZERO,
+            server_address: None,
+        }
+    }
+
+    pub fn failed(mut page: Page, failure: Failure) -> Self {
+        page.fail(failure);
+        Self::of(page)
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let fields = self.page.fields.values().map(|value| value.to_string().len()).sum::<usize>();
+        let links = self.links.text.len() + self.links.links.len() * size_of::<Link>();
+        self.body.len() + self.attachments.bytes() + fields + links
+    }
+}

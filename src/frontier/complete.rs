@@ -1,0 +1,130 @@
+//! Completing: the ways in which a lease ends, and how each is counted.
+
+use super::Core;
+use super::batch::{Batch, LinkOptions};
+use super::entry::{Entry, QueueId, Refusal, Ticket, Wait};
+use super::put::Offer;
+use super::sink::Record;
+use super::step::{Action, Cause, Step};
+use super::time::Time;
+use crate::error::Result;
+use crate::policy::Role;
+use crate::stats::{Counter, Counts, Via};
+
+/// A leased URL that has its outcome.
+pub(crate) struct Finished {
+    pub entry: Entry,
+    /// What it leads to. The batch's counts also say how the URL ended.
+    pub links: Batch,
+    /// What its record will have as [`Record::digest`].
+    pub digest: Option<u64>,
+    /// If it is dead, why, in words.
+    pub problem: String,
+}
+
+impl Core {
+    fn offer_of<'a>(&self, Finished { entry, links, .. }: &'a Finished) -> Offer<'a> {
+        let chain = if links.via == Via::Redirect { entry.next_chain(self.keys()) } else { Vec::new() };
+        // A redirect has one link.
+        let is_return = links.links.first().is_some_and(|target| chain.contains(&target.mark));
+        let cause = if is_return { Cause::Return } else { Cause::Found(links.via) };
+        Offer { batch: links, referrer: &entry.url, chain, cause }
+    }
+
+    /// Puts the links of `pages`, and completes each with a record.
+    ///
+    /// `make_record` gets a page's number in `pages`, and the places of its new links in their batch. It is not called for
+    /// a page whose lease is lost, or that has its record from an earlier lease. If it fails, drop the core unclosed.
+    pub fn complete(
+        &mut self,
+        pages: &[Finished],
+        now: Time,
+        mut make_record: impl FnMut(usize, &[usize]) -> Result<Record>,
+    ) -> Result<()> {
+        let standing: Vec<_> = (0..pages.len()).filter(|&number| self.is_leased(&pages[number].entry)).collect();
+        // Marking takes a round trip in a job, so there the pages share one.
+        let together = if self.store.ownership().is_some() { usize::MAX } else { 1 };
+        for numbers in standing.chunks(together) {
+            let offers: Vec<_> = numbers.iter().map(|&number| self.offer_of(&pages[number])).collect();
+            let admitted = self.mark(&offers, now)?;
+            for ((&number, offer), admitted) in numbers.iter().zip(&offers).zip(admitted) {
+                let page = &pages[number];
+                if !self.is_leased(&page.entry) {
+                    continue;
+                }
+                let mut counts = completion_counts(page, offer.cause, admitted.places.len());
+                let mut record = None;
+                if !self.store.has_record_of(&page.entry) {
+                    let is_copy = page.digest.is_some_and(|digest| self.store.has_digest(digest));
+                    counts.add(Counter::DuplicateBodies, is_copy.into());
+                    record = Some(Record { digest: page.digest, ..make_record(number, &admitted.places)? });
+                }
+                let action = Action::Complete { entry: &page.entry, record, problem: &page.problem };
+                self.store.apply(Step { action, admitted: admitted.candidates, counts, time: now })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a lease without a request. `rule` says why, in words.
+    pub fn refuse(&mut self, entry: &Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
+        let counter = if why == Refusal::Blocked { Counter::Blocked } else { Counter::SetAside };
+        let mut counts = Counts::from([(counter, 1)]);
+        counts.add_pending(entry.ticket.band, -1);
+        self.end_lease(entry, Step::new(Action::Refuse { entry, why, rule }, counts, now))
+    }
+
+    /// Counts a failed try. At `due`, which is at most minutes away, the URL is next in its queue.
+    pub fn retry(&mut self, entry: &Entry, due: Time, now: Time) -> Result<()> {
+        let ticket = Ticket { tries: entry.ticket.tries + 1, due, ..entry.ticket.clone() };
+        let action = Action::Reschedule { entry, ticket, wait: Wait::AtFront };
+        self.end_lease(entry, Step::new(action, [(Counter::Retries, 1)].into(), now))
+    }
+
+    /// Ends a lease, and lets the URL wait as if it were put anew with `options`.
+    pub fn postpone(&mut self, entry: &Entry, options: LinkOptions, now: Time) -> Result<()> {
+        let (wait, due) = if options.due > now { (Wait::InCalendar, options.due) } else { (Wait::InBand, Time::ZERO) };
+        let band = options.band.unwrap_or(entry.ticket.band);
+        let mut counts = Counts::default();
+        counts.add_pending(entry.ticket.band, -1);
+        counts.add_pending(band, 1);
+        let ticket = Ticket { band, due, metadata: options.metadata, ..entry.ticket.clone() };
+        self.end_lease(entry, Step::new(Action::Reschedule { entry, ticket, wait }, counts, now))
+    }
+
+    fn end_lease(&mut self, entry: &Entry, step: Step) -> Result<()> {
+        if self.is_leased(entry) { self.store.apply(step) } else { Ok(()) }
+    }
+
+    /// Keeps the attachments of a response for `url` that completes no lease.
+    pub fn attach(&mut self, url: &str, record: Record, now: Time) -> Result<()> {
+        self.store.apply(Step::new(Action::Attach { url, record }, Counts::default(), now))
+    }
+
+    /// Keeps for `explain` that the origin whose root is `origin` could not be reached.
+    pub fn note_outage(&mut self, origin: &str, problem: &str, now: Time) -> Result<()> {
+        self.store.apply(Step::new(Action::NoteOutage { origin, problem }, [(Counter::Outages, 1)].into(), now))
+    }
+
+    /// The queue gets no turn before `until`, even after a kill or from another worker.
+    pub fn pause(&mut self, queue: QueueId, until: Time, now: Time) -> Result<()> {
+        self.schedule.pause(queue, until);
+        let name = self.queue_name(queue).to_owned();
+        self.store.apply(Step::new(Action::Pause { queue: &name, until }, Counts::default(), now))
+    }
+}
+
+/// The counts for completing `page`, of whose links `new_links` have been admitted for `cause`.
+fn completion_counts(Finished { entry, links, .. }: &Finished, cause: Cause, new_links: usize) -> Counts {
+    let mut counts = links.counts.clone();
+    if cause != Cause::Return {
+        links.count_as_duplicates(&mut counts);
+    }
+    counts.add_pending(entry.ticket.band, -1);
+    // The target of a seed's redirect is a seed in its place.
+    let has_successor = links.via == Via::Redirect && new_links > 0;
+    if entry.ticket.class.role == Role::Seed && !counts.is_of_dead_page() && !has_successor {
+        counts.add(Counter::SeedsReached, 1);
+    }
+    counts
+}

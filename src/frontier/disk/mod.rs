@@ -1,0 +1,162 @@
+//! A crawl's state in a folder.
+//!
+//! The journal is the truth. Every change is a frame, appended first and then applied to the totals and the pending
+//! URLs by the same code that replays it after a crash. All else in the folder is derived, and is published only once
+//! the journal is synced past it.
+
+mod exact;
+mod index;
+mod pending;
+mod recovery;
+mod saver;
+mod seen;
+#[cfg(test)]
+mod simulation;
+mod snapshot;
+mod store;
+mod view;
+
+use std::time::Duration;
+
+pub(super) use view::FolderView;
+
+use self::index::Index;
+use self::pending::Pending;
+use self::saver::Saver;
+use self::seen::Seen;
+use super::highlights::SHOWN;
+use super::journal::Log;
+use super::journal::background::Background;
+use super::journal::frame::{Event, Frame};
+use super::repeats::{self, Repeats};
+use super::sink::Sink;
+use super::time::Time;
+use crate::Error;
+use crate::error::Result;
+use crate::stats::Counts;
+
+const SYNC_EVERY: Duration = Duration::from_secs(1);
+/// How often a snapshot's writer is asked whether it wants the next piece.
+const SAVE_POLL: Duration = Duration::from_millis(2);
+
+pub(super) struct DiskStore {
+    pending: Pending,
+    seen: Seen,
+    repeats: Repeats,
+    index: Index,
+    syncer: Syncer,
+    saver: Saver,
+    /// The number of queues that earlier runs have left, until the schedule has been told of them.
+    resumed_queues: usize,
+    /// It holds the lock, so it is dropped last.
+    log: Log,
+}
+
+/// Puts the journal on the disk, on another thread.
+#[derive(Default)]
+struct Syncer {
+    /// It tells how far it has synced the journal.
+    job: Background<Result<u64>>,
+    next: Time,
+}
+
+impl Drop for DiskStore {
+    /// No thread may write to the folder once the lock is gone.
+    fn drop(&mut self) {
+        self.saver.cancel();
+        self.syncer.job.finish();
+    }
+}
+
+impl DiskStore {
+    fn record(&mut self, frame: &Frame) -> Result<()> {
+        let position = self.log.append(frame);
+        self.index.note(frame, &self.log.totals.keys);
+        match self.pending.apply(position, frame) {
+            Err(Error::QueueDamaged(_)) => self.rebuild_pending(),
+            result => result,
+        }
+    }
+
+    fn record_event(&mut self, subject: &str, event: Event, counts: Counts) -> Result<()> {
+        self.record(&Frame::new(subject, Time::now(), event, counts))
+    }
+
+    /// Runs `work`. If it finds a chunk damaged, runs it again once the pending URLs have been rebuilt.
+    fn with_pending<T>(&mut self, work: impl Fn(&mut Pending) -> Result<T>) -> Result<T> {
+        match work(&mut self.pending) {
+            Err(Error::QueueDamaged(_)) => {
+                self.rebuild_pending()?;
+                work(&mut self.pending)
+            }
+            result => result,
+        }
+    }
+
+    /// After this, a kill loses nothing that has been recorded.
+    fn write_journal(&mut self) -> Result<()> {
+        self.log.journal.write()?;
+        self.index.write_some(self.log.journal.end())
+    }
+
+    /// Journals the counts of the `most` repeated URLs, as far as they have changed.
+    fn record_repeats(&mut self, most: usize) -> Result<()> {
+        let changed = self.repeats.take_changed(most);
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let counts = changed.iter().map(|(url, count)| (url.as_str(), *count)).collect();
+        self.record_event("", Event::Repeats(counts), Counts::default())
+    }
+
+    /// Syncs if that is due, and tells when to be called again.
+    fn sync_if_due(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
+        if !self.syncer.job.is_busy() {
+            self.end_sync()?;
+            self.log.compress_full_segments()?;
+            if now >= self.syncer.next && !self.log.journal.is_synced() {
+                self.record_repeats(SHOWN)?;
+                self.write_journal()?;
+                sink.write_records(true)?;
+                self.syncer = Syncer { job: Background::start(self.log.sync_job(sink)), next: now + SYNC_EVERY };
+            }
+        }
+        Ok(if self.log.journal.is_synced() { Time::NEVER } else { self.syncer.next.max(now + SYNC_EVERY / 20) })
+    }
+
+    fn end_sync(&mut self) -> Result<()> {
+        if let Some(synced) = self.syncer.job.finish() {
+            self.log.journal.set_synced(synced?);
+        }
+        Ok(())
+    }
+
+    /// Begins a checkpoint or goes on with one as that falls due, and tells when to be called again.
+    fn save_if_due(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
+        let next = self.saver.begin_if_due(self.log.journal.end().end, now);
+        if self.saver.is_saving() && !self.saver.is_busy() {
+            self.save_step(sink)?;
+        }
+        Ok(if self.saver.is_saving() { now + SAVE_POLL } else { next })
+    }
+
+    fn finish_saving(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        while self.saver.is_saving() {
+            self.save_step(sink)?;
+        }
+        Ok(())
+    }
+
+    fn save_last(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.record_repeats(repeats::LEADERS)?;
+        self.write_journal()?;
+        self.index.write(self.log.journal.end())?;
+        self.end_sync()?;
+        self.finish_saving(sink)?;
+        if !self.saver.has_saved(self.log.journal.end().end, self.log.totals.counters.admitted()) {
+            self.saver.begin();
+            self.finish_saving(sink)?;
+        }
+        Ok(())
+    }
+}

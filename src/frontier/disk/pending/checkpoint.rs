@@ -1,0 +1,128 @@
+//! The pending URLs in a checkpoint.
+//!
+//! What belongs to no queue is saved first. The queues are then saved a few at a time while the crawl goes on, each
+//! *piece* with the journal position that it reflects.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::{ByteBuf, Bytes};
+
+use super::chunk_store::SavedChunks;
+use super::queue::Queue;
+use super::{Database, Pending};
+use crate::error::Result;
+use crate::frontier::entry::Entry;
+use crate::frontier::facts::QueueFacts;
+use crate::frontier::journal::file::Mark;
+use crate::storage::block_file::{Blocks, damaged, push_block};
+
+#[derive(Serialize, Deserialize)]
+struct Piece<Name, Q, E> {
+    position: u64,
+    /// Each with the URLs at its front.
+    queues: Vec<(Name, Q, Vec<E>)>,
+    is_last: bool,
+}
+
+type LoadedPiece = Piece<Box<str>, Queue, Entry>;
+
+/// A piece that has yet to be compressed, which another thread can do.
+pub(crate) struct RawPiece {
+    bytes: Vec<u8>,
+    pub is_last: bool,
+}
+
+impl RawPiece {
+    pub fn to_block(&self) -> Vec<u8> {
+        let packed = zstd::bulk::compress(&self.bytes, 1).expect("compressing in memory cannot fail");
+        let mut block = Vec::new();
+        push_block(&mut block, &Bytes::new(&packed));
+        block
+    }
+}
+
+/// Reads a checkpoint from its first piece to its end. Gives its chunks, and the journal's mark when it was finished.
+fn read_pieces(blocks: &mut Blocks, mut take: impl FnMut(LoadedPiece)) -> io::Result<(SavedChunks, Mark)> {
+    loop {
+        let bytes = zstd::decode_all(&blocks.next::<ByteBuf>()?[..])?;
+        let piece: LoadedPiece = postcard::from_bytes(&bytes).map_err(|_| damaged("a block cannot be read"))?;
+        let is_last = piece.is_last;
+        take(piece);
+        if is_last {
+            return blocks.next();
+        }
+    }
+}
+
+/// Shows `visit` each queue's name and facts, and the position that they reflect. Gives the checkpoint's last mark.
+pub(crate) fn read_facts(blocks: &mut Blocks, mut visit: impl FnMut(Box<str>, QueueFacts, u64)) -> io::Result<Mark> {
+    blocks.skip()?;
+    let (_, end) = read_pieces(blocks, |piece| {
+        for (name, queue, _) in piece.queues {
+            visit(name, queue.facts, piece.position);
+        }
+    })?;
+    Ok(end)
+}
+
+impl Pending {
+    pub fn database(&self) -> &Database {
+        &self.chunks.database
+    }
+
+    /// Appends the block of what belongs to no queue.
+    pub fn begin_saving(&mut self, blocks: &mut Vec<u8>) {
+        push_block(blocks, &(self.next_ticket, &self.calendar, &self.ended));
+        self.chunks.begin_saving();
+        self.saved_queues = 0;
+    }
+
+    /// The next queues, about `bytes` of them, as they stand at `position`.
+    pub fn save_piece(&mut self, position: u64, bytes: usize) -> RawPiece {
+        let mut queues = Vec::new();
+        let mut size = 0;
+        while size < bytes
+            && let Some((name, queue)) = self.queues.get_index(self.saved_queues)
+        {
+            size += name.len() + size_of::<Queue>();
+            size += queue.bands().map(|list| list.open_bytes() + 4 * list.chunks()).sum::<usize>();
+            queues.push((name, queue, self.front.all_in(self.saved_queues).collect()));
+            self.saved_queues += 1;
+        }
+        let is_last = self.saved_queues == self.queues.len();
+        let bytes = postcard::to_stdvec(&Piece { position, queues, is_last }).expect("writing to memory cannot fail");
+        RawPiece { bytes, is_last }
+    }
+
+    /// Appends the last block. Returns the chunks that can be removed once the checkpoint is published.
+    pub fn end_saving(&mut self, end: Mark, blocks: &mut Vec<u8>) -> Result<Vec<u64>> {
+        let (saved, retired) = self.chunks.end_saving()?;
+        push_block(blocks, &(saved, end));
+        Ok(retired)
+    }
+
+    /// `is_in_journal` tells whether the journal has a mark.
+    pub fn load(database: Database, blocks: &mut Blocks, is_in_journal: impl Fn(Mark) -> bool) -> io::Result<Self> {
+        let mut pending = Self::new(database);
+        (pending.next_ticket, pending.calendar, pending.ended) = blocks.next()?;
+        pending.chunks.open_bytes = pending.ended.open_bytes();
+        let (saved, end) = read_pieces(blocks, |piece| pending.load_piece(piece))?;
+        if !is_in_journal(end) {
+            return Err(damaged("it is ahead of the journal"));
+        }
+        pending.chunks.load(saved).map_err(|_| damaged("its chunks cannot be read"))?;
+        Ok(pending)
+    }
+
+    fn load_piece(&mut self, piece: LoadedPiece) {
+        for (name, mut queue, front) in piece.queues {
+            self.chunks.open_bytes += queue.bands().map(|list| list.open_bytes()).sum::<usize>();
+            queue.saved_at = piece.position;
+            let (id, _) = self.queues.insert_full(name, queue);
+            for entry in front {
+                self.front.push(id, entry);
+            }
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! All pending URLs: in the bands of their queues, at their front, or in the calendar.
+//!
+//! Only [`Pending::apply`] adds or removes a URL, live and in recovery alike.
+
+mod calendar;
+pub(super) mod checkpoint;
+mod chunk;
+mod chunk_store;
+mod database;
+mod ended;
+mod list;
+mod queue;
+
+use indexmap::IndexMap;
+
+use self::calendar::Calendar;
+use self::chunk_store::{ChunkStore, Owner};
+pub(super) use self::database::Database;
+use self::ended::{EndedLists, EndingFrame};
+use self::queue::Queue;
+use crate::error::Result;
+use crate::frontier::ended::{Ended, EndedList};
+use crate::frontier::entry::{Entry, QueueId, Referrer, Ticket, Wait, queue_name};
+use crate::frontier::facts::{FactsChange, QueueFacts};
+use crate::frontier::front::Front;
+use crate::frontier::journal::frame::{Event, Frame, Moved};
+use crate::frontier::store::BandPage;
+use crate::frontier::time::Time;
+use crate::normalize::Parts;
+use crate::policy::Band;
+
+pub(super) struct Pending {
+    chunks: ChunkStore,
+    queues: IndexMap<Box<str>, Queue, foldhash::fast::RandomState>,
+    pub front: Front,
+    calendar: Calendar,
+    ended: EndedLists,
+    next_ticket: u64,
+    /// How many queues the checkpoint that is being written has saved.
+    saved_queues: usize,
+    woken: Vec<QueueId>,
+}
+
+impl Pending {
+    pub fn new(database: Database) -> Self {
+        Self {
+            chunks: ChunkStore::new(database),
+            queues: IndexMap::default(),
+            front: Front::default(),
+            calendar: Calendar::default(),
+            ended: EndedLists::default(),
+            next_ticket: 0,
+            saved_queues: 0,
+            woken: Vec::new(),
+        }
+    }
+
+    pub fn queue_count(&self) -> usize {
+        self.queues.len()
+    }
+
+    pub fn queue_id(&mut self, name: &str) -> QueueId {
+        self.find_queue(name).unwrap_or_else(|| self.queues.insert_full(name.into(), Queue::default()).0)
+    }
+
+    pub fn find_queue(&self, name: &str) -> Option<QueueId> {
+        self.queues.get_index_of(name)
+    }
+
+    pub fn name(&self, queue: QueueId) -> &str {
+        self.queues.get_index(queue).map_or("", |(name, _)| name)
+    }
+
+    pub fn facts(&self, queue: QueueId) -> &QueueFacts {
+        &self.queues[queue].facts
+    }
+
+    pub fn paused_until(&self, queue: QueueId) -> Time {
+        self.queues[queue].paused_until
+    }
+
+    pub fn next_in_calendar(&self) -> Option<Time> {
+        self.calendar.next_due()
+    }
+
+    pub fn wake(&mut self, queue: QueueId) {
+        if !self.queues[queue].is_woken {
+            self.queues[queue].is_woken = true;
+            self.woken.push(queue);
+        }
+    }
+
+    /// The queues that have gained URLs since the last call.
+    pub fn take_woken(&mut self) -> Vec<QueueId> {
+        for &queue in &self.woken {
+            self.queues[queue].is_woken = false;
+        }
+        std::mem::take(&mut self.woken)
+    }
+
+    pub fn band_length(&self, queue: QueueId, band: Band) -> u64 {
+        self.queues[queue].band(band).map_or(0, |list| list.len())
+    }
+
+    pub fn read_band(&self, queue: QueueId, band: Band, chunk: usize) -> Result<BandPage> {
+        let Some(list) = self.queues[queue].band(band) else { return Ok(BandPage::default()) };
+        let entries = list.read_chunk(chunk, &self.chunks)?.into_iter().map(|(url, ticket)| Entry { url, ticket });
+        let next = if chunk + 1 < list.chunks() { Some(chunk as u64 + 1) } else { None };
+        Ok(BandPage { entries: entries.collect(), next })
+    }
+
+    /// The URLs in one chunk of `list`. `None` past its last chunk.
+    pub fn read_ended(&self, list: EndedList, chunk: usize) -> Result<Option<Vec<(Ended, EndingFrame)>>> {
+        self.ended.read(list, chunk, &self.chunks)
+    }
+
+    pub fn compact_ended(&mut self, list: EndedList) -> Result<()> {
+        self.ended.compact(list, &mut self.chunks)
+    }
+
+    fn owner(&self, queue: QueueId) -> Owner {
+        if queue < self.saved_queues { Owner::Saved } else { Owner::NotSaved }
+    }
+
+    pub fn pop(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>> {
+        let owner = self.owner(queue);
+        let first = self.queues[queue].band_mut(band).pop(&mut self.chunks, owner)?;
+        Ok(first.map(|(url, ticket)| Entry { url, ticket }))
+    }
+
+    /// Takes a URL from wherever in its queue it is. In recovery, those before it in its band were leased when the run
+    /// ended, so they go to the front.
+    fn remove(&mut self, queue: QueueId, ticket: &Ticket) -> Result<Entry> {
+        match self.front.remove(queue, ticket.id, ticket.due) {
+            Some(entry) => Ok(entry),
+            None => self.remove_from_band(queue, ticket.band, ticket.id),
+        }
+    }
+
+    fn remove_from_band(&mut self, queue: QueueId, band: Band, id: u64) -> Result<Entry> {
+        loop {
+            let entry = self.pop(queue, band)?.ok_or_else(|| self.chunks.database.damaged())?;
+            if entry.ticket.id == id {
+                return Ok(entry);
+            }
+            self.front.push(queue, entry);
+        }
+    }
+
+    /// The queue of this name, unless it already reflects the frame at `position`.
+    fn queue_behind(&mut self, name: &str, position: u64) -> Option<QueueId> {
+        let queue = self.queue_id(name);
+        if self.queues[queue].saved_at <= position { Some(queue) } else { None }
+    }
+
+    /// Lets a URL wait. `queue` is `None` if that has the URL already. The calendar never has.
+    fn insert(&mut self, queue: Option<QueueId>, url: &str, ticket: Ticket, wait: Wait) -> Result<()> {
+        match (wait, queue) {
+            (Wait::InCalendar, _) => self.calendar.push(Entry { url: url.to_owned(), ticket }, &mut self.chunks)?,
+            (_, None) => {}
+            (Wait::AtFront, Some(queue)) => {
+                self.front.push(queue, Entry { url: url.to_owned(), ticket });
+                self.wake(queue);
+            }
+            (Wait::InBand, Some(queue)) => {
+                let owner = self.owner(queue);
+                self.queues[queue].band_mut(ticket.band).push(url, &ticket, &mut self.chunks, owner)?;
+                self.wake(queue);
+            }
+        }
+        Ok(())
+    }
+
+    fn with_next_id(&mut self, ticket: &Ticket) -> Ticket {
+        self.next_ticket += 1;
+        Ticket { id: self.next_ticket - 1, ..ticket.clone() }
+    }
+
+    pub fn apply(&mut self, position: u64, frame: &Frame) -> Result<()> {
+        self.ended.apply(position, &frame.head, &mut self.chunks)?;
+        self.apply_event(position, frame)?;
+        if let Some((name, change)) = frame.subject_change()
+            && let Some(queue) = self.queue_behind(name, position)
+        {
+            self.queues[queue].facts.add(&change);
+        }
+        for new in &frame.admitted {
+            let url = Parts::of(new.url);
+            let queue = self.queue_behind(url.host, position);
+            if let Some(queue) = queue {
+                self.queues[queue].facts.add(&FactsChange::admitted(url, new.ticket.depth));
+            }
+            let mut ticket = self.with_next_id(&new.ticket);
+            ticket.referrer = Referrer::Frame(new.referrer_frame(position));
+            self.insert(queue, new.url, ticket, new.wait)?;
+        }
+        Ok(())
+    }
+
+    fn apply_event(&mut self, position: u64, Frame { head, .. }: &Frame) -> Result<()> {
+        match &head.event {
+            Event::Completed { ticket, .. } | Event::Refused { ticket, .. } => {
+                if let Some(queue) = self.queue_behind(queue_name(head.url), position) {
+                    self.remove(queue, ticket)?;
+                }
+            }
+            Event::Rescheduled { old, new, wait } => {
+                let queue = self.queue_behind(queue_name(head.url), position);
+                if let Some(queue) = queue {
+                    self.remove(queue, old)?;
+                }
+                self.insert(queue, head.url, new.clone(), *wait)?;
+            }
+            Event::Requeued { ticket, .. } => {
+                let queue = self.queue_behind(queue_name(head.url), position);
+                let ticket = self.with_next_id(ticket);
+                self.insert(queue, head.url, ticket, Wait::InBand)?;
+            }
+            Event::Paused { until } => {
+                let queue = self.queue_id(head.url);
+                self.queues[queue].paused_until = self.paused_until(queue).max(*until);
+            }
+            Event::Moved(moves) => {
+                if let Some(queue) = self.queue_behind(head.url, position) {
+                    self.move_urls(queue, moves)?;
+                }
+            }
+            Event::Due { until, most } => {
+                for _ in 0..*most {
+                    let Some(Entry { url, ticket }) = self.calendar.pop(*until, &mut self.chunks)? else { break };
+                    let queue = self.queue_behind(queue_name(&url), position);
+                    self.insert(queue, &url, Ticket { due: Time::ZERO, ..ticket }, Wait::InBand)?;
+                }
+            }
+            Event::Begin(_)
+            | Event::Filter(..)
+            | Event::Start(_)
+            | Event::Seeds { .. }
+            | Event::Put { .. }
+            | Event::Repeats(_)
+            | Event::Outage { .. }
+            | Event::Attached(_)
+            | Event::Ordered(_) => {}
+        }
+        Ok(())
+    }
+
+    fn move_urls(&mut self, queue: QueueId, moves: &[Moved]) -> Result<()> {
+        for &Moved { id, from, to } in moves {
+            let Entry { url, ticket } = match self.front.remove(queue, id, Time::ZERO) {
+                Some(entry) => entry,
+                None => self.remove_from_band(queue, from, id)?,
+            };
+            self.insert(Some(queue), &url, Ticket { band: to, ..ticket }, Wait::InBand)?;
+        }
+        Ok(())
+    }
+
+    /// Starts over on `database`. Queues keep their numbers, and the tickets of the leased URLs are returned.
+    pub fn clear(&mut self, database: Database) -> Vec<(QueueId, Ticket)> {
+        let old = std::mem::replace(self, Self::new(database));
+        self.queues = old.queues.into_keys().map(|name| (name, Queue::default())).collect();
+        old.front.into_leased()
+    }
+
+    /// Marks a URL as leased again after [`Self::clear`].
+    pub fn lease_again(&mut self, queue: QueueId, ticket: &Ticket) -> Result<()> {
+        let entry = self.remove(queue, ticket)?;
+        self.front.lease(queue, entry);
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+//! One queue: its bands, and what is known of it.
+
+use serde::{Deserialize, Serialize};
+
+use super::list::UrlList;
+use crate::frontier::entry::Ticket;
+use crate::frontier::facts::QueueFacts;
+use crate::frontier::time::Time;
+use crate::policy::Band;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Queue {
+    pub facts: QueueFacts,
+    pub paused_until: Time,
+    normal: UrlList<Ticket>,
+    /// Most queues have none.
+    other_bands: Vec<(Band, UrlList<Ticket>)>,
+    /// The journal's end when it was saved. It already reflects the frames before that.
+    #[serde(skip)]
+    pub saved_at: u64,
+    #[serde(skip)]
+    pub is_woken: bool,
+}
+
+impl Queue {
+    pub fn band(&self, band: Band) -> Option<&UrlList<Ticket>> {
+        if band == Band::Normal {
+            return Some(&self.normal);
+        }
+        self.other_bands.iter().find(|(other, _)| *other == band).map(|(_, list)| list)
+    }
+
+    pub fn band_mut(&mut self, band: Band) -> &mut UrlList<Ticket> {
+        if band == Band::Normal {
+            return &mut self.normal;
+        }
+        let place = self.other_bands.iter().position(|(other, _)| *other == band).unwrap_or_else(|| {
+            self.other_bands.reserve_exact(1);
+            self.other_bands.push((band, UrlList::default()));
+            self.other_bands.len() - 1
+        });
+        &mut self.other_bands[place].1
+    }
+
+    pub fn bands(&self) -> impl Iterator<Item = &UrlList<Ticket>> {
+        std::iter::once(&self.normal).chain(self.other_bands.iter().map(|(_, list)| list))
+    }
+}

@@ -1,0 +1,142 @@
+//! Opening a state folder. A new crawl, a clean resume, a crash and an upgrade all take this one path.
+
+use std::io;
+use std::path::Path;
+
+use super::exact::Exact;
+use super::index::Index;
+use super::pending::{Database, Pending};
+use super::saver::Saver;
+use super::seen::Seen;
+use super::snapshot::{self, reason};
+use super::{DiskStore, Syncer};
+use crate::error::{IoContext, Result};
+use crate::filter::{Bloom, Layout, Spec};
+use crate::frontier::journal::Log;
+use crate::frontier::journal::folder::{self, FolderKind, SNAPSHOT, SNAPSHOTS};
+use crate::frontier::journal::frame::Event;
+use crate::frontier::journal::scan::JournalScan;
+use crate::frontier::repeats::Repeats;
+use crate::frontier::sink::Sink;
+use crate::policy::SeedHosts;
+use crate::storage::block_file::{Blocks, damaged};
+use crate::{Dedup, Error, Settings};
+
+/// The filter's settings for this run: those given, and for the rest those `stored`.
+fn choose_filter(settings: &Settings, stored: Option<(Spec, Dedup)>) -> Result<(Spec, Dedup)> {
+    let (stored_spec, stored_dedup) = stored.unwrap_or_default();
+    let spec = settings.filter_spec(stored_spec);
+    spec.check_memory()?;
+    Ok((spec, settings.dedup.unwrap_or(stored_dedup)))
+}
+
+fn nothing_seen(state: &Path, (spec, dedup): (Spec, Dedup)) -> io::Result<Seen> {
+    let exact = if dedup == Dedup::Exact { Some(Exact::open(&state.join(SNAPSHOTS), &[])?) } else { None };
+    Ok(Seen::new(Bloom::new(Layout::of(spec))?, exact))
+}
+
+fn load_pending(log: &Log, checkpoint: io::Result<Blocks>) -> io::Result<Pending> {
+    let mut blocks = checkpoint?;
+    let database = Database::open(log.state()).map_err(|_| damaged("its chunks cannot be read"))?;
+    Pending::load(database, &mut blocks, |mark| log.journal.has(mark))
+}
+
+impl DiskStore {
+    /// Also adds the seeds of earlier runs to `seeds`. A new crawl is refused unless the run `may_begin` one.
+    pub fn open(settings: &Settings, may_begin: bool, seeds: &mut SeedHosts, sink: &mut dyn Sink) -> Result<Self> {
+        let state = &settings.state;
+        if !folder::holds(state, FolderKind::Crawl)? {
+            choose_filter(settings, None)?;
+            if !may_begin {
+                return Err(Error::NoSeeds);
+            }
+        }
+        let lock = folder::claim(state, FolderKind::Crawl)?;
+        let (scan, checkpoint) = JournalScan::take(state, FolderKind::Crawl, seeds, sink)?;
+        let conflicts = scan.keys.as_ref().map(|stored| settings.keys.conflicts(stored)).unwrap_or_default();
+        if !conflicts.is_empty() {
+            return Err(Error::KeyRulesChanged(conflicts));
+        } else if !scan.has_urls && !may_begin {
+            return Err(Error::NoSeeds);
+        }
+        let filter = choose_filter(settings, scan.filter)?;
+        let keeps_filter = scan.filter == Some(filter);
+        let has_urls = scan.has_urls;
+        let checkpoint_position = scan.checkpoint.start.end;
+
+        // From here on the folder is changed.
+        let mut log = Log::open(settings, FolderKind::Crawl, lock, scan, &settings.keys, sink)?;
+        folder::make_room(state, SNAPSHOT)?;
+        if !keeps_filter {
+            log.append_before_replay(Event::Filter(filter.0, filter.1));
+        }
+        let (head, seen) = snapshot::load_newest(state, &log.journal, filter, has_urls && keeps_filter)?.unzip();
+        let seen = match seen {
+            Some(seen) => seen,
+            None => nothing_seen(state, filter).or_cannot("find memory for the filter of", state)?,
+        };
+        let filter_from = match &head {
+            // No snapshot is written while nothing is admitted.
+            Some(head) if head.held == log.totals.counters.admitted() => head.start.end.max(checkpoint_position),
+            Some(head) => head.start.end,
+            None => 0,
+        };
+        let (pending, pending_from) = match load_pending(&log, checkpoint) {
+            Ok(pending) => (pending, checkpoint_position),
+            Err(error) => {
+                if has_urls {
+                    tracing::warn!("the queue cannot be used ({}); rebuilding it from the journal", reason(&error));
+                }
+                (Pending::new(Database::create(state)?), 0)
+            }
+        };
+        let mut store = Self {
+            pending,
+            seen,
+            repeats: Repeats::default(),
+            index: Index::open(state, log.journal.end())?,
+            syncer: Syncer::default(),
+            saver: Saver::new(settings.snapshot_every, pending_from, head),
+            resumed_queues: 0,
+            log,
+        };
+        store.replay(pending_from, filter_from, sink)?;
+        let totals = &store.log.totals;
+        let leaders = totals.repeated.iter().map(|(url, count)| (totals.keys.fingerprint(url), url.clone(), *count));
+        store.repeats = Repeats::resume(leaders);
+        Ok(store)
+    }
+
+    /// Brings each derived part from its own position to the journal's end.
+    fn replay(&mut self, pending_from: u64, filter_from: u64, sink: &dyn Sink) -> Result<()> {
+        let mut is_damaged = false;
+        self.log.replay(pending_from.min(filter_from), sink, |position, frame, keys| {
+            if position >= filter_from {
+                let marks: Vec<_> = frame.admitted.iter().map(|new| new.mark(keys)).collect();
+                self.seen.replay(&marks)?;
+            }
+            if position >= pending_from && !is_damaged {
+                match self.pending.apply(position, frame) {
+                    Err(Error::QueueDamaged(_)) => is_damaged = true,
+                    result => result?,
+                }
+            }
+            Ok(())
+        })?;
+        if is_damaged { self.rebuild_pending() } else { Ok(()) }
+    }
+
+    /// For damage that shows only when a chunk is read.
+    pub(super) fn rebuild_pending(&mut self) -> Result<()> {
+        tracing::warn!("the queue cannot be used (a chunk is missing); rebuilding it from the journal");
+        self.saver.cancel();
+        self.write_journal()?;
+        let leased = self.pending.clear(Database::create(self.log.state())?);
+        let end = self.log.journal.end().end;
+        self.log.journal.reader()?.visit(0..end, |raw| self.pending.apply(raw.position, &raw.frame()?))?;
+        for (queue, ticket) in leased {
+            self.pending.lease_again(queue, &ticket)?;
+        }
+        Ok(())
+    }
+}

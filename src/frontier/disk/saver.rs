@@ -1,0 +1,229 @@
+//! Writing the checkpoint and then the filter's snapshot, piece by piece while the crawl goes on.
+//!
+//! In each step the loop copies one piece, and another thread writes it.
+
+use std::fs;
+use std::time::Duration;
+
+use super::DiskStore;
+use super::exact;
+use super::snapshot::{self, SnapshotHead};
+use crate::error::{IoContext, Result};
+use crate::frontier::journal::background::Background;
+use crate::frontier::journal::checkpoint::Checkpoint;
+use crate::frontier::journal::folder::{self, PREVIOUS_SNAPSHOT, SNAPSHOT};
+use crate::frontier::sink::Sink;
+use crate::frontier::time::Time;
+use crate::storage::block_file::{Draft, push_block};
+use crate::storage::durable;
+
+const PIECE_BYTES: usize = if cfg!(test) { 1 } else { 2 << 20 };
+/// A checkpoint is due early when the journal has grown by this much, which bounds the replay after a crash.
+const MAX_REPLAY_BYTES: u64 = 256 << 20;
+
+/// What the next step does.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Idle,
+    BeginCheckpoint,
+    Queues,
+    BeginSnapshot,
+    FilterPiece(usize),
+}
+
+pub(super) struct Saver {
+    stage: Stage,
+    /// It gives its draft back, unless it has published it.
+    writer: Background<Result<Option<Draft>>>,
+    every: Duration,
+    next: Time,
+    /// Where the journal ended when the last checkpoint was begun.
+    position: u64,
+    /// How many keys the last snapshot holds, if it is good.
+    held: Option<u64>,
+    /// The exact set's runs in the last snapshot, and in the one before.
+    runs: Vec<u64>,
+    previous_runs: Vec<u64>,
+}
+
+impl Saver {
+    /// The folder has a checkpoint from `position`, and perhaps a snapshot.
+    pub fn new(every: Duration, position: u64, snapshot: Option<SnapshotHead>) -> Self {
+        Self {
+            stage: Stage::Idle,
+            writer: Background::Idle,
+            every,
+            next: Time::now() + every,
+            position,
+            held: snapshot.as_ref().map(|head| head.held),
+            runs: snapshot.map(|head| head.runs).unwrap_or_default(),
+            previous_runs: Vec::new(),
+        }
+    }
+
+    pub fn is_saving(&self) -> bool {
+        self.stage != Stage::Idle || matches!(self.writer, Background::Running(_))
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.writer.is_busy()
+    }
+
+    /// Whether nothing has changed since the last checkpoint and snapshot.
+    pub fn has_saved(&self, journal_end: u64, keys: u64) -> bool {
+        self.position == journal_end && self.held == Some(keys)
+    }
+
+    pub fn begin(&mut self) {
+        self.stage = Stage::BeginCheckpoint;
+    }
+
+    /// Tells when the next checkpoint is due.
+    pub fn begin_if_due(&mut self, journal_end: u64, now: Time) -> Time {
+        let unsaved = journal_end - self.position;
+        if self.is_saving() {
+            self.next = now + self.every;
+        } else if (now >= self.next && unsaved > 0) || unsaved > MAX_REPLAY_BYTES {
+            self.begin();
+        }
+        if unsaved > 0 { self.next } else { Time::NEVER }
+    }
+
+    /// Gives up what is being saved, and counts on no checkpoint.
+    pub fn cancel(&mut self) {
+        self.writer.finish();
+        self.stage = Stage::Idle;
+        self.position = 0;
+    }
+
+    fn hand_over(&mut self, next: Stage, job: impl FnOnce() -> Result<Option<Draft>> + Send + 'static) {
+        self.stage = next;
+        self.writer = Background::start(job);
+    }
+
+    /// Has `blocks` appended to `draft`.
+    fn hand_over_blocks(&mut self, next: Stage, mut draft: Draft, blocks: Vec<u8>) {
+        self.hand_over(next, move || {
+            draft.write(&blocks)?;
+            Ok(Some(draft))
+        });
+    }
+}
+
+impl DiskStore {
+    /// Waits for the last piece to be written, and hands over the next.
+    pub(super) fn save_step(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        let draft = self.saver.writer.finish().transpose()?.flatten();
+        self.write_journal()?;
+        if let Some(exact) = &mut self.seen.exact {
+            exact.end_sorting();
+        }
+        match (self.saver.stage, draft) {
+            (Stage::BeginCheckpoint, _) => self.begin_checkpoint(sink)?,
+            (Stage::Queues, Some(draft)) => self.save_queues(draft, sink)?,
+            (Stage::BeginSnapshot, _) => self.begin_snapshot()?,
+            (Stage::FilterPiece(number), Some(draft)) => self.save_filter(number, draft, sink),
+            _ => self.saver.stage = Stage::Idle,
+        }
+        Ok(())
+    }
+
+    fn begin_checkpoint(&mut self, sink: &dyn Sink) -> Result<()> {
+        let draft = Checkpoint::create_draft(self.log.state())?;
+        let mut blocks = Vec::new();
+        self.log.push_checkpoint(sink, &mut blocks);
+        self.pending.begin_saving(&mut blocks);
+        self.saver.position = self.log.journal.end().end;
+        self.saver.hand_over_blocks(Stage::Queues, draft, blocks);
+        Ok(())
+    }
+
+    fn save_queues(&mut self, mut draft: Draft, sink: &mut dyn Sink) -> Result<()> {
+        let mark = self.log.journal.end();
+        let piece = self.pending.save_piece(mark.end, PIECE_BYTES);
+        if !piece.is_last {
+            self.saver.hand_over(Stage::Queues, move || {
+                draft.write(&piece.to_block())?;
+                Ok(Some(draft))
+            });
+            return Ok(());
+        }
+        let mut last_block = Vec::new();
+        let retired = self.pending.end_saving(mark, &mut last_block)?;
+        sink.write_records(true)?;
+        let sync_journal = self.log.sync_job(sink);
+        let sync_records = sink.sync_records();
+        let database = self.pending.database().clone();
+        self.saver.hand_over(Stage::BeginSnapshot, move || {
+            draft.write(&piece.to_block())?;
+            draft.write(&last_block)?;
+            sync_journal()?;
+            sync_records()?;
+            database.flush()?;
+            draft.publish()?;
+            database.remove(retired)?;
+            Ok(None)
+        });
+        Ok(())
+    }
+
+    fn begin_snapshot(&mut self) -> Result<()> {
+        let totals = &self.log.totals;
+        let held = totals.counters.admitted();
+        if self.saver.held == Some(held) {
+            self.saver.stage = Stage::Idle;
+            return Ok(());
+        }
+        folder::make_room(self.log.state(), SNAPSHOT)?;
+        let mut draft = Draft::create(self.log.state().join(SNAPSHOT), snapshot::TAG)?;
+        let (runs, sort) = self.seen.exact.as_mut().map(|exact| exact.begin_sorting()).unzip();
+        let head = SnapshotHead {
+            start: self.log.journal.end(),
+            settings: (totals.spec, totals.dedup),
+            layout: self.seen.filter.layout(),
+            runs: runs.unwrap_or_default(),
+            held,
+        };
+        let mut block = Vec::new();
+        push_block(&mut block, &head);
+        self.saver.previous_runs = std::mem::replace(&mut self.saver.runs, head.runs);
+        self.saver.held = Some(held);
+        self.saver.hand_over(Stage::FilterPiece(0), move || {
+            if let Some(sort) = sort {
+                sort()?;
+            }
+            draft.write(&block)?;
+            Ok(Some(draft))
+        });
+        Ok(())
+    }
+
+    fn save_filter(&mut self, mut number: usize, mut draft: Draft, sink: &dyn Sink) {
+        let mut blocks = Vec::new();
+        let pieces = self.seen.filter.pieces();
+        while number < pieces && blocks.len() < PIECE_BYTES {
+            self.seen.filter.push_piece(number, &mut blocks);
+            number += 1;
+        }
+        if number < pieces {
+            return self.saver.hand_over_blocks(Stage::FilterPiece(number), draft, blocks);
+        }
+        push_block(&mut blocks, &self.log.journal.end());
+        let sync_journal = self.log.sync_job(sink);
+        let latest = self.log.state().join(SNAPSHOT);
+        let previous = self.log.state().join(PREVIOUS_SNAPSHOT);
+        let wanted_runs = [&self.saver.runs[..], &self.saver.previous_runs].concat();
+        self.saver.hand_over(Stage::Idle, move || {
+            draft.write(&blocks)?;
+            sync_journal()?;
+            if latest.exists() {
+                fs::rename(&latest, &previous).or_cannot("write", &previous)?;
+                #[cfg(test)]
+                durable::synced::renamed(&latest, &previous);
+            }
+            draft.publish()?;
+            exact::sweep(durable::folder_of(&latest), &wanted_runs);
+            Ok(None)
+        });
+    }
+}

@@ -1,0 +1,261 @@
+//! The folder, behind the calls of [`Store`].
+
+use super::DiskStore;
+use crate::error::Result;
+use crate::filter::Spec;
+use crate::frontier::ended::{Ended, EndedList};
+use crate::frontier::entry::{Entry, QueueId, Ticket};
+use crate::frontier::facts::QueueFacts;
+use crate::frontier::front::Front;
+use crate::frontier::journal::frame::{Admitted, Event, Frame, Moved};
+use crate::frontier::repeats::Repeats;
+use crate::frontier::schedule::{MAX_PAUSE, Pace};
+use crate::frontier::sink::Sink;
+use crate::frontier::step::{Action, Candidate, Cause, Move, Step};
+use crate::frontier::store::{BandPage, BandState, Ownership, Store};
+use crate::frontier::time::Time;
+use crate::normalize::{Fingerprint, KeyRules};
+use crate::policy::{Band, OrderPatterns};
+use crate::stats::{Counters, Counts, Stats};
+use crate::{Error, FilterKind};
+
+/// The most URLs that leave the calendar in one commit.
+const DUE_PER_COMMIT: u32 = 4096;
+
+/// The subject and the event of the frame for `action`.
+fn subject_and_event<'a>(action: &'a Action) -> (&'a str, Event<'a>) {
+    match action {
+        Action::PutSeeds { known } => ("", Event::Seeds { known: known.clone() }),
+        Action::Put { referrer, page } => {
+            (referrer, Event::Put { page_referrer: page.and_then(|ticket| ticket.referrer.frame()) })
+        }
+        Action::Complete { entry, record, .. } => {
+            let record = record.as_ref().expect("on disk, no earlier lease has left a record");
+            (&entry.url, Event::completed(&entry.ticket, record))
+        }
+        Action::Refuse { entry, why, rule } => {
+            (&entry.url, Event::Refused { ticket: entry.ticket.clone(), why: *why, rule })
+        }
+        Action::Reschedule { entry, ticket, wait } => {
+            (&entry.url, Event::Rescheduled { old: entry.ticket.clone(), new: ticket.clone(), wait: *wait })
+        }
+        Action::Attach { url, record } => (url, Event::Attached(record.attachments.clone())),
+        Action::NoteOutage { origin, problem } => (origin, Event::Outage { problem }),
+        Action::Pause { queue, until } => (queue, Event::Paused { until: *until }),
+    }
+}
+
+fn admitted(Candidate { url, mark, ticket, wait, .. }: Candidate) -> Admitted {
+    Admitted { url, ticket: Ticket { id: 0, ..ticket }, wait, known_mark: Some(mark) }
+}
+
+impl DiskStore {
+    /// A full filter stops the crawl before the frame is written. What the filter has marked since the last
+    /// frame is then never stored.
+    fn check_capacity(&mut self, new_marks: u64) -> Result<()> {
+        let Spec { capacity, kind, .. } = self.log.totals.spec;
+        if kind == FilterKind::Fixed && new_marks > 0 && self.counters().admitted() + new_marks > capacity {
+            self.write_journal()?;
+            return Err(Error::FilterFull { capacity });
+        }
+        Ok(())
+    }
+}
+
+impl Store for DiskStore {
+    fn keys(&self) -> &KeyRules {
+        &self.log.totals.keys
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.log.totals.counters
+    }
+
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        None
+    }
+
+    fn ownership_mut(&mut self) -> Option<&mut dyn Ownership> {
+        None
+    }
+
+    fn queue_count(&self) -> usize {
+        self.pending.queue_count()
+    }
+
+    fn queue_id(&mut self, name: &str) -> QueueId {
+        self.pending.queue_id(name)
+    }
+
+    fn find_queue(&self, name: &str) -> Option<QueueId> {
+        self.pending.find_queue(name)
+    }
+
+    fn queue_name(&self, queue: QueueId) -> &str {
+        self.pending.name(queue)
+    }
+
+    fn facts(&self, queue: QueueId) -> &QueueFacts {
+        self.pending.facts(queue)
+    }
+
+    fn take_woken(&mut self) -> Vec<QueueId> {
+        self.pending.take_woken()
+    }
+
+    fn take_adopted(&mut self) -> Vec<(QueueId, Pace)> {
+        let mut adopted = Vec::new();
+        for queue in 0..std::mem::take(&mut self.resumed_queues) {
+            let now = Time::now();
+            // The last run may have sent a request a moment ago, and the clock may have been put back since a pause.
+            let allowed_at = self.pending.paused_until(queue).min(now + MAX_PAUSE);
+            adopted.push((queue, Pace { last_start: now, allowed_at, ..Pace::default() }));
+        }
+        adopted
+    }
+
+    fn repeats(&mut self) -> &mut Repeats {
+        &mut self.repeats
+    }
+
+    fn has_marked(&self, mark: Fingerprint) -> Result<bool> {
+        self.seen.contains(mark)
+    }
+
+    fn mark(&mut self, candidates: &[Candidate]) -> Result<Vec<bool>> {
+        let mut answers = Vec::with_capacity(candidates.len());
+        let mut new_marks = 0;
+        for candidate in candidates {
+            if candidate.cause == Cause::Return {
+                answers.push(true);
+            } else {
+                let is_new = self.seen.insert(candidate.mark)?;
+                new_marks += u64::from(is_new);
+                answers.push(is_new);
+            }
+        }
+        self.check_capacity(new_marks)?;
+        Ok(answers)
+    }
+
+    fn apply(&mut self, step: Step) -> Result<()> {
+        let mut counts = step.all_counts();
+        counts.add_all(&self.seen.take_counts());
+        let (subject, event) = subject_and_event(&step.action);
+        let mut frame = Frame::new(subject, step.time, event, counts);
+        frame.admitted = step.admitted.into_iter().map(admitted).collect();
+        self.record(&frame)
+    }
+
+    fn has_record_of(&self, _: &Entry) -> bool {
+        false
+    }
+
+    fn has_digest(&self, digest: u64) -> bool {
+        self.log.has_digest(digest)
+    }
+
+    fn front(&self) -> &Front {
+        &self.pending.front
+    }
+
+    fn front_mut(&mut self) -> &mut Front {
+        &mut self.pending.front
+    }
+
+    fn band_state(&self, queue: QueueId, band: Band) -> BandState {
+        if self.pending.band_length(queue, band) > 0 { BandState::Ready } else { BandState::Empty }
+    }
+
+    fn pop(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>> {
+        self.with_pending(|pending| pending.pop(queue, band))
+    }
+
+    fn subject_at(&mut self, position: u64) -> Result<String> {
+        self.log.journal.subject_at(position).map(String::from)
+    }
+
+    fn next_in_calendar(&self) -> Option<Time> {
+        self.pending.next_in_calendar()
+    }
+
+    fn order(&mut self) -> Result<OrderPatterns> {
+        Ok(self.log.totals.order.clone())
+    }
+
+    fn queues_with_urls(&mut self) -> Result<Vec<String>> {
+        let queues = (0..self.queue_count()).filter(|&queue| self.facts(queue).pending > 0);
+        Ok(queues.map(|queue| self.queue_name(queue).to_owned()).collect())
+    }
+
+    fn band_length(&mut self, queue: &str, band: Band) -> Result<u64> {
+        let queue = self.queue_id(queue);
+        Ok(self.pending.band_length(queue, band))
+    }
+
+    fn read_band(&mut self, queue: &str, band: Band, cursor: u64) -> Result<BandPage> {
+        let queue = self.queue_id(queue);
+        self.with_pending(|pending| pending.read_band(queue, band, cursor as usize))
+    }
+
+    fn move_urls(&mut self, queue: &str, moves: Vec<Move>) -> Result<bool> {
+        let moved =
+            moves.iter().map(|Move { entry, to }| Moved { id: entry.ticket.id, from: entry.ticket.band, to: *to });
+        self.record_event(queue, Event::Moved(moved.collect()), Move::counts(&moves))?;
+        self.write_journal()?;
+        Ok(true)
+    }
+
+    fn set_order(&mut self, patterns: &OrderPatterns) -> Result<()> {
+        self.record_event("", Event::Ordered(patterns.clone()), Counts::default())
+    }
+
+    fn requeue(&mut self, list: EndedList, band_for: &dyn Fn(&Ended) -> Option<Band>) -> Result<()> {
+        let mut chunk = 0;
+        while let Some(urls) = self.with_pending(|pending| pending.read_ended(list, chunk))? {
+            for (ended, frame) in urls {
+                let Some(band) = band_for(&ended) else { continue };
+                let ticket = Ticket { band, ..ended.entry.ticket.clone() };
+                let event = Event::Requeued { ticket, undoes: frame.position, had_record: frame.has_record };
+                self.record_event(&ended.entry.url, event, ended.counts_of_return(band))?;
+            }
+            self.write_journal()?;
+            chunk += 1;
+        }
+        self.with_pending(|pending| pending.compact_ended(list))
+    }
+
+    fn start(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.resumed_queues = self.queue_count();
+        for queue in 0..self.resumed_queues {
+            self.pending.wake(queue);
+        }
+        self.log.resume_records(sink)
+    }
+
+    fn commit(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        if let Some(due) = self.next_in_calendar()
+            && due <= Time::now()
+        {
+            self.record_event("", Event::Due { until: Time::now(), most: DUE_PER_COMMIT }, Counts::default())?;
+        }
+        self.write_journal()?;
+        sink.write_records(false)
+    }
+
+    fn maintain(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
+        let next_sync = self.sync_if_due(sink, now)?;
+        let next_save = self.save_if_due(sink, now)?;
+        Ok(next_sync.min(next_save))
+    }
+
+    fn stats(&mut self) -> Result<Stats> {
+        Ok(self.log.totals.stats())
+    }
+
+    fn close(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.save_last(sink)?;
+        self.log.sync(sink)?;
+        self.log.finish_compressing()
+    }
+}

@@ -1,0 +1,44 @@
+//! The start of a checkpoint, which spares a run the journal before it.
+//!
+//! A checkpoint is derived. One with another tag is not read, so its types may change whenever the tag does.
+
+use std::io;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::file::Mark;
+use super::folder::{self, CHECKPOINT};
+use super::totals::Totals;
+use crate::error::Result;
+use crate::storage::block_file::{Blocks, Draft, damaged};
+
+const TAG: &[u8] = b"crawler hosts 2\n";
+const VERSION_1_TAG: &[u8] = b"crawler hosts 1\n";
+
+/// The first block. The second has the digests, and the rest are the store's.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    /// Where the journal ended when the checkpoint was begun.
+    pub start: Mark,
+    pub totals: Totals,
+    /// The sink's.
+    pub bookmark: Vec<u8>,
+}
+
+impl Checkpoint {
+    /// Reads the first block, whether or not the journal has its mark.
+    pub fn read(state: &Path) -> io::Result<(Self, Blocks)> {
+        let path = state.join(CHECKPOINT);
+        match Blocks::open(&path, TAG) {
+            Ok(mut blocks) => Ok((blocks.next()?, blocks)),
+            Err(_) if Blocks::open(&path, VERSION_1_TAG).is_ok() => Err(damaged("an earlier release wrote it")),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub fn create_draft(state: &Path) -> Result<Draft> {
+        folder::make_room(state, CHECKPOINT)?;
+        Draft::create(state.join(CHECKPOINT), TAG)
+    }
+}

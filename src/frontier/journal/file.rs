@@ -1,0 +1,195 @@
+//! The journal's bytes: checksummed frames, appended to a series of segments.
+//!
+//! A frame's header is four little-endian 32-bit numbers: the body's length; how many bytes before
+//! the frame were not yet synced when it was written; the body's CRC-32; and the CRC-32 of the
+//! frame's position (8 bytes) followed by those three. So a frame is valid only where it was written.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::{self, Frame};
+use super::reader::Reader;
+use crate::error::{IoContext, Result};
+use crate::normalize::MAX_URL_BYTES;
+use crate::storage::segments::{SegmentReader, SegmentWriter, Segments};
+
+pub(super) const HEADER_BYTES: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    pub length: u32,
+    unsynced: u32,
+    pub crc: u32,
+}
+
+impl Header {
+    fn encode(self, position: u64) -> [u8; HEADER_BYTES] {
+        let mut checked = [0; 24];
+        checked[..8].copy_from_slice(&position.to_le_bytes());
+        checked[8..20].copy_from_slice([self.length, self.unsynced, self.crc].map(u32::to_le_bytes).as_flattened());
+        let crc = crc32fast::hash(&checked[..20]);
+        checked[20..].copy_from_slice(&crc.to_le_bytes());
+        std::array::from_fn(|at| checked[8 + at])
+    }
+
+    pub fn decode(bytes: &[u8], position: u64) -> Option<Self> {
+        let (&[length, unsynced, crc, _], _) = bytes.get(..HEADER_BYTES)?.as_chunks::<4>() else { return None };
+        let [length, unsynced, crc] = [length, unsynced, crc].map(u32::from_le_bytes);
+        let header = Self { length, unsynced, crc };
+        let is_valid = length > 0 && header.encode(position) == bytes[..HEADER_BYTES];
+        is_valid.then_some(header)
+    }
+
+    /// How much of the journal was on the disk when this frame was written at `position`.
+    pub fn vouches_for(self, position: u64) -> u64 {
+        if self.unsynced == u32::MAX { 0 } else { position.saturating_sub(self.unsynced.into()) }
+    }
+
+    pub fn mark(self, position: u64) -> Mark {
+        Mark { end: position + HEADER_BYTES as u64 + u64::from(self.length), last: position, crc: self.crc }
+    }
+}
+
+/// A position between frames, with enough of the frame before it to tell this journal from any other.
+/// The order of the fields is a stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub end: u64,
+    last: u64,
+    crc: u32,
+}
+
+impl Mark {
+    /// Whether `journal` has the frame that this mark ends.
+    pub fn is_in(self, journal: &mut SegmentReader) -> bool {
+        let mut bytes = [0; HEADER_BYTES];
+        self.end <= journal.length()
+            && journal.read_at(self.last, &mut bytes).is_ok()
+            && Header::decode(&bytes, self.last).is_some_and(|header| header.mark(self.last) == self)
+    }
+}
+
+/// Appends `body` to `out` as the frame at `position`.
+pub(crate) fn push_frame(out: &mut Vec<u8>, position: u64, synced: u64, body: &impl Serialize) -> Mark {
+    let start = out.len();
+    out.extend([0; HEADER_BYTES]);
+    postcard::to_io(body, &mut *out).expect("writing to memory cannot fail");
+    let (head, body) = out[start..].split_at_mut(HEADER_BYTES);
+    let unsynced = (position - synced).try_into().unwrap_or(u32::MAX);
+    let header = Header { length: body.len() as u32, unsynced, crc: crc32fast::hash(body) };
+    head.copy_from_slice(&header.encode(position));
+    header.mark(position)
+}
+
+/// Reads the URL that a frame is about, without the rest of the frame, which may be large.
+pub(crate) struct Subjects {
+    segments: Segments,
+    reader: SegmentReader,
+    /// The last one that was read. Neighbours in a queue mostly have the same referrer.
+    position: Option<u64>,
+    url: String,
+}
+
+impl Subjects {
+    pub fn new(segments: &Segments) -> Self {
+        Self {
+            segments: segments.clone(),
+            reader: SegmentReader::new(segments.clone()),
+            position: None,
+            url: String::new(),
+        }
+    }
+
+    /// The frame at `position` must have been written.
+    pub fn at(&mut self, position: u64) -> Result<&str> {
+        if self.position != Some(position) {
+            let mut url = self.read(position, 256)?;
+            if url.is_none() {
+                url = self.read(position, MAX_URL_BYTES + 16)?;
+            }
+            self.url = url.ok_or_else(|| self.segments.damaged(position))?;
+            self.position = Some(position);
+        }
+        Ok(&self.url)
+    }
+
+    /// `None` if the URL does not end within `limit` bytes.
+    fn read(&mut self, position: u64, limit: usize) -> Result<Option<String>> {
+        let mut bytes = vec![0; limit];
+        let body = position + HEADER_BYTES as u64;
+        self.reader.read_at(body, &mut bytes).or_cannot("read", self.segments.first_file())?;
+        Ok(frame::subject(&bytes).map(String::from))
+    }
+}
+
+pub(crate) struct Journal {
+    segments: Segments,
+    writer: SegmentWriter,
+    end: Mark,
+    unwritten: Vec<u8>,
+    synced: u64,
+    subjects: Subjects,
+}
+
+impl Journal {
+    /// Opens the journal for writing, and cuts off what follows `end`.
+    pub fn open(segments: Segments, end: Mark) -> Result<Self> {
+        let writer = SegmentWriter::open(segments.clone(), end.end)?;
+        Ok(Self { subjects: Subjects::new(&segments), segments, writer, end, unwritten: Vec::new(), synced: 0 })
+    }
+
+    /// Returns the frame's position. It is not in the file until [`Self::write`].
+    pub(super) fn append(&mut self, frame: &Frame) -> u64 {
+        let position = self.end.end;
+        self.end = push_frame(&mut self.unwritten, position, self.synced, &frame.stored());
+        position
+    }
+
+    pub fn write(&mut self) -> Result<()> {
+        self.writer.append(&self.unwritten)?;
+        self.unwritten.clear();
+        self.unwritten.shrink_to(1 << 20);
+        Ok(())
+    }
+
+    fn written_end(&self) -> u64 {
+        self.end.end - self.unwritten.len() as u64
+    }
+
+    /// The positions that are written, and may not be on the disk.
+    pub fn unsynced(&self) -> Range<u64> {
+        self.synced..self.written_end()
+    }
+
+    /// The journal is known to be on the disk up to `position`.
+    pub fn set_synced(&mut self, position: u64) {
+        self.synced = self.synced.max(position);
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced == self.end.end
+    }
+
+    pub fn end(&self) -> Mark {
+        self.end
+    }
+
+    pub fn segments(&self) -> &Segments {
+        &self.segments
+    }
+
+    /// It reads the frames that have been written so far.
+    pub fn reader(&self) -> Result<Reader> {
+        Reader::open(&self.segments)
+    }
+
+    pub fn has(&self, mark: Mark) -> bool {
+        mark.is_in(&mut SegmentReader::new(self.segments.clone()))
+    }
+
+    /// The URL that the written frame at `position` is about.
+    pub fn subject_at(&mut self, position: u64) -> Result<&str> {
+        self.subjects.at(position)
+    }
+}

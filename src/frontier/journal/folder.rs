@@ -1,0 +1,119 @@
+//! The state folder: what is where, its format version and its lock.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::Error;
+use crate::error::{IoContext, Result};
+use crate::storage::durable;
+use crate::storage::segments::Segments;
+use crate::storage::spool;
+
+pub(crate) const JOURNAL: &str = "journal/frames";
+pub(crate) const INDEX: &str = "journal/index";
+pub(crate) const CHUNKS: &str = "queue/chunks";
+pub(crate) const CHECKPOINT: &str = "queue/hosts";
+pub(crate) const SNAPSHOTS: &str = "snapshots";
+pub(crate) const SNAPSHOT: &str = "snapshots/filter";
+pub(crate) const PREVIOUS_SNAPSHOT: &str = "snapshots/filter.previous";
+pub(crate) const MEMBERSHIP: &str = "job";
+const FORMAT: &str = "format";
+const LOCK: &str = "lock";
+
+/// Version 2 has other frames, in segments. It reads the frames of version 1 where they are.
+const VERSION: u32 = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum FolderKind {
+    Crawl,
+    /// The pages of one worker of a job in Redis.
+    Worker,
+}
+
+impl FolderKind {
+    fn format_name(self) -> &'static str {
+        match self {
+            Self::Crawl => "crawler state ",
+            Self::Worker => "crawler worker ",
+        }
+    }
+}
+
+pub(crate) fn journal_segments(state: &Path) -> Segments {
+    Segments::new(state.join(JOURNAL))
+}
+
+/// The kind and the version that the text of a `format` file names.
+fn parse_format(text: &str) -> Option<(FolderKind, u64)> {
+    for kind in [FolderKind::Crawl, FolderKind::Worker] {
+        if let Some(version) = text.strip_prefix(kind.format_name()) {
+            return Some((kind, version.trim().parse().ok()?));
+        }
+    }
+    None
+}
+
+/// Whether `state` is a folder of this `kind`. If not, it is missing or as good as empty.
+pub(crate) fn holds(state: &Path, kind: FolderKind) -> Result<bool> {
+    let foreign = || Error::ForeignFolder(state.to_owned());
+    let mut names = match fs::read_dir(state) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
+        Err(error) if error.kind() == ErrorKind::NotADirectory => return Err(foreign()),
+        entries => entries.or_cannot("read", state)?.flatten().map(|entry| entry.file_name()),
+    };
+    // What a kill leaves before the format is written, and what a file system keeps at its root.
+    let is_empty = names.all(|name| [LOCK, "format.draft", "lost+found"].iter().any(|harmless| name == *harmless));
+    let path = state.join(FORMAT);
+    if !fs::metadata(&path).is_ok_and(|about| about.is_file() && about.len() < 64) {
+        return if is_empty { Ok(false) } else { Err(foreign()) };
+    }
+    let format = fs::read(&path).or_cannot("read", &path)?;
+    match parse_format(&String::from_utf8_lossy(&format)) {
+        Some((_, version)) if version > VERSION.into() => Err(Error::NewerFormat(state.to_owned())),
+        Some((found, _)) if found == kind => Ok(true),
+        Some((FolderKind::Crawl, _)) => Err(Error::NotAWorkerFolder(state.to_owned())),
+        Some((FolderKind::Worker, _)) => Err(Error::WorkerFolder(state.to_owned())),
+        None => Err(foreign()),
+    }
+}
+
+/// Makes `state` a folder of this `kind` if it is not one, and locks it for as long as the result lives.
+pub(crate) fn claim(state: &Path, kind: FolderKind) -> Result<File> {
+    holds(state, kind)?;
+    fs::create_dir_all(state).or_cannot("create", state)?;
+    let path = state.join(LOCK);
+    let lock = File::options().append(true).create(true).open(&path).or_cannot("create", &path)?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => return Err(Error::Locked(state.to_owned())),
+        result => result.or_cannot("lock", &path)?,
+    }
+    if !holds(state, kind)? {
+        write_format(state, kind)?;
+        durable::sync(durable::folder_of(state))?;
+    }
+    Ok(lock)
+}
+
+/// Writes the file `format`, unless it names the present version.
+fn write_format(state: &Path, kind: FolderKind) -> Result<()> {
+    let path = state.join(FORMAT);
+    let format = format!("{}{VERSION}\n", kind.format_name());
+    if fs::read_to_string(&path).is_ok_and(|stored| stored == format) {
+        return Ok(());
+    }
+    fs::write(durable::draft_of(&path), format).or_cannot("write", &path)?;
+    durable::publish(&path)
+}
+
+/// Makes a claimed folder ready for a run: it gets the present version, and loses an earlier run's temporary files.
+pub(crate) fn prepare(state: &Path, kind: FolderKind) -> Result<()> {
+    spool::clear(state);
+    write_format(state, kind)
+}
+
+/// Makes the folder that `file` lies in.
+pub(crate) fn make_room(state: &Path, file: &str) -> Result<()> {
+    let path = state.join(file);
+    fs::create_dir_all(durable::folder_of(&path)).or_cannot("create", durable::folder_of(&path))
+}

@@ -1,0 +1,259 @@
+//! What the journal's frames hold.
+//!
+//! The order of all fields and variants is frozen. To store something new, add a variant at the end of [`Event`], and
+//! raise the folder's version so that earlier releases refuse it.
+
+use serde::{Deserialize, Serialize};
+
+use super::version1;
+use crate::Dedup;
+use crate::filter::Spec;
+use crate::frontier::entry::{Refusal, Ticket, Wait, queue_name, spelling_mark};
+use crate::frontier::facts::FactsChange;
+use crate::frontier::run_rules::RunRules;
+use crate::frontier::sink::{Attachment, Record};
+use crate::frontier::time::Time;
+use crate::normalize::{Fingerprint, KeyRules, Parts};
+use crate::policy::{Band, OrderPatterns, SeedHosts};
+use crate::stats::Counts;
+
+/// A body starts with these bytes. One of version 1 starts with the length of a URL, which is never written as 0x80 0x00.
+const VERSION_2: [u8; 3] = [0x80, 0x00, 2];
+
+/// One step of a crawl. It counts whole or not at all.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Frame<'a> {
+    #[serde(borrow)]
+    pub head: Head<'a>,
+    /// The URLs that join their queues. Each takes the next ticket id.
+    #[serde(borrow)]
+    pub admitted: Vec<Admitted<'a>>,
+}
+
+/// The start of a frame, which can be read without the rest.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Head<'a> {
+    /// The frame's *subject*: the URL that it is about, and the referrer of what it admits.
+    pub url: &'a str,
+    pub time: Time,
+    #[serde(borrow)]
+    pub event: Event<'a>,
+    pub counts: Counts,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Event<'a> {
+    /// The first frame.
+    Begin(KeyRules),
+    /// The filter's settings from here on.
+    Filter(Spec, Dedup),
+    /// The first frame of a run that does anything.
+    Start(#[serde(with = "as_json")] RunRules),
+    /// The admitted URLs are seeds. So are the `known` ones, which were seen before but widen the scope.
+    Seeds {
+        #[serde(borrow)]
+        known: Vec<&'a str>,
+    },
+    /// The frame only admits URLs. If its subject is a leased page, the frame at `page_referrer` led to that.
+    Put { page_referrer: Option<u64> },
+    /// The URL is finished. An empty record is none.
+    Completed {
+        ticket: Ticket,
+        #[serde(with = "serde_bytes")]
+        record: &'a [u8],
+        digest: Option<u64>,
+        attachments: Vec<Attachment>,
+    },
+    /// `rule` says what refused it, in words.
+    Refused { ticket: Ticket, why: Refusal, rule: &'a str },
+    /// The URL waits again, under the `new` ticket.
+    Rescheduled { old: Ticket, new: Ticket, wait: Wait },
+    /// The frame at `undoes` no longer counts, and its URL is pending again under the next ticket id.
+    Requeued { ticket: Ticket, undoes: u64, had_record: bool },
+    /// The queue that is named in place of a URL gives no lease for a time.
+    Paused { until: Time },
+    /// How often the most repeated URLs have been duplicates so far.
+    Repeats(#[serde(borrow)] Vec<(&'a str, u64)>),
+    /// The origin whose root is named in place of a URL could not be reached.
+    Outage { problem: &'a str },
+    /// The response for the URL completes nothing, and has these attachments.
+    Attached(Vec<Attachment>),
+    /// URLs of the queue that is named in place of a URL go from the head of a band to the back of one.
+    Moved(Vec<Moved>),
+    /// All URLs in bands have the bands that these patterns give them.
+    Ordered(OrderPatterns),
+    /// The first URLs of the calendar that are due by `until` join their bands, up to `most` of them.
+    Due { until: Time, most: u32 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Moved {
+    pub id: u64,
+    pub from: Band,
+    pub to: Band,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Admitted<'a> {
+    pub url: &'a str,
+    /// Its id is not stored. Its referrer is, if that is not this frame.
+    pub ticket: Ticket,
+    pub wait: Wait,
+    /// What it has marked in the filter, where that is at hand. It follows from the URL, so it is not stored.
+    #[serde(skip)]
+    pub known_mark: Option<Fingerprint>,
+}
+
+/// For a value that gains fields from release to release.
+mod as_json {
+    use serde::de::{DeserializeOwned, Error as _};
+    use serde::ser::Error as _;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &impl Serialize, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&serde_json::to_string(value).map_err(S::Error::custom)?)
+    }
+
+    pub fn deserialize<'de, T: DeserializeOwned, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
+        serde_json::from_str(<&str>::deserialize(deserializer)?).map_err(D::Error::custom)
+    }
+}
+
+/// The subject of the frame whose body starts with `bytes`.
+pub(super) fn subject(bytes: &[u8]) -> Option<&str> {
+    postcard::from_bytes(bytes.strip_prefix(&VERSION_2).unwrap_or(bytes)).ok()
+}
+
+impl<'a> Head<'a> {
+    pub(super) fn decode(body: &'a [u8]) -> Option<Self> {
+        match body.strip_prefix(&VERSION_2) {
+            Some(rest) => postcard::from_bytes(rest).ok(),
+            None => version1::decode_head(body),
+        }
+    }
+}
+
+impl<'a> Event<'a> {
+    pub fn completed(ticket: &Ticket, record: &'a Record) -> Self {
+        let attachments = record.attachments.clone();
+        Self::Completed { ticket: ticket.clone(), record: &record.bytes, digest: record.digest, attachments }
+    }
+
+    /// Whether it happens while a run gives leases, and not while one is being opened.
+    pub fn is_in_run(&self) -> bool {
+        !matches!(
+            self,
+            Self::Begin(_)
+                | Self::Filter(..)
+                | Self::Start(_)
+                | Self::Requeued { .. }
+                | Self::Moved(_)
+                | Self::Ordered(_)
+        )
+    }
+
+    /// The ticket of the URL that the event is about.
+    pub fn ticket(&self) -> Option<&Ticket> {
+        match self {
+            Self::Completed { ticket, .. }
+            | Self::Refused { ticket, .. }
+            | Self::Rescheduled { old: ticket, .. }
+            | Self::Requeued { ticket, .. } => Some(ticket),
+            _ => None,
+        }
+    }
+
+    pub fn attachments(&self) -> &[Attachment] {
+        match self {
+            Self::Completed { attachments, .. } | Self::Attached(attachments) => attachments,
+            _ => &[],
+        }
+    }
+
+    /// Where the frame is that led to the event's subject.
+    pub fn referrer_frame(&self) -> Option<u64> {
+        match self {
+            Self::Put { page_referrer } => *page_referrer,
+            _ => self.ticket()?.referrer.frame(),
+        }
+    }
+
+    /// Where the frame is whose record this event takes back.
+    pub fn undone_record(&self) -> Option<u64> {
+        match self {
+            Self::Requeued { undoes, had_record: true, .. } => Some(*undoes),
+            _ => None,
+        }
+    }
+}
+
+impl Admitted<'_> {
+    /// What it has marked in the filter.
+    pub fn mark(&self, keys: &KeyRules) -> Fingerprint {
+        match self.known_mark {
+            Some(mark) => mark,
+            None if self.ticket.class.provisional.is_some() => spelling_mark(self.url),
+            None => keys.fingerprint(self.url),
+        }
+    }
+
+    /// The fingerprint of its key. A provisional URL has marked another.
+    pub fn key(&self, keys: &KeyRules) -> Fingerprint {
+        if self.ticket.class.provisional.is_some() { keys.fingerprint(self.url) } else { self.mark(keys) }
+    }
+
+    /// Whether it is a redirect back into its own chain, and so not a new key.
+    pub fn is_return(&self, keys: &KeyRules) -> bool {
+        !self.ticket.chain.is_empty() && self.ticket.chain.contains(&self.mark(keys))
+    }
+
+    /// Where the frame is that names its referrer, if the frame at `position` has admitted it.
+    pub fn referrer_frame(&self, position: u64) -> u64 {
+        self.ticket.referrer.frame().unwrap_or(position)
+    }
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(url: &'a str, time: Time, event: Event<'a>, counts: Counts) -> Self {
+        Self { head: Head { url, time, event, counts }, admitted: Vec::new() }
+    }
+
+    /// What is serialized as the frame's body.
+    pub(crate) fn stored(&self) -> impl Serialize {
+        (VERSION_2, self)
+    }
+
+    pub(super) fn decode(body: &'a [u8]) -> Option<Self> {
+        match body.strip_prefix(&VERSION_2) {
+            Some(rest) => postcard::from_bytes(rest).ok(),
+            None => version1::decode(body),
+        }
+    }
+
+    pub fn add_seeds(&self, hosts: &mut SeedHosts) {
+        if let Event::Seeds { known } = &self.head.event {
+            for seed in self.admitted.iter().map(|seed| &seed.url).chain(known) {
+                hosts.add(seed);
+            }
+        }
+    }
+
+    /// How the frame changes the facts of its subject's queue, which is named.
+    pub fn subject_change(&self) -> Option<(&'a str, FactsChange)> {
+        let change = match self.head.event {
+            Event::Completed { .. } | Event::Refused { .. } => FactsChange::ended(&self.head.counts),
+            Event::Requeued { .. } => FactsChange::requeued(&self.head.counts),
+            _ => return None,
+        };
+        Some((queue_name(self.head.url), change))
+    }
+
+    /// All changes that the frame makes to the facts of queues, each with its queue's name.
+    pub fn facts_changes(&self) -> impl Iterator<Item = (&'a str, FactsChange)> {
+        let admitted = self.admitted.iter().map(|new| {
+            let url = Parts::of(new.url);
+            (url.host, FactsChange::admitted(url, new.ticket.depth))
+        });
+        self.subject_change().into_iter().chain(admitted)
+    }
+}

@@ -1,0 +1,223 @@
+//! The journal, which is the truth about a state folder, and the [`Log`] through which a run writes it.
+//!
+//! A crawl in a folder journals every change. A worker of a job in Redis journals only its own pages.
+
+pub(super) mod background;
+pub(super) mod checkpoint;
+mod digests;
+pub(crate) mod file;
+pub(crate) mod folder;
+pub(super) mod frame;
+mod history;
+pub(crate) mod reader;
+pub(super) mod records;
+pub(super) mod scan;
+pub(super) mod totals;
+mod version1;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use self::background::Background;
+use self::checkpoint::Checkpoint;
+use self::digests::Digests;
+use self::file::Journal;
+use self::folder::{FolderKind, JOURNAL};
+use self::frame::{Event, Frame};
+use self::history::JournalHistory;
+use self::scan::JournalScan;
+use self::totals::Totals;
+use super::run_rules::RunRules;
+use super::sink::Sink;
+use super::time::Time;
+use crate::Settings;
+use crate::error::Result;
+use crate::normalize::KeyRules;
+use crate::stats::Counts;
+use crate::storage::block_file::push_block;
+use crate::storage::durable;
+use crate::storage::segments::SEGMENT_BYTES;
+
+/// The journal of a locked folder, with the sums over its frames.
+pub(super) struct Log {
+    state: PathBuf,
+    pub journal: Journal,
+    pub totals: Totals,
+    digests: Digests,
+    /// `totals` and `digests` lack the frames from here on, until [`Self::replay`] has run.
+    totals_end: u64,
+    history: JournalHistory,
+    /// It is journaled before the first frame of the run, so a run that does nothing leaves no trace.
+    unwritten_start: Option<RunRules>,
+    compression: Compression,
+    _lock: File,
+}
+
+/// Compresses the segments that are full, on another thread.
+#[derive(Default)]
+struct Compression {
+    job: Background<Result<()>>,
+    /// The number of segments that jobs have been started for.
+    segments: u64,
+    cancel: Arc<AtomicBool>,
+}
+
+impl Drop for Compression {
+    /// No thread may write to the folder once its lock is gone.
+    fn drop(&mut self) {
+        self.cancel.store(true, Ordering::Relaxed);
+        self.job.finish();
+    }
+}
+
+impl Log {
+    /// Makes the first changes to the folder that `scan` has read. A new journal begins with `keys`.
+    pub fn open(
+        settings: &Settings,
+        kind: FolderKind,
+        lock: File,
+        scan: JournalScan,
+        keys: &KeyRules,
+        sink: &mut dyn Sink,
+    ) -> Result<Self> {
+        let state = &settings.state;
+        folder::prepare(state, kind)?;
+        folder::make_room(state, JOURNAL)?;
+        let segments = folder::journal_segments(state);
+        let modified = segments.modified();
+        let journal = Journal::open(segments, scan.end)?;
+        sink.resume_attachments(&scan.attachment_ends)?;
+        let Checkpoint { start, totals, bookmark } = scan.checkpoint;
+        let mut log = Self {
+            state: state.clone(),
+            journal,
+            totals,
+            digests: scan.digests,
+            totals_end: start.end,
+            history: JournalHistory { checkpoint_position: start.end, bookmark, modified },
+            unwritten_start: Some(RunRules::of(settings)),
+            compression: Compression::default(),
+            _lock: lock,
+        };
+        if scan.keys.is_none() {
+            log.append_before_replay(Event::Begin(keys.clone()));
+        }
+        Ok(log)
+    }
+
+    pub fn state(&self) -> &Path {
+        &self.state
+    }
+
+    /// Appends a frame that [`Self::replay`] will count.
+    pub fn append_before_replay(&mut self, event: Event) {
+        self.journal.append(&Frame::new("", Time::now(), event, Counts::default()));
+    }
+
+    /// Brings the totals to the journal's end, and shows `visit` at least the frames from `start` on.
+    pub fn replay(
+        &mut self,
+        start: u64,
+        sink: &dyn Sink,
+        mut visit: impl FnMut(u64, &Frame, &KeyRules) -> Result<()>,
+    ) -> Result<()> {
+        self.sync(sink)?;
+        durable::sync(&self.state)?;
+        let end = self.journal.end().end;
+        self.journal.reader()?.visit(start.min(self.totals_end)..end, |raw| {
+            let frame = raw.frame()?;
+            if raw.position >= self.totals_end {
+                self.count(raw.position, &frame);
+            }
+            visit(raw.position, &frame, &self.totals.keys)
+        })?;
+        self.totals_end = end;
+        Ok(())
+    }
+
+    fn count(&mut self, position: u64, frame: &Frame) {
+        self.totals.apply(position, frame);
+        if let Event::Completed { digest: Some(digest), .. } = frame.head.event {
+            self.digests.insert(digest);
+        }
+    }
+
+    /// Returns the frame's position. It is not in the file until the journal is written.
+    pub fn append(&mut self, frame: &Frame) -> u64 {
+        if frame.head.event.is_in_run()
+            && let Some(rules) = self.unwritten_start.take()
+        {
+            self.append(&Frame::new("", frame.head.time, Event::Start(rules), Counts::default()));
+        }
+        let position = self.journal.append(frame);
+        self.count(position, frame);
+        position
+    }
+
+    pub fn has_digest(&self, digest: u64) -> bool {
+        self.digests.contains(digest)
+    }
+
+    /// Makes the files of `sink` agree with the journal.
+    pub fn resume_records(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.sync(sink)?;
+        sink.resume_records(&self.history.of(&self.journal, &self.totals))
+    }
+
+    /// A job that puts all written frames on the disk, after the attachments that they name. It gives their end.
+    pub fn sync_job(&self, sink: &dyn Sink) -> impl FnOnce() -> Result<u64> + Send + use<> {
+        let sync_attachments = sink.sync_attachments();
+        let segments = self.journal.segments().clone();
+        let unsynced = self.journal.unsynced();
+        move || {
+            sync_attachments()?;
+            segments.sync(unsynced.clone())?;
+            Ok(unsynced.end)
+        }
+    }
+
+    /// Waits until every frame is on the disk. None is written before its attachments are there.
+    pub fn sync(&mut self, sink: &dyn Sink) -> Result<()> {
+        if self.journal.is_synced() {
+            return Ok(());
+        }
+        sink.sync_attachments()()?;
+        self.journal.write()?;
+        let unsynced = self.journal.unsynced();
+        self.journal.segments().sync(unsynced.clone())?;
+        self.journal.set_synced(unsynced.end);
+        Ok(())
+    }
+
+    /// Starts to compress the segments that are full and on the disk, unless that is under way.
+    pub fn compress_full_segments(&mut self) -> Result<()> {
+        if self.compression.job.is_busy() {
+            return Ok(());
+        }
+        self.compression.job.finish().transpose()?;
+        // The segment that has the last byte stays open.
+        let numbers = self.compression.segments..self.journal.unsynced().start.saturating_sub(1) / SEGMENT_BYTES;
+        if !numbers.is_empty() {
+            self.compression.segments = numbers.end;
+            let segments = self.journal.segments().clone();
+            let cancel = self.compression.cancel.clone();
+            self.compression.job = Background::start(move || segments.compress(numbers, &cancel));
+        }
+        Ok(())
+    }
+
+    /// Waits for the compression that is under way.
+    pub fn finish_compressing(&mut self) -> Result<()> {
+        self.compression.job.finish().unwrap_or(Ok(()))
+    }
+
+    /// Appends the blocks with which every checkpoint begins.
+    pub fn push_checkpoint(&self, sink: &dyn Sink, blocks: &mut Vec<u8>) {
+        let checkpoint =
+            Checkpoint { start: self.journal.end(), totals: self.totals.clone(), bookmark: sink.bookmark() };
+        push_block(blocks, &checkpoint);
+        push_block(blocks, &self.digests);
+    }
+}

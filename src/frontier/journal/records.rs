@@ -1,0 +1,140 @@
+//! Reading a journal that may be in use. It takes no lock and changes nothing.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+
+use super::checkpoint::Checkpoint;
+use super::file::{Mark, Subjects};
+use super::folder::{self, FolderKind};
+use super::frame::Event;
+use super::reader::{RawFrame, Reader};
+use super::totals::Totals;
+use crate::Error;
+use crate::error::Result;
+use crate::frontier::run_rules::RunRules;
+use crate::frontier::sink::Attachment;
+use crate::stats::Counts;
+use crate::storage::segments::{SegmentReader, Segments};
+
+/// A journal as it stood at one moment.
+pub(crate) struct JournalView {
+    pub state: PathBuf,
+    pub(in crate::frontier) totals: Totals,
+    pub(in crate::frontier) segments: Segments,
+    pub(in crate::frontier) end: u64,
+}
+
+/// What completing a URL has left.
+pub(crate) struct StoredRecord<'a> {
+    /// The position of its frame.
+    pub position: u64,
+    pub url: &'a str,
+    pub bytes: &'a [u8],
+    /// They tell how it ended.
+    pub counts: &'a Counts,
+    pub attachments: &'a [Attachment],
+}
+
+/// The records of a journal that still count.
+pub(crate) struct Records<'a> {
+    pub journal: &'a JournalView,
+    /// The rules of every run, the first run's first.
+    pub runs: Vec<RunRules>,
+    undone: HashSet<u64>,
+}
+
+impl JournalView {
+    fn open(state: &Path, kind: FolderKind) -> Result<Self> {
+        let segments = folder::journal_segments(state);
+        if !folder::holds(state, kind)? || !segments.exists() {
+            return Err(Error::NoCrawl(state.to_owned()));
+        }
+        let Checkpoint { start, mut totals, .. } = match Checkpoint::read(state) {
+            Ok((checkpoint, _)) if checkpoint.start.is_in(&mut SegmentReader::new(segments.clone())) => checkpoint,
+            _ => Checkpoint::default(),
+        };
+        let mut reader = Reader::open(&segments)?;
+        reader.seek(start.end)?;
+        while let Some(raw) = reader.next()? {
+            totals.apply(raw.position, &raw.frame()?);
+        }
+        let end = reader.position();
+        reader.check_tail(0)?;
+        Ok(Self { state: state.to_owned(), totals, segments, end })
+    }
+
+    pub fn of_crawl(state: &Path) -> Result<Self> {
+        Self::open(state, FolderKind::Crawl)
+    }
+
+    /// The journal of one worker of a job, which has its pages and nothing else.
+    pub fn of_worker(state: &Path) -> Result<Self> {
+        Self::open(state, FolderKind::Worker)
+    }
+
+    pub(in crate::frontier) fn reader(&self) -> Result<Reader> {
+        Reader::open(&self.segments)
+    }
+
+    pub(in crate::frontier) fn has(&self, mark: Mark) -> bool {
+        mark.is_in(&mut SegmentReader::new(self.segments.clone()))
+    }
+
+    /// Visits every frame.
+    pub(in crate::frontier) fn scan<E: From<Error>>(
+        &self,
+        visit: impl FnMut(RawFrame) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.scan_within(0..self.end, visit)
+    }
+
+    pub(in crate::frontier) fn scan_within<E: From<Error>>(
+        &self,
+        positions: Range<u64>,
+        visit: impl FnMut(RawFrame) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.reader()?.visit(positions, visit)
+    }
+
+    /// It gives the URL of the record at a position.
+    pub fn subjects(&self) -> Subjects {
+        Subjects::new(&self.segments)
+    }
+
+    /// It takes a pass over the journal, since only the end can tell which records count.
+    pub fn records(&self) -> Result<Records<'_>> {
+        let mut records = Records { journal: self, runs: Vec::new(), undone: HashSet::default() };
+        self.scan(|raw| {
+            match raw.head()?.event {
+                Event::Start(rules) => records.runs.push(rules),
+                event => records.undone.extend(event.undone_record()),
+            }
+            Ok::<_, Error>(())
+        })?;
+        Ok(records)
+    }
+}
+
+impl Records<'_> {
+    pub fn visit<E: From<Error>>(&self, mut visit: impl FnMut(StoredRecord) -> Result<(), E>) -> Result<(), E> {
+        self.journal.scan(|raw| {
+            let head = raw.head()?;
+            match &head.event {
+                Event::Completed { record, attachments, .. }
+                    if !record.is_empty() && !self.undone.contains(&raw.position) =>
+                {
+                    visit(StoredRecord {
+                        position: raw.position,
+                        url: head.url,
+                        bytes: record,
+                        counts: &head.counts,
+                        attachments,
+                    })
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+}

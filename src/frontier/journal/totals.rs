@@ -1,0 +1,147 @@
+//! The sums over all frames.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::{Event, Frame};
+use super::reader::Reader;
+use crate::error::Result;
+use crate::filter::{Layout, Spec};
+use crate::frontier::highlights::{Highlights, SHOWN};
+use crate::frontier::repeats::LEADERS;
+use crate::frontier::run_rules::RunRules;
+use crate::frontier::sink::AttachmentEnds;
+use crate::frontier::time::Time;
+use crate::policy::{OrderPatterns, SeedHosts};
+use crate::stats::{Counter, Counters, FilterStats, Parameters, RepeatedUrl, Stats, Timeline, ratio};
+use crate::{Dedup, KeyRules};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Totals {
+    pub counters: Counters,
+    pub keys: KeyRules,
+    pub spec: Spec,
+    pub dedup: Dedup,
+    pub last_run: RunRules,
+    /// The patterns by which the URLs in bands were last sorted, and the position from which they hold.
+    pub order: OrderPatterns,
+    pub ordered_at: u64,
+    pub timeline: Timeline,
+    /// The filter's settings, each with the time on the timeline from which it held.
+    pub specs: Vec<(Duration, Spec)>,
+    pub last_time: Time,
+    /// The most repeated URLs, the most first.
+    pub repeated: Vec<(String, u64)>,
+    parameters: Parameters,
+    /// The positions of their frames.
+    pub highlights: Highlights<u64>,
+    seed_frames: Vec<u64>,
+    pub(super) attachment_ends: AttachmentEnds,
+    /// The position of the last frame that took a record back.
+    pub(super) last_undoing: Option<u64>,
+    /// How many keys there were when `spec` was set, and the expected loss under earlier settings.
+    held_before: u64,
+    loss_before: f64,
+}
+
+impl Totals {
+    pub fn apply(&mut self, position: u64, Frame { head, admitted }: &Frame) {
+        self.attachment_ends.advance(head.event.attachments());
+        match &head.event {
+            Event::Begin(keys) => self.keys = keys.clone(),
+            Event::Filter(spec, dedup) => self.set_filter(*spec, *dedup),
+            Event::Start(rules) => {
+                self.last_run = rules.clone();
+                self.timeline.start_run();
+            }
+            Event::Ordered(patterns) => {
+                self.order = patterns.clone();
+                self.ordered_at = position;
+            }
+            Event::Seeds { .. } => self.seed_frames.push(position),
+            Event::Completed { record, .. } if !record.is_empty() => {
+                self.highlights.note(position, head.counts.is_of_dead_page());
+            }
+            Event::Requeued { undoes, had_record: true, .. } => {
+                self.highlights.forget(undoes);
+                self.last_undoing = Some(position);
+            }
+            Event::Repeats(counts) => self.merge_repeats(counts),
+            _ => {}
+        }
+        // A URL that is admitted again was counted the first time.
+        let confirms = matches!(head.event, Event::Refused { .. });
+        for new in admitted {
+            if !confirms && !new.is_return(&self.keys) {
+                self.parameters.add(new.url);
+            }
+        }
+        self.counters.apply(&head.counts);
+        if head.event.is_in_run() {
+            self.timeline.advance(head.time.since(self.last_time), &self.counters);
+        }
+        self.last_time = head.time;
+    }
+
+    /// Adds the seeds of all runs to `hosts`.
+    pub fn add_seeds(&self, journal: &mut Reader, hosts: &mut SeedHosts) -> Result<()> {
+        for &position in &self.seed_frames {
+            journal.frame_at(position)?.frame()?.add_seeds(hosts);
+        }
+        Ok(())
+    }
+
+    fn set_filter(&mut self, spec: Spec, dedup: Dedup) {
+        self.loss_before = self.expected_loss();
+        self.held_before = self.counters.admitted();
+        self.spec = spec;
+        self.dedup = dedup;
+        self.specs.push((self.timeline.elapsed, spec));
+    }
+
+    fn merge_repeats(&mut self, counts: &[(&str, u64)]) {
+        let changed: foldhash::HashSet<_> = counts.iter().map(|(url, _)| *url).collect();
+        self.repeated.retain(|(url, _)| !changed.contains(url.as_str()));
+        self.repeated.extend(counts.iter().map(|&(url, count)| (url.to_owned(), count)));
+        self.repeated.sort_by(|(url, count), (other_url, other_count)| (other_count, url).cmp(&(count, other_url)));
+        self.repeated.truncate(LEADERS);
+    }
+
+    fn expected_loss(&self) -> f64 {
+        let held = self.counters.admitted();
+        if held == self.held_before || self.dedup == Dedup::Exact {
+            return self.loss_before;
+        }
+        self.loss_before + Layout::of(self.spec).expected_loss(self.held_before, held)
+    }
+
+    pub fn stats(&self) -> Stats {
+        let layout = Layout::of(self.spec);
+        let urls = self.counters.admitted();
+        let bytes = layout.bytes(urls);
+        let filter = FilterStats {
+            urls,
+            bytes,
+            bytes_per_url: ratio(bytes, urls),
+            capacity: self.spec.capacity,
+            error_rate: self.spec.error_rate,
+            false_positive_rate: layout.error_rate(urls),
+            expected_wrongly_skipped: self.expected_loss(),
+            kind: self.spec.kind,
+            dedup: self.dedup,
+            lookups_saved: self.counters.get(Counter::LookupsSaved),
+            false_positives_caught: self.counters.get(Counter::FalsePositivesCaught),
+        };
+        let repeated = self
+            .repeated
+            .iter()
+            .take(SHOWN)
+            .map(|(url, duplicates)| RepeatedUrl { url: url.clone(), duplicates: *duplicates });
+        Stats {
+            repeated: repeated.collect(),
+            parameters: self.parameters.top(&self.keys, SHOWN),
+            ..Stats::new(&self.counters, filter)
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Leasing: whose turn it is, and which of its URLs is next.
+
+use super::Core;
+use super::entry::{Entry, QueueId, queue_name};
+use super::fence::Fence;
+use super::store::{BandState, QueueStatus};
+use super::time::Time;
+use crate::error::Result;
+use crate::policy::Band;
+
+/// What a queue has next.
+pub(crate) enum NextUrl {
+    Leased(Entry),
+    /// Only retries, the first of which is due then.
+    DueAt(Time),
+    Nothing,
+}
+
+/// What a run wants of a queue.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Demand {
+    /// It would lease the queue's next URL.
+    pub wants_urls: bool,
+    /// It has a request of its own for the queue's host.
+    pub has_request: bool,
+    /// In a job, it needs to own the queue, even while it has no turn to use.
+    pub is_needed: bool,
+    /// In a job, other workers need not try the queue either.
+    pub is_given_up: bool,
+}
+
+impl Core {
+    /// Whether this run may send requests to the queue's host.
+    pub fn owns(&self, queue: QueueId) -> bool {
+        self.store.ownership().is_none_or(|job| job.owns(queue))
+    }
+
+    /// What ends the requests that start now, should their queues pass to another worker.
+    pub fn fence(&self) -> Option<Fence> {
+        self.store.ownership().map(|job| job.fence().clone())
+    }
+
+    /// The first band that has URLs, if they can be taken now.
+    fn first_band(&self, queue: QueueId) -> Option<Band> {
+        for band in Band::ALL {
+            match self.store.band_state(queue, band) {
+                BandState::Ready => return Some(band),
+                BandState::Unread => return None,
+                BandState::Empty => {}
+            }
+        }
+        None
+    }
+
+    /// Whether the queue has URLs to lease, now or after a retry's wait.
+    pub fn has_waiting(&self, queue: QueueId) -> bool {
+        self.store.ownership().is_none_or(|job| job.may_lease(queue))
+            && (self.first_band(queue).is_some() || self.store.front().next_due(queue).is_some())
+    }
+
+    /// Call it whenever something has changed for `queue`. It is then in line if and only if it has work.
+    pub fn line_up(&mut self, queue: QueueId, demand: Demand) {
+        if let Some(job) = self.store.ownership_mut() {
+            let status = QueueStatus {
+                pace: self.schedule.pace(queue),
+                is_in_flight: self.schedule.in_flight_to(queue) > 0,
+                is_needed: demand.is_needed,
+                is_given_up: demand.is_given_up,
+            };
+            job.observe(queue, status);
+        }
+        if (demand.wants_urls && self.has_waiting(queue)) || (demand.has_request && self.owns(queue)) {
+            self.schedule.line_up(queue, Time::ZERO);
+        } else {
+            self.schedule.leave_line(queue);
+        }
+    }
+
+    /// Takes a queue out of line whose host may be sent a request now. Call it only after [`Self::commit`].
+    pub fn next_turn(&mut self, now: Time) -> Result<Option<QueueId>> {
+        if let Some(queue) = self.schedule.next(now) {
+            return Ok(Some(queue));
+        }
+        let claims = self.schedule.take_address_claims();
+        let Some(job) = self.store.ownership_mut().filter(|_| !claims.is_empty()) else { return Ok(None) };
+        let waits = job.claim_addresses(&claims)?;
+        for ((address, _), wait) in claims.into_iter().zip(waits) {
+            self.schedule.answer_address_claim(address, wait, now);
+        }
+        Ok(self.schedule.next(now))
+    }
+
+    /// Leases the queue's next URL: one that is due at its front, or else the first of its first band.
+    pub fn lease(&mut self, queue: QueueId, now: Time) -> Result<NextUrl> {
+        let mut next = self.store.front_mut().pop_due(queue, now);
+        if next.is_none()
+            && let Some(band) = self.first_band(queue)
+        {
+            next = self.store.pop(queue, band)?;
+        }
+        let Some(entry) = next else {
+            return Ok(self.store.front().next_due(queue).map_or(NextUrl::Nothing, NextUrl::DueAt));
+        };
+        self.store.front_mut().lease(queue, entry.clone());
+        Ok(NextUrl::Leased(entry))
+    }
+
+    /// Whether the lease of `entry` still stands. In a job it is lost with its queue, and its outcome is then void.
+    pub fn is_leased(&self, entry: &Entry) -> bool {
+        let Some(queue) = self.find_queue(queue_name(&entry.url)) else { return false };
+        self.store.front().is_leased(queue, &entry.ticket)
+            && self.store.ownership().is_none_or(|job| job.fence().is_open())
+    }
+
+    /// Ends a lease as if it had not been given. The URL is next in its queue.
+    pub fn give_back(&mut self, queue: QueueId, entry: &Entry) {
+        self.store.front_mut().give_back(queue, &entry.ticket);
+    }
+}

@@ -1,0 +1,184 @@
+//! A crawl's state in Redis, for any number of workers.
+//!
+//! Hosts hash to partitions, and every step on a partition is one script. A URL stays in Redis until it is
+//! acknowledged, which comes after its links are admitted and its record is on the worker's disk. So a worker may die
+//! between any two steps, and only repeats follow. A host has one owner, under a lease on the server's clock, and its
+//! pace passes from owner to owner. `docs/distributed.md` has the argument in full.
+
+mod admit;
+mod apply;
+mod bands;
+mod ended;
+mod entry;
+mod exchange;
+mod job;
+mod job_stats;
+mod ownership;
+mod partitions;
+mod queues;
+mod store;
+mod view;
+mod wire;
+mod worker_log;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+pub(crate) use job::JobAddress;
+pub(super) use view::JobView;
+
+use self::admit::Admission;
+use self::exchange::Round;
+use self::job::Job;
+use self::job_stats::JobStats;
+use self::partitions::Partitions;
+use self::queues::Queues;
+use self::worker_log::{Membership, WorkerLog};
+use super::fence::{Fence, Moment};
+use super::repeats::Repeats;
+use super::sink::Sink;
+use crate::error::Result;
+use crate::policy::SeedHosts;
+use crate::{Error, Settings};
+
+pub(super) struct RedisStore {
+    job: Job,
+    worker: Worker,
+    partitions: Partitions,
+    queues: Queues,
+    seeds: KnownSeeds,
+    /// Those sent since the last turn.
+    unconfirmed_admissions: Vec<Admission>,
+    repeats: Repeats,
+    /// How often the server had come back when `repeats` was last known to hold only keys that it has.
+    server_returns: u64,
+    stats: JobStats,
+    log: WorkerLog,
+}
+
+/// This worker's lease, and those of its settings that Redis is told.
+struct Worker {
+    /// It changes with each lease.
+    number: Option<u64>,
+    fence: Fence,
+    lease: Duration,
+    /// The settings that the workers at one time must share, as flags.
+    shared_rules: String,
+    /// False until the run has started.
+    takes_hosts: bool,
+    delay: Duration,
+    /// The most that any host has.
+    per_host: usize,
+    concurrency: usize,
+}
+
+#[derive(Default)]
+struct KnownSeeds {
+    /// How many of the job's seeds have been read.
+    count: usize,
+    /// What they make, until the core has taken it.
+    new: Option<SeedHosts>,
+}
+
+/// A worker that has joined its job.
+pub(super) struct Joined {
+    pub store: RedisStore,
+    /// Those of all workers.
+    pub seeds: SeedHosts,
+    pub own_seeds: SeedHosts,
+}
+
+fn shared_rules(settings: &Settings) -> String {
+    let lists = [
+        ("include", &settings.include),
+        ("exclude", &settings.exclude),
+        ("prefer", &settings.prefer),
+        ("defer", &settings.defer),
+    ];
+    let mut flags = Vec::new();
+    for (flag, patterns) in lists {
+        flags.extend(patterns.iter().map(|pattern| format!("--{flag} '{pattern}'")));
+    }
+    flags.extend(settings.max_depth.map(|depth| format!("--max-depth {depth}")));
+    flags.sort();
+    // Workers of version 1 compare this text too, so it cannot change.
+    if flags.is_empty() { "no --include, --exclude or --max-depth".into() } else { flags.join(" ") }
+}
+
+impl Worker {
+    fn new(settings: &Settings, number: Option<u64>) -> Self {
+        let per_host = settings.hosts.values().filter_map(|table| table.per_host).fold(settings.per_host, u32::max);
+        Self {
+            number,
+            fence: Fence::until(Moment::now()),
+            lease: settings.lease,
+            shared_rules: shared_rules(settings),
+            takes_hosts: false,
+            delay: settings.delay,
+            per_host: per_host as usize,
+            concurrency: settings.concurrency as usize,
+        }
+    }
+
+    /// The server counts the lease from when a turn reaches it, which is later. A tenth is for requests on their way.
+    fn deadline(&self, sent: Moment) -> Moment {
+        sent.plus(self.lease.mul_f64(0.9))
+    }
+}
+
+impl RedisStore {
+    /// Joins the job, or makes it if the run `may_begin` one. An outage is waited out until `stop` is raised.
+    pub fn join(
+        address: &JobAddress,
+        settings: &Settings,
+        may_begin: bool,
+        stop: Arc<AtomicBool>,
+        sink: &mut dyn Sink,
+    ) -> Result<Joined> {
+        let job = Job::join(address, settings, Membership::read(&settings.state)?.as_ref(), may_begin, stop)?;
+        let (log, own_seeds) = WorkerLog::open(settings, &job.about.rules.keys, sink)?;
+        // Read again, now that the folder is locked.
+        let last_worker = Membership::read(&settings.state)?.map(|member| member.worker);
+        let mut store = Self {
+            worker: Worker::new(settings, last_worker),
+            partitions: Partitions::new(job.about.shards),
+            queues: Queues::default(),
+            seeds: KnownSeeds::default(),
+            unconfirmed_admissions: Vec::new(),
+            repeats: Repeats::default(),
+            server_returns: 0,
+            stats: JobStats::default(),
+            job,
+            log,
+        };
+        match store.begin(settings, may_begin) {
+            Ok(seeds) => Ok(Joined { store, seeds, own_seeds }),
+            Err(error @ (Error::JobDiffers { .. } | Error::NoSeeds)) => {
+                store.exchange(Round::Leave)?;
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn begin(&mut self, settings: &Settings, may_begin: bool) -> Result<SeedHosts> {
+        self.become_new_worker(true)?;
+        self.job.upgrade()?;
+        if self.seeds.new.is_none() {
+            self.read_seeds()?;
+        }
+        self.stats.read_counters(&mut self.job)?;
+        if self.seeds.count == 0 && self.stats.counters.admitted() == 0 && !may_begin {
+            return Err(Error::NoSeeds);
+        }
+        self.stats.begin(&mut self.job, settings, self.partitions.server_time, self.partitions.workers() == 1)?;
+        Ok(self.seeds.new.take().expect("the seeds have been read"))
+    }
+
+    fn read_seeds(&mut self) -> Result<()> {
+        let (hosts, count) = self.job.seeds()?;
+        self.seeds = KnownSeeds { count, new: Some(hosts) };
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! The job, behind the calls of [`Store`].
+
+use redis::cmd;
+
+use super::exchange::Round;
+use super::{RedisStore, job_stats};
+use crate::error::Result;
+use crate::frontier::ended::{Ended, EndedList};
+use crate::frontier::entry::{Entry, QueueId};
+use crate::frontier::facts::QueueFacts;
+use crate::frontier::front::Front;
+use crate::frontier::repeats::Repeats;
+use crate::frontier::schedule::Pace;
+use crate::frontier::sink::Sink;
+use crate::frontier::step::{Candidate, Move, Step};
+use crate::frontier::store::{BandPage, BandState, Ownership, Store};
+use crate::frontier::time::Time;
+use crate::normalize::{Fingerprint, KeyRules};
+use crate::policy::{Band, OrderPatterns};
+use crate::remote::json;
+use crate::stats::{Counters, Stats};
+
+impl Store for RedisStore {
+    fn keys(&self) -> &KeyRules {
+        &self.job.about.rules.keys
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.stats.counters
+    }
+
+    fn ownership(&self) -> Option<&dyn Ownership> {
+        Some(self)
+    }
+
+    fn ownership_mut(&mut self) -> Option<&mut dyn Ownership> {
+        Some(self)
+    }
+
+    fn queue_count(&self) -> usize {
+        self.queues.known.len()
+    }
+
+    fn queue_id(&mut self, name: &str) -> QueueId {
+        self.queues.id(name)
+    }
+
+    fn find_queue(&self, name: &str) -> Option<QueueId> {
+        self.queues.known.get_index_of(name)
+    }
+
+    fn queue_name(&self, queue: QueueId) -> &str {
+        self.queues.name(queue)
+    }
+
+    fn facts(&self, queue: QueueId) -> &QueueFacts {
+        &self.queues.known[queue].facts
+    }
+
+    fn take_woken(&mut self) -> Vec<QueueId> {
+        std::mem::take(&mut self.queues.woken)
+    }
+
+    fn take_adopted(&mut self) -> Vec<(QueueId, Pace)> {
+        std::mem::take(&mut self.queues.adopted)
+    }
+
+    fn repeats(&mut self) -> &mut Repeats {
+        // A server that has come back may have lost keys.
+        if self.server_returns < self.job.connection.returns {
+            self.server_returns = self.job.connection.returns;
+            self.repeats.forget();
+        }
+        &mut self.repeats
+    }
+
+    fn has_marked(&self, _: Fingerprint) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn mark(&mut self, candidates: &[Candidate]) -> Result<Vec<bool>> {
+        self.admit(candidates)
+    }
+
+    fn apply(&mut self, step: Step) -> Result<()> {
+        self.apply_step(step);
+        Ok(())
+    }
+
+    fn has_record_of(&self, entry: &Entry) -> bool {
+        self.log.has_record_of(entry)
+    }
+
+    fn has_digest(&self, digest: u64) -> bool {
+        self.log.has_digest(digest)
+    }
+
+    fn front(&self) -> &Front {
+        &self.queues.front
+    }
+
+    fn front_mut(&mut self) -> &mut Front {
+        &mut self.queues.front
+    }
+
+    fn band_state(&self, queue: QueueId, band: Band) -> BandState {
+        self.queues.owned(queue).map_or(BandState::Empty, |owned| owned.band_state(band))
+    }
+
+    fn pop(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>> {
+        let entry = self.queues.owned_mut(queue).and_then(|owned| owned.pop(band));
+        if self.band_state(queue, band) == BandState::Unread {
+            self.queues.change(queue);
+            self.partitions.has_news = true;
+        }
+        Ok(entry)
+    }
+
+    fn subject_at(&mut self, _: u64) -> Result<String> {
+        unreachable!("an entry in Redis has its referrer's URL")
+    }
+
+    fn next_in_calendar(&self) -> Option<Time> {
+        self.partitions.next_in_calendar()
+    }
+
+    fn order(&mut self) -> Result<OrderPatterns> {
+        Ok(self.job.read_json("order")?.unwrap_or_default())
+    }
+
+    fn queues_with_urls(&mut self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for partition in 0..self.job.about.shards {
+            let hosts = self.job.hosts_in(partition)?.into_iter();
+            names.extend(hosts.filter(|(_, facts)| facts.pending > 0).map(|(name, _)| name));
+            self.renew_if_due()?;
+        }
+        Ok(names)
+    }
+
+    fn band_length(&mut self, queue: &str, band: Band) -> Result<u64> {
+        self.job.band_length(queue, band)
+    }
+
+    fn read_band(&mut self, queue: &str, band: Band, cursor: u64) -> Result<BandPage> {
+        self.renew_if_due()?;
+        self.job.read_band(queue, band, cursor)
+    }
+
+    fn move_urls(&mut self, queue: &str, moves: Vec<Move>) -> Result<bool> {
+        self.job.move_urls(queue, moves)
+    }
+
+    fn set_order(&mut self, patterns: &OrderPatterns) -> Result<()> {
+        self.job.connection.ask(cmd("SET").arg(self.job.key("order")).arg(json(patterns)))
+    }
+
+    fn requeue(&mut self, list: EndedList, band_for: &dyn Fn(&Ended) -> Option<Band>) -> Result<()> {
+        for partition in 0..self.job.about.shards {
+            let mut cursor = Some(0);
+            while let Some(page) = self.job.read_ended(partition, list, &mut cursor)? {
+                self.job.requeue(partition, list, page, band_for)?;
+                self.renew_if_due()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.log.resume_records(sink)?;
+        self.worker.takes_hosts = true;
+        self.partitions.note_work();
+        self.partitions.next_poll = Time::ZERO;
+        Ok(())
+    }
+
+    fn commit(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.log.sync(sink)?;
+        self.keep_lease()?;
+        self.stats.publish_outages(&mut self.job)?;
+        let now = Time::now();
+        for partition in &mut self.partitions.each {
+            partition.is_stale |= partition.next_in_calendar.is_some_and(|due| due <= now);
+        }
+        if now >= self.partitions.next_poll {
+            self.exchange(Round::Poll)?;
+        } else if self.has_news() {
+            self.exchange(Round::News)?;
+        }
+        self.keep_lease()?;
+        if self.partitions.is_drained { self.stats.read_counters(&mut self.job) } else { Ok(()) }
+    }
+
+    fn maintain(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
+        self.stats.publish_if_due(&mut self.job, &self.repeats, self.partitions.server_time, now)?;
+        self.log.maintain(sink)?;
+        Ok(if self.has_news() { now } else { self.partitions.next_poll })
+    }
+
+    fn stats(&mut self) -> Result<Stats> {
+        job_stats::read_stats(&mut self.job)
+    }
+
+    fn close(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        for queue in self.queues.owned.clone() {
+            self.queues.change(queue);
+        }
+        self.log.sync(sink)?;
+        self.exchange(Round::Leave)?;
+        self.stats.publish_last(&mut self.job, &self.repeats, self.partitions.server_time)?;
+        self.log.close(sink)
+    }
+}

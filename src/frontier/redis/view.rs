@@ -1,0 +1,286 @@
+//! Reading a job, which may be running.
+//!
+//! Redis has the pending URLs, and those that have ended without a good page. The other pages are in the workers'
+//! folders, of which a view can have one.
+
+use std::path::Path;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use redis::cmd;
+use serde::Serialize;
+
+use super::ended::ListedEnded;
+use super::entry::referrer_of;
+use super::job::{self, Job, JobAddress};
+use super::job_stats::{self, History, LAST_RUN, OUTAGES, StoredOutage};
+use super::wire::CONTAINS;
+use super::worker_log::Membership;
+use crate::Error;
+use crate::error::Result;
+use crate::filter::bitmaps::{Load, push_key};
+use crate::frontier::ended::EndedList;
+use crate::frontier::entry::{Entry, Refusal, Ticket, queue_name};
+use crate::frontier::facts::QueueFacts;
+use crate::frontier::journal::frame::Event;
+use crate::frontier::run_rules::RunRules;
+use crate::frontier::time::Time;
+use crate::frontier::view::{
+    Admission, DeadUrl, Evidence, FilterRate, Highlights, JournalView, ListedUrl, Outage, UrlState, Urls, View,
+    VisitResult,
+};
+use crate::normalize::{Fingerprint, KeyRules};
+use crate::policy::SeedHosts;
+use crate::remote::{Call, json};
+use crate::stats::{Counter, Counters, Stats, Timeline, ratio};
+
+const ALL_LISTS: [EndedList; 5] =
+    [EndedList::SetAside, EndedList::DeadSeeds, EndedList::Failed, EndedList::Blocked, EndedList::Missing];
+
+pub(crate) struct JobView {
+    job: Job,
+    load: Load,
+    counters: Counters,
+    worker_folder: std::path::PathBuf,
+    /// It is read when it is first needed.
+    worker_journal: Option<JournalView>,
+}
+
+fn admission(Entry { url, ticket }: &Entry, state: UrlState) -> Admission {
+    let referrers = Some(referrer_of(ticket)).filter(|url| !url.is_empty()).map(String::from).into_iter().collect();
+    Admission {
+        url: url.clone(),
+        depth: ticket.depth,
+        is_provisional: ticket.class.provisional.is_some(),
+        state,
+        referrers,
+    }
+}
+
+fn listed(entry: &Entry) -> ListedUrl<'_> {
+    ListedUrl { url: &entry.url, depth: entry.ticket.depth, referrer: referrer_of(&entry.ticket) }
+}
+
+impl JobView {
+    pub fn open(address: &JobAddress, worker_folder: &Path) -> Result<Self> {
+        let mut job = Job::open(address)?;
+        job.check_partitions()?;
+        let partitions = job.partitions()?;
+        Ok(Self {
+            job,
+            load: Load::of(&partitions),
+            counters: job::counters(&partitions),
+            worker_folder: worker_folder.to_owned(),
+            worker_journal: None,
+        })
+    }
+
+    /// Visits the pending URLs of those hosts in `partition` that are wanted.
+    fn visit_pending<E: From<Error>>(
+        &mut self,
+        partition: usize,
+        is_wanted: impl Fn(&str) -> bool,
+        mut visit: impl FnMut(Entry) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let hosts = self.job.hosts_in(partition)?.into_iter();
+        let names = hosts.filter(|(name, facts)| facts.pending > 0 && is_wanted(name)).map(|(name, _)| name).collect();
+        self.job.visit_queued(partition, names, &mut visit)?;
+        self.job.visit_calendar(partition, &mut visit)
+    }
+
+    fn visit_ended<E: From<Error>>(
+        &mut self,
+        partition: usize,
+        mut visit: impl FnMut(ListedEnded) -> Result<(), E>,
+    ) -> Result<(), E> {
+        for list in ALL_LISTS {
+            let mut cursor = Some(0);
+            while let Some(page) = self.job.read_ended(partition, list, &mut cursor)? {
+                page.into_iter().try_for_each(&mut visit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Visits the pages in the worker's folder, each with its record. Their tickets have no referrers.
+    fn visit_own_pages<E: From<Error>>(
+        &mut self,
+        mut visit: impl FnMut(Entry, &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let Some(journal) = self.journal()? else { return Ok(()) };
+        journal.scan(|raw| {
+            let head = raw.head()?;
+            match head.event {
+                Event::Completed { ticket, record, .. } => visit(Entry { url: head.url.to_owned(), ticket }, record),
+                _ => Ok(()),
+            }
+        })
+    }
+}
+
+impl View for JobView {
+    fn knows_every_url(&self) -> bool {
+        false
+    }
+
+    fn keys(&self) -> &KeyRules {
+        &self.job.about.rules.keys
+    }
+
+    fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    fn stats(&mut self) -> Result<Stats> {
+        job_stats::read_stats(&mut self.job)
+    }
+
+    fn last_run(&mut self) -> Result<RunRules> {
+        let rules: RunRules = self.job.read_json(LAST_RUN)?.unwrap_or_default();
+        Ok(RunRules { scope: self.job.about.rules.scope, ..rules })
+    }
+
+    fn seeds(&mut self) -> Result<SeedHosts> {
+        Ok(self.job.seeds()?.0)
+    }
+
+    fn queues(&mut self) -> Result<Vec<(Box<str>, QueueFacts)>> {
+        let mut all = Vec::new();
+        for partition in 0..self.job.about.shards {
+            let hosts = self.job.hosts_in(partition)?.into_iter();
+            all.extend(hosts.filter(|(_, facts)| facts.admitted > 0).map(|(name, facts)| (name.into(), facts)));
+        }
+        Ok(all)
+    }
+
+    fn timeline(&mut self) -> Result<(Timeline, Time)> {
+        let History { timeline, changed } = History::read(&mut self.job)?;
+        Ok((timeline, Time::ZERO + Duration::from_millis(changed)))
+    }
+
+    fn filter_rate(&self, _: Duration, urls: u64) -> Option<FilterRate> {
+        let rate = self.load.error_rate(ratio(urls, self.counters.admitted()));
+        Some(FilterRate { rate, bound: self.job.about.spec.error_rate })
+    }
+
+    fn highlights(&mut self) -> Result<Vec<Highlights<Vec<u8>>>> {
+        let summaries = job_stats::read_summaries(&mut self.job)?;
+        summaries.iter().map(|summary| summary.highlights.try_map(|record| Ok(record.clone().into_bytes()))).collect()
+    }
+
+    fn filter_claims(&mut self, url: &str, key: Fingerprint) -> Result<bool> {
+        #[derive(Serialize)]
+        struct ContainsRequest<'a> {
+            job: &'a str,
+        }
+        let mut blob = Vec::new();
+        push_key(&mut blob, key);
+        let mut call = CONTAINS.key(self.job.name.shard(self.job.partition_of(queue_name(url))));
+        call.arg(json(&ContainsRequest { job: &self.job.about.id })).arg(blob);
+        self.job.connection.ask(Call::Script(call))
+    }
+
+    fn admissions(&mut self, url: &str, key: Fingerprint) -> Result<Vec<Admission>> {
+        let keys = self.keys().clone();
+        let has_key = |entry: &Entry| keys.fingerprint(&entry.url) == key;
+        let mut all = Vec::new();
+        self.visit_own_pages(|entry, record| {
+            if has_key(&entry) {
+                all.push(admission(&entry, UrlState::Completed { record: record.to_vec() }));
+            }
+            Ok::<_, Error>(())
+        })?;
+
+        let partition = self.job.partition_of(queue_name(url));
+        self.visit_ended(partition, |ListedEnded { ended, problem, .. }| {
+            if has_key(&ended.entry) {
+                let state = if ended.outcome.get(Counter::Blocked) > 0 {
+                    UrlState::Refused { why: Refusal::Blocked, rule: problem }
+                } else if ended.outcome.get(Counter::SetAside) > 0 {
+                    UrlState::Refused { why: Refusal::SetAside, rule: problem }
+                } else {
+                    UrlState::Dead { problem }
+                };
+                // The worker's record of a dead page tells more.
+                if !matches!(state, UrlState::Dead { .. }) || all.iter().all(|known| known.url != ended.entry.url) {
+                    all.push(admission(&ended.entry, state));
+                }
+            }
+            Ok::<_, Error>(())
+        })?;
+
+        let site = queue_name(url).trim_start_matches("www.");
+        self.visit_pending(
+            partition,
+            |host| host.trim_start_matches("www.") == site,
+            |entry| {
+                if has_key(&entry) {
+                    let Ticket { band, due, tries, .. } = entry.ticket;
+                    all.push(admission(&entry, UrlState::Pending { band, due, tries }));
+                }
+                Ok::<_, Error>(())
+            },
+        )?;
+        Ok(all)
+    }
+
+    fn last_outage(&mut self, origin: &str) -> Result<Option<Outage>> {
+        let stored: Option<Vec<u8>> = self.job.connection.ask(cmd("HGET").arg(self.job.key(OUTAGES)).arg(origin))?;
+        let Some(stored) = stored else { return Ok(None) };
+        let StoredOutage { time, problem, .. } = self.job.connection.parse(&stored)?;
+        Ok(Some(Outage { time, problem }))
+    }
+
+    fn unreachable_origins(&mut self) -> Result<HashMap<String, String>> {
+        let key = self.job.key(OUTAGES);
+        let mut origins = HashMap::default();
+        let mut cursor = Some(0);
+        while let Some(page) = self.job.connection.scan::<Vec<(String, Vec<u8>)>>("HSCAN", &key, &mut cursor)? {
+            for (origin, stored) in page {
+                let outage: StoredOutage = self.job.connection.parse(&stored)?;
+                if self.job.facts_of(queue_name(&origin))?.finished <= outage.finished {
+                    origins.insert(origin, outage.problem);
+                }
+            }
+        }
+        Ok(origins)
+    }
+
+    fn visit_urls(&mut self, urls: Urls, visit: &mut dyn FnMut(ListedUrl) -> VisitResult) -> VisitResult {
+        // A page of this worker may also be on a list, or pending again.
+        let mut listed_urls = HashSet::default();
+        let mut list_once = |entry: &Entry| {
+            let is_new = urls == Urls::Pending || listed_urls.insert(Fingerprint::of(entry.url.as_bytes()));
+            if is_new { visit(listed(entry)) } else { Ok(()) }
+        };
+        for partition in 0..self.job.about.shards {
+            if urls == Urls::Seen {
+                self.visit_ended(partition, |it| list_once(&it.ended.entry))?;
+            }
+            self.visit_pending(partition, |_| true, |entry| list_once(&entry))?;
+        }
+        if urls == Urls::Seen { self.visit_own_pages(|entry, _| list_once(&entry)) } else { Ok(()) }
+    }
+
+    fn visit_dead(&mut self, visit: &mut dyn FnMut(DeadUrl) -> VisitResult) -> VisitResult {
+        for partition in 0..self.job.about.shards {
+            self.visit_ended(partition, |ListedEnded { ended, problem, .. }| {
+                if !ended.outcome.is_of_dead_page() {
+                    return Ok(());
+                }
+                let evidence = Evidence::Summary { problem: &problem, referrer: referrer_of(&ended.entry.ticket) };
+                visit(DeadUrl { url: &ended.entry.url, counts: &ended.outcome, evidence })
+            })?;
+        }
+        Ok(())
+    }
+
+    fn journal(&mut self) -> Result<Option<&JournalView>> {
+        let is_member = |member: Membership| member.id == self.job.about.id;
+        if self.worker_journal.is_none() && Membership::read(&self.worker_folder).ok().flatten().is_some_and(is_member)
+        {
+            self.worker_journal = Some(JournalView::of_worker(&self.worker_folder)?);
+        }
+        Ok(self.worker_journal.as_ref())
+    }
+}

@@ -1,0 +1,192 @@
+//! The state folder of a worker: a journal of its own pages, and what follows from that.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::path::Path;
+
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{IoContext, Result};
+use crate::frontier::entry::Entry;
+use crate::frontier::journal::Log;
+use crate::frontier::journal::background::Background;
+use crate::frontier::journal::checkpoint::Checkpoint;
+use crate::frontier::journal::folder::{self, FolderKind, MEMBERSHIP};
+use crate::frontier::journal::frame::{Event, Frame};
+use crate::frontier::journal::scan::JournalScan;
+use crate::frontier::sink::{Record, Sink};
+use crate::frontier::time::Time;
+use crate::normalize::{Fingerprint, KeyRules};
+use crate::policy::SeedHosts;
+use crate::stats::Counts;
+use crate::storage::block_file::push_block;
+use crate::storage::durable;
+use crate::{Scope, Settings};
+
+/// A page that was recorded and never acknowledged is known again among this many of the last.
+const RECENT: usize = 50_000;
+/// A checkpoint is written each time the journal has grown by this much, and at the end of a run.
+const CHECKPOINT_BYTES: u64 = 256 << 20;
+
+/// The job that a folder belongs to.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Membership {
+    pub name: String,
+    pub id: String,
+    /// The folder's last worker. Whoever holds the folder's lock knows that it is dead.
+    pub worker: u64,
+}
+
+impl Membership {
+    /// It takes no lock.
+    pub fn read(state: &Path) -> Result<Option<Self>> {
+        let path = state.join(MEMBERSHIP);
+        if !folder::holds(state, FolderKind::Worker)? || !path.exists() {
+            return Ok(None);
+        }
+        serde_json::from_slice(&fs::read(&path).or_cannot("read", &path)?).or_cannot("read", &path)
+    }
+}
+
+/// The last pages that have been recorded.
+#[derive(Default)]
+struct RecentPages {
+    order: VecDeque<Fingerprint>,
+    known: HashSet<Fingerprint>,
+}
+
+fn identity(url: &str, id: u64) -> Fingerprint {
+    Fingerprint::of(&[url.as_bytes(), &id.to_le_bytes()].concat())
+}
+
+impl RecentPages {
+    fn insert(&mut self, page: Fingerprint) {
+        if self.known.insert(page) {
+            self.order.push_back(page);
+        }
+        if self.order.len() > RECENT
+            && let Some(oldest) = self.order.pop_front()
+        {
+            self.known.remove(&oldest);
+        }
+    }
+}
+
+pub(super) struct WorkerLog {
+    recent: RecentPages,
+    /// Where the journal ended at the last checkpoint.
+    checkpoint_position: u64,
+    checkpoint_writer: Background<Result<()>>,
+    log: Log,
+}
+
+impl Drop for WorkerLog {
+    /// No thread may write to the folder once the lock is gone.
+    fn drop(&mut self) {
+        self.checkpoint_writer.finish();
+    }
+}
+
+impl WorkerLog {
+    /// Also returns the hosts of the seeds that this folder's runs were given. `keys` are the job's.
+    pub fn open(settings: &Settings, keys: &KeyRules, sink: &mut dyn Sink) -> Result<(Self, SeedHosts)> {
+        let lock = folder::claim(&settings.state, FolderKind::Worker)?;
+        let mut own_seeds = SeedHosts::new(Scope::Host);
+        let (scan, checkpoint) = JournalScan::take(&settings.state, FolderKind::Worker, &mut own_seeds, sink)?;
+        let (saved_pages, checkpoint_position) = match checkpoint.and_then(|mut blocks| blocks.next()) {
+            Ok(pages) => (pages, scan.checkpoint.start.end),
+            Err(_) => (Vec::new(), 0),
+        };
+        let mut recent = RecentPages::default();
+        for page in saved_pages {
+            recent.insert(page);
+        }
+        let mut log = Log::open(settings, FolderKind::Worker, lock, scan, keys, sink)?;
+        log.replay(checkpoint_position, sink, |_, Frame { head, .. }, _| {
+            if let Event::Completed { ticket, .. } = &head.event {
+                recent.insert(identity(head.url, ticket.id));
+            }
+            Ok(())
+        })?;
+        Ok((Self { recent, checkpoint_position, checkpoint_writer: Background::Idle, log }, own_seeds))
+    }
+
+    pub fn resume_records(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.log.resume_records(sink)
+    }
+
+    pub fn set_membership(&self, membership: &Membership) -> Result<()> {
+        let path = self.log.state().join(MEMBERSHIP);
+        fs::write(durable::draft_of(&path), crate::remote::json(membership)).or_cannot("write", &path)?;
+        durable::publish(&path)
+    }
+
+    pub fn has_record_of(&self, entry: &Entry) -> bool {
+        self.recent.known.contains(&identity(&entry.url, entry.ticket.id))
+    }
+
+    pub fn has_digest(&self, digest: u64) -> bool {
+        self.log.has_digest(digest)
+    }
+
+    pub fn add_seeds(&mut self, seeds: &[&str]) {
+        if !seeds.is_empty() {
+            self.log.append(&Frame::new("", Time::now(), Event::Seeds { known: seeds.to_vec() }, Counts::default()));
+        }
+    }
+
+    pub fn add_record(&mut self, entry: &Entry, record: &Record, counts: Counts, now: Time) {
+        // Nothing is lost if a URL without a record is completed twice, so it need not wait for the disk.
+        if !record.bytes.is_empty() {
+            self.log.append(&Frame::new(&entry.url, now, Event::completed(&entry.ticket, record), counts));
+            self.recent.insert(identity(&entry.url, entry.ticket.id));
+        }
+    }
+
+    pub fn attach(&mut self, url: &str, record: &Record, now: Time) {
+        self.log.append(&Frame::new(url, now, Event::Attached(record.attachments.clone()), Counts::default()));
+    }
+
+    /// Puts the records on the disk. Only then may their pages be acknowledged, since nobody will fetch them again.
+    pub fn sync(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.log.sync(sink)?;
+        sink.write_records(true)
+    }
+
+    fn unsaved_bytes(&self) -> u64 {
+        self.log.journal.end().end - self.checkpoint_position
+    }
+
+    pub fn maintain(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        if self.unsaved_bytes() >= CHECKPOINT_BYTES {
+            self.begin_checkpoint(sink)?;
+        }
+        self.log.compress_full_segments()
+    }
+
+    fn begin_checkpoint(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.checkpoint_writer.finish().transpose()?;
+        self.sync(sink)?;
+        let mut blocks = Vec::new();
+        self.log.push_checkpoint(sink, &mut blocks);
+        push_block(&mut blocks, &self.recent.order);
+        self.checkpoint_position = self.log.journal.end().end;
+        let mut draft = Checkpoint::create_draft(self.log.state())?;
+        let sync_records = sink.sync_records();
+        self.checkpoint_writer = Background::start(move || {
+            draft.write(&blocks)?;
+            sync_records()?;
+            draft.publish()
+        });
+        Ok(())
+    }
+
+    pub fn close(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        if self.unsaved_bytes() > 0 {
+            self.begin_checkpoint(sink)?;
+        }
+        self.checkpoint_writer.finish().transpose()?;
+        self.log.finish_compressing()
+    }
+}

@@ -1,0 +1,170 @@
+//! What the schedule knows of the host behind one queue.
+
+use std::time::Duration;
+
+use super::addresses::AddressId;
+use super::flights::Speed;
+use crate::frontier::time::Time;
+use crate::{HostSettings, Settings};
+
+/// A host is backed off when it has answered 429 to this many URLs in a row.
+const REFUSALS_TO_BACK_OFF: u8 = 10;
+/// It is then asked one request at a time, and parked when it has refused this many of those.
+const BACK_OFFS: u8 = 5;
+const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
+
+/// What a schedule must know of a host to take it over from another.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Pace {
+    pub last_start: Time,
+    pub allowed_at: Time,
+    /// The user's, and that of its robots.txt.
+    pub delay: Duration,
+    pub crawl_delay: Duration,
+    pub refusals: u8,
+    pub back_offs: u8,
+}
+
+/// The user's settings for some hosts.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Limits {
+    pub delay: Duration,
+    pub address_delay: Duration,
+    pub per_host: u32,
+    pub max_pages: Option<u64>,
+}
+
+impl Limits {
+    pub fn new(settings: &Settings, table: &HostSettings) -> Self {
+        let delay = table.delay.unwrap_or(settings.delay);
+        let address_delay = settings.address_delay.unwrap_or(delay.min(settings.delay) / 10);
+        Self {
+            delay,
+            // Behind a proxy, the addresses are not known.
+            address_delay: if settings.proxy.is_some() { Duration::ZERO } else { address_delay },
+            per_host: table.per_host.unwrap_or(settings.per_host),
+            max_pages: table.max_pages.or(settings.max_pages_per_host),
+        }
+    }
+}
+
+/// The lines take turns. Otherwise a million seed hosts would all give their robots.txt before any gave a page.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Line {
+    /// Hosts that have not started in this run.
+    New,
+    /// Those that have, and whose speed is not known.
+    Started,
+    Quick,
+    Suspect,
+    Slow,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Place {
+    #[default]
+    Nowhere,
+    /// Any other place that it has in a line is stale.
+    InLine(Line, Time),
+    /// It is due, and waits for other hosts on its address.
+    AtAddress,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum HostAddress {
+    #[default]
+    Unknown,
+    Resolving,
+    Known(AddressId),
+    /// The look-up has failed.
+    Missing,
+}
+
+#[derive(Default)]
+pub(super) struct Host {
+    /// The number of its [`Limits`].
+    pub limits: u32,
+    /// When its last request arrived.
+    pub last_start: Time,
+    pub paused_until: Time,
+    pub crawl_delay: Duration,
+    pub place: Place,
+    pub address: HostAddress,
+    /// It has waited at its address, and goes before the hosts that still do.
+    pub has_waited: bool,
+    pub in_flight: u32,
+    /// Its last request has started, and is not known to have arrived.
+    pub is_arriving: bool,
+    pub has_started: bool,
+    pub speed: Speed,
+    pub is_parked: bool,
+    /// Answers of 429 in a row, and back-offs in a row that ended with another.
+    pub refusals: u8,
+    pub back_offs: u8,
+}
+
+impl Host {
+    fn is_active(&self) -> bool {
+        self.place != Place::Nowhere || self.in_flight > 0
+    }
+
+    pub fn line(&self) -> Line {
+        match self.speed {
+            Speed::Slow => Line::Slow,
+            Speed::Quick => Line::Quick,
+            Speed::Suspect => Line::Suspect,
+            Speed::Promising | Speed::Unknown if self.has_started => Line::Started,
+            Speed::Promising | Speed::Unknown => Line::New,
+        }
+    }
+
+    pub fn is_backed_off(&self) -> bool {
+        self.refusals >= REFUSALS_TO_BACK_OFF
+    }
+
+    /// It has answered 429. True if backing off has not helped.
+    ///
+    /// Only first tries count towards a back-off, so that a few pages cannot bring one about.
+    pub fn note_refusal(&mut self, is_first_try: bool, now: Time) -> bool {
+        if !self.is_backed_off() {
+            self.refusals += u8::from(is_first_try);
+        } else if self.last_start >= self.paused_until {
+            self.back_offs = self.back_offs.saturating_add(1);
+        } else {
+            return false;
+        }
+        if self.is_backed_off() && self.back_offs < BACK_OFFS {
+            self.paused_until = self.paused_until.max(now + FIRST_BACK_OFF * (1 << self.back_offs));
+        }
+        self.back_offs >= BACK_OFFS
+    }
+}
+
+/// How many hosts there are of each kind.
+#[derive(Default)]
+pub(super) struct HostCounts {
+    /// In line or in flight.
+    pub active: usize,
+    pub active_and_quick: usize,
+    pub active_and_suspect: usize,
+    pub active_and_slow: usize,
+    pub active_and_parked: usize,
+    pub in_flight: usize,
+}
+
+impl HostCounts {
+    /// `change` is 1 or -1.
+    pub fn count(&mut self, host: &Host, change: isize) {
+        let add = |count: &mut usize, applies: bool| *count = count.wrapping_add_signed(change * isize::from(applies));
+        add(&mut self.active, host.is_active());
+        add(&mut self.active_and_slow, host.is_active() && host.speed == Speed::Slow);
+        add(&mut self.active_and_quick, host.is_active() && host.speed == Speed::Quick);
+        add(&mut self.active_and_suspect, host.is_active() && host.speed == Speed::Suspect);
+        add(&mut self.active_and_parked, host.is_active() && host.is_parked);
+        add(&mut self.in_flight, host.in_flight > 0);
+    }
+
+    pub fn active_and_not_slow(&self) -> usize {
+        self.active - self.active_and_slow
+    }
+}
