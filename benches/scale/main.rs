@@ -1,8 +1,9 @@
 //! The crawler at scale, against a generated web. It needs Linux.
 //!
-//! `cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|hosts|exact|redis|workers`
+//! `cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers`
 
 mod awkward;
+mod due;
 mod process;
 mod shared;
 mod web;
@@ -89,6 +90,7 @@ fn pending(urls: u64, hosts: u32) -> f64 {
         HumanBytes(peak),
         disk / pending
     );
+    println!("  of disk: {}", scratch.disk_shares(pending));
     println!("  longest pause in fetching while filling {:.0?}", web.take().longest_pause);
 
     let mut crawler = scratch.start(OPEN_FILES, "--delay 0s --snapshot-every 5s");
@@ -171,13 +173,14 @@ fn main() {
         ["awkward"] => awkward::compare(true, |_| String::new()),
         ["awkward-all"] => awkward::compare(false, |_| String::new()),
         ["awkward-redis"] => shared::awkward(),
+        ["due"] => due::run(),
         ["hosts"] => seed_hosts(),
         ["exact"] => exact(),
         ["redis"] => shared::admission(),
         ["workers"] => shared::workers(),
         _ => {
             println!(
-                "usage: cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|hosts|exact|redis|workers"
+                "usage: cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers"
             )
         }
     }

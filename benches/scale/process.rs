@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,18 @@ fn disk_bytes(path: &Path) -> u64 {
     inside + fs::metadata(path).map_or(0, |about| about.blocks() * 512)
 }
 
+/// The figure `name` in the status of `process`, in bytes.
+pub fn memory_of(process: &str, name: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse().ok());
+    kilobytes.unwrap_or(0) * 1024
+}
+
 impl Scratch {
+    pub fn state(&self) -> PathBuf {
+        self.0.path().join("crawl")
+    }
+
     pub fn new(seeds: &str) -> Self {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         fs::write(folder.path().join("seeds.txt"), seeds).unwrap();
@@ -50,12 +61,20 @@ impl Scratch {
             .for_each(|line| println!("  {line}"));
     }
 
+    /// The binary reads them, since it may be a build with another format.
     pub fn stats(&self) -> crawler::Stats {
-        crawler::Stats::read(self.0.path().join("crawl")).unwrap()
+        let output = Command::new(binary()).args(["stats", "--json"]).current_dir(self.0.path()).output().unwrap();
+        serde_json::from_slice(&output.stdout).unwrap()
+    }
+
+    /// The bytes of each part of the state folder, for each of `urls`.
+    pub fn disk_shares(&self, urls: u64) -> String {
+        let share = |part: &str| format!("{part} {}", disk_bytes(&self.state().join(part)) / urls);
+        ["journal", "queue", "snapshots", "pages.jsonl"].map(share).join(", ")
     }
 
     pub fn disk_bytes(&self) -> u64 {
-        disk_bytes(&self.0.path().join("crawl"))
+        disk_bytes(&self.state())
     }
 }
 
@@ -70,9 +89,7 @@ impl Crawler {
     }
 
     fn status(&self, name: &str) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap();
-        status.lines().find_map(|line| line.strip_prefix(name)?.trim().strip_suffix(" kB")?.parse().ok()).unwrap_or(0)
-            * 1024
+        memory_of(&self.0.id().to_string(), name)
     }
 
     pub fn resident(&self) -> u64 {

@@ -68,7 +68,7 @@ fn pages_that_fail_on_a_host_that_is_up_get_their_records() {
     scratch.crawl(&site, "--retries 1 --per-host 1").says("60 pages failed").says("--retry-failed");
     let pages = &scratch.stats()["pages"];
     assert_eq!(json!([pages["failed"], pages["pending"], pages["outages"]]), json!([60, 0, 0]));
-    assert!(site.hits().len() == 121 && probes(&site) < 70, "{} probes", probes(&site));
+    assert!(site.hits().len() == 121 && probes(&site) < 50, "{} probes", probes(&site));
 }
 
 #[test]

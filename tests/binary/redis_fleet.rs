@@ -26,7 +26,9 @@ impl Fleet {
         let alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
         let (web, scratch, job) = (Web::new(1000, 100), Scratch::new(), format!("--redis {} --job fleet", redis.url()));
         scratch.write("seeds", web.seeds());
-        let flags = format!("--seeds seeds {job} --delay {DELAY:?} --concurrency {IN_FLIGHT} --capacity 50000");
+        // All of the hosts have one address.
+        let pace = format!("--delay {DELAY:?} --address-delay 0s --concurrency {IN_FLIGHT}");
+        let flags = format!("--seeds seeds {job} {pace} --capacity 50000");
         let workers = [30, 30, 5]
             .iter()
             .enumerate()

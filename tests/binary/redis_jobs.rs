@@ -56,8 +56,8 @@ fn a_job_is_stopped_read_killed_and_resumed_like_a_folder() {
     assert!(scratch.run("report -o -").exits(0).stdout.contains(&mesh.site.url("/")));
     assert_eq!(scratch.run("export pages").exits(0).says("one worker").stdout.lines().count(), 1500);
     assert_eq!(scratch.run("export links").exits(0).stdout.lines().next().unwrap().split('\t').count(), 2);
-    scratch.run("export seen").exits(2).says("keeps no list");
-    scratch.run("explain 127.0.0.1").exits(1).says("one worker's pages");
+    assert_eq!(scratch.run("export seen").exits(0).says("keeps no list").stdout.lines().count(), 1500);
+    scratch.run("explain 127.0.0.1 --redis=").exits(1).says("one worker's pages");
     scratch.run("run --redis=").exits(1).says("one worker's pages");
     scratch.run("stats --job other").exits(1).says("no job other");
     scratch.run("run --job other").exits(1).says("another job, named j");
@@ -307,4 +307,58 @@ fn managed_servers_work_or_say_why_not() {
         Redis::new(&format!("--tls-port {port} --tls-cert-file {cert} --tls-key-file {key} --tls-ca-cert-file {cert}"));
     let flags = format!("--redis rediss://127.0.0.1:{port} --job j --redis-ca-cert cert.pem");
     scratch.start_crawl(&site, &flags).wait().exits(1).says("wants a client certificate");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_job_is_explained_as_far_as_redis_knows_it() {
+    let down = format!("http://127.0.0.1:{}/x", free_port());
+    let site = Site::of([
+        ("/robots.txt", text("text/plain", "User-agent: *\nDisallow: /no")),
+        ("/", page(&format!("{down} /no /gone /fine /later /skip"))),
+        ("/gone", status(404)),
+    ]);
+    let (redis, scratch) = (Redis::new(""), Scratch::new());
+    let flags = "--scope any --allow-private --defer later --exclude skip --max-pages-per-host 3 --state worker";
+    scratch.crawl(&site, &format!("{} {flags}", job(&redis)));
+    let explain =
+        |url: &str, flags| scratch.run(&format!("explain {url} --json {} {flags}", job(&redis))).exits(0).json();
+    for (path, flags, fate, field, value) in [
+        ("/later", "", "pending", "/band", "deferred"),
+        ("/later?utm_source=x", "", "duplicate", "/original_fate", "pending"),
+        ("/no", "", "refused", "/refused_by", "robots"),
+        ("/skip", "", "refused", "/refused_by", "excluded"),
+        ("/gone", "", "fetched", "/reason", "the server answered 404"),
+        ("/fine", "", "seen", "/url", &site.url("/fine")),
+        ("/fine", "--state worker", "fetched", "/referrers/0", &site.url("/")),
+        ("/other", "", "never_admitted", "/url", &site.url("/other")),
+    ] {
+        let it = explain(&site.url(path), flags);
+        assert!(it["fate"] == fate && it.pointer(field).unwrap() == value, "{it}");
+    }
+    assert!(explain(&down, "")["reason"].as_str().unwrap().contains("last found down"));
+
+    let export = |list| scratch.run(&format!("export {list} {}", job(&redis))).exits(0).stdout;
+    let broken = export("broken");
+    assert!(broken.starts_with(&format!("{}\t404\t{}\t", site.url("/gone"), site.url("/"))), "{broken}");
+    assert!(broken.lines().nth(1).unwrap().starts_with(&format!("{down}\t\t{}\tits host", site.url("/"))), "{broken}");
+    assert_eq!([export("seen").lines().count(), export("seen --state worker").lines().count()], [4, 6]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn workers_together_keep_the_delay_of_an_address() {
+    let (redis, scratch) = (Redis::new(""), Scratch::new());
+    let sites: Vec<_> = (0..8).map(|_| Site::of([("/", page("1 2 3"))])).collect();
+    scratch.write("seeds", sites.iter().map(|site| site.url("/\n")).collect::<String>());
+    let flags = format!("--seeds seeds {} --delay 0s --address-delay 150ms", job(&redis));
+    let workers = ["a", "b"].map(|state| scratch.start(&format!("run {flags} --state {state}")));
+    for worker in workers {
+        worker.wait().exits(0);
+    }
+    assert!(["a", "b"].iter().all(|state| !scratch.records_in(state).is_empty()));
+    let mut starts: Vec<_> = sites.iter().flat_map(Site::log).map(|request| request.at).collect();
+    starts.sort();
+    // A busy machine may hold one request up, so the gaps are taken over several.
+    assert!(starts.len() >= 40 && starts.windows(6).all(|six| six[5] - six[0] >= Duration::from_millis(600)));
 }

@@ -19,6 +19,8 @@ const MAX_MATCHING: Duration = Duration::from_micros(100);
 const MAX_DOUBTS: usize = 3;
 /// With `--ignore-robots`, a robots.txt that fails says less, so more pages have to fail first.
 const MAX_DOUBTS_WITHOUT_ROBOTS: usize = 10;
+/// A retry that is due this soon is waited for, in place of a probe.
+const MAX_WAIT_FOR_RETRY: Duration = Duration::from_secs(2);
 
 impl Dispatcher {
     pub(super) fn has_spent_budget(&self, host: QueueId) -> bool {
@@ -128,12 +130,12 @@ impl Dispatcher {
         let next = if wants_page && has_page { self.take_next(host, now)? } else { NextUrl::Nothing };
         match next {
             NextUrl::Leased(entry) => self.judge(host, entry, now),
-            _ if doubts > 0 && !self.health.is_probing(host) => Ok(self.probe_for_doubts(host, now).map(Job::Robots)),
-            NextUrl::DueAt(due) => {
+            NextUrl::DueAt(due) if doubts == 0 || due <= now + MAX_WAIT_FOR_RETRY => {
                 self.core.schedule.line_up(host, due);
                 Ok(None)
             }
-            NextUrl::Nothing => Ok(None),
+            _ if doubts > 0 && !self.health.is_probing(host) => Ok(self.probe_for_doubts(host, now).map(Job::Robots)),
+            NextUrl::DueAt(_) | NextUrl::Nothing => Ok(None),
         }
     }
 

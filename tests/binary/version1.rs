@@ -1,0 +1,83 @@
+//! What format version 1 has stored opens whole.
+//!
+//! `tests/version1` has a folder, and a job with its worker's folder, of the same crawl of `http://a.test/`. Five pages
+//! have records, of which `/failed` got a 503. `/blocked` is forbidden, `/aside` is set aside, and `/2` and `/3` are pending.
+
+use std::io::{Read, Write};
+use std::time::Duration;
+
+use crate::support::*;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/version1");
+
+fn copy_of(folder: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.shell(&format!("cp -R '{FIXTURES}/{folder}' crawl")).exits(0);
+    scratch
+}
+
+/// The command that brings back all that the crawl has left, through `proxy`.
+fn take_the_rest(proxy: &Site) -> String {
+    format!(
+        "run --proxy {} --delay 0s --per-host 1 --retry-failed --ignore-robots --prefer 3 --links --warc",
+        proxy.url("")
+    )
+}
+
+#[track_caller]
+fn expect_whole(scratch: &Scratch, flags: &str) {
+    let stats = scratch.run(&format!("stats --json {flags}")).exits(0).json();
+    let counts = ["fetched", "failed", "blocked", "set_aside", "pending"].map(|name| &stats["pages"][name]);
+    assert_eq!(counts, [9, 0, 0, 0, 0]);
+    assert_eq!(scratch.run(&format!("export links {flags}")).exits(0).stdout.lines().count(), 8);
+    assert_eq!(scratch.record("http://a.test/aside")["referrer"], "http://a.test/");
+}
+
+const THE_REST: &str = "http://a.test/3 http://a.test/2 http://a.test/aside http://a.test/failed http://a.test/blocked";
+
+#[test]
+fn a_folder_is_read_untouched_and_then_resumed() {
+    let scratch = copy_of("folder");
+    let before = scratch.files("crawl");
+    assert_eq!(scratch.run("export pending").exits(0).stdout, "http://a.test/2\nhttp://a.test/3\n");
+    let it = scratch.run("explain http://a.test/target --json").exits(0).json();
+    assert_eq!(it["referrers"], serde_json::json!(["http://a.test/moved", "http://a.test/"]));
+    assert!(scratch.files("crawl") == before);
+
+    let proxy = Site::new(|_| page(""));
+    scratch.run(&take_the_rest(&proxy)).exits(0);
+    assert_eq!(proxy.hits().join(" "), THE_REST);
+    expect_whole(&scratch, "");
+    assert_eq!((scratch.records().len(), scratch.read("crawl/format")), (9, b"crawler state 2\n".into()));
+}
+
+#[test]
+fn an_upgrade_survives_a_kill_at_any_moment() {
+    for millis in (0..120).step_by(4) {
+        let (scratch, proxy) = (copy_of("folder"), Site::new(|_| page("")));
+        let killed = scratch.start(&take_the_rest(&proxy));
+        std::thread::sleep(Duration::from_millis(millis));
+        drop(killed);
+        scratch.run(&take_the_rest(&proxy)).exits(0);
+        expect_whole(&scratch, "");
+        assert_eq!(scratch.records().len(), 9, "after {millis} ms");
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_job_and_its_worker_are_resumed() {
+    let (redis, scratch, proxy) = (Redis::new(""), copy_of("worker"), Site::new(|_| page("")));
+    let mut server =
+        std::net::TcpStream::connect(redis.url().trim_start_matches("redis://").trim_end_matches('/')).unwrap();
+    server.write_all(&std::fs::read(format!("{FIXTURES}/job.resp")).unwrap()).unwrap();
+    server.write_all(b"QUIT\r\n").unwrap();
+    server.read_to_end(&mut Vec::new()).unwrap();
+
+    let job = format!("--redis {} --job j", redis.url());
+    assert_eq!(scratch.run(&format!("export pending {job}")).exits(0).stdout, "http://a.test/2\nhttp://a.test/3\n");
+    scratch.run(&format!("{} {job}", take_the_rest(&proxy))).exits(0);
+    assert_eq!(proxy.hits().join(" "), THE_REST);
+    expect_whole(&scratch, &job);
+    assert!(redis.run::<String>("HGET crawler:job:{j} about").contains("\"version\":2"));
+}
