@@ -71,6 +71,9 @@ pub enum Error {
         "the lease of {0} was lost to another worker, or is another frontier's; call the frontier more often, or raise `lease`"
     )]
     LeaseLost(String),
+    /// An earlier call of this [`Frontier`](crate::Frontier) has failed halfway.
+    #[error("an earlier error has ended this frontier; open it again, which loses nothing that a call had done")]
+    FrontierEnded,
     /// A URL's metadata is longer than [`Request::MAX_METADATA_BYTES`](crate::Request::MAX_METADATA_BYTES). Nothing was stored.
     #[error("the metadata of {0} is longer than 64 KiB; keep it elsewhere, and give the URL a reference to it")]
     MetadataTooLong(String),

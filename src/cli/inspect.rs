@@ -109,7 +109,7 @@ pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
 
 fn fetched_in_words(it: &Explanation) -> String {
     let Some(record) = &it.record else {
-        return it.reason.as_ref().map_or("fetched".into(), |problem| format!("fetched by another worker: {problem}"));
+        return it.reason.as_ref().map_or("fetched".into(), |problem| format!("fetched by a worker: {problem}"));
     };
     let mut words = format!("fetched at {}: ", record["fetched_at"].as_str().unwrap_or_default());
     words += &record["status"].as_u64().map_or("no response".into(), |status| format!("status {status}"));

@@ -172,6 +172,13 @@ impl LastRun {
         if is_valid { Ok(()) } else { Err(ReadError::Damaged) }
     }
 
+    /// Notes the hosts of those `seeds` that have a login, and writes the file again if one is new.
+    pub fn add_logins(&mut self, seeds: &[Seed], state: &Path) -> Result<()> {
+        let known = self.secrets.login_hosts.len();
+        self.secrets.login_hosts.extend(seeds.iter().filter_map(host_with_login));
+        if self.secrets.login_hosts.len() > known { self.write(state) } else { Ok(()) }
+    }
+
     /// Replaces the file in `state`, whole or not at all. The caller holds the folder's lock.
     pub fn write(&self, state: &Path) -> Result<()> {
         let path = path_in(state);

@@ -85,6 +85,7 @@ impl Run {
     /// Crawls, and prints the summary.
     pub fn start(self) -> Result<ExitCode, Failure> {
         let this_run = self.to_last_run();
+        let mut with_later_logins = self.to_last_run();
         let Self { settings, seeds, piped_seeds, listen, resume_command, warnings, .. } = self;
         let listener = listen.as_deref().map(bind).transpose()?;
         if settings.filter_kind == Some(FilterKind::Fixed) {
@@ -101,7 +102,8 @@ impl Run {
             .on_progress(move |progress| progress_line.show(progress));
         let mut seed_reader = None;
         if let Some(PipedSeeds { seeds, reader }) = piped_seeds {
-            crawl = crawl.later_seeds(seeds);
+            let state = settings.state.clone();
+            crawl = crawl.later_seeds(seeds, move |seeds| with_later_logins.add_logins(seeds, &state));
             seed_reader = Some(reader);
         }
 

@@ -15,7 +15,7 @@ pub(crate) struct Blocklist {
     rules: Option<KeyRules>,
 }
 
-/// Seeds and sitemaps are how new pages are batch, even when an earlier crawl has put them on the list.
+/// Seeds and sitemaps are how new pages are found, even when an earlier crawl has put them on the list.
 fn is_exempt(role: Role) -> bool {
     matches!(role, Role::Seed | Role::Sitemap)
 }

@@ -17,7 +17,7 @@ use super::visit::Visitor;
 use super::{Crawl, End, Summary};
 use crate::error::Result;
 use crate::fetch::{Logins, SocketBudget};
-use crate::frontier::schedule::{Bottleneck, LeaseId};
+use crate::frontier::schedule::{Bottleneck, FlightId};
 use crate::frontier::{Opening, Time};
 use crate::{Error, Seed};
 
@@ -39,7 +39,7 @@ struct Coordinator {
     runtime: Handle,
     events: UnboundedSender<Event>,
     /// Dropping a task's sender withdraws it.
-    tasks: HashMap<LeaseId, oneshot::Sender<()>>,
+    tasks: HashMap<FlightId, oneshot::Sender<()>>,
     later_seeds: SeedFeed,
     on_progress: OnProgress,
     deadline: Time,
@@ -87,8 +87,13 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
         grace: settings.timeout.mul_f64(GRACE),
         last_page: Time::ZERO,
     };
-    let end = coordinator.run(&mut inbox)?;
-    coordinator.close(end)
+    match coordinator.run(&mut inbox) {
+        Ok(end) => coordinator.close(end),
+        Err(error) => {
+            coordinator.dispatcher.keep_received_pages()?;
+            Err(error)
+        }
+    }
 }
 
 impl Coordinator {
@@ -134,7 +139,7 @@ impl Coordinator {
     }
 
     fn take_seeds(&mut self) -> Result<()> {
-        let mut seeds = self.later_seeds.take();
+        let mut seeds = self.later_seeds.take()?;
         if seeds.is_empty() {
             return Ok(());
         }
@@ -145,10 +150,11 @@ impl Coordinator {
     /// Why the run ends now, if it does.
     fn end(&self, now: Time) -> Option<End> {
         let is_idle = self.dispatcher.in_flight() == 0;
+        let takes_seeds = self.later_seeds.is_flowing(now) && now < self.deadline + self.grace;
         match self.limit(now) {
             Some(End::Stopped) if is_idle || self.is_aborted => Some(End::Stopped),
             _ if self.dispatcher.is_drained() && !self.later_seeds.is_open() => Some(End::Drained),
-            Some(end) if is_idle && !self.later_seeds.is_flowing(now) => Some(end),
+            Some(end) if is_idle && !takes_seeds => Some(end),
             _ => None,
         }
     }
@@ -224,9 +230,9 @@ impl Coordinator {
                 self.tasks.remove(&lease);
                 self.dispatcher.checked(lease, entry, forbidding_rule, now)?;
             }
-            Event::Withdrawn(lease, job) => {
+            Event::Withdrawn(lease, kind) => {
                 self.tasks.remove(&lease);
-                self.dispatcher.withdraw(lease, job, now);
+                self.dispatcher.withdraw(lease, kind, now);
             }
             Event::Lost(lease) => {
                 self.tasks.remove(&lease);
@@ -251,6 +257,15 @@ impl Coordinator {
             self.tasks.remove(&lease);
         }
         let next_probe = self.dispatcher.watch_outages(now);
+        self.start_assigned(now)?;
+        if self.dispatcher.claim_addresses()? {
+            self.start_assigned(Time::now())?;
+        }
+        self.dispatcher.commit()?;
+        Ok(self.dispatcher.next_due().unwrap_or(Time::NEVER).min(next_probe).min(self.deadline))
+    }
+
+    fn start_assigned(&mut self, now: Time) -> Result<()> {
         let mut tasks = Vec::new();
         while tasks.len() < MAX_TASKS
             && Time::now() < now + MAX_STEP
@@ -275,8 +290,7 @@ impl Coordinator {
                 }
             });
         }
-        self.dispatcher.commit()?;
-        Ok(self.dispatcher.next_due().unwrap_or(Time::NEVER).min(next_probe).min(self.deadline))
+        Ok(())
     }
 
     /// Withdraws all tasks once their grace is over, and tells when that is.

@@ -13,10 +13,10 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
-use super::dispatch::{Job, RobotsAnswer, RobotsRequest};
+use super::dispatch::{RobotsAnswer, RobotsRequest, TaskKind};
 use super::visit::Visited;
 use crate::Error;
-use crate::frontier::schedule::LeaseId;
+use crate::frontier::schedule::FlightId;
 use crate::frontier::{Batch, Entry, QueueId, Time};
 use crate::output::Attachments;
 
@@ -25,7 +25,7 @@ const MAX_WAIT: Duration = Duration::from_millis(1);
 pub(super) enum Event {
     Arrived(QueueId, Time),
     /// The lease's response has to wait for the slow lane.
-    Queued(LeaseId),
+    Queued(FlightId),
     /// Links of a page that has more. `done` gets the time to wait before the next portion.
     Portion {
         host: QueueId,
@@ -33,15 +33,15 @@ pub(super) enum Event {
         links: Box<Batch>,
         done: oneshot::Sender<Duration>,
     },
-    Page(LeaseId, Entry, Box<Visited>),
-    Robots(LeaseId, RobotsRequest, RobotsAnswer, Attachments),
-    Resolved(LeaseId, Option<IpAddr>),
+    Page(FlightId, Entry, Box<Visited>),
+    Robots(FlightId, RobotsRequest, RobotsAnswer, Attachments),
+    Resolved(FlightId, Option<IpAddr>),
     /// With the rule of robots.txt that forbids the URL, if one does.
-    Checked(LeaseId, Entry, Option<String>),
+    Checked(FlightId, Entry, Option<String>),
     /// The task was told to end, or its host has passed to another worker.
-    Withdrawn(LeaseId, Job),
+    Withdrawn(FlightId, TaskKind),
     /// The task ended without an outcome.
-    Lost(LeaseId),
+    Lost(FlightId),
     /// The task met an error that stops the crawl.
     Failed(Error),
     /// The run ends when its requests have.

@@ -126,8 +126,12 @@ impl Crawl {
     }
 
     /// The run takes seeds from `seeds` as they come, and is not drained before their sender is dropped.
-    pub(crate) fn later_seeds(mut self, seeds: mpsc::Receiver<Seed>) -> Self {
-        self.later_seeds = SeedFeed::new(seeds);
+    pub(crate) fn later_seeds(
+        mut self,
+        seeds: mpsc::Receiver<Seed>,
+        on_seeds: impl FnMut(&[Seed]) -> Result<()> + Send + 'static,
+    ) -> Self {
+        self.later_seeds = SeedFeed::new(seeds, Box::new(on_seeds));
         self
     }
 

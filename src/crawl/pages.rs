@@ -51,8 +51,8 @@ impl PageSender {
 
 /// The pages of a run, from [`Crawl::pages`](crate::Crawl::pages). It is also a `futures` stream.
 ///
-/// A page is recorded only when the next one is asked for, or the stream is dropped. So after a crash a page may come
-/// twice, but none is missed. Dropping the stream ends the run.
+/// A page is recorded only when the next one is asked for, or the stream is [closed](Self::close). So no page is missed,
+/// and after a crash one may come twice. Dropping the stream ends the run, and the last page comes again in the next.
 #[must_use]
 pub struct Pages {
     deliveries: mpsc::UnboundedReceiver<Delivery>,
@@ -78,6 +78,12 @@ impl Pages {
     /// How the run ended, once it has ended without an error.
     pub fn summary(&self) -> Option<&Summary> {
         self.summary.as_ref()
+    }
+
+    /// Ends the run early. The last page has been dealt with, and the requests in flight are left pending.
+    pub fn close(mut self) {
+        self.deliveries.close();
+        self.confirm_last_page();
     }
 
     fn confirm_last_page(&mut self) {
@@ -112,10 +118,7 @@ impl Stream for Pages {
 
 impl Drop for Pages {
     fn drop(&mut self) {
+        // First, so that the crawl knows why its last page is not confirmed.
         self.deliveries.close();
-        if std::thread::panicking() {
-            self.done = None;
-        }
-        self.confirm_last_page();
     }
 }

@@ -5,25 +5,30 @@ use std::time::Duration;
 
 use super::dispatch::SEEDS_PER_STEP;
 use crate::Seed;
+use crate::error::Result;
 use crate::frontier::Time;
 
 /// How often the coordinator looks for new seeds.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 /// A run that has reached a limit still stores the seeds that keep coming, until none has for this long.
-const PAUSE: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(250);
+
+pub(super) type OnSeeds = Box<dyn FnMut(&[Seed]) -> Result<()> + Send>;
 
 #[derive(Default)]
 pub(super) struct SeedFeed {
     /// `None` once the input has ended.
     seeds: Option<Receiver<Seed>>,
+    /// It sees the seeds before they are stored.
+    on_seeds: Option<OnSeeds>,
     last_arrival: Time,
     /// The last look has left some.
     has_more: bool,
 }
 
 impl SeedFeed {
-    pub fn new(seeds: Receiver<Seed>) -> Self {
-        Self { seeds: Some(seeds), last_arrival: Time::now(), has_more: false }
+    pub fn new(seeds: Receiver<Seed>, on_seeds: OnSeeds) -> Self {
+        Self { seeds: Some(seeds), on_seeds: Some(on_seeds), last_arrival: Time::now(), has_more: false }
     }
 
     pub fn is_open(&self) -> bool {
@@ -43,7 +48,7 @@ impl SeedFeed {
     }
 
     /// Some of the seeds that have arrived.
-    pub fn take(&mut self) -> Vec<Seed> {
+    pub fn take(&mut self) -> Result<Vec<Seed>> {
         let mut seeds = Vec::new();
         while seeds.len() < SEEDS_PER_STEP
             && let Some(receiver) = &self.seeds
@@ -55,9 +60,10 @@ impl SeedFeed {
             }
         }
         self.has_more = seeds.len() == SEEDS_PER_STEP;
-        if !seeds.is_empty() {
+        if let Some(on_seeds) = self.on_seeds.as_mut().filter(|_| !seeds.is_empty()) {
             self.last_arrival = Time::now();
+            on_seeds(&seeds)?;
         }
-        seeds
+        Ok(seeds)
     }
 }

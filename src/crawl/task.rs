@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
-use super::dispatch::{Assignment, Job};
+use super::dispatch::{Assignment, TaskKind};
 use super::inbox::Event;
 use super::visit::Visitor;
 use crate::error::Result;
@@ -78,7 +78,7 @@ impl Task {
         reply.event = Some(match ended {
             Some(Ok(event)) => event,
             Some(Err(error)) => Event::Failed(error),
-            None => Event::Withdrawn(id, self.assignment.job),
+            None => Event::Withdrawn(id, self.assignment.kind),
         });
     }
 }
@@ -91,19 +91,21 @@ async fn work(
 ) -> Result<Event> {
     let notify = || _ = events.send(Event::Arrived(assignment.host, Time::now()));
     let arrival = assignment.grace.map(|grace| Arrival { grace, notify });
-    match &assignment.job {
-        Job::Page { entry, referrer, is_in_trap } => {
+    match &assignment.kind {
+        TaskKind::Page { entry, referrer, is_in_trap } => {
             let messenger = Messenger { events, assignment, page: entry };
             let visited =
                 visitor.visit(entry, referrer.clone(), *is_in_trap, policy.clone(), arrival, messenger).await?;
             Ok(Event::Page(assignment.id, entry.clone(), Box::new(visited)))
         }
-        Job::Robots(request) => {
+        TaskKind::Robots(request) => {
             let (answer, attachments) = Box::pin(visitor.ask_robots(request, policy, arrival)).await?;
             Ok(Event::Robots(assignment.id, request.clone(), answer, attachments))
         }
-        Job::Resolve(origin) => Ok(Event::Resolved(assignment.id, Box::pin(visitor.fetcher.address_of(origin)).await)),
-        Job::Check { entry, rules } => {
+        TaskKind::Resolve(origin) => {
+            Ok(Event::Resolved(assignment.id, Box::pin(visitor.fetcher.address_of(origin)).await))
+        }
+        TaskKind::Check { entry, rules } => {
             let forbidding_rule = Box::pin(visitor.check_rules(rules.clone(), entry.url.clone())).await?;
             Ok(Event::Checked(assignment.id, entry.clone(), forbidding_rule))
         }

@@ -41,10 +41,10 @@ impl Core {
         now: Time,
         mut make_record: impl FnMut(usize, &[usize]) -> Result<Record>,
     ) -> Result<()> {
-        let standing: Vec<_> = (0..pages.len()).filter(|&number| self.is_leased(&pages[number].entry)).collect();
+        let still_leased: Vec<_> = (0..pages.len()).filter(|&number| self.is_leased(&pages[number].entry)).collect();
         // Marking takes a round trip in a job, so there the pages share one.
-        let together = if self.store.ownership().is_some() { usize::MAX } else { 1 };
-        for numbers in standing.chunks(together) {
+        let pages_per_round_trip = if self.store.ownership().is_some() { usize::MAX } else { 1 };
+        for numbers in still_leased.chunks(pages_per_round_trip) {
             let offers: Vec<_> = numbers.iter().map(|&number| self.offer_of(&pages[number])).collect();
             let admitted = self.mark(&offers, now)?;
             for ((&number, offer), admitted) in numbers.iter().zip(&offers).zip(admitted) {

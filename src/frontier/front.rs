@@ -41,7 +41,8 @@ impl Front {
     /// Takes the queue's first waiting URL, if it is due.
     pub fn pop_due(&mut self, queue: QueueId, now: Time) -> Option<Entry> {
         let Ticket { due, id, .. } = self.waiting_in(queue).next()?.ticket;
-        if due <= now || due > now + MAX_WAIT { self.waiting.remove(&(queue, due, id)) } else { None }
+        let clock_was_put_back = due > now + MAX_WAIT;
+        if due <= now || clock_was_put_back { self.waiting.remove(&(queue, due, id)) } else { None }
     }
 
     pub fn lease(&mut self, queue: QueueId, entry: Entry) {

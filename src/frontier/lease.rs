@@ -77,17 +77,21 @@ impl Core {
     }
 
     /// Takes a queue out of line whose host may be sent a request now. Call it only after [`Self::commit`].
-    pub fn next_turn(&mut self, now: Time) -> Result<Option<QueueId>> {
-        if let Some(queue) = self.schedule.next(now) {
-            return Ok(Some(queue));
-        }
+    pub fn next_turn(&mut self, now: Time) -> Option<QueueId> {
+        self.schedule.next(now)
+    }
+
+    /// In a job, claims the addresses of the hosts that [`Self::next_turn`] has passed over for want of that.
+    /// True if there were any. Their turns must then be taken at once.
+    pub fn claim_addresses(&mut self) -> Result<bool> {
         let claims = self.schedule.take_address_claims();
-        let Some(job) = self.store.ownership_mut().filter(|_| !claims.is_empty()) else { return Ok(None) };
+        let Some(job) = self.store.ownership_mut().filter(|_| !claims.is_empty()) else { return Ok(false) };
         let waits = job.claim_addresses(&claims)?;
+        let now = Time::now();
         for ((address, _), wait) in claims.into_iter().zip(waits) {
             self.schedule.answer_address_claim(address, wait, now);
         }
-        Ok(self.schedule.next(now))
+        Ok(true)
     }
 
     /// Leases the queue's next URL: one that is due at its front, or else the first of its first band.

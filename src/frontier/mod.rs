@@ -64,14 +64,14 @@ pub(crate) struct Core {
     pub schedule: Schedule,
     order: Order,
     tables: HostTables,
-    /// Each is replaced when seeds add to it.
+    /// The hosts of all seeds.
     pub seeds: Arc<SeedHosts>,
     /// In a job, the seeds that this worker's runs were given. `seeds` has those of all workers.
     pub own_seeds: Option<Arc<SeedHosts>>,
 }
 
 impl Core {
-    /// Those that the crawl began with.
+    /// The key rules that the crawl began with.
     pub fn keys(&self) -> &KeyRules {
         self.store.keys()
     }
@@ -125,7 +125,7 @@ impl Core {
         self.store.commit(sink)?;
         self.schedule_new_queues();
         if let Some(seeds) = self.store.ownership_mut().and_then(|job| job.take_new_seeds()) {
-            self.seeds = Arc::new(seeds);
+            self.seeds.replace_with(seeds);
         }
         for (queue, pace) in self.store.take_adopted() {
             self.schedule.adopt(queue, pace);

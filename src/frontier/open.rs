@@ -32,13 +32,13 @@ impl Core {
         let selection = Selection::new(&settings.include, &settings.exclude, settings.max_depth)?;
         let order = Order::new(&settings.prefer, &settings.defer)?;
         let tables = HostTables::new(&settings.hosts)?;
-        let mut seeds = SeedHosts::new(settings.scope);
+        let seeds = SeedHosts::new(settings.scope);
         let (store, own_seeds): (Box<dyn Store>, _) = match Location::of(settings)? {
-            Location::Folder(_) => (Box::new(DiskStore::open(settings, opening.may_begin, &mut seeds, sink)?), None),
+            Location::Folder(_) => (Box::new(DiskStore::open(settings, opening.may_begin, &seeds, sink)?), None),
             #[cfg(feature = "redis")]
             Location::Job { address, .. } => {
                 let joined = super::redis::RedisStore::join(&address, settings, opening.may_begin, opening.stop, sink)?;
-                seeds = joined.seeds;
+                seeds.replace_with(joined.seeds);
                 (Box::new(joined.store), Some(Arc::new(joined.own_seeds)))
             }
         };

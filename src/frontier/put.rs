@@ -1,10 +1,8 @@
 //! Putting: which URLs are new, and where each of those waits.
 
-use std::sync::Arc;
-
 use super::Core;
 use super::batch::{Batch, Link};
-use super::entry::{Entry, Referrer, Refusal, Ticket, Wait, queue_name};
+use super::entry::{Entry, Refusal, Ticket, Wait, queue_name};
 use super::step::{Action, Candidate, CandidateReferrer, Cause, Step, superseded_counts};
 use super::time::Time;
 use crate::error::Result;
@@ -36,8 +34,7 @@ impl<'a> Offer<'a> {
 }
 
 /// Adds `urls` to `hosts`, and returns those that have widened it.
-fn widen<'a>(hosts: &mut Arc<SeedHosts>, urls: &[&'a str]) -> Vec<&'a str> {
-    let hosts = Arc::make_mut(hosts);
+fn widen<'a>(hosts: &SeedHosts, urls: &[&'a str]) -> Vec<&'a str> {
     urls.iter().copied().filter(|url| hosts.add(url)).collect()
 }
 
@@ -136,8 +133,8 @@ impl Core {
     /// Puts seeds, and widens the scope by them. Only new ones are counted, so giving the same seeds again changes nothing.
     pub fn put_seeds(&mut self, batch: &Batch, now: Time) -> Result<()> {
         let urls: Vec<_> = batch.links.iter().map(|link| batch.url(link)).collect();
-        let mut widening = widen(&mut self.seeds, &urls);
-        if let (Some(job), Some(own_seeds)) = (self.store.ownership_mut(), &mut self.own_seeds) {
+        let mut widening = widen(&self.seeds, &urls);
+        if let (Some(job), Some(own_seeds)) = (self.store.ownership_mut(), &self.own_seeds) {
             job.widen_scope(&widening, &widen(own_seeds, &urls))?;
         }
         let admitted = self.mark(&[Offer::new(batch, "", Cause::Listed(Via::Seed))], now)?.remove(0).candidates;
@@ -181,10 +178,7 @@ impl Core {
 
     /// The URL that led to `entry`, if one did.
     pub fn referrer_of(&mut self, entry: &Entry) -> Result<Option<String>> {
-        let url = match &entry.ticket.referrer {
-            Referrer::Url(url) => url.clone(),
-            Referrer::Frame(position) => self.store.subject_at(*position)?,
-        };
+        let url = self.store.referrer(&entry.ticket)?;
         Ok(if url.is_empty() { None } else { Some(url) })
     }
 }

@@ -32,12 +32,13 @@ impl Core {
         if self.store.order()? == self.order.patterns {
             return Ok(());
         }
+        let mut has_sorted_all = true;
         for queue in self.store.queues_with_urls()? {
             if self.has_misplaced_url(&queue)? {
-                self.sort(&queue)?;
+                has_sorted_all &= self.sort(&queue)?;
             }
         }
-        self.store.set_order(&self.order.patterns)
+        if has_sorted_all { self.store.set_order(&self.order.patterns) } else { Ok(()) }
     }
 
     fn has_misplaced_url(&mut self, queue: &str) -> Result<bool> {
@@ -54,7 +55,8 @@ impl Core {
         Ok(false)
     }
 
-    fn sort(&mut self, queue: &str) -> Result<()> {
+    /// False if another worker has got in the way.
+    fn sort(&mut self, queue: &str) -> Result<bool> {
         let mut bands = Vec::new();
         for band in SORTED_BANDS {
             bands.push(Unmoved { band, count: self.store.band_length(queue, band)?, read: VecDeque::new() });
@@ -65,8 +67,10 @@ impl Core {
                 unmoved.read.extend(entries.into_iter().take(unmoved.count as usize));
             }
             let moves = self.next_moves(&mut bands);
-            if moves.is_empty() || !self.store.move_urls(queue, moves)? {
-                return Ok(());
+            if moves.is_empty() {
+                return Ok(true);
+            } else if !self.store.move_urls(queue, moves)? {
+                return Ok(false);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::ended::{Ended, EndedList};
-use super::entry::{Entry, QueueId};
+use super::entry::{Entry, QueueId, Ticket};
 use super::facts::QueueFacts;
 use super::fence::Fence;
 use super::front::Front;
@@ -38,7 +38,7 @@ pub(super) struct BandPage {
 
 /// It is `Any` so that the simulation can reach into its store.
 pub(super) trait Store: Any + Send {
-    /// Those that the crawl began with.
+    /// The key rules that the crawl began with.
     fn keys(&self) -> &KeyRules;
     fn counters(&self) -> &Counters;
     /// `None` for a store that only this run uses.
@@ -78,8 +78,8 @@ pub(super) trait Store: Any + Send {
     fn band_state(&self, queue: QueueId, band: Band) -> BandState;
     /// Takes the first URL of a band that is ready. It stays pending until a step ends it.
     fn pop(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>>;
-    /// The URL that the journal's frame at `position` is about.
-    fn subject_at(&mut self, position: u64) -> Result<String>;
+    /// The URL that led to the one of `ticket`. It is empty if none did.
+    fn referrer(&mut self, ticket: &Ticket) -> Result<String>;
     /// When the first URL in the calendar is due.
     fn next_in_calendar(&self) -> Option<Time>;
 

@@ -1,4 +1,4 @@
-//! Series of numbered files that pages' records are appended to. Each page's frame says where its records lie.
+//! Series of numbered files that attachments are appended to. Each page's frame says where its attachments lie.
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -73,13 +73,13 @@ impl Series {
         durable::publish(&path)
     }
 
-    /// Whether a power cut has lost the records. A file is on the disk before any frame names it, so one that is
+    /// Whether a power cut has lost the attachment. A file is on the disk before any frame names it, so one that is
     /// missing has been moved away.
     pub(super) fn has_lost(self, state: &Path, attachment: Attachment) -> bool {
         state.join(self.file_name(attachment.start.file)).exists() && self.read(state, attachment).is_err()
     }
 
-    /// The records, if they are on the disk whole.
+    /// Its bytes, if they are on the disk whole.
     pub fn read(self, state: &Path, attachment: Attachment) -> Result<Vec<u8>> {
         let path = state.join(self.file_name(attachment.start.file));
         let mut bytes = vec![0; attachment.length as usize];
@@ -103,7 +103,7 @@ pub(super) struct Volumes {
 }
 
 impl Volumes {
-    /// Moves aside whatever follows `end`, where the last journaled page's records end.
+    /// Moves aside whatever follows `end`, where the last journaled page's attachment ends.
     pub fn open(state: &Path, series: Series, mut end: FilePlace, roll_at: u64) -> Result<Self> {
         let first_unknown = end.file + u32::from(end.offset > 0);
         let unknown: Vec<u32> = series.files(state).into_iter().filter(|&file| file >= first_unknown).collect();
@@ -139,7 +139,7 @@ impl Volumes {
         self.state.join(self.series.file_name(self.end.file))
     }
 
-    pub fn append(&mut self, records: &[u8]) -> Result<Attachment> {
+    pub fn append(&mut self, bytes: &[u8]) -> Result<Attachment> {
         if self.end.offset >= self.roll_at {
             self.end = start_of(self.end.file + 1);
         }
@@ -147,8 +147,8 @@ impl Volumes {
             self.begin_file()?;
         }
         let start = self.end;
-        self.write(records)?;
-        Ok(Attachment { series: self.series as u8, start, length: records.len() as u64, crc: crc32fast::hash(records) })
+        self.write(bytes)?;
+        Ok(Attachment { series: self.series as u8, start, length: bytes.len() as u64, crc: crc32fast::hash(bytes) })
     }
 
     fn begin_file(&mut self) -> Result<()> {
@@ -176,7 +176,7 @@ impl Volumes {
         Ok(())
     }
 
-    /// A job that puts all records so far on the disk. It must end before the journal is synced.
+    /// A job that puts all attachments so far on the disk. It must end before the journal is synced.
     pub fn sync(&self) -> impl FnOnce() -> Result<()> + Send + use<> {
         let Self { series, end, .. } = *self;
         let state = self.state.clone();

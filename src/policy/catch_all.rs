@@ -2,7 +2,7 @@
 //!
 //! Its own path is made of its own links: a page at `/gone/shop/help/` that links to `shop/` and to `help/` was
 //! reached through two pages that had the same links. Real folders such as `/2024/01/02/` look the same, so that is
-//! only a suspicion, which `frontier::traps` puts to the test.
+//! only a suspicion, which `crawl::dispatch::traps` puts to the test.
 
 use std::borrow::Cow;
 
@@ -21,24 +21,22 @@ struct DeeperLink<'a> {
     parent_steps: usize,
 }
 
+/// What `href` adds to the folder that its leading `../` lead to, and the number of those.
+#[inline]
+fn relative_part<'a>(href: &'a str, page_folder: &str) -> Option<(&'a str, usize)> {
+    let href = href.trim_ascii_start();
+    let mut path =
+        if href.starts_with('/') { href.strip_prefix(page_folder)? } else { href.strip_prefix("./").unwrap_or(href) };
+    let mut parent_steps = 0;
+    while let Some(rest) = path.strip_prefix("../") {
+        path = rest;
+        parent_steps += 1;
+    }
+    Some((path, parent_steps))
+}
+
 impl<'a> DeeperLink<'a> {
-    #[inline]
-    fn of(href: &'a str, page_folder: &str) -> Option<Self> {
-        let href = href.trim_ascii_start();
-        let mut path = if href.starts_with('/') {
-            href.strip_prefix(page_folder)?
-        } else {
-            href.strip_prefix("./").unwrap_or(href)
-        };
-        let mut parent_steps = 0;
-        while let Some(rest) = path.strip_prefix("../") {
-            path = rest;
-            parent_steps += 1;
-        }
-        // Most links end here: they have too few slashes, even with those of their query.
-        if memchr::memchr_iter(b'/', path.as_bytes()).count() <= parent_steps {
-            return None;
-        }
+    fn of(path: &'a str, parent_steps: usize) -> Option<Self> {
         let folders = folder_of(path.split(['?', '#']).next()?);
         let is_absolute = folders.starts_with('/') || folders.split('/').next()?.contains(':');
         if is_absolute || folders.matches('/').count() <= parent_steps {
@@ -62,7 +60,8 @@ pub(crate) fn folder_of(path: &str) -> &str {
 
 /// Whether `href`, on the page at `path`, leads to a deeper folder.
 pub(crate) fn leads_deeper(href: &str, path: &str) -> bool {
-    DeeperLink::of(href, folder_of(path)).is_some()
+    relative_part(href, folder_of(path))
+        .is_some_and(|(path, parent_steps)| DeeperLink::of(path, parent_steps).is_some())
 }
 
 /// The folder in which a catch-all seems to begin, if the page at `path`, with its links `hrefs`, looks like one.
@@ -71,11 +70,22 @@ pub(crate) fn suspected_root<'a, 'b>(path: &'a str, hrefs: impl Iterator<Item = 
     if folder.matches('/').count() <= SUSPICIOUS_STEPS {
         return None;
     }
-    let links: Vec<_> = hrefs.filter_map(|href| DeeperLink::of(href, folder)).collect();
-    if links.is_empty() {
-        return None;
-    }
     let decoded = percent_decode_str(folder).decode_utf8_lossy();
+    let names: Vec<_> = decoded.split('/').filter(|name| !name.is_empty()).collect();
+    // Only a link whose first folder is in the page's path can be a part of it. Few are, and this tells quickly.
+    let may_be_in_path = |path: &str| {
+        let is_in_path = |name: &&str| {
+            let same = name.bytes().zip(path.bytes()).take_while(|(one, other)| one == other).count();
+            match path.as_bytes().get(same) {
+                Some(b'/') => same == name.len(),
+                // It may be the same name once it is decoded.
+                next => next == Some(&b'%'),
+            }
+        };
+        names.iter().any(is_in_path)
+    };
+    let relative_parts = hrefs.filter_map(|href| relative_part(href, folder)).filter(|(path, _)| may_be_in_path(path));
+    let links: Vec<_> = relative_parts.filter_map(|(path, parent_steps)| DeeperLink::of(path, parent_steps)).collect();
     // Takes the page's own links off the end of its path, the longest first, for as long as one fits.
     let mut rest = &decoded[..];
     let mut steps = 0;

@@ -173,8 +173,7 @@ impl Selection {
     }
 }
 
-/// Everything that is decided about a URL from its text alone. New seeds bring a new one.
-#[derive(Clone)]
+/// Everything that is decided about a URL from its text alone.
 pub(crate) struct Policy {
     pub keys: KeyRules,
     pub seeds: Arc<SeedHosts>,

@@ -1,5 +1,7 @@
 //! How far from its seeds a crawl may go.
 
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
 use foldhash::{HashMap, HashSet};
 
 use super::Role;
@@ -20,10 +22,14 @@ struct Twins {
     with_www: Schemes,
 }
 
-/// The seeds of every run of a crawl, as far as scope and trust need them.
-#[derive(Clone)]
+/// The seeds of every run of a crawl, as far as scope and trust need them. Requests read it while seeds are added.
 pub(crate) struct SeedHosts {
     scope: Scope,
+    known: RwLock<Known>,
+}
+
+#[derive(Default)]
+struct Known {
     /// By host without `www.`.
     hosts: HashMap<Box<str>, Twins>,
     /// Hosts with their folders, or registrable domains, as the scope requires.
@@ -43,17 +49,31 @@ fn as_folder(url: Parts, path: &str) -> String {
 
 impl SeedHosts {
     pub fn new(scope: Scope) -> Self {
-        Self { scope, hosts: HashMap::default(), regions: HashSet::default() }
+        Self { scope, known: RwLock::default() }
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Known> {
+        self.known.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Known> {
+        self.known.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.hosts.is_empty()
+        self.read().hosts.is_empty()
+    }
+
+    /// `all` has every seed that this has.
+    pub fn replace_with(&self, all: Self) {
+        *self.write() = std::mem::take(&mut all.write());
     }
 
     /// True if `seed` adds to what the others gave.
-    pub fn add(&mut self, seed: &str) -> bool {
+    pub fn add(&self, seed: &str) -> bool {
         let url = Parts::of(seed);
-        let twins = self.hosts.entry(bare(url.host).into()).or_default();
+        let mut known = self.write();
+        let twins = known.hosts.entry(bare(url.host).into()).or_default();
         let schemes = if url.host.starts_with("www.") { &mut twins.with_www } else { &mut twins.bare };
         let is_seed = if url.secure { &mut schemes.https } else { &mut schemes.http };
         let was_seed = std::mem::replace(is_seed, true);
@@ -61,9 +81,9 @@ impl SeedHosts {
             Scope::Prefix => {
                 // `/docs` is a folder; `/docs/intro.html` is a file in one.
                 let file = url.path().rsplit_once('/').filter(|(_, last)| last.contains('.'));
-                self.regions.insert(as_folder(url, file.map_or(url.path(), |(folder, _)| folder)).into())
+                known.regions.insert(as_folder(url, file.map_or(url.path(), |(folder, _)| folder)).into())
             }
-            Scope::Domain => self.regions.insert(url.site().into()),
+            Scope::Domain => known.regions.insert(url.site().into()),
             Scope::Host | Scope::Any => false,
         };
         is_new_region || !was_seed
@@ -72,13 +92,14 @@ impl SeedHosts {
     pub fn in_scope(&self, url: Parts, role: Role) -> bool {
         match self.scope {
             Scope::Any => true,
-            Scope::Domain => self.regions.contains(url.site()),
+            Scope::Domain => self.read().regions.contains(url.site()),
             // A site's sitemaps lie at its root, whichever folder is wanted.
             Scope::Prefix if role != Role::Sitemap => {
                 let folder = as_folder(url, url.path());
-                folder.match_indices('/').any(|(slash, _)| self.regions.contains(&folder[..=slash]))
+                let known = self.read();
+                folder.match_indices('/').any(|(slash, _)| known.regions.contains(&folder[..=slash]))
             }
-            Scope::Host | Scope::Prefix => self.hosts.contains_key(bare(url.host)),
+            Scope::Host | Scope::Prefix => self.read().hosts.contains_key(bare(url.host)),
         }
     }
 
@@ -88,7 +109,7 @@ impl SeedHosts {
     }
 
     fn schemes(&self, url: Parts) -> Schemes {
-        let twins = self.hosts.get(bare(url.host)).copied().unwrap_or_default();
+        let twins = self.read().hosts.get(bare(url.host)).copied().unwrap_or_default();
         if url.host.starts_with("www.") { twins.with_www } else { twins.bare }
     }
 
@@ -106,10 +127,11 @@ impl SeedHosts {
 
     /// The first of `urls` whose registrable domain no seed has.
     pub fn first_of_other_site<'a>(&self, urls: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-        let mut strangers = urls.filter(|url| !self.hosts.contains_key(bare(Parts::of(url).host))).peekable();
+        let known = self.read();
+        let mut strangers = urls.filter(|url| !known.hosts.contains_key(bare(Parts::of(url).host))).peekable();
         strangers.peek()?;
         let sites: HashSet<_> =
-            self.hosts.keys().map(|host| Parts { secure: false, host, target: "" }.site()).collect();
+            known.hosts.keys().map(|host| Parts { secure: false, host, target: "" }.site()).collect();
         strangers.find(|url| !sites.contains(Parts::of(url).site()))
     }
 }
@@ -119,7 +141,7 @@ mod tests {
     use super::*;
 
     fn seeded(scope: Scope, seed: &str) -> SeedHosts {
-        let mut seeds = SeedHosts::new(scope);
+        let seeds = SeedHosts::new(scope);
         seeds.add(seed);
         seeds
     }

@@ -207,3 +207,16 @@ on_every_store! {
     a_host_keeps_its_delay
     seeded_calls_with_kills_end_as_the_model_says
 }
+
+#[test]
+fn a_put_that_fails_marks_nothing_for_good() {
+    let mut rig = Rig::new(Vec::new());
+    rig.settings.filter_kind = Some(crate::FilterKind::Fixed);
+    rig.settings.capacity = Some(5);
+    let requests = |count| (0..count).map(|number| request(&format!("/{number}")));
+    let mut frontier = rig.open();
+    assert!(matches!(frontier.put(requests(10)), Err(Error::FilterFull { .. })));
+    assert!(matches!(frontier.put(requests(5)), Err(Error::FrontierEnded)));
+    assert!(matches!(frontier.close(), Err(Error::FrontierEnded)));
+    assert_eq!(rig.open().put(requests(5)).unwrap(), [true; 5]);
+}

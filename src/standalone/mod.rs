@@ -43,6 +43,8 @@ const MAX_WAIT: Duration = Duration::from_secs(1);
 ///
 /// What a call has done survives a kill once it has returned. Calls block, so in async code make them on a thread of
 /// their own. In a Redis job, call [`Self::lease`] at least once within [`Settings::lease`].
+///
+/// After any error but [`Error::LeaseLost`] and [`Error::MetadataTooLong`], open the frontier again.
 pub struct Frontier {
     core: Core,
     /// A folder may be a crawl's too, whose files must stay in step with the journal.
@@ -50,6 +52,8 @@ pub struct Frontier {
     id: u64,
     /// When the store next has work of its own.
     next_maintenance: Time,
+    /// After the store has failed, its memory may be ahead of what it has stored.
+    has_failed: bool,
 }
 
 impl Frontier {
@@ -59,7 +63,8 @@ impl Frontier {
         let mut outputs = Outputs::new(settings);
         let opening = Opening { concurrency: settings.concurrency, may_begin: true, stop: Default::default() };
         let core = Core::open(settings, opening, &mut outputs)?;
-        let mut frontier = Self { core, outputs, id: fastrand::u64(..), next_maintenance: Time::ZERO };
+        let mut frontier =
+            Self { core, outputs, id: fastrand::u64(..), next_maintenance: Time::ZERO, has_failed: false };
         frontier.commit()?;
         Ok(frontier)
     }
@@ -67,16 +72,22 @@ impl Frontier {
     /// Queues the URLs whose keys have not been seen. Tells for each whether it was new.
     pub fn put(&mut self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<bool>> {
         let batch = self.batch(requests, 0)?;
-        let new = self.core.put(&batch, Time::now())?;
-        self.commit()?;
-        Ok(answers(&batch, &new))
+        self.unless_failed(|this| {
+            let new = this.core.put(&batch, Time::now())?;
+            this.commit()?;
+            Ok(answers(&batch, &new))
+        })
     }
 
     /// Gives the next URL whose host may be sent a request. The host's delay counts from this call.
     pub fn lease(&mut self) -> Result<Next> {
+        self.unless_failed(Self::next)
+    }
+
+    fn next(&mut self) -> Result<Next> {
         self.commit()?;
         let now = Time::now();
-        while let Some(queue) = self.core.next_turn(now)? {
+        while let Some(queue) = self.core.next_turn(now) {
             if !self.core.owns(queue) || self.is_over_budget(queue) || !self.core.has_waiting(queue) {
                 continue;
             }
@@ -141,7 +152,18 @@ impl Frontier {
 
     /// Saves the frontier so that it opens quickly, or leaves its job. Dropping it instead is as safe as a kill.
     pub fn close(mut self) -> Result<Stats> {
-        self.core.close(&mut self.outputs)
+        if self.has_failed { Err(Error::FrontierEnded) } else { self.core.close(&mut self.outputs) }
+    }
+
+    /// Runs `work`. If the store fails in it, every later call is refused.
+    fn unless_failed<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.has_failed {
+            return Err(Error::FrontierEnded);
+        }
+        let result = work(self);
+        self.has_failed =
+            result.as_ref().is_err_and(|error| !matches!(error, Error::LeaseLost(_) | Error::MetadataTooLong(_)));
+        result
     }
 
     fn batch(&self, requests: impl IntoIterator<Item = Request>, depth: u32) -> Result<Batch> {
@@ -171,14 +193,18 @@ impl Frontier {
             return Err(Error::LeaseLost(entry.url));
         }
         let queue = self.core.schedule.end(id, Time::now()).queue;
-        let result = if self.core.is_leased(&entry) {
-            work(&mut self.core, &entry)
-        } else {
-            Err(Error::LeaseLost(entry.url.clone()))
-        };
-        self.core.give_back(queue, &entry);
-        self.line_up(queue);
-        self.commit()?;
+        let result = self.unless_failed(|this| {
+            if this.core.is_leased(&entry) {
+                work(&mut this.core, &entry)
+            } else {
+                Err(Error::LeaseLost(entry.url.clone()))
+            }
+        });
+        if !self.has_failed {
+            self.core.give_back(queue, &entry);
+            self.line_up(queue);
+            self.unless_failed(Self::commit)?;
+        }
         result
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::frontier::schedule::LeaseId;
+use crate::frontier::schedule::FlightId;
 use crate::frontier::{Entry, LinkOptions, MAX_METADATA_BYTES, Time};
 use crate::{Band, Error, Seed};
 
@@ -67,7 +67,7 @@ impl std::str::FromStr for Request {
 pub struct Lease {
     /// Tells its frontier from any other.
     pub(super) frontier: u64,
-    pub(super) id: LeaseId,
+    pub(super) id: FlightId,
     pub(super) entry: Entry,
     pub(super) referrer: Option<String>,
 }

@@ -34,7 +34,7 @@ async fn the_stream_has_each_page_with_its_headers_and_links() {
 }
 
 #[tokio::test]
-async fn a_stream_that_is_dropped_misses_no_page_and_repeats_none() {
+async fn a_stream_that_is_closed_misses_no_page_and_repeats_none() {
     let (scratch, mesh) = (Scratch::new(), Mesh::new(60));
     let mut urls = Vec::new();
     while urls.len() < mesh.pages {
@@ -42,10 +42,23 @@ async fn a_stream_that_is_dropped_misses_no_page_and_repeats_none() {
         for _ in 0..6 {
             urls.push(pages.next().await.unwrap().unwrap().page.url);
         }
+        pages.close();
     }
     let recorded: Vec<_> = scratch.records().iter().map(|record| record["url"].as_str().unwrap().to_owned()).collect();
     assert_eq!(urls, recorded);
     scratch.expect_whole(&mesh, 30);
+}
+
+#[tokio::test]
+async fn the_page_in_hand_comes_again_if_the_stream_is_dropped() {
+    let (scratch, site) = (Scratch::new(), Site::of([("/", page("/a")), ("/a", page("/b"))]));
+    for expected in [["/", "/a"], ["/a", "/b"]] {
+        let mut pages = crawl(&scratch, &site).pages();
+        for path in expected {
+            assert_eq!(pages.next().await.unwrap().unwrap().page.url, site.url(path));
+        }
+    }
+    assert_eq!(scratch.records().len(), 2);
 }
 
 #[tokio::test]

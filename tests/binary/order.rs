@@ -58,6 +58,7 @@ fn piped_seeds_are_fetched_before_their_input_ends() {
     drop(input);
     running.wait().exits(0).says("line 2: skipped").says("Done: 4 pages");
     assert_eq!(second.log()[1].header("authorization"), Some("Basic YW5uOjE="));
+    scratch.run("resume").exits(2).says(&format!("the login of {}", second.address));
 }
 
 #[test]
@@ -67,6 +68,14 @@ fn a_run_that_ends_before_its_input_says_so() {
     let mut input = running.0.as_mut().unwrap().stdin.take().unwrap();
     writeln!(input, "{}", site.url("/")).unwrap();
     running.wait().exits(0).says("ended before its input");
+}
+
+#[test]
+fn seeds_that_never_stop_do_not_outlast_max_time() {
+    let (scratch, site) = (Scratch::new(), Site::new(|_| page("")));
+    let feed = format!("while echo {}; do sleep 0.02; done", site.url("/"));
+    let ran = scratch.shell(&format!("{feed} | $CRAWLER run --seeds - --max-time 200ms --timeout 1s"));
+    ran.exits(0).says("Reached --max-time");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use crate::ErrorKind;
 use crate::crawl::hooks;
 use crate::crawl::outcome::Outcome;
 use crate::error::Result;
-use crate::frontier::schedule::{LeaseId, MAX_PAUSE};
+use crate::frontier::schedule::{FlightId, MAX_PAUSE};
 use crate::frontier::{Batch, Entry, QueueId, Time};
 use crate::normalize::Parts;
 use crate::policy::{GUESSED_SITEMAP, Robots, Role};
@@ -55,7 +55,7 @@ impl Dispatcher {
     }
 
     /// Ends the assignment of a page.
-    pub fn complete(&mut self, lease: LeaseId, entry: Entry, outcome: Outcome, now: Time) -> Result<()> {
+    pub fn complete(&mut self, lease: FlightId, entry: Entry, outcome: Outcome, now: Time) -> Result<()> {
         let flight = self.core.schedule.end(lease, now);
         let host = flight.queue;
         let secure = Parts::of(&entry.url).secure;
@@ -63,7 +63,7 @@ impl Dispatcher {
         if outcome.server_address.is_some() {
             self.core.schedule.set_address(host, outcome.server_address);
         }
-        self.obey(host, outcome.retry_after, now)?;
+        self.obey_retry_after(host, outcome.retry_after, now)?;
         if page.may_be_outage() || (outcome.broke_off && outcome.bytes() <= MAX_DOUBTFUL_BYTES) {
             if self.health.was_down(host, flight.started) {
                 self.give_back_failed(host, &entry);
@@ -71,7 +71,7 @@ impl Dispatcher {
                 self.health.doubt(host, Attempt { entry, outcome, failed_at: now });
             }
         } else if page.status == Some(429) {
-            let is_hopeless = self.core.schedule.refused(host, entry.ticket.tries == 0, now);
+            let is_hopeless = self.core.schedule.note_too_many_requests(host, entry.ticket.tries == 0, now);
             if is_hopeless && self.health.outage(host).is_none() {
                 let problem = format!("{}: {}", entry.url, page.problem());
                 self.health.note_answer(host, secure);
@@ -81,15 +81,15 @@ impl Dispatcher {
                     outage.is_refusing = true;
                 }
             }
-            self.conclude(host, entry, outcome, now)?;
+            self.record_or_retry(host, entry, outcome, now)?;
         } else if page.error_kind == Some(ErrorKind::PrivateAddress) {
-            self.conclude(host, entry, outcome, now)?;
+            self.record_or_retry(host, entry, outcome, now)?;
         } else {
             self.core.schedule.answered(&flight, outcome.received_at);
             if let Some(root) = &outcome.suspected_trap {
                 self.test_for_trap(host, Parts::of(&entry.url), root, now);
             }
-            self.conclude(host, entry, outcome, now)?;
+            self.record_or_retry(host, entry, outcome, now)?;
             self.host_is_up(host, secure, flight.started, now)?;
         }
         self.wake(host);
@@ -97,7 +97,13 @@ impl Dispatcher {
     }
 
     /// Counts a try, and records the page or plans the next try.
-    pub(super) fn conclude(&mut self, host: QueueId, entry: Entry, mut outcome: Outcome, now: Time) -> Result<()> {
+    pub(super) fn record_or_retry(
+        &mut self,
+        host: QueueId,
+        entry: Entry,
+        mut outcome: Outcome,
+        now: Time,
+    ) -> Result<()> {
         if !self.core.is_leased(&entry) {
             return Ok(());
         } else if outcome.page.is_transient() && entry.ticket.tries < self.settings.retries {
@@ -111,16 +117,16 @@ impl Dispatcher {
         self.sift(&entry, &mut outcome.links, now)?;
         self.health.forget(host, &entry);
         self.recorder.add_page(host, entry, outcome);
-        self.settle_unless_gathering()
+        self.complete_unless_gathering()
     }
 
-    fn obey(&mut self, host: QueueId, retry_after: Option<Duration>, now: Time) -> Result<()> {
+    fn obey_retry_after(&mut self, host: QueueId, retry_after: Option<Duration>, now: Time) -> Result<()> {
         let Some(wait) = retry_after else { return Ok(()) };
         self.core.pause(host, now + wait.min(MAX_PAUSE), now)
     }
 
     /// Ends the assignment of a request for robots.txt.
-    pub fn answer(&mut self, lease: LeaseId, request: RobotsRequest, answer: RobotsAnswer, now: Time) -> Result<()> {
+    pub fn answer(&mut self, lease: FlightId, request: RobotsRequest, answer: RobotsAnswer, now: Time) -> Result<()> {
         // After a redirect, the host that was asked is not the one whose robots.txt it is.
         let host = self.core.schedule.end(lease, now).queue;
         let owner = self.core.queue_id(Parts::of(&request.asked).host);
@@ -148,7 +154,7 @@ impl Dispatcher {
                 self.learn(&request, Robots::default(), &[], now)?;
             }
             RobotsAnswer::Unavailable { problem, is_transient, retry_after, .. } => {
-                self.obey(host, retry_after, now)?;
+                self.obey_retry_after(host, retry_after, now)?;
                 if is_transient && !request.is_last_try() {
                     let failures = request.failures + 1;
                     self.core.schedule.pause(host, now + back_off(failures));

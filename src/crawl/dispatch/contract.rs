@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::*;
 use crate::crawl::outcome::Outcome;
 use crate::frontier::QueueId;
-use crate::frontier::schedule::LeaseId;
+use crate::frontier::schedule::FlightId;
 use crate::output::PAGES_FILE;
 use crate::policy::{Robots, Role};
 use crate::stats::Via;
@@ -26,7 +26,7 @@ struct Rig {
 }
 
 struct Taken {
-    lease: LeaseId,
+    lease: FlightId,
     host: QueueId,
     entry: Entry,
     referrer: Option<String>,
@@ -73,15 +73,16 @@ impl Rig {
     fn try_take(&mut self) -> Option<Taken> {
         self.dispatcher().commit().unwrap();
         self.dispatcher().watch_outages(Time::now());
-        let Assignment { id: lease, host, job, grace, .. } = self.dispatcher().assign(Time::now()).unwrap()?;
+        self.dispatcher().claim_addresses().unwrap();
+        let Assignment { id: lease, host, kind, grace, .. } = self.dispatcher().assign(Time::now()).unwrap()?;
         if grace.is_some() {
             self.dispatcher().arrived(host, Time::now());
         }
-        let request = match job {
-            Job::Page { entry, referrer, .. } => return Some(Taken { lease, host, entry, referrer }),
-            Job::Robots(request) => request,
-            Job::Check { .. } => panic!("the rules are not costly"),
-            Job::Resolve(_) => {
+        let request = match kind {
+            TaskKind::Page { entry, referrer, .. } => return Some(Taken { lease, host, entry, referrer }),
+            TaskKind::Robots(request) => request,
+            TaskKind::Check { .. } => panic!("the rules are not costly"),
+            TaskKind::Resolve(_) => {
                 self.dispatcher().resolved(lease, Some([10, 0, 0, 1].into()), Time::now());
                 return None;
             }

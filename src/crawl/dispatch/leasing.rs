@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::origins::Verdict;
-use super::{Assignment, Dispatcher, Job};
+use super::{Assignment, Dispatcher, TaskKind};
 use crate::error::Result;
-use crate::frontier::schedule::{LeaseId, Work};
+use crate::frontier::schedule::{FlightId, Work};
 use crate::frontier::{Demand, Entry, NextUrl, QueueId, Refusal, Time};
 use crate::normalize::Parts;
 use crate::policy::{Role, Skip};
@@ -69,10 +69,10 @@ impl Dispatcher {
     pub fn assign(&mut self, now: Time) -> Result<Option<Assignment>> {
         let until = Time::now() + MAX_REFUSING;
         while self.has_room_for_page()
-            && let Some(host) = self.core.next_turn(now)?
+            && let Some(host) = self.core.next_turn(now)
         {
-            if let Some(job) = self.job(host, now)? {
-                return Ok(Some(self.start(host, job, now)));
+            if let Some(kind) = self.next_task(host, now)? {
+                return Ok(Some(self.start(host, kind, now)));
             } else if Time::now() >= until {
                 break;
             }
@@ -80,12 +80,17 @@ impl Dispatcher {
         Ok(None)
     }
 
-    fn start(&mut self, host: QueueId, job: Job, now: Time) -> Assignment {
-        let work = match job {
-            Job::Page { .. } => Work::Page,
-            Job::Robots(_) => Work::Robots,
-            Job::Check { .. } => Work::Check,
-            Job::Resolve(_) => Work::Resolve,
+    /// True if hosts have waited for a claim on their address. Call [`Self::assign`] at once for those.
+    pub fn claim_addresses(&mut self) -> Result<bool> {
+        self.core.claim_addresses()
+    }
+
+    fn start(&mut self, host: QueueId, kind: TaskKind, now: Time) -> Assignment {
+        let work = match kind {
+            TaskKind::Page { .. } => Work::Page,
+            TaskKind::Robots(_) => Work::Robots,
+            TaskKind::Check { .. } => Work::Check,
+            TaskKind::Resolve(_) => Work::Resolve,
         };
         match self.health.outage_mut(host) {
             Some(outage) if work == Work::Page => outage.may_try_page = false,
@@ -94,33 +99,33 @@ impl Dispatcher {
         }
         let (id, grace) = self.core.schedule.start(host, work, now);
         self.wake(host);
-        Assignment { id, host, grace, job, fence: self.core.fence() }
+        Assignment { id, host, grace, kind, fence: self.core.fence() }
     }
 
-    /// The job that finds the host's address. There is none if its name is one.
-    fn resolve(&mut self, host: QueueId) -> Option<Job> {
+    /// The task that finds the host's address. There is none if its name is one.
+    fn resolve(&mut self, host: QueueId) -> Option<TaskKind> {
         let origin = self.origin(host, false);
-        let Some(address) = Parts::of(&origin).address() else { return Some(Job::Resolve(origin)) };
+        let Some(address) = Parts::of(&origin).address() else { return Some(TaskKind::Resolve(origin)) };
         self.core.schedule.set_address(host, Some(address.to_canonical()));
         self.wake(host);
         None
     }
 
-    /// Ends the assignment of a [`Job::Resolve`].
-    pub fn resolved(&mut self, lease: LeaseId, address: Option<IpAddr>, now: Time) {
+    /// Ends the assignment of a [`TaskKind::Resolve`].
+    pub fn resolved(&mut self, lease: FlightId, address: Option<IpAddr>, now: Time) {
         let host = self.core.schedule.end(lease, now).queue;
         self.core.schedule.set_address(host, address);
         self.wake(host);
     }
 
     /// What `host` does with its turn.
-    fn job(&mut self, host: QueueId, now: Time) -> Result<Option<Job>> {
+    fn next_task(&mut self, host: QueueId, now: Time) -> Result<Option<TaskKind>> {
         if !self.core.owns(host) {
             return Ok(None);
         } else if self.core.schedule.needs_address(host) {
             return Ok(self.resolve(host));
         } else if let Some(request) = self.origins.take_request(host) {
-            return Ok(Some(Job::Robots(request)));
+            return Ok(Some(TaskKind::Robots(request)));
         }
         // The next page settles the host's doubts as well as a probe would, and costs no extra request.
         let doubts = self.health.attempts(host).len();
@@ -129,12 +134,14 @@ impl Dispatcher {
         let has_page = self.wants_pages(host) && self.core.has_waiting(host);
         let next = if wants_page && has_page { self.take_next(host, now)? } else { NextUrl::Nothing };
         match next {
-            NextUrl::Leased(entry) => self.judge(host, entry, now),
+            NextUrl::Leased(entry) => self.check_leased_url(host, entry, now),
             NextUrl::DueAt(due) if doubts == 0 || due <= now + MAX_WAIT_FOR_RETRY => {
                 self.core.schedule.line_up(host, due);
                 Ok(None)
             }
-            _ if doubts > 0 && !self.health.is_probing(host) => Ok(self.probe_for_doubts(host, now).map(Job::Robots)),
+            _ if doubts > 0 && !self.health.is_probing(host) => {
+                Ok(self.probe_for_doubts(host, now).map(TaskKind::Robots))
+            }
             NextUrl::DueAt(_) | NextUrl::Nothing => Ok(None),
         }
     }
@@ -159,7 +166,7 @@ impl Dispatcher {
     }
 
     /// The work that the leased `entry` needs. Without any, it has been refused or given back.
-    fn judge(&mut self, host: QueueId, entry: Entry, now: Time) -> Result<Option<Job>> {
+    fn check_leased_url(&mut self, host: QueueId, entry: Entry, now: Time) -> Result<Option<TaskKind>> {
         if let Some(why) = self.left_out(&entry)? {
             self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?;
             return Ok(None);
@@ -168,16 +175,16 @@ impl Dispatcher {
         match self.verdict(host, &entry, now) {
             Verdict::Allowed if entry.ticket.class.provisional.is_some() => {
                 self.confirming.push(entry);
-                self.settle_unless_gathering()?;
+                self.complete_unless_gathering()?;
                 self.wake(host);
             }
             Verdict::Allowed => {
                 self.recorder.restart_portions((host, entry.ticket.id));
                 let referrer = self.core.referrer_of(&entry)?;
                 let is_in_trap = self.traps.holds(host, &entry.url);
-                return Ok(Some(Job::Page { entry, referrer, is_in_trap }));
+                return Ok(Some(TaskKind::Page { entry, referrer, is_in_trap }));
             }
-            Verdict::Costly(rules) => return Ok(Some(Job::Check { entry, rules })),
+            Verdict::Costly(rules) => return Ok(Some(TaskKind::Check { entry, rules })),
             Verdict::Forbidden(rule) => self.forbid(host, entry, &rule, now)?,
             Verdict::Unknown => return Ok(self.wait_for_rules(host, &entry, secure, now)),
             Verdict::Asked => self.core.give_back(host, &entry),
@@ -193,13 +200,13 @@ impl Dispatcher {
     }
 
     /// Gives `entry` back, and asks for the host's robots.txt over one scheme, unless that is under way.
-    fn wait_for_rules(&mut self, host: QueueId, entry: &Entry, secure: bool, now: Time) -> Option<Job> {
+    fn wait_for_rules(&mut self, host: QueueId, entry: &Entry, secure: bool, now: Time) -> Option<TaskKind> {
         self.core.give_back(host, &entry);
         if self.origins.is_asked(host, secure) {
             return None;
         }
         let origin = self.origin(host, secure);
-        Some(Job::Robots(self.origins.ask(host, Parts::of(&origin), self.settings.retries.max(2), now)))
+        Some(TaskKind::Robots(self.origins.ask(host, Parts::of(&origin), self.settings.retries.max(2), now)))
     }
 
     fn forbid(&mut self, host: QueueId, entry: Entry, rule: &str, now: Time) -> Result<()> {
@@ -216,8 +223,8 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Ends the assignment of a [`Job::Check`].
-    pub fn checked(&mut self, lease: LeaseId, entry: Entry, forbidding_rule: Option<String>, now: Time) -> Result<()> {
+    /// Ends the assignment of a [`TaskKind::Check`].
+    pub fn checked(&mut self, lease: FlightId, entry: Entry, forbidding_rule: Option<String>, now: Time) -> Result<()> {
         let host = self.core.schedule.end(lease, now).queue;
         match forbidding_rule {
             _ if !self.core.is_leased(&entry) => {}
@@ -232,28 +239,28 @@ impl Dispatcher {
     }
 
     /// The response of `lease` has to wait for the slow lane.
-    pub fn note_queued(&mut self, lease: LeaseId) {
+    pub fn note_queued(&mut self, lease: FlightId) {
         self.core.schedule.note_queued(lease);
     }
 
     /// The leases that must make way for other hosts. Each is ended by [`Self::withdraw`], unless it ends first.
-    pub fn withdraw_slow(&mut self, now: Time) -> Vec<LeaseId> {
+    pub fn withdraw_slow(&mut self, now: Time) -> Vec<FlightId> {
         if self.has_room_for_page() { self.core.schedule.withdraw_slow(now) } else { Vec::new() }
     }
 
     /// Ends a lease whose work was broken off. The work waits for its next turn, and no try is counted.
-    pub fn withdraw(&mut self, lease: LeaseId, job: Job, now: Time) {
+    pub fn withdraw(&mut self, lease: FlightId, kind: TaskKind, now: Time) {
         let host = self.core.schedule.end(lease, now).queue;
-        match job {
-            Job::Page { entry, .. } | Job::Check { entry, .. } => self.core.give_back(host, &entry),
-            Job::Robots(request) => self.origins.send(host, request),
-            Job::Resolve(_) => {}
+        match kind {
+            TaskKind::Page { entry, .. } | TaskKind::Check { entry, .. } => self.core.give_back(host, &entry),
+            TaskKind::Robots(request) => self.origins.send(host, request),
+            TaskKind::Resolve(_) => {}
         }
         self.wake(host);
     }
 
     /// Ends a lease that has no outcome. Its URL stays pending for the next run.
-    pub fn abandon(&mut self, lease: LeaseId, now: Time) {
+    pub fn abandon(&mut self, lease: FlightId, now: Time) {
         let host = self.core.schedule.end(lease, now).queue;
         self.wake(host);
     }

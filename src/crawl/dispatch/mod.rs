@@ -26,11 +26,12 @@ use self::origins::Origins;
 pub(super) use self::origins::{Purpose, RobotsRequest, Rules};
 use self::recorder::{Recorder, UrlId};
 use self::traps::Traps;
-pub(super) use self::work::{Assignment, Job, RobotsAnswer};
+pub(super) use self::work::{Assignment, RobotsAnswer, TaskKind};
 use super::blocklist::Blocklist;
 use super::hooks::{LinkFilter, Receiver};
 use crate::error::Result;
 use crate::frontier::schedule::Bottleneck;
+use crate::frontier::sink::Sink;
 use crate::frontier::{Batch, Core, Entry, Opening, QueueFacts, Time, queue_name};
 use crate::output::{Attachments, Outputs};
 use crate::policy::{Policy, Role, Selection};
@@ -49,7 +50,7 @@ pub(super) struct Dispatcher {
     blocklist: Option<Blocklist>,
     link_filter: Option<LinkFilter>,
     origins: Origins,
-    /// The URLs that a [`Job::Check`] has just allowed.
+    /// The URLs that a [`TaskKind::Check`] has just allowed.
     allowed: HashSet<UrlId>,
     /// The provisional URLs that robots.txt has allowed, and that the next commit confirms.
     confirming: Vec<Entry>,
@@ -118,7 +119,6 @@ impl Dispatcher {
         })
     }
 
-    /// It is replaced when seeds widen the scope.
     pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
     }
@@ -132,26 +132,14 @@ impl Dispatcher {
             }
             self.vet_spellings(&mut batch, &[], Time::now())?;
             self.core.put_seeds(&batch, Time::now())?;
-            self.commit_keeping_policy()?;
-        }
-        self.commit()
-    }
-
-    /// Stores what has happened, and lines up the hosts that it has given work.
-    pub fn commit(&mut self) -> Result<()> {
-        self.commit_keeping_policy()?;
-        // Putting seeds replaces both, even if it adds to only one.
-        if !Arc::ptr_eq(&self.policy.seeds, &self.core.seeds) {
-            let policy = Arc::make_mut(&mut self.policy);
-            policy.seeds = self.core.seeds.clone();
-            policy.own_seeds = self.core.own_seeds.clone();
+            self.commit()?;
         }
         Ok(())
     }
 
-    /// While no policy shares the seeds, adding to them does not copy them.
-    fn commit_keeping_policy(&mut self) -> Result<()> {
-        self.settle()?;
+    /// Stores what has happened, and lines up the hosts that it has given work.
+    pub fn commit(&mut self) -> Result<()> {
+        self.complete_gathered()?;
         for host in self.core.commit(&mut self.recorder.outputs)? {
             self.wake(host);
         }
@@ -159,12 +147,12 @@ impl Dispatcher {
     }
 
     /// In a job, confirming and completing take a round trip each, so there they wait for the next commit.
-    fn settle_unless_gathering(&mut self) -> Result<()> {
-        if self.core.is_shared() && self.recorder.may_gather() { Ok(()) } else { self.settle() }
+    fn complete_unless_gathering(&mut self) -> Result<()> {
+        if self.core.is_shared() && self.recorder.may_gather() { Ok(()) } else { self.complete_gathered() }
     }
 
     /// Ends the leases that wait for it.
-    fn settle(&mut self) -> Result<()> {
+    fn complete_gathered(&mut self) -> Result<()> {
         if !self.confirming.is_empty() {
             let entries = std::mem::take(&mut self.confirming);
             let hosts: Vec<_> = entries.iter().map(|entry| self.core.queue_id(queue_name(&entry.url))).collect();
@@ -174,7 +162,7 @@ impl Dispatcher {
         for page in self.recorder.record_waiting(&mut self.core, Time::now())? {
             let host = self.core.queue_id(queue_name(&page.entry.url));
             if self.core.facts(host).pending == 0 {
-                self.origins.rest(host);
+                self.origins.drop_idle_rules(host);
             }
         }
         Ok(())
@@ -263,9 +251,18 @@ impl Dispatcher {
         left
     }
 
+    /// For a run that has failed, if that was because its stream was dropped. The pages before the last one then count.
+    pub fn keep_received_pages(mut self) -> Result<()> {
+        if self.recorder.is_abandoned() {
+            self.core.commit(&mut self.recorder.outputs)?;
+            self.recorder.outputs.write_records(true)?;
+        }
+        Ok(())
+    }
+
     /// Takes a last snapshot, or leaves the job.
     pub fn close(mut self) -> Result<Stats> {
-        self.settle()?;
+        self.complete_gathered()?;
         self.core.close(&mut self.recorder.outputs)
     }
 }

@@ -213,7 +213,7 @@ impl Origins {
     }
 
     /// `host` has run out of work.
-    pub fn rest(&mut self, host: QueueId) {
+    pub fn drop_idle_rules(&mut self, host: QueueId) {
         for secure in [false, true] {
             if self.rule_bytes > MAX_RULE_BYTES
                 && matches!(self.get(host, secure), Origin::Known { rules: Some(_), .. })

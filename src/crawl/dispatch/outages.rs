@@ -64,7 +64,7 @@ impl Dispatcher {
             if self.health.excuse(host, &attempt.entry) {
                 self.give_back_failed(host, &attempt.entry);
             } else {
-                self.conclude(host, attempt.entry, attempt.outcome, now)?;
+                self.record_or_retry(host, attempt.entry, attempt.outcome, now)?;
             }
         }
         Ok(())
@@ -119,7 +119,7 @@ impl Dispatcher {
     /// Counts the host's tries that had failed by `time`.
     pub(super) fn count_doubts(&mut self, host: QueueId, time: Time, now: Time) -> Result<()> {
         for attempt in self.health.take_attempts(host, time) {
-            self.conclude(host, attempt.entry, attempt.outcome, now)?;
+            self.record_or_retry(host, attempt.entry, attempt.outcome, now)?;
         }
         Ok(())
     }

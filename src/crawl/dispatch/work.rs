@@ -3,21 +3,21 @@
 use std::time::Duration;
 
 use super::origins::{RobotsRequest, Rules};
-use crate::frontier::schedule::LeaseId;
+use crate::frontier::schedule::FlightId;
 use crate::frontier::{Entry, Fence, QueueId};
 use crate::policy::Robots;
 
-/// The right to do one job.
+/// The right to do one task.
 pub(in crate::crawl) struct Assignment {
-    pub id: LeaseId,
+    pub id: FlightId,
     pub host: QueueId,
     /// If the host has a delay: how long after its connection the request is taken to have arrived.
     pub grace: Option<Duration>,
-    pub job: Job,
+    pub kind: TaskKind,
     pub fence: Option<Fence>,
 }
 
-pub(in crate::crawl) enum Job {
+pub(in crate::crawl) enum TaskKind {
     Page {
         entry: Entry,
         referrer: Option<String>,

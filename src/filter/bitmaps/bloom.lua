@@ -4,8 +4,8 @@
 
 local home, raw_call, format = KEYS[1], redis.call, string.format
 
--- Early Redis 7.2 would pass the number 100000000 on as 1e+8, which is no integer. Making text is slow, so only
--- round numbers go as text. The loops over a key's bits repeat this test inline, as a call for each bit is slow too.
+-- Early Redis 7.2 would pass the number 100000000 on as 1e+8, which is no integer. So round numbers go as text. The
+-- offsets of bits always do, since '%d' is quicker than the way in which Redis writes a number.
 local function integer(number)
     return number % 1e6 == 0 and format('%.0f', number) or number
 end
@@ -80,7 +80,7 @@ local function open_filter(id)
             local layer = layers[index]
             local key, m, left = layer.key, layer.bits, layer.hashes
             local a, b, c, d = h1 % m, h2 % m, h3 % m, h4 % m
-            while raw_call('GETBIT', key, a % 1e6 == 0 and format('%.0f', a) or a) == 1 do
+            while raw_call('GETBIT', key, format('%d', a)) == 1 do
                 left = left - 1
                 if left == 0 then
                     return true
@@ -100,7 +100,7 @@ local function open_filter(id)
         local a, b, c, d = struct.unpack('<I6I6I6I6', blob, at)
         a, b, c, d = a % m, b % m, c % m, d % m
         for offset = 5, #setting, 4 do
-            setting[offset] = a % 1e6 == 0 and format('%.0f', a) or a
+            setting[offset] = format('%d', a)
             a, b, c = (a + b) % m, (b + c) % m, (c + d) % m
         end
         raw_call(unpack(setting))

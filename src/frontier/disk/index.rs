@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde_bytes::{ByteBuf, Bytes};
 
 use crate::error::{IoContext, Result};
-use crate::frontier::journal::file::Mark;
+use crate::frontier::journal::file::JournalMark;
 use crate::frontier::journal::folder::INDEX;
 use crate::frontier::journal::frame::{Event, Frame};
 use crate::frontier::journal::records::JournalView;
@@ -38,7 +38,7 @@ pub(super) struct Index {
 }
 
 impl Index {
-    pub fn open(state: &Path, journal_end: Mark) -> Result<Self> {
+    pub fn open(state: &Path, journal_end: JournalMark) -> Result<Self> {
         let path = state.join(INDEX);
         let file = File::options().write(true).create(true).truncate(false).open(&path).or_cannot("open", &path)?;
         let mut length = TAG.len() as u64;
@@ -59,11 +59,11 @@ impl Index {
     }
 
     /// Ends the stretch at `end` if it is long enough.
-    pub fn write_some(&mut self, end: Mark) -> Result<()> {
+    pub fn write_some(&mut self, end: JournalMark) -> Result<()> {
         if end.end - self.start >= STRETCH_BYTES { self.write(end) } else { Ok(()) }
     }
 
-    pub fn write(&mut self, end: Mark) -> Result<()> {
+    pub fn write(&mut self, end: JournalMark) -> Result<()> {
         if end.end > self.start {
             let mut block = Vec::new();
             push_block(&mut block, &(self.start, end, Bytes::new(self.mentions.as_flattened())));
@@ -84,7 +84,7 @@ pub(super) fn stretches(journal: &JournalView, key: Fingerprint) -> Vec<Range<u6
     // The journal before this is in `stretches`, or can be left out.
     let mut next = 0;
     if let Ok(mut blocks) = Blocks::open(&journal.state.join(INDEX), TAG) {
-        while let Ok((start, mark, mentions)) = blocks.next::<(u64, Mark, ByteBuf)>() {
+        while let Ok((start, mark, mentions)) = blocks.next::<(u64, JournalMark, ByteBuf)>() {
             // Unlike `contains`, this is compiled to vector instructions.
             let has_it =
                 mentions.as_chunks().0.iter().fold(false, |has_it, other: &Mention| has_it | (*other == wanted));

@@ -25,7 +25,7 @@ use self::pending::Pending;
 use self::saver::Saver;
 use self::seen::Seen;
 use super::highlights::SHOWN;
-use super::journal::Log;
+use super::journal::Journal;
 use super::journal::background::Background;
 use super::journal::frame::{Event, Frame};
 use super::repeats::{self, Repeats};
@@ -49,7 +49,7 @@ pub(super) struct DiskStore {
     /// The number of queues that earlier runs have left, until the schedule has been told of them.
     resumed_queues: usize,
     /// It holds the lock, so it is dropped last.
-    log: Log,
+    journal: Journal,
 }
 
 /// Puts the journal on the disk, on another thread.
@@ -70,8 +70,8 @@ impl Drop for DiskStore {
 
 impl DiskStore {
     fn record(&mut self, frame: &Frame) -> Result<()> {
-        let position = self.log.append(frame);
-        self.index.note(frame, &self.log.totals.keys);
+        let position = self.journal.append(frame);
+        self.index.note(frame, &self.journal.totals.keys);
         match self.pending.apply(position, frame) {
             Err(Error::QueueDamaged(_)) => self.rebuild_pending(),
             result => result,
@@ -95,8 +95,8 @@ impl DiskStore {
 
     /// After this, a kill loses nothing that has been recorded.
     fn write_journal(&mut self) -> Result<()> {
-        self.log.journal.write()?;
-        self.index.write_some(self.log.journal.end())
+        self.journal.file.write()?;
+        self.index.write_some(self.journal.file.end())
     }
 
     /// Journals the counts of the `most` repeated URLs, as far as they have changed.
@@ -113,27 +113,27 @@ impl DiskStore {
     fn sync_if_due(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
         if !self.syncer.job.is_busy() {
             self.end_sync()?;
-            self.log.compress_full_segments()?;
-            if now >= self.syncer.next && !self.log.journal.is_synced() {
+            self.journal.compress_full_segments()?;
+            if now >= self.syncer.next && !self.journal.file.is_synced() {
                 self.record_repeats(SHOWN)?;
                 self.write_journal()?;
                 sink.write_records(true)?;
-                self.syncer = Syncer { job: Background::start(self.log.sync_job(sink)), next: now + SYNC_EVERY };
+                self.syncer = Syncer { job: Background::start(self.journal.sync_job(sink)), next: now + SYNC_EVERY };
             }
         }
-        Ok(if self.log.journal.is_synced() { Time::NEVER } else { self.syncer.next.max(now + SYNC_EVERY / 20) })
+        Ok(if self.journal.file.is_synced() { Time::NEVER } else { self.syncer.next.max(now + SYNC_EVERY / 20) })
     }
 
     fn end_sync(&mut self) -> Result<()> {
         if let Some(synced) = self.syncer.job.finish() {
-            self.log.journal.set_synced(synced?);
+            self.journal.file.set_synced(synced?);
         }
         Ok(())
     }
 
     /// Begins a checkpoint or goes on with one as that falls due, and tells when to be called again.
     fn save_if_due(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
-        let next = self.saver.begin_if_due(self.log.journal.end().end, now);
+        let next = self.saver.begin_if_due(self.journal.file.end().end, now);
         if self.saver.is_saving() && !self.saver.is_busy() {
             self.save_step(sink)?;
         }
@@ -150,10 +150,10 @@ impl DiskStore {
     fn save_last(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.record_repeats(repeats::LEADERS)?;
         self.write_journal()?;
-        self.index.write(self.log.journal.end())?;
+        self.index.write(self.journal.file.end())?;
         self.end_sync()?;
         self.finish_saving(sink)?;
-        if !self.saver.has_saved(self.log.journal.end().end, self.log.totals.counters.admitted()) {
+        if !self.saver.has_saved(self.journal.file.end().end, self.journal.totals.counters.admitted()) {
             self.saver.begin();
             self.finish_saving(sink)?;
         }

@@ -12,7 +12,7 @@ use super::snapshot::{self, reason};
 use super::{DiskStore, Syncer};
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout, Spec};
-use crate::frontier::journal::Log;
+use crate::frontier::journal::Journal;
 use crate::frontier::journal::folder::{self, FolderKind, SNAPSHOT, SNAPSHOTS};
 use crate::frontier::journal::frame::Event;
 use crate::frontier::journal::scan::JournalScan;
@@ -35,15 +35,15 @@ fn nothing_seen(state: &Path, (spec, dedup): (Spec, Dedup)) -> io::Result<Seen> 
     Ok(Seen::new(Bloom::new(Layout::of(spec))?, exact))
 }
 
-fn load_pending(log: &Log, checkpoint: io::Result<Blocks>) -> io::Result<Pending> {
+fn load_pending(journal: &Journal, checkpoint: io::Result<Blocks>) -> io::Result<Pending> {
     let mut blocks = checkpoint?;
-    let database = Database::open(log.state()).map_err(|_| damaged("its chunks cannot be read"))?;
-    Pending::load(database, &mut blocks, |mark| log.journal.has(mark))
+    let database = Database::open(journal.state()).map_err(|_| damaged("its chunks cannot be read"))?;
+    Pending::load(database, &mut blocks, |mark| journal.file.has(mark))
 }
 
 impl DiskStore {
     /// Also adds the seeds of earlier runs to `seeds`. A new crawl is refused unless the run `may_begin` one.
-    pub fn open(settings: &Settings, may_begin: bool, seeds: &mut SeedHosts, sink: &mut dyn Sink) -> Result<Self> {
+    pub fn open(settings: &Settings, may_begin: bool, seeds: &SeedHosts, sink: &mut dyn Sink) -> Result<Self> {
         let state = &settings.state;
         if !folder::holds(state, FolderKind::Crawl)? {
             choose_filter(settings, None)?;
@@ -65,23 +65,23 @@ impl DiskStore {
         let checkpoint_position = scan.checkpoint.start.end;
 
         // From here on the folder is changed.
-        let mut log = Log::open(settings, FolderKind::Crawl, lock, scan, &settings.keys, sink)?;
-        folder::make_room(state, SNAPSHOT)?;
+        let mut journal = Journal::open(settings, FolderKind::Crawl, lock, scan, &settings.keys, sink)?;
+        folder::create_parent(state, SNAPSHOT)?;
         if !keeps_filter {
-            log.append_before_replay(Event::Filter(filter.0, filter.1));
+            journal.append_before_replay(Event::Filter(filter.0, filter.1));
         }
-        let (head, seen) = snapshot::load_newest(state, &log.journal, filter, has_urls && keeps_filter)?.unzip();
+        let (head, seen) = snapshot::load_newest(state, &journal.file, filter, has_urls && keeps_filter)?.unzip();
         let seen = match seen {
             Some(seen) => seen,
             None => nothing_seen(state, filter).or_cannot("find memory for the filter of", state)?,
         };
         let filter_from = match &head {
             // No snapshot is written while nothing is admitted.
-            Some(head) if head.held == log.totals.counters.admitted() => head.start.end.max(checkpoint_position),
+            Some(head) if head.held == journal.totals.counters.admitted() => head.start.end.max(checkpoint_position),
             Some(head) => head.start.end,
             None => 0,
         };
-        let (pending, pending_from) = match load_pending(&log, checkpoint) {
+        let (pending, pending_from) = match load_pending(&journal, checkpoint) {
             Ok(pending) => (pending, checkpoint_position),
             Err(error) => {
                 if has_urls {
@@ -94,14 +94,14 @@ impl DiskStore {
             pending,
             seen,
             repeats: Repeats::default(),
-            index: Index::open(state, log.journal.end())?,
+            index: Index::open(state, journal.file.end())?,
             syncer: Syncer::default(),
             saver: Saver::new(settings.snapshot_every, pending_from, head),
             resumed_queues: 0,
-            log,
+            journal,
         };
         store.replay(pending_from, filter_from, sink)?;
-        let totals = &store.log.totals;
+        let totals = &store.journal.totals;
         let leaders = totals.repeated.iter().map(|(url, count)| (totals.keys.fingerprint(url), url.clone(), *count));
         store.repeats = Repeats::resume(leaders);
         Ok(store)
@@ -110,7 +110,7 @@ impl DiskStore {
     /// Brings each derived part from its own position to the journal's end.
     fn replay(&mut self, pending_from: u64, filter_from: u64, sink: &dyn Sink) -> Result<()> {
         let mut is_damaged = false;
-        self.log.replay(pending_from.min(filter_from), sink, |position, frame, keys| {
+        self.journal.replay(pending_from.min(filter_from), sink, |position, frame, keys| {
             if position >= filter_from {
                 let marks: Vec<_> = frame.admitted.iter().map(|new| new.mark(keys)).collect();
                 self.seen.replay(&marks)?;
@@ -131,9 +131,9 @@ impl DiskStore {
         tracing::warn!("the queue cannot be used (a chunk is missing); rebuilding it from the journal");
         self.saver.cancel();
         self.write_journal()?;
-        let leased = self.pending.clear(Database::create(self.log.state())?);
-        let end = self.log.journal.end().end;
-        self.log.journal.reader()?.visit(0..end, |raw| self.pending.apply(raw.position, &raw.frame()?))?;
+        let leased = self.pending.clear(Database::create(self.journal.state())?);
+        let end = self.journal.file.end().end;
+        self.journal.file.reader()?.visit(0..end, |raw| self.pending.apply(raw.position, &raw.frame()?))?;
         for (queue, ticket) in leased {
             self.pending.lease_again(queue, &ticket)?;
         }

@@ -129,17 +129,17 @@ impl DiskStore {
     }
 
     fn begin_checkpoint(&mut self, sink: &dyn Sink) -> Result<()> {
-        let draft = Checkpoint::create_draft(self.log.state())?;
+        let draft = Checkpoint::create_draft(self.journal.state())?;
         let mut blocks = Vec::new();
-        self.log.push_checkpoint(sink, &mut blocks);
+        self.journal.push_checkpoint(sink, &mut blocks);
         self.pending.begin_saving(&mut blocks);
-        self.saver.position = self.log.journal.end().end;
+        self.saver.position = self.journal.file.end().end;
         self.saver.hand_over_blocks(Stage::Queues, draft, blocks);
         Ok(())
     }
 
     fn save_queues(&mut self, mut draft: Draft, sink: &mut dyn Sink) -> Result<()> {
-        let mark = self.log.journal.end();
+        let mark = self.journal.file.end();
         let piece = self.pending.save_piece(mark.end, PIECE_BYTES);
         if !piece.is_last {
             self.saver.hand_over(Stage::Queues, move || {
@@ -151,7 +151,7 @@ impl DiskStore {
         let mut last_block = Vec::new();
         let retired = self.pending.end_saving(mark, &mut last_block)?;
         sink.write_records(true)?;
-        let sync_journal = self.log.sync_job(sink);
+        let sync_journal = self.journal.sync_job(sink);
         let sync_records = sink.sync_records();
         let database = self.pending.database().clone();
         self.saver.hand_over(Stage::BeginSnapshot, move || {
@@ -168,17 +168,17 @@ impl DiskStore {
     }
 
     fn begin_snapshot(&mut self) -> Result<()> {
-        let totals = &self.log.totals;
+        let totals = &self.journal.totals;
         let held = totals.counters.admitted();
         if self.saver.held == Some(held) {
             self.saver.stage = Stage::Idle;
             return Ok(());
         }
-        folder::make_room(self.log.state(), SNAPSHOT)?;
-        let mut draft = Draft::create(self.log.state().join(SNAPSHOT), snapshot::TAG)?;
+        folder::create_parent(self.journal.state(), SNAPSHOT)?;
+        let mut draft = Draft::create(self.journal.state().join(SNAPSHOT), snapshot::TAG)?;
         let (runs, sort) = self.seen.exact.as_mut().map(|exact| exact.begin_sorting()).unzip();
         let head = SnapshotHead {
-            start: self.log.journal.end(),
+            start: self.journal.file.end(),
             settings: (totals.spec, totals.dedup),
             layout: self.seen.filter.layout(),
             runs: runs.unwrap_or_default(),
@@ -208,10 +208,10 @@ impl DiskStore {
         if number < pieces {
             return self.saver.hand_over_blocks(Stage::FilterPiece(number), draft, blocks);
         }
-        push_block(&mut blocks, &self.log.journal.end());
-        let sync_journal = self.log.sync_job(sink);
-        let latest = self.log.state().join(SNAPSHOT);
-        let previous = self.log.state().join(PREVIOUS_SNAPSHOT);
+        push_block(&mut blocks, &self.journal.file.end());
+        let sync_journal = self.journal.sync_job(sink);
+        let latest = self.journal.state().join(SNAPSHOT);
+        let previous = self.journal.state().join(PREVIOUS_SNAPSHOT);
         let wanted_runs = [&self.saver.runs[..], &self.saver.previous_runs].concat();
         self.saver.hand_over(Stage::Idle, move || {
             draft.write(&blocks)?;

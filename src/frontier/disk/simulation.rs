@@ -117,7 +117,7 @@ fn promised_journal(state: &Path, promised: &BTreeMap<std::path::PathBuf, u64>) 
 
 impl Run {
     fn journal_end(&mut self) -> u64 {
-        store_of(&mut self.core).log.journal.end().end
+        store_of(&mut self.core).journal.file.end().end
     }
 
     fn lease(&mut self) {
@@ -233,9 +233,9 @@ impl Run {
         let store = store_of(&mut self.core);
         match self.rng.u8(..20) {
             0 => {
-                store.log.sync(&self.outputs).unwrap();
-                store.log.compress_full_segments().unwrap();
-                store.log.finish_compressing().unwrap();
+                store.journal.sync(&self.outputs).unwrap();
+                store.journal.compress_full_segments().unwrap();
+                store.journal.finish_compressing().unwrap();
             }
             1..5 => {
                 if !store.saver.is_saving() {
@@ -265,9 +265,9 @@ impl Run {
             settings.prefer = vec![format!("/{}", self.rng.u8(1..10))];
             settings.defer = vec![format!("{}$", self.rng.u8(..10))];
         }
-        let mut seeds = crate::policy::SeedHosts::new(settings.scope);
+        let seeds = crate::policy::SeedHosts::new(settings.scope);
         let kind = crate::frontier::journal::folder::FolderKind::Crawl;
-        let scan = crate::frontier::journal::scan::JournalScan::take(state, kind, &mut seeds, &Outputs::new(&settings));
+        let scan = crate::frontier::journal::scan::JournalScan::take(state, kind, &seeds, &Outputs::new(&settings));
         let end = scan.unwrap().0.end.end;
         let promised = promised_journal(state, &promised);
         assert!(end >= promised, "the journal ends at {end}, and {promised} bytes were promised");
@@ -279,7 +279,7 @@ impl Run {
             model.pending.insert(url, PendingUrl { tries: 0, ..pending });
         }
         let (mut core, outputs) = open(&settings);
-        history.insert(store_of(&mut core).log.journal.end().end, model.clone());
+        history.insert(store_of(&mut core).journal.file.end().end, model.clone());
         Self { rng: self.rng.fork(), settings, core, outputs, leases: Vec::new(), model, history }
     }
 
@@ -365,10 +365,10 @@ fn simulate(seed: u64) {
     let mut seeds = Batch::new(Via::Seed);
     seeds.push(SEED, &settings.keys, 0, Role::Seed);
     core.put_seeds(&seeds, Time::now()).unwrap();
-    store_of(&mut core).log.sync(&outputs).unwrap();
+    store_of(&mut core).journal.sync(&outputs).unwrap();
     let pending = [(SEED.into(), PendingUrl { referrer: None, tries: 0, options: LinkOptions::default() })].into();
     let model = Model { seen: [SEED.into()].into(), pending, ..Model::default() };
-    let history = [(store_of(&mut core).log.journal.end().end, model.clone())].into();
+    let history = [(store_of(&mut core).journal.file.end().end, model.clone())].into();
     let mut run = Run { rng: Rng::with_seed(seed), settings, core, outputs, leases: Vec::new(), model, history };
     for step in 0..250 {
         run.step();

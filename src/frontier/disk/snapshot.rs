@@ -14,7 +14,7 @@ use super::seen::Seen;
 use crate::Dedup;
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout, Spec};
-use crate::frontier::journal::file::{Journal, Mark};
+use crate::frontier::journal::file::{JournalFile, JournalMark};
 use crate::frontier::journal::folder::{PREVIOUS_SNAPSHOT, SNAPSHOT};
 use crate::storage::block_file::{Blocks, damaged};
 use crate::storage::durable;
@@ -24,7 +24,7 @@ pub(super) const TAG: &[u8] = b"crawler seen 1\n";
 /// The first block. The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 pub(super) struct SnapshotHead {
-    pub start: Mark,
+    pub start: JournalMark,
     pub settings: (Spec, Dedup),
     pub layout: Layout,
     /// The runs of the exact set.
@@ -36,7 +36,7 @@ pub(super) struct SnapshotHead {
 pub(super) struct Snapshot {
     pub head: SnapshotHead,
     pub filter: Bloom,
-    pub end: Mark,
+    pub end: JournalMark,
 }
 
 impl Snapshot {
@@ -53,7 +53,7 @@ impl Snapshot {
     }
 }
 
-fn load(path: &Path, journal: &Journal, settings: (Spec, Dedup)) -> io::Result<Option<(SnapshotHead, Seen)>> {
+fn load(path: &Path, journal: &JournalFile, settings: (Spec, Dedup)) -> io::Result<Option<(SnapshotHead, Seen)>> {
     let Some(Snapshot { head, filter, end }) = Snapshot::read(path, settings)? else { return Ok(None) };
     if !journal.has(end) {
         return Err(damaged("it is ahead of the journal"));
@@ -73,7 +73,7 @@ pub(super) fn reason(error: &io::Error) -> String {
 /// The newest snapshot that can be used. Those that cannot are removed, with a warning if one `is_expected`.
 pub(super) fn load_newest(
     state: &Path,
-    journal: &Journal,
+    journal: &JournalFile,
     settings: (Spec, Dedup),
     is_expected: bool,
 ) -> Result<Option<(SnapshotHead, Seen)>> {

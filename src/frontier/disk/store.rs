@@ -53,7 +53,7 @@ impl DiskStore {
     /// A full filter stops the crawl before the frame is written. What the filter has marked since the last
     /// frame is then never stored.
     fn check_capacity(&mut self, new_marks: u64) -> Result<()> {
-        let Spec { capacity, kind, .. } = self.log.totals.spec;
+        let Spec { capacity, kind, .. } = self.journal.totals.spec;
         if kind == FilterKind::Fixed && new_marks > 0 && self.counters().admitted() + new_marks > capacity {
             self.write_journal()?;
             return Err(Error::FilterFull { capacity });
@@ -64,11 +64,11 @@ impl DiskStore {
 
 impl Store for DiskStore {
     fn keys(&self) -> &KeyRules {
-        &self.log.totals.keys
+        &self.journal.totals.keys
     }
 
     fn counters(&self) -> &Counters {
-        &self.log.totals.counters
+        &self.journal.totals.counters
     }
 
     fn ownership(&self) -> Option<&dyn Ownership> {
@@ -152,7 +152,7 @@ impl Store for DiskStore {
     }
 
     fn has_digest(&self, digest: u64) -> bool {
-        self.log.has_digest(digest)
+        self.journal.has_digest(digest)
     }
 
     fn front(&self) -> &Front {
@@ -171,8 +171,11 @@ impl Store for DiskStore {
         self.with_pending(|pending| pending.pop(queue, band))
     }
 
-    fn subject_at(&mut self, position: u64) -> Result<String> {
-        self.log.journal.subject_at(position).map(String::from)
+    fn referrer(&mut self, ticket: &Ticket) -> Result<String> {
+        match ticket.referrer.frame() {
+            Some(position) => self.journal.file.subject_at(position).map(String::from),
+            None => Ok(String::new()),
+        }
     }
 
     fn next_in_calendar(&self) -> Option<Time> {
@@ -180,7 +183,7 @@ impl Store for DiskStore {
     }
 
     fn order(&mut self) -> Result<OrderPatterns> {
-        Ok(self.log.totals.order.clone())
+        Ok(self.journal.totals.order.clone())
     }
 
     fn queues_with_urls(&mut self) -> Result<Vec<String>> {
@@ -230,7 +233,7 @@ impl Store for DiskStore {
         for queue in 0..self.resumed_queues {
             self.pending.wake(queue);
         }
-        self.log.resume_records(sink)
+        self.journal.resume_records(sink)
     }
 
     fn commit(&mut self, sink: &mut dyn Sink) -> Result<()> {
@@ -250,12 +253,12 @@ impl Store for DiskStore {
     }
 
     fn stats(&mut self) -> Result<Stats> {
-        Ok(self.log.totals.stats())
+        Ok(self.journal.totals.stats())
     }
 
     fn close(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.save_last(sink)?;
-        self.log.sync(sink)?;
-        self.log.finish_compressing()
+        self.journal.sync(sink)?;
+        self.journal.finish_compressing()
     }
 }

@@ -149,8 +149,8 @@ impl View for FolderView {
     }
 
     fn seeds(&mut self) -> Result<SeedHosts> {
-        let mut hosts = SeedHosts::new(self.journal.totals.last_run.scope);
-        self.journal.totals.add_seeds(&mut self.journal.reader()?, &mut hosts)?;
+        let hosts = SeedHosts::new(self.journal.totals.last_run.scope);
+        self.journal.totals.add_seeds(&mut self.journal.reader()?, &hosts)?;
         Ok(hosts)
     }
 

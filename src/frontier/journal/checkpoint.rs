@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::file::Mark;
+use super::file::JournalMark;
 use super::folder::{self, CHECKPOINT};
 use super::totals::Totals;
 use crate::error::Result;
@@ -20,9 +20,9 @@ const VERSION_1_TAG: &[u8] = b"crawler hosts 1\n";
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     /// Where the journal ended when the checkpoint was begun.
-    pub start: Mark,
+    pub start: JournalMark,
     pub totals: Totals,
-    /// The sink's.
+    /// How far the sink's records went.
     pub bookmark: Vec<u8>,
 }
 
@@ -38,7 +38,7 @@ impl Checkpoint {
     }
 
     pub fn create_draft(state: &Path) -> Result<Draft> {
-        folder::make_room(state, CHECKPOINT)?;
+        folder::create_parent(state, CHECKPOINT)?;
         Draft::create(state.join(CHECKPOINT), TAG)
     }
 }

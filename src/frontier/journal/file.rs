@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{self, Frame};
@@ -15,6 +16,8 @@ use crate::normalize::MAX_URL_BYTES;
 use crate::storage::segments::{SegmentReader, SegmentWriter, Segments};
 
 pub(super) const HEADER_BYTES: usize = 16;
+/// Enough for the referrers that 100,000 hosts are at.
+const MAX_CACHED_BYTES: usize = 12 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) struct Header {
@@ -46,21 +49,21 @@ impl Header {
         if self.unsynced == u32::MAX { 0 } else { position.saturating_sub(self.unsynced.into()) }
     }
 
-    pub fn mark(self, position: u64) -> Mark {
-        Mark { end: position + HEADER_BYTES as u64 + u64::from(self.length), last: position, crc: self.crc }
+    pub fn mark(self, position: u64) -> JournalMark {
+        JournalMark { end: position + HEADER_BYTES as u64 + u64::from(self.length), last: position, crc: self.crc }
     }
 }
 
 /// A position between frames, with enough of the frame before it to tell this journal from any other.
 /// The order of the fields is a stored format.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct JournalMark {
     pub end: u64,
     last: u64,
     crc: u32,
 }
 
-impl Mark {
+impl JournalMark {
     /// Whether `journal` has the frame that this mark ends.
     pub fn is_in(self, journal: &mut SegmentReader) -> bool {
         let mut bytes = [0; HEADER_BYTES];
@@ -71,7 +74,7 @@ impl Mark {
 }
 
 /// Appends `body` to `out` as the frame at `position`.
-pub(crate) fn push_frame(out: &mut Vec<u8>, position: u64, synced: u64, body: &impl Serialize) -> Mark {
+pub(crate) fn push_frame(out: &mut Vec<u8>, position: u64, synced: u64, body: &impl Serialize) -> JournalMark {
     let start = out.len();
     out.extend([0; HEADER_BYTES]);
     postcard::to_io(body, &mut *out).expect("writing to memory cannot fail");
@@ -86,32 +89,33 @@ pub(crate) fn push_frame(out: &mut Vec<u8>, position: u64, synced: u64, body: &i
 pub(crate) struct Subjects {
     segments: Segments,
     reader: SegmentReader,
-    /// The last one that was read. Neighbours in a queue mostly have the same referrer.
-    position: Option<u64>,
-    url: String,
+    /// By position. Neighbours in a queue mostly have the same referrer, and reading it may take a block's decompression.
+    cached: HashMap<u64, Box<str>>,
+    cached_bytes: usize,
 }
 
 impl Subjects {
     pub fn new(segments: &Segments) -> Self {
-        Self {
-            segments: segments.clone(),
-            reader: SegmentReader::new(segments.clone()),
-            position: None,
-            url: String::new(),
-        }
+        let reader = SegmentReader::new(segments.clone());
+        Self { segments: segments.clone(), reader, cached: HashMap::default(), cached_bytes: 0 }
     }
 
     /// The frame at `position` must have been written.
     pub fn at(&mut self, position: u64) -> Result<&str> {
-        if self.position != Some(position) {
+        if !self.cached.contains_key(&position) {
             let mut url = self.read(position, 256)?;
             if url.is_none() {
                 url = self.read(position, MAX_URL_BYTES + 16)?;
             }
-            self.url = url.ok_or_else(|| self.segments.damaged(position))?;
-            self.position = Some(position);
+            let url = url.ok_or_else(|| self.segments.damaged(position))?;
+            if self.cached_bytes > MAX_CACHED_BYTES {
+                self.cached.clear();
+                self.cached_bytes = 0;
+            }
+            self.cached_bytes += url.len() + size_of::<(u64, Box<str>)>();
+            self.cached.insert(position, url.into());
         }
-        Ok(&self.url)
+        Ok(&self.cached[&position])
     }
 
     /// `None` if the URL does not end within `limit` bytes.
@@ -123,18 +127,18 @@ impl Subjects {
     }
 }
 
-pub(crate) struct Journal {
+pub(crate) struct JournalFile {
     segments: Segments,
     writer: SegmentWriter,
-    end: Mark,
+    end: JournalMark,
     unwritten: Vec<u8>,
     synced: u64,
     subjects: Subjects,
 }
 
-impl Journal {
+impl JournalFile {
     /// Opens the journal for writing, and cuts off what follows `end`.
-    pub fn open(segments: Segments, end: Mark) -> Result<Self> {
+    pub fn open(segments: Segments, end: JournalMark) -> Result<Self> {
         let writer = SegmentWriter::open(segments.clone(), end.end)?;
         Ok(Self { subjects: Subjects::new(&segments), segments, writer, end, unwritten: Vec::new(), synced: 0 })
     }
@@ -171,7 +175,7 @@ impl Journal {
         self.synced == self.end.end
     }
 
-    pub fn end(&self) -> Mark {
+    pub fn end(&self) -> JournalMark {
         self.end
     }
 
@@ -184,7 +188,7 @@ impl Journal {
         Reader::open(&self.segments)
     }
 
-    pub fn has(&self, mark: Mark) -> bool {
+    pub fn has(&self, mark: JournalMark) -> bool {
         mark.is_in(&mut SegmentReader::new(self.segments.clone()))
     }
 

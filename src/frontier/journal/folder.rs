@@ -113,7 +113,7 @@ pub(crate) fn prepare(state: &Path, kind: FolderKind) -> Result<()> {
 }
 
 /// Makes the folder that `file` lies in.
-pub(crate) fn make_room(state: &Path, file: &str) -> Result<()> {
+pub(crate) fn create_parent(state: &Path, file: &str) -> Result<()> {
     let path = state.join(file);
     fs::create_dir_all(durable::folder_of(&path)).or_cannot("create", durable::folder_of(&path))
 }

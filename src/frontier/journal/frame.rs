@@ -105,7 +105,7 @@ pub(crate) struct Admitted<'a> {
 }
 
 /// For a value that gains fields from release to release.
-mod as_json {
+pub(super) mod as_json {
     use serde::de::{DeserializeOwned, Error as _};
     use serde::ser::Error as _;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -230,7 +230,7 @@ impl<'a> Frame<'a> {
         }
     }
 
-    pub fn add_seeds(&self, hosts: &mut SeedHosts) {
+    pub fn add_seeds(&self, hosts: &SeedHosts) {
         if let Event::Seeds { known } = &self.head.event {
             for seed in self.admitted.iter().map(|seed| &seed.url).chain(known) {
                 hosts.add(seed);

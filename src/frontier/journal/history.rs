@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use foldhash::HashSet;
 
-use super::file::Journal;
+use super::file::JournalFile;
 use super::frame::Event;
 use super::totals::Totals;
 use crate::error::Result;
@@ -19,12 +19,12 @@ pub(super) struct JournalHistory {
 
 pub(super) struct JournalRecords<'a> {
     found: &'a JournalHistory,
-    journal: &'a Journal,
+    journal: &'a JournalFile,
     totals: &'a Totals,
 }
 
 impl JournalHistory {
-    pub fn of<'a>(&'a self, journal: &'a Journal, totals: &'a Totals) -> JournalRecords<'a> {
+    pub fn of<'a>(&'a self, journal: &'a JournalFile, totals: &'a Totals) -> JournalRecords<'a> {
         JournalRecords { found: self, journal, totals }
     }
 }

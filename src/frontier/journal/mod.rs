@@ -1,4 +1,4 @@
-//! The journal, which is the truth about a state folder, and the [`Log`] through which a run writes it.
+//! The journal, which is the truth about a state folder, and the [`Journal`] through which a run writes it.
 //!
 //! A crawl in a folder journals every change. A worker of a job in Redis journals only its own pages.
 
@@ -19,11 +19,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use self::background::Background;
 use self::checkpoint::Checkpoint;
 use self::digests::Digests;
-use self::file::Journal;
+use self::file::JournalFile;
 use self::folder::{FolderKind, JOURNAL};
 use self::frame::{Event, Frame};
 use self::history::JournalHistory;
@@ -40,10 +41,12 @@ use crate::storage::block_file::push_block;
 use crate::storage::durable;
 use crate::storage::segments::SEGMENT_BYTES;
 
+const MAX_WAIT_FOR_COMPRESSION: Duration = Duration::from_secs(1);
+
 /// The journal of a locked folder, with the sums over its frames.
-pub(super) struct Log {
+pub(super) struct Journal {
     state: PathBuf,
-    pub journal: Journal,
+    pub file: JournalFile,
     pub totals: Totals,
     digests: Digests,
     /// `totals` and `digests` lack the frames from here on, until [`Self::replay`] has run.
@@ -72,7 +75,7 @@ impl Drop for Compression {
     }
 }
 
-impl Log {
+impl Journal {
     /// Makes the first changes to the folder that `scan` has read. A new journal begins with `keys`.
     pub fn open(
         settings: &Settings,
@@ -84,15 +87,15 @@ impl Log {
     ) -> Result<Self> {
         let state = &settings.state;
         folder::prepare(state, kind)?;
-        folder::make_room(state, JOURNAL)?;
+        folder::create_parent(state, JOURNAL)?;
         let segments = folder::journal_segments(state);
         let modified = segments.modified();
-        let journal = Journal::open(segments, scan.end)?;
+        let file = JournalFile::open(segments, scan.end)?;
         sink.resume_attachments(&scan.attachment_ends)?;
         let Checkpoint { start, totals, bookmark } = scan.checkpoint;
-        let mut log = Self {
+        let mut journal = Self {
             state: state.clone(),
-            journal,
+            file,
             totals,
             digests: scan.digests,
             totals_end: start.end,
@@ -102,9 +105,9 @@ impl Log {
             _lock: lock,
         };
         if scan.keys.is_none() {
-            log.append_before_replay(Event::Begin(keys.clone()));
+            journal.append_before_replay(Event::Begin(keys.clone()));
         }
-        Ok(log)
+        Ok(journal)
     }
 
     pub fn state(&self) -> &Path {
@@ -113,7 +116,7 @@ impl Log {
 
     /// Appends a frame that [`Self::replay`] will count.
     pub fn append_before_replay(&mut self, event: Event) {
-        self.journal.append(&Frame::new("", Time::now(), event, Counts::default()));
+        self.file.append(&Frame::new("", Time::now(), event, Counts::default()));
     }
 
     /// Brings the totals to the journal's end, and shows `visit` at least the frames from `start` on.
@@ -125,8 +128,8 @@ impl Log {
     ) -> Result<()> {
         self.sync(sink)?;
         durable::sync(&self.state)?;
-        let end = self.journal.end().end;
-        self.journal.reader()?.visit(start.min(self.totals_end)..end, |raw| {
+        let end = self.file.end().end;
+        self.file.reader()?.visit(start.min(self.totals_end)..end, |raw| {
             let frame = raw.frame()?;
             if raw.position >= self.totals_end {
                 self.count(raw.position, &frame);
@@ -151,7 +154,7 @@ impl Log {
         {
             self.append(&Frame::new("", frame.head.time, Event::Start(rules), Counts::default()));
         }
-        let position = self.journal.append(frame);
+        let position = self.file.append(frame);
         self.count(position, frame);
         position
     }
@@ -163,14 +166,14 @@ impl Log {
     /// Makes the files of `sink` agree with the journal.
     pub fn resume_records(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.sync(sink)?;
-        sink.resume_records(&self.history.of(&self.journal, &self.totals))
+        sink.resume_records(&self.history.of(&self.file, &self.totals))
     }
 
     /// A job that puts all written frames on the disk, after the attachments that they name. It gives their end.
     pub fn sync_job(&self, sink: &dyn Sink) -> impl FnOnce() -> Result<u64> + Send + use<> {
         let sync_attachments = sink.sync_attachments();
-        let segments = self.journal.segments().clone();
-        let unsynced = self.journal.unsynced();
+        let segments = self.file.segments().clone();
+        let unsynced = self.file.unsynced();
         move || {
             sync_attachments()?;
             segments.sync(unsynced.clone())?;
@@ -180,14 +183,14 @@ impl Log {
 
     /// Waits until every frame is on the disk. None is written before its attachments are there.
     pub fn sync(&mut self, sink: &dyn Sink) -> Result<()> {
-        if self.journal.is_synced() {
+        if self.file.is_synced() {
             return Ok(());
         }
         sink.sync_attachments()()?;
-        self.journal.write()?;
-        let unsynced = self.journal.unsynced();
-        self.journal.segments().sync(unsynced.clone())?;
-        self.journal.set_synced(unsynced.end);
+        self.file.write()?;
+        let unsynced = self.file.unsynced();
+        self.file.segments().sync(unsynced.clone())?;
+        self.file.set_synced(unsynced.end);
         Ok(())
     }
 
@@ -198,25 +201,32 @@ impl Log {
         }
         self.compression.job.finish().transpose()?;
         // The segment that has the last byte stays open.
-        let numbers = self.compression.segments..self.journal.unsynced().start.saturating_sub(1) / SEGMENT_BYTES;
-        if !numbers.is_empty() {
+        let numbers = self.compression.segments..self.file.unsynced().start.saturating_sub(1) / SEGMENT_BYTES;
+        // A long file of version 1 can be removed only when all of it is compressed, so until then that would save nothing.
+        if !numbers.is_empty() && self.file.segments().first_file_length() <= numbers.end * SEGMENT_BYTES {
             self.compression.segments = numbers.end;
-            let segments = self.journal.segments().clone();
+            let segments = self.file.segments().clone();
             let cancel = self.compression.cancel.clone();
             self.compression.job = Background::start(move || segments.compress(numbers, &cancel));
         }
         Ok(())
     }
 
-    /// Waits for the compression that is under way.
+    /// Gives the compression that is under way a moment to end. The next run does what is left.
     pub fn finish_compressing(&mut self) -> Result<()> {
+        let deadline = Time::now() + MAX_WAIT_FOR_COMPRESSION;
+        while self.compression.job.is_busy() && Time::now() < deadline {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        if self.compression.job.is_busy() {
+            self.compression.cancel.store(true, Ordering::Relaxed);
+        }
         self.compression.job.finish().unwrap_or(Ok(()))
     }
 
     /// Appends the blocks with which every checkpoint begins.
     pub fn push_checkpoint(&self, sink: &dyn Sink, blocks: &mut Vec<u8>) {
-        let checkpoint =
-            Checkpoint { start: self.journal.end(), totals: self.totals.clone(), bookmark: sink.bookmark() };
+        let checkpoint = Checkpoint { start: self.file.end(), totals: self.totals.clone(), bookmark: sink.bookmark() };
         push_block(blocks, &checkpoint);
         push_block(blocks, &self.digests);
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
-use super::file::{HEADER_BYTES, Header, Mark};
+use super::file::{HEADER_BYTES, Header, JournalMark};
 use super::frame::{Frame, Head};
 use crate::Error;
 use crate::error::{IoContext, Result};
@@ -42,7 +42,7 @@ impl<'a> RawFrame<'a> {
         Head::decode(self.body).ok_or_else(|| self.segments.damaged(self.position))
     }
 
-    pub(super) fn mark(&self) -> Mark {
+    pub(super) fn mark(&self) -> JournalMark {
         self.header.mark(self.position)
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashSet;
 
 use super::checkpoint::Checkpoint;
-use super::file::{Mark, Subjects};
+use super::file::{JournalMark, Subjects};
 use super::folder::{self, FolderKind};
 use super::frame::Event;
 use super::reader::{RawFrame, Reader};
@@ -78,7 +78,7 @@ impl JournalView {
         Reader::open(&self.segments)
     }
 
-    pub(in crate::frontier) fn has(&self, mark: Mark) -> bool {
+    pub(in crate::frontier) fn has(&self, mark: JournalMark) -> bool {
         mark.is_in(&mut SegmentReader::new(self.segments.clone()))
     }
 

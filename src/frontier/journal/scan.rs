@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::checkpoint::Checkpoint;
 use super::digests::Digests;
-use super::file::Mark;
+use super::file::JournalMark;
 use super::folder::{self, FolderKind, JOURNAL};
 use super::frame::Event;
 use super::reader::Reader;
@@ -25,7 +25,7 @@ pub(crate) struct JournalScan {
     pub checkpoint: Checkpoint,
     pub(super) digests: Digests,
     /// The end of the frames that count.
-    pub end: Mark,
+    pub end: JournalMark,
     /// `None` if the journal has not begun.
     pub keys: Option<KeyRules>,
     pub filter: Option<(Spec, Dedup)>,
@@ -37,7 +37,7 @@ pub(crate) struct JournalScan {
 /// A frame whose attachments are not known to be on the disk.
 struct UnsureFrame {
     /// The journal's end before it.
-    before: Mark,
+    before: JournalMark,
     attachments: Vec<Attachment>,
 }
 
@@ -46,7 +46,7 @@ impl JournalScan {
     pub fn take(
         state: &Path,
         kind: FolderKind,
-        seeds: &mut SeedHosts,
+        seeds: &SeedHosts,
         sink: &dyn Sink,
     ) -> Result<(Self, io::Result<Blocks>)> {
         let segments = folder::journal_segments(state);
@@ -84,7 +84,7 @@ impl JournalScan {
         Ok(blocks)
     }
 
-    fn skip_to_checkpoint(&mut self, reader: &mut Reader, seeds: &mut SeedHosts) -> Result<()> {
+    fn skip_to_checkpoint(&mut self, reader: &mut Reader, seeds: &SeedHosts) -> Result<()> {
         let Checkpoint { start, totals, .. } = &self.checkpoint;
         totals.add_seeds(reader, seeds)?;
         self.end = *start;
@@ -96,12 +96,7 @@ impl JournalScan {
     }
 
     /// Reads to the journal's end. It was once on the disk up to `synced`.
-    fn read_frames(
-        &mut self,
-        reader: &mut Reader,
-        synced: u64,
-        seeds: &mut SeedHosts,
-    ) -> Result<VecDeque<UnsureFrame>> {
+    fn read_frames(&mut self, reader: &mut Reader, synced: u64, seeds: &SeedHosts) -> Result<VecDeque<UnsureFrame>> {
         let mut unsure = VecDeque::new();
         while let Some(raw) = reader.next()? {
             let event = raw.head()?.event;

@@ -23,6 +23,7 @@ pub(crate) struct Totals {
     pub keys: KeyRules,
     pub spec: Spec,
     pub dedup: Dedup,
+    #[serde(with = "super::frame::as_json")]
     pub last_run: RunRules,
     /// The patterns by which the URLs in bands were last sorted, and the position from which they hold.
     pub order: OrderPatterns,
@@ -85,7 +86,7 @@ impl Totals {
     }
 
     /// Adds the seeds of all runs to `hosts`.
-    pub fn add_seeds(&self, journal: &mut Reader, hosts: &mut SeedHosts) -> Result<()> {
+    pub fn add_seeds(&self, journal: &mut Reader, hosts: &SeedHosts) -> Result<()> {
         for &position in &self.seed_frames {
             journal.frame_at(position)?.frame()?.add_seeds(hosts);
         }

@@ -14,7 +14,7 @@ impl RedisStore {
             Action::Complete { entry, record, problem } => {
                 let all_counts = step.all_counts();
                 if let Some(record) = record {
-                    self.log.add_record(entry, record, all_counts.clone(), step.time);
+                    self.journal.add_record(entry, record, all_counts.clone(), step.time);
                     self.stats.note_record(&record.bytes, all_counts.is_of_dead_page());
                 }
                 self.acknowledge(entry, &all_counts, problem);
@@ -28,7 +28,7 @@ impl RedisStore {
                 self.reschedule(entry, ticket, *wait, step.time);
                 queue_name(&entry.url)
             }
-            Action::Attach { url, record } => return self.log.attach(url, record, step.time),
+            Action::Attach { url, record } => return self.journal.attach(url, record, step.time),
             Action::NoteOutage { origin, problem } => {
                 let queue = self.queues.id(queue_name(origin));
                 self.stats.note_outage(origin, problem, self.queues.known[queue].facts.finished, step.time);

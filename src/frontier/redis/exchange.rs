@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::RedisStore;
 use super::partitions::Partition;
-use super::wire::{Answer, BANDS, Clock, EXCHANGE, Joining, PaceChange, Release, Turn, Wanted, millis, named};
-use super::worker_log::Membership;
+use super::wire::{Answer, BANDS, Clock, EXCHANGE, Exchange, Joining, PaceChange, Release, Wanted, millis, named};
+use super::worker_journal::Membership;
+use super::{NO_SHARED_RULES, RedisStore};
 use crate::Error;
 use crate::error::Result;
 use crate::frontier::fence::{Fence, Moment};
@@ -41,7 +41,7 @@ impl RedisStore {
         // Lua holds integers exactly, and writes them whole, up to 14 digits.
         let worker = 1 + uuid::Uuid::new_v4().as_u64_pair().1 % 90_000_000_000_000;
         let membership = Membership { name: self.job.name.given.clone(), id: self.job.about.id.clone(), worker };
-        self.log.set_membership(&membership)?;
+        self.journal.set_membership(&membership)?;
         self.worker.number = Some(worker);
         self.partitions.each.fill(Partition::default());
         self.worker.fence = Fence::until(self.worker.deadline(Moment::now()));
@@ -49,7 +49,7 @@ impl RedisStore {
     }
 
     /// After a lost lease, forgets all that it covered and starts over.
-    pub(super) fn keep_lease(&mut self) -> Result<()> {
+    pub(super) fn rejoin_if_lease_lost(&mut self) -> Result<()> {
         while !self.worker.fence.is_open() {
             tracing::warn!(
                 "the lease has run out, and the requests in flight are left to whoever takes their hosts; if this worker is only slow, raise --lease"
@@ -74,7 +74,7 @@ impl RedisStore {
         if Time::now() >= self.partitions.next_poll {
             self.exchange(Round::Renew)?;
         }
-        self.keep_lease()
+        self.rejoin_if_lease_lost()
     }
 
     /// How many hosts each worker should own.
@@ -113,7 +113,7 @@ impl RedisStore {
     }
 
     /// Moves the changes of the hosts into their partitions' turns, and lets go of those that are given up.
-    fn fill_changes(&mut self, turns: &mut [Turn]) {
+    fn fill_changes(&mut self, turns: &mut [Exchange]) {
         let now = Time::now();
         let owned_count = self.queues.owned.len();
         let ahead = (2 * self.worker.per_host + 2).min(8 * self.worker.concurrency / owned_count.max(1));
@@ -144,7 +144,7 @@ impl RedisStore {
 
     /// The calls of a round, and the partition of each.
     fn calls_of(&mut self, round: Round) -> (Vec<Call>, Vec<usize>) {
-        let mut turns: Vec<_> = self.partitions.each.iter().map(|_| Turn::default()).collect();
+        let mut turns: Vec<_> = self.partitions.each.iter().map(|_| Exchange::default()).collect();
         if !matches!(round, Round::Renew) {
             self.fill_changes(&mut turns);
             for (turn, partition) in turns.iter_mut().zip(&mut self.partitions.each) {
@@ -172,7 +172,7 @@ impl RedisStore {
             }
             partition.is_stale &= matches!(round, Round::Renew);
             partition.turn += 1;
-            let turn = Turn {
+            let turn = Exchange {
                 job: &self.job.about.id,
                 worker: self.worker.number.unwrap_or_default(),
                 turn: partition.turn,
@@ -229,6 +229,7 @@ impl RedisStore {
 
     fn take_answer(&mut self, index: usize, answer: Answer) -> Result<()> {
         if let Some(rules) = answer.other_rules {
+            let rules = rules.replace(NO_SHARED_RULES, "no --include, --exclude, --max-depth, --prefer or --defer");
             let differences = vec![format!(
                 "the running workers have {rules}, which can change once all have stopped or their --lease has run out"
             )];

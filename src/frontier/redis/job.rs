@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::wire::COUNTER_PREFIX;
-use super::worker_log::Membership;
+use super::worker_journal::Membership;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::filter::bitmaps::{About, Name, Shard, Versioned, number};
@@ -166,7 +166,7 @@ impl Job {
                 seeds.extend(page);
             }
         }
-        let mut hosts = SeedHosts::new(self.about.rules.scope);
+        let hosts = SeedHosts::new(self.about.rules.scope);
         for seed in &seeds {
             hosts.add(seed);
         }

@@ -19,7 +19,7 @@ mod queues;
 mod store;
 mod view;
 mod wire;
-mod worker_log;
+mod worker_journal;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -34,13 +34,16 @@ use self::job::Job;
 use self::job_stats::JobStats;
 use self::partitions::Partitions;
 use self::queues::Queues;
-use self::worker_log::{Membership, WorkerLog};
+use self::worker_journal::{Membership, WorkerJournal};
 use super::fence::{Fence, Moment};
 use super::repeats::Repeats;
 use super::sink::Sink;
 use crate::error::Result;
 use crate::policy::SeedHosts;
 use crate::{Error, Settings};
+
+/// Workers of version 1 compare this text too, so it cannot change.
+const NO_SHARED_RULES: &str = "no --include, --exclude or --max-depth";
 
 pub(super) struct RedisStore {
     job: Job,
@@ -54,7 +57,7 @@ pub(super) struct RedisStore {
     /// How often the server had come back when `repeats` was last known to hold only keys that it has.
     server_returns: u64,
     stats: JobStats,
-    log: WorkerLog,
+    journal: WorkerJournal,
 }
 
 /// This worker's lease, and those of its settings that Redis is told.
@@ -102,8 +105,7 @@ fn shared_rules(settings: &Settings) -> String {
     }
     flags.extend(settings.max_depth.map(|depth| format!("--max-depth {depth}")));
     flags.sort();
-    // Workers of version 1 compare this text too, so it cannot change.
-    if flags.is_empty() { "no --include, --exclude or --max-depth".into() } else { flags.join(" ") }
+    if flags.is_empty() { NO_SHARED_RULES.into() } else { flags.join(" ") }
 }
 
 impl Worker {
@@ -137,7 +139,7 @@ impl RedisStore {
         sink: &mut dyn Sink,
     ) -> Result<Joined> {
         let job = Job::join(address, settings, Membership::read(&settings.state)?.as_ref(), may_begin, stop)?;
-        let (log, own_seeds) = WorkerLog::open(settings, &job.about.rules.keys, sink)?;
+        let (journal, own_seeds) = WorkerJournal::open(settings, &job.about.rules.keys, sink)?;
         // Read again, now that the folder is locked.
         let last_worker = Membership::read(&settings.state)?.map(|member| member.worker);
         let mut store = Self {
@@ -150,7 +152,7 @@ impl RedisStore {
             server_returns: 0,
             stats: JobStats::default(),
             job,
-            log,
+            journal,
         };
         match store.begin(settings, may_begin) {
             Ok(seeds) => Ok(Joined { store, seeds, own_seeds }),

@@ -57,7 +57,7 @@ impl Ownership for RedisStore {
     }
 
     fn widen_scope(&mut self, of_job: &[&str], of_worker: &[&str]) -> Result<()> {
-        self.log.add_seeds(of_worker);
+        self.journal.add_seeds(of_worker);
         if of_job.is_empty() {
             return Ok(());
         }

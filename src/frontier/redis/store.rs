@@ -3,10 +3,10 @@
 use redis::cmd;
 
 use super::exchange::Round;
-use super::{RedisStore, job_stats};
+use super::{RedisStore, entry, job_stats};
 use crate::error::Result;
 use crate::frontier::ended::{Ended, EndedList};
-use crate::frontier::entry::{Entry, QueueId};
+use crate::frontier::entry::{Entry, QueueId, Ticket};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::front::Front;
 use crate::frontier::repeats::Repeats;
@@ -88,11 +88,11 @@ impl Store for RedisStore {
     }
 
     fn has_record_of(&self, entry: &Entry) -> bool {
-        self.log.has_record_of(entry)
+        self.journal.has_record_of(entry)
     }
 
     fn has_digest(&self, digest: u64) -> bool {
-        self.log.has_digest(digest)
+        self.journal.has_digest(digest)
     }
 
     fn front(&self) -> &Front {
@@ -116,8 +116,8 @@ impl Store for RedisStore {
         Ok(entry)
     }
 
-    fn subject_at(&mut self, _: u64) -> Result<String> {
-        unreachable!("an entry in Redis has its referrer's URL")
+    fn referrer(&mut self, ticket: &Ticket) -> Result<String> {
+        Ok(entry::referrer_of(ticket).to_owned())
     }
 
     fn next_in_calendar(&self) -> Option<Time> {
@@ -167,7 +167,7 @@ impl Store for RedisStore {
     }
 
     fn start(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        self.log.resume_records(sink)?;
+        self.journal.resume_records(sink)?;
         self.worker.takes_hosts = true;
         self.partitions.note_work();
         self.partitions.next_poll = Time::ZERO;
@@ -175,8 +175,8 @@ impl Store for RedisStore {
     }
 
     fn commit(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        self.log.sync(sink)?;
-        self.keep_lease()?;
+        self.journal.sync(sink)?;
+        self.rejoin_if_lease_lost()?;
         self.stats.publish_outages(&mut self.job)?;
         let now = Time::now();
         for partition in &mut self.partitions.each {
@@ -187,13 +187,13 @@ impl Store for RedisStore {
         } else if self.has_news() {
             self.exchange(Round::News)?;
         }
-        self.keep_lease()?;
+        self.rejoin_if_lease_lost()?;
         if self.partitions.is_drained { self.stats.read_counters(&mut self.job) } else { Ok(()) }
     }
 
     fn maintain(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
         self.stats.publish_if_due(&mut self.job, &self.repeats, self.partitions.server_time, now)?;
-        self.log.maintain(sink)?;
+        self.journal.maintain(sink)?;
         Ok(if self.has_news() { now } else { self.partitions.next_poll })
     }
 
@@ -205,9 +205,9 @@ impl Store for RedisStore {
         for queue in self.queues.owned.clone() {
             self.queues.change(queue);
         }
-        self.log.sync(sink)?;
+        self.journal.sync(sink)?;
         self.exchange(Round::Leave)?;
         self.stats.publish_last(&mut self.job, &self.repeats, self.partitions.server_time)?;
-        self.log.close(sink)
+        self.journal.close(sink)
     }
 }

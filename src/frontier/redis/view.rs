@@ -15,7 +15,7 @@ use super::entry::referrer_of;
 use super::job::{self, Job, JobAddress};
 use super::job_stats::{self, History, LAST_RUN, OUTAGES, StoredOutage};
 use super::wire::CONTAINS;
-use super::worker_log::Membership;
+use super::worker_journal::Membership;
 use crate::Error;
 use crate::error::Result;
 use crate::filter::bitmaps::{Load, push_key};

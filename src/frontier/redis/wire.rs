@@ -99,7 +99,7 @@ impl Clock {
 
 /// One turn of a worker with a partition.
 #[derive(Default, Serialize)]
-pub(super) struct Turn<'a> {
+pub(super) struct Exchange<'a> {
     pub job: &'a str,
     pub worker: u64,
     /// From 1.

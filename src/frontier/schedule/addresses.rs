@@ -116,14 +116,19 @@ impl Addresses {
         std::mem::take(&mut self.unanswered_claims)
     }
 
-    /// The claim was granted if `wait` is zero. Otherwise another worker has the address for that long.
-    pub fn answer_claim(&mut self, ip: IpAddr, wait: Duration, now: Time) {
+    /// The claim was granted if `wait` is zero, and the host that may use it is returned. Otherwise another worker has
+    /// the address for that long.
+    pub fn answer_claim(&mut self, ip: IpAddr, wait: Duration, now: Time) -> Option<QueueId> {
         let id = self.id(ip);
         let address = &mut self.addresses[id as usize];
         address.allowed_at = now + wait;
-        if wait.is_zero() {
-            address.claimed_until = now + CLAIM_LIFETIME;
+        if !wait.is_zero() {
+            self.plan_release(id, Some(now + wait));
+            return None;
         }
-        self.plan_release(id, Some(now + wait));
+        address.claimed_until = now + CLAIM_LIFETIME;
+        let first = address.waiting.pop_front();
+        self.plan_release(id, Some(now + CLAIM_LIFETIME));
+        first
     }
 }

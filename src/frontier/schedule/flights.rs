@@ -11,8 +11,8 @@ use std::time::Duration;
 use crate::frontier::entry::QueueId;
 use crate::frontier::time::Time;
 
-/// A lease's number in this run.
-pub(crate) type LeaseId = u64;
+/// The number in this run of a request, or of other work that takes a slot.
+pub(crate) type FlightId = u64;
 
 /// No request is slow before this.
 const MIN_SLOW: Duration = Duration::from_secs(1);
@@ -80,8 +80,8 @@ pub(crate) struct Flight {
 
 pub(crate) struct Flights {
     /// The oldest first.
-    flights: BTreeMap<LeaseId, Flight>,
-    next_id: LeaseId,
+    flights: BTreeMap<FlightId, Flight>,
+    next_id: FlightId,
     pages: u32,
     slow: u32,
     quick: u32,
@@ -126,7 +126,7 @@ impl Flights {
         self.quick_demand *= DEMAND_FADING;
     }
 
-    pub(super) fn start(&mut self, queue: QueueId, work: Work, speed: Speed, now: Time) -> LeaseId {
+    pub(super) fn start(&mut self, queue: QueueId, work: Work, speed: Speed, now: Time) -> FlightId {
         self.next_id += 1;
         self.pages += u32::from(work == Work::Page);
         self.slow += u32::from(speed == Speed::Slow);
@@ -139,7 +139,7 @@ impl Flights {
         self.next_id
     }
 
-    pub fn end(&mut self, lease: LeaseId) -> Flight {
+    pub fn end(&mut self, lease: FlightId) -> Flight {
         let flight = self.flights.remove(&lease).expect("each lease ends once");
         self.pages -= u32::from(flight.work == Work::Page);
         self.slow -= u32::from(flight.speed == Speed::Slow);
@@ -147,7 +147,7 @@ impl Flights {
         flight
     }
 
-    pub fn note_queued(&mut self, lease: LeaseId) {
+    pub fn note_queued(&mut self, lease: FlightId) {
         self.flights.entry(lease).and_modify(|flight| flight.is_queued = true);
     }
 
@@ -166,7 +166,7 @@ impl Flights {
     }
 
     /// Withdraws up to `wanted` of the leases that take long or wait for the slow lane, the youngest first, and leaves `allowed` of them.
-    pub fn withdraw(&mut self, wanted: usize, allowed: u32, now: Time) -> Vec<LeaseId> {
+    pub fn withdraw(&mut self, wanted: usize, allowed: u32, now: Time) -> Vec<FlightId> {
         let staying =
             self.flights.iter().rev().filter(|(_, flight)| flight.speed != Speed::Slow && !flight.is_withdrawn);
         let mut leases: Vec<_> =

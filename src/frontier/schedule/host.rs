@@ -53,7 +53,7 @@ impl Limits {
 pub(super) enum Line {
     /// Hosts that have not started in this run.
     New,
-    /// Those that have, and whose speed is not known.
+    /// Those that have, and are in none of the lines below.
     Started,
     Quick,
     Suspect,
@@ -108,13 +108,14 @@ impl Host {
         self.place != Place::Nowhere || self.in_flight > 0
     }
 
-    pub fn line(&self) -> Line {
+    /// Quick hosts need a line of their own only beside slow ones.
+    pub fn line(&self, has_slow_hosts: bool) -> Line {
         match self.speed {
             Speed::Slow => Line::Slow,
-            Speed::Quick => Line::Quick,
+            Speed::Quick if has_slow_hosts => Line::Quick,
             Speed::Suspect => Line::Suspect,
-            Speed::Promising | Speed::Unknown if self.has_started => Line::Started,
-            Speed::Promising | Speed::Unknown => Line::New,
+            _ if self.has_started => Line::Started,
+            _ => Line::New,
         }
     }
 
@@ -162,6 +163,10 @@ impl HostCounts {
         add(&mut self.active_and_suspect, host.is_active() && host.speed == Speed::Suspect);
         add(&mut self.active_and_parked, host.is_active() && host.is_parked);
         add(&mut self.in_flight, host.in_flight > 0);
+    }
+
+    pub fn has_slow_hosts(&self) -> bool {
+        self.active_and_slow + self.active_and_suspect > 0
     }
 
     pub fn active_and_not_slow(&self) -> usize {

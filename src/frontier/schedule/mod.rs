@@ -10,13 +10,13 @@ mod host;
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use self::addresses::Addresses;
 use self::flights::Speed;
-pub(crate) use self::flights::{Flight, Flights, LeaseId, Work};
+pub(crate) use self::flights::{Flight, FlightId, Flights, Work};
 pub(crate) use self::host::Pace;
 use self::host::{Host, HostAddress, HostCounts, Limits, Line, Place};
 use super::entry::QueueId;
@@ -69,6 +69,8 @@ pub(crate) struct Schedule {
     lines: [BinaryHeap<Reverse<(Time, QueueId)>>; LINES.len()],
     turn: usize,
     addresses: Addresses,
+    /// The hosts whose addresses have just been claimed. They go first, before those claims are void.
+    claimed: VecDeque<QueueId>,
     flights: Flights,
     next_withdrawal: Time,
 }
@@ -85,6 +87,7 @@ impl Schedule {
             lines: Default::default(),
             turn: 0,
             addresses: Addresses::new(is_shared),
+            claimed: VecDeque::new(),
             flights: Flights::new(),
             next_withdrawal: Time::ZERO,
         }
@@ -169,8 +172,7 @@ impl Schedule {
     /// Whether there is a slot for a host from `line`.
     fn is_open(&self, line: Line) -> bool {
         let free = self.concurrency - self.flights.len();
-        let has_slow_hosts = self.counts.active_and_slow + self.counts.active_and_suspect > 0;
-        let kept = if has_slow_hosts && self.counts.active_and_quick > 0 {
+        let kept = if self.counts.has_slow_hosts() && self.counts.active_and_quick > 0 {
             self.flights.kept_for_quick(self.concurrency / 2)
         } else {
             0
@@ -195,7 +197,7 @@ impl Schedule {
     /// Puts `queue` in line for work that is ready at `ready`. One without a free slot must be lined up again when it has one.
     pub fn line_up(&mut self, queue: QueueId, ready: Time) {
         let due = self.allowed_at(queue).max(ready);
-        let line = self.hosts[queue].line();
+        let line = self.hosts[queue].line(self.counts.has_slow_hosts());
         let has_good_place = match self.hosts[queue].place {
             Place::Nowhere => false,
             Place::InLine(its_line, its_time) => its_line == line && its_time <= due,
@@ -237,7 +239,8 @@ impl Schedule {
     pub fn next_due(&mut self) -> Option<Time> {
         let in_line = self.first().map(|(due, _)| due);
         let at_address = self.addresses.next_release().filter(|_| self.free_slots() > 0);
-        in_line.into_iter().chain(at_address).min()
+        let to_claim = (self.addresses.unanswered_claims() > 0).then_some(Time::ZERO);
+        [in_line, at_address, to_claim].into_iter().flatten().min()
     }
 
     fn free_slots(&self) -> usize {
@@ -262,8 +265,13 @@ impl Schedule {
         if self.free_slots() > 0 {
             self.release_from_addresses(now);
         }
-        while self.addresses.unanswered_claims() < self.free_slots() {
-            let queue = self.next_in_turn(now)?;
+        loop {
+            let queue = match self.claimed.pop_front() {
+                Some(queue) if matches!(self.hosts[queue].place, Place::InLine(line, _) if self.is_open(line)) => queue,
+                Some(_) => continue,
+                None if self.addresses.unanswered_claims() < self.free_slots() => self.next_in_turn(now)?,
+                None => return None,
+            };
             let has_slot = self.has_slot(queue);
             self.leave_line(queue);
             if self.allowed_at(queue) > now {
@@ -272,19 +280,22 @@ impl Schedule {
                 return Some(queue);
             }
         }
-        None
     }
 
     fn release_from_addresses(&mut self, now: Time) {
         while let Some(queue) =
             self.addresses.release(now, |queue| self.limits[self.hosts[queue].limits as usize].address_delay)
         {
-            self.update(queue, |host| {
-                host.place = Place::Nowhere;
-                host.has_waited = true;
-            });
-            self.line_up(queue, Time::ZERO);
+            self.return_from_address(queue);
         }
+    }
+
+    fn return_from_address(&mut self, queue: QueueId) {
+        self.update(queue, |host| {
+            host.place = Place::Nowhere;
+            host.has_waited = true;
+        });
+        self.line_up(queue, Time::ZERO);
     }
 
     /// Whether the host's address is free for it. If not, the host waits there.
@@ -320,11 +331,14 @@ impl Schedule {
     }
 
     pub(super) fn answer_address_claim(&mut self, address: IpAddr, wait: Duration, now: Time) {
-        self.addresses.answer_claim(address, wait, now);
+        if let Some(queue) = self.addresses.answer_claim(address, wait, now) {
+            self.return_from_address(queue);
+            self.claimed.push_back(queue);
+        }
     }
 
     /// If a request starts on a host that has a delay, also returns the grace for [`Self::arrived`].
-    pub fn start(&mut self, queue: QueueId, work: Work, now: Time) -> (LeaseId, Option<Duration>) {
+    pub fn start(&mut self, queue: QueueId, work: Work, now: Time) -> (FlightId, Option<Duration>) {
         self.update(queue, |host| host.in_flight += 1);
         let delay = self.delay(queue);
         let address_delay = self.limits(queue).address_delay;
@@ -354,7 +368,7 @@ impl Schedule {
     }
 
     /// Frees the slot of `lease`. The host must then be lined up again.
-    pub fn end(&mut self, lease: LeaseId, now: Time) -> Flight {
+    pub fn end(&mut self, lease: FlightId, now: Time) -> Flight {
         let flight = self.flights.end(lease);
         let took_long = self.flights.takes_long(&flight, now);
         self.update(flight.queue, |host| {
@@ -372,7 +386,7 @@ impl Schedule {
     }
 
     /// The leases that must make way, because they take long while hosts that are not slow wait for a slot.
-    pub fn withdraw_slow(&mut self, now: Time) -> Vec<LeaseId> {
+    pub fn withdraw_slow(&mut self, now: Time) -> Vec<FlightId> {
         if now < self.next_withdrawal {
             return Vec::new();
         }
@@ -410,11 +424,11 @@ impl Schedule {
     }
 
     /// The host has answered 429. True if backing off has not helped.
-    pub fn refused(&mut self, queue: QueueId, is_first_try: bool, now: Time) -> bool {
+    pub fn note_too_many_requests(&mut self, queue: QueueId, is_first_try: bool, now: Time) -> bool {
         self.hosts[queue].note_refusal(is_first_try, now)
     }
 
-    pub fn note_queued(&mut self, lease: LeaseId) {
+    pub fn note_queued(&mut self, lease: FlightId) {
         self.flights.note_queued(lease);
     }
 

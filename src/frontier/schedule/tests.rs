@@ -96,7 +96,7 @@ fn a_host_that_keeps_refusing_is_backed_off_and_then_given_up() {
         let (lease, _) = schedule.start(0, Work::Page, now);
         starts.push(now.since(at(0)).as_millis());
         schedule.end(lease, now);
-        if schedule.refused(0, true, now) {
+        if schedule.note_too_many_requests(0, true, now) {
             break;
         }
     }

@@ -52,6 +52,11 @@ impl Segments {
         &self.first_file
     }
 
+    /// Zero once it has been compressed.
+    pub fn first_file_length(&self) -> u64 {
+        length_of(&self.first_file)
+    }
+
     fn plain_path(&self, number: u64) -> PathBuf {
         if number == 0 { self.first_file.clone() } else { self.first_file.with_added_extension(format!("{number:06}")) }
     }

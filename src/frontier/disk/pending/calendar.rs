@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::chunk_store::{ChunkStore, Owner};
+use super::chunk_store::{ChunkStore, SaveState};
 use super::list::UrlList;
 use crate::error::Result;
 use crate::frontier::entry::{Entry, Ticket};
@@ -15,8 +15,10 @@ use crate::frontier::time::Time;
 
 /// The memory in which URLs gather.
 const GATHERING_BYTES: usize = if cfg!(test) { 1000 } else { 8 << 20 };
+/// About what an entry takes besides its URL and its metadata. Checkpoints hold a sum of these.
+const BYTES_BESIDE_TEXT: usize = 160;
 /// A checkpoint saves the calendar first.
-const OWNER: Owner = Owner::Saved;
+const SAVE_STATE: SaveState = SaveState::Saved;
 
 /// A due time and a ticket id.
 type Place = (Time, u64);
@@ -40,7 +42,7 @@ fn place_of(entry: &Entry) -> Place {
 }
 
 fn bytes_of(entry: &Entry) -> usize {
-    size_of::<Entry>() + entry.url.len() + entry.ticket.metadata.len()
+    BYTES_BESIDE_TEXT + entry.url.len() + entry.ticket.metadata.len()
 }
 
 impl Calendar {
@@ -57,15 +59,15 @@ impl Calendar {
         }
         let mut run = UrlList::default();
         for Entry { url, ticket } in std::mem::take(&mut self.gathered).into_values() {
-            run.push(&url, &ticket, store, OWNER)?;
+            run.push(&url, &ticket, store, SAVE_STATE)?;
         }
         self.gathered_bytes = 0;
-        run.store_open_chunk(store, OWNER)?;
+        run.store_open_chunk(store, SAVE_STATE)?;
         self.keep_run(run, store)
     }
 
     fn keep_run(&mut self, mut rest: UrlList<Ticket>, store: &mut ChunkStore) -> Result<()> {
-        if let Some((url, ticket)) = rest.pop(store, OWNER)? {
+        if let Some((url, ticket)) = rest.pop(store, SAVE_STATE)? {
             let first = Entry { url, ticket };
             self.runs.insert(place_of(&first), Run { first, rest });
         }

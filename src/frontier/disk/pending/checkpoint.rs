@@ -14,7 +14,7 @@ use super::{Database, Pending};
 use crate::error::Result;
 use crate::frontier::entry::Entry;
 use crate::frontier::facts::QueueFacts;
-use crate::frontier::journal::file::Mark;
+use crate::frontier::journal::file::JournalMark;
 use crate::storage::block_file::{Blocks, damaged, push_block};
 
 #[derive(Serialize, Deserialize)]
@@ -43,7 +43,7 @@ impl RawPiece {
 }
 
 /// Reads a checkpoint from its first piece to its end. Gives its chunks, and the journal's mark when it was finished.
-fn read_pieces(blocks: &mut Blocks, mut take: impl FnMut(LoadedPiece)) -> io::Result<(SavedChunks, Mark)> {
+fn read_pieces(blocks: &mut Blocks, mut take: impl FnMut(LoadedPiece)) -> io::Result<(SavedChunks, JournalMark)> {
     loop {
         let bytes = zstd::decode_all(&blocks.next::<ByteBuf>()?[..])?;
         let piece: LoadedPiece = postcard::from_bytes(&bytes).map_err(|_| damaged("a block cannot be read"))?;
@@ -56,7 +56,10 @@ fn read_pieces(blocks: &mut Blocks, mut take: impl FnMut(LoadedPiece)) -> io::Re
 }
 
 /// Shows `visit` each queue's name and facts, and the position that they reflect. Gives the checkpoint's last mark.
-pub(crate) fn read_facts(blocks: &mut Blocks, mut visit: impl FnMut(Box<str>, QueueFacts, u64)) -> io::Result<Mark> {
+pub(crate) fn read_facts(
+    blocks: &mut Blocks,
+    mut visit: impl FnMut(Box<str>, QueueFacts, u64),
+) -> io::Result<JournalMark> {
     blocks.skip()?;
     let (_, end) = read_pieces(blocks, |piece| {
         for (name, queue, _) in piece.queues {
@@ -96,14 +99,18 @@ impl Pending {
     }
 
     /// Appends the last block. Returns the chunks that can be removed once the checkpoint is published.
-    pub fn end_saving(&mut self, end: Mark, blocks: &mut Vec<u8>) -> Result<Vec<u64>> {
+    pub fn end_saving(&mut self, end: JournalMark, blocks: &mut Vec<u8>) -> Result<Vec<u64>> {
         let (saved, retired) = self.chunks.end_saving()?;
         push_block(blocks, &(saved, end));
         Ok(retired)
     }
 
     /// `is_in_journal` tells whether the journal has a mark.
-    pub fn load(database: Database, blocks: &mut Blocks, is_in_journal: impl Fn(Mark) -> bool) -> io::Result<Self> {
+    pub fn load(
+        database: Database,
+        blocks: &mut Blocks,
+        is_in_journal: impl Fn(JournalMark) -> bool,
+    ) -> io::Result<Self> {
         let mut pending = Self::new(database);
         (pending.next_ticket, pending.calendar, pending.ended) = blocks.next()?;
         pending.chunks.open_bytes = pending.ended.open_bytes();

@@ -1,16 +1,19 @@
 //! The full chunks of all lists, and when each may be removed.
 //!
 //! A chunk that has been read is still needed by the last checkpoint. It is removed once a checkpoint without it is
-//! published. A checkpoint saves the lists one after another, so what it holds of a list depends on [`Owner`].
+//! published. A checkpoint saves the lists one after another, so what it holds of a list depends on [`SaveState`].
 
 use serde::{Deserialize, Serialize};
 
 use super::database::Database;
 use crate::error::Result;
 
+/// More than a leaf of sled holds.
+const RESERVED_AHEAD: u64 = 32;
+
 /// Whether the checkpoint that is being written has saved a list. While none is, it makes no difference.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Owner {
+pub(super) enum SaveState {
     Saved,
     NotSaved,
 }
@@ -18,6 +21,8 @@ pub(super) enum Owner {
 pub(super) struct ChunkStore {
     pub database: Database,
     next_key: u64,
+    /// The keys before this have been reserved in this run.
+    reserved: u64,
     /// No list needs them, but the last checkpoint or the one that is being written may.
     spent: Vec<u64>,
     saving: Option<Saving>,
@@ -47,24 +52,29 @@ pub(crate) struct SavedChunks {
 
 impl ChunkStore {
     pub fn new(database: Database) -> Self {
-        Self { database, next_key: 0, spent: Vec::new(), saving: None, open_bytes: 0, reading_bytes: 0 }
+        Self { database, next_key: 0, reserved: 0, spent: Vec::new(), saving: None, open_bytes: 0, reading_bytes: 0 }
     }
 
     /// Returns the chunk's key.
-    pub fn store(&mut self, chunk: &[u8], owner: Owner) -> Result<u64> {
+    pub fn store(&mut self, chunk: &[u8], save_state: SaveState) -> Result<u64> {
         let key = self.next_key;
+        if self.reserved < key + RESERVED_AHEAD {
+            let keys = self.reserved.max(key)..key + 2 * RESERVED_AHEAD;
+            self.reserved = keys.end;
+            self.database.reserve(keys)?;
+        }
         self.database.put(key, chunk)?;
         self.next_key += 1;
-        if let (Some(saving), Owner::Saved) = (&mut self.saving, owner) {
+        if let (Some(saving), SaveState::Saved) = (&mut self.saving, save_state) {
             saving.unlisted.push(key);
         }
         Ok(key)
     }
 
     /// The chunk has been read to its end.
-    pub fn retire(&mut self, key: u64, owner: Owner) {
-        match (&mut self.saving, owner) {
-            (Some(saving), Owner::NotSaved) => saving.retired.push(key),
+    pub fn retire(&mut self, key: u64, save_state: SaveState) {
+        match (&mut self.saving, save_state) {
+            (Some(saving), SaveState::NotSaved) => saving.retired.push(key),
             _ => self.spent.push(key),
         }
     }

@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::fs;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -98,6 +99,12 @@ impl Database {
 
     pub fn put(&self, key: u64, chunk: &[u8]) -> Result<()> {
         self.with(|db| db.insert(key.to_be_bytes(), COMPRESSOR.with_borrow_mut(|zstd| zstd.compress(chunk))?).map(drop))
+    }
+
+    /// Gives `keys` empty values. sled writes a leaf anew whenever it splits it, and is slow to reuse the old space.
+    /// Leaves that have split while their values were empty make the database a third smaller.
+    pub fn reserve(&self, keys: Range<u64>) -> Result<()> {
+        self.with(|db| keys.into_iter().try_for_each(|key| db.insert(key.to_be_bytes(), &[]).map(drop)))
     }
 
     pub fn get(&self, key: u64) -> Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use super::chunk_store::{ChunkStore, Owner};
+use super::chunk_store::{ChunkStore, SaveState};
 use super::list::UrlList;
 use crate::error::Result;
 use crate::frontier::ended::{Ended, EndedList};
@@ -14,7 +14,7 @@ use crate::frontier::journal::frame::{Event, Head};
 use crate::stats::Counts;
 
 /// A checkpoint saves these lists first.
-const OWNER: Owner = Owner::Saved;
+const SAVE_STATE: SaveState = SaveState::Saved;
 
 /// How a URL has ended.
 #[derive(Serialize, Deserialize)]
@@ -49,7 +49,7 @@ impl EndedLists {
                 let ended = Ended::new(Entry { url: head.url.to_owned(), ticket: ticket.clone() }, &head.counts);
                 let frame = EndingFrame { position, has_record: matches!(head.event, Event::Completed { .. }) };
                 let ending = Ending { ticket: ended.entry.ticket, outcome: ended.outcome, frame };
-                list.urls.push(head.url, &ending, store, OWNER)?;
+                list.urls.push(head.url, &ending, store, SAVE_STATE)?;
             }
             Event::Requeued { ticket, undoes, .. } => {
                 if let Some(list) = self.list_for(ticket, &head.counts.negated()) {
@@ -86,9 +86,9 @@ impl EndedLists {
     pub fn compact(&mut self, list: EndedList, store: &mut ChunkStore) -> Result<()> {
         let Some(list) = self.0.get_mut(&list).filter(|list| !list.returned.is_empty()) else { return Ok(()) };
         let List { mut urls, returned } = std::mem::take(list);
-        while let Some((url, ending)) = urls.pop(store, OWNER)? {
+        while let Some((url, ending)) = urls.pop(store, SAVE_STATE)? {
             if !returned.contains(&ending.frame.position) {
-                list.urls.push(&url, &ending, store, OWNER)?;
+                list.urls.push(&url, &ending, store, SAVE_STATE)?;
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::chunk;
-use super::chunk_store::{ChunkStore, Owner};
+use super::chunk_store::{ChunkStore, SaveState};
 use crate::error::Result;
 
 const CHUNK_URLS: u8 = if cfg!(test) { 4 } else { 64 };
@@ -58,7 +58,7 @@ impl<T: Serialize + DeserializeOwned> UrlList<T> {
         self.open.len()
     }
 
-    pub fn push(&mut self, url: &str, value: &T, store: &mut ChunkStore, owner: Owner) -> Result<()> {
+    pub fn push(&mut self, url: &str, value: &T, store: &mut ChunkStore, save_state: SaveState) -> Result<()> {
         store.open_bytes -= self.open.len();
         chunk::push(&mut self.open, url, value);
         store.open_bytes += self.open.len();
@@ -66,14 +66,14 @@ impl<T: Serialize + DeserializeOwned> UrlList<T> {
         self.length += 1;
         let limit = if store.open_bytes > OPEN_BUDGET { SMALL_CHUNK_BYTES } else { CHUNK_BYTES };
         if self.open_urls >= CHUNK_URLS || self.open.len() >= limit {
-            self.store_open_chunk(store, owner)?;
+            self.store_open_chunk(store, save_state)?;
         }
         Ok(())
     }
 
-    pub fn store_open_chunk(&mut self, store: &mut ChunkStore, owner: Owner) -> Result<()> {
+    pub fn store_open_chunk(&mut self, store: &mut ChunkStore, save_state: SaveState) -> Result<()> {
         if !self.open.is_empty() {
-            self.stored.push_back(store.store(&self.open, owner)?);
+            self.stored.push_back(store.store(&self.open, save_state)?);
             self.drop_open_chunk(store);
         }
         Ok(())
@@ -85,7 +85,7 @@ impl<T: Serialize + DeserializeOwned> UrlList<T> {
         self.open_urls = 0;
     }
 
-    pub fn pop(&mut self, store: &mut ChunkStore, owner: Owner) -> Result<Option<(String, T)>> {
+    pub fn pop(&mut self, store: &mut ChunkStore, save_state: SaveState) -> Result<Option<(String, T)>> {
         if self.is_empty() {
             return Ok(None);
         }
@@ -102,7 +102,7 @@ impl<T: Serialize + DeserializeOwned> UrlList<T> {
         if is_last_in_chunk {
             self.offset = 0;
             match self.stored.pop_front() {
-                Some(key) => store.retire(key, owner),
+                Some(key) => store.retire(key, save_state),
                 None => self.drop_open_chunk(store),
             }
         }

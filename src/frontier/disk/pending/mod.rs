@@ -14,7 +14,7 @@ mod queue;
 use indexmap::IndexMap;
 
 use self::calendar::Calendar;
-use self::chunk_store::{ChunkStore, Owner};
+use self::chunk_store::{ChunkStore, SaveState};
 pub(super) use self::database::Database;
 use self::ended::{EndedLists, EndingFrame};
 use self::queue::Queue;
@@ -118,13 +118,13 @@ impl Pending {
         self.ended.compact(list, &mut self.chunks)
     }
 
-    fn owner(&self, queue: QueueId) -> Owner {
-        if queue < self.saved_queues { Owner::Saved } else { Owner::NotSaved }
+    fn save_state(&self, queue: QueueId) -> SaveState {
+        if queue < self.saved_queues { SaveState::Saved } else { SaveState::NotSaved }
     }
 
     pub fn pop(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>> {
-        let owner = self.owner(queue);
-        let first = self.queues[queue].band_mut(band).pop(&mut self.chunks, owner)?;
+        let save_state = self.save_state(queue);
+        let first = self.queues[queue].band_mut(band).pop(&mut self.chunks, save_state)?;
         Ok(first.map(|(url, ticket)| Entry { url, ticket }))
     }
 
@@ -148,7 +148,7 @@ impl Pending {
     }
 
     /// The queue of this name, unless it already reflects the frame at `position`.
-    fn queue_behind(&mut self, name: &str, position: u64) -> Option<QueueId> {
+    fn queue_unless_saved_after(&mut self, name: &str, position: u64) -> Option<QueueId> {
         let queue = self.queue_id(name);
         if self.queues[queue].saved_at <= position { Some(queue) } else { None }
     }
@@ -163,8 +163,8 @@ impl Pending {
                 self.wake(queue);
             }
             (Wait::InBand, Some(queue)) => {
-                let owner = self.owner(queue);
-                self.queues[queue].band_mut(ticket.band).push(url, &ticket, &mut self.chunks, owner)?;
+                let save_state = self.save_state(queue);
+                self.queues[queue].band_mut(ticket.band).push(url, &ticket, &mut self.chunks, save_state)?;
                 self.wake(queue);
             }
         }
@@ -180,13 +180,13 @@ impl Pending {
         self.ended.apply(position, &frame.head, &mut self.chunks)?;
         self.apply_event(position, frame)?;
         if let Some((name, change)) = frame.subject_change()
-            && let Some(queue) = self.queue_behind(name, position)
+            && let Some(queue) = self.queue_unless_saved_after(name, position)
         {
             self.queues[queue].facts.add(&change);
         }
         for new in &frame.admitted {
             let url = Parts::of(new.url);
-            let queue = self.queue_behind(url.host, position);
+            let queue = self.queue_unless_saved_after(url.host, position);
             if let Some(queue) = queue {
                 self.queues[queue].facts.add(&FactsChange::admitted(url, new.ticket.depth));
             }
@@ -200,19 +200,19 @@ impl Pending {
     fn apply_event(&mut self, position: u64, Frame { head, .. }: &Frame) -> Result<()> {
         match &head.event {
             Event::Completed { ticket, .. } | Event::Refused { ticket, .. } => {
-                if let Some(queue) = self.queue_behind(queue_name(head.url), position) {
+                if let Some(queue) = self.queue_unless_saved_after(queue_name(head.url), position) {
                     self.remove(queue, ticket)?;
                 }
             }
             Event::Rescheduled { old, new, wait } => {
-                let queue = self.queue_behind(queue_name(head.url), position);
+                let queue = self.queue_unless_saved_after(queue_name(head.url), position);
                 if let Some(queue) = queue {
                     self.remove(queue, old)?;
                 }
                 self.insert(queue, head.url, new.clone(), *wait)?;
             }
             Event::Requeued { ticket, .. } => {
-                let queue = self.queue_behind(queue_name(head.url), position);
+                let queue = self.queue_unless_saved_after(queue_name(head.url), position);
                 let ticket = self.with_next_id(ticket);
                 self.insert(queue, head.url, ticket, Wait::InBand)?;
             }
@@ -221,14 +221,14 @@ impl Pending {
                 self.queues[queue].paused_until = self.paused_until(queue).max(*until);
             }
             Event::Moved(moves) => {
-                if let Some(queue) = self.queue_behind(head.url, position) {
+                if let Some(queue) = self.queue_unless_saved_after(head.url, position) {
                     self.move_urls(queue, moves)?;
                 }
             }
             Event::Due { until, most } => {
                 for _ in 0..*most {
                     let Some(Entry { url, ticket }) = self.calendar.pop(*until, &mut self.chunks)? else { break };
-                    let queue = self.queue_behind(queue_name(&url), position);
+                    let queue = self.queue_unless_saved_after(queue_name(&url), position);
                     self.insert(queue, &url, Ticket { due: Time::ZERO, ..ticket }, Wait::InBand)?;
                 }
             }

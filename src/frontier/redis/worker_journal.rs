@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{IoContext, Result};
 use crate::frontier::entry::Entry;
-use crate::frontier::journal::Log;
+use crate::frontier::journal::Journal;
 use crate::frontier::journal::background::Background;
 use crate::frontier::journal::checkpoint::Checkpoint;
 use crate::frontier::journal::folder::{self, FolderKind, MEMBERSHIP};
@@ -73,27 +73,27 @@ impl RecentPages {
     }
 }
 
-pub(super) struct WorkerLog {
+pub(super) struct WorkerJournal {
     recent: RecentPages,
     /// Where the journal ended at the last checkpoint.
     checkpoint_position: u64,
     checkpoint_writer: Background<Result<()>>,
-    log: Log,
+    journal: Journal,
 }
 
-impl Drop for WorkerLog {
+impl Drop for WorkerJournal {
     /// No thread may write to the folder once the lock is gone.
     fn drop(&mut self) {
         self.checkpoint_writer.finish();
     }
 }
 
-impl WorkerLog {
+impl WorkerJournal {
     /// Also returns the hosts of the seeds that this folder's runs were given. `keys` are the job's.
     pub fn open(settings: &Settings, keys: &KeyRules, sink: &mut dyn Sink) -> Result<(Self, SeedHosts)> {
         let lock = folder::claim(&settings.state, FolderKind::Worker)?;
-        let mut own_seeds = SeedHosts::new(Scope::Host);
-        let (scan, checkpoint) = JournalScan::take(&settings.state, FolderKind::Worker, &mut own_seeds, sink)?;
+        let own_seeds = SeedHosts::new(Scope::Host);
+        let (scan, checkpoint) = JournalScan::take(&settings.state, FolderKind::Worker, &own_seeds, sink)?;
         let (saved_pages, checkpoint_position) = match checkpoint.and_then(|mut blocks| blocks.next()) {
             Ok(pages) => (pages, scan.checkpoint.start.end),
             Err(_) => (Vec::new(), 0),
@@ -102,22 +102,22 @@ impl WorkerLog {
         for page in saved_pages {
             recent.insert(page);
         }
-        let mut log = Log::open(settings, FolderKind::Worker, lock, scan, keys, sink)?;
-        log.replay(checkpoint_position, sink, |_, Frame { head, .. }, _| {
+        let mut journal = Journal::open(settings, FolderKind::Worker, lock, scan, keys, sink)?;
+        journal.replay(checkpoint_position, sink, |_, Frame { head, .. }, _| {
             if let Event::Completed { ticket, .. } = &head.event {
                 recent.insert(identity(head.url, ticket.id));
             }
             Ok(())
         })?;
-        Ok((Self { recent, checkpoint_position, checkpoint_writer: Background::Idle, log }, own_seeds))
+        Ok((Self { recent, checkpoint_position, checkpoint_writer: Background::Idle, journal }, own_seeds))
     }
 
     pub fn resume_records(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        self.log.resume_records(sink)
+        self.journal.resume_records(sink)
     }
 
     pub fn set_membership(&self, membership: &Membership) -> Result<()> {
-        let path = self.log.state().join(MEMBERSHIP);
+        let path = self.journal.state().join(MEMBERSHIP);
         fs::write(durable::draft_of(&path), crate::remote::json(membership)).or_cannot("write", &path)?;
         durable::publish(&path)
     }
@@ -127,52 +127,57 @@ impl WorkerLog {
     }
 
     pub fn has_digest(&self, digest: u64) -> bool {
-        self.log.has_digest(digest)
+        self.journal.has_digest(digest)
     }
 
     pub fn add_seeds(&mut self, seeds: &[&str]) {
         if !seeds.is_empty() {
-            self.log.append(&Frame::new("", Time::now(), Event::Seeds { known: seeds.to_vec() }, Counts::default()));
+            self.journal.append(&Frame::new(
+                "",
+                Time::now(),
+                Event::Seeds { known: seeds.to_vec() },
+                Counts::default(),
+            ));
         }
     }
 
     pub fn add_record(&mut self, entry: &Entry, record: &Record, counts: Counts, now: Time) {
         // Nothing is lost if a URL without a record is completed twice, so it need not wait for the disk.
         if !record.bytes.is_empty() {
-            self.log.append(&Frame::new(&entry.url, now, Event::completed(&entry.ticket, record), counts));
+            self.journal.append(&Frame::new(&entry.url, now, Event::completed(&entry.ticket, record), counts));
             self.recent.insert(identity(&entry.url, entry.ticket.id));
         }
     }
 
     pub fn attach(&mut self, url: &str, record: &Record, now: Time) {
-        self.log.append(&Frame::new(url, now, Event::Attached(record.attachments.clone()), Counts::default()));
+        self.journal.append(&Frame::new(url, now, Event::Attached(record.attachments.clone()), Counts::default()));
     }
 
     /// Puts the records on the disk. Only then may their pages be acknowledged, since nobody will fetch them again.
     pub fn sync(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        self.log.sync(sink)?;
+        self.journal.sync(sink)?;
         sink.write_records(true)
     }
 
     fn unsaved_bytes(&self) -> u64 {
-        self.log.journal.end().end - self.checkpoint_position
+        self.journal.file.end().end - self.checkpoint_position
     }
 
     pub fn maintain(&mut self, sink: &mut dyn Sink) -> Result<()> {
         if self.unsaved_bytes() >= CHECKPOINT_BYTES {
             self.begin_checkpoint(sink)?;
         }
-        self.log.compress_full_segments()
+        self.journal.compress_full_segments()
     }
 
     fn begin_checkpoint(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.checkpoint_writer.finish().transpose()?;
         self.sync(sink)?;
         let mut blocks = Vec::new();
-        self.log.push_checkpoint(sink, &mut blocks);
+        self.journal.push_checkpoint(sink, &mut blocks);
         push_block(&mut blocks, &self.recent.order);
-        self.checkpoint_position = self.log.journal.end().end;
-        let mut draft = Checkpoint::create_draft(self.log.state())?;
+        self.checkpoint_position = self.journal.file.end().end;
+        let mut draft = Checkpoint::create_draft(self.journal.state())?;
         let sync_records = sink.sync_records();
         self.checkpoint_writer = Background::start(move || {
             draft.write(&blocks)?;
@@ -187,6 +192,6 @@ impl WorkerLog {
             self.begin_checkpoint(sink)?;
         }
         self.checkpoint_writer.finish().transpose()?;
-        self.log.finish_compressing()
+        self.journal.finish_compressing()
     }
 }
