@@ -220,3 +220,30 @@ fn a_put_that_fails_marks_nothing_for_good() {
     assert!(matches!(frontier.close(), Err(Error::FrontierEnded)));
     assert_eq!(rig.open().put(requests(5)).unwrap(), [true; 5]);
 }
+
+/// In tests a segment is small, so this journal is longer than one.
+#[test]
+fn a_long_journal_of_version_1_is_split_and_compressed() {
+    let rig = Rig::new(Vec::new());
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/version1/folder");
+    assert!(
+        std::process::Command::new("cp").args(["-R", fixture]).arg(&rig.settings.state).status().unwrap().success()
+    );
+    let pages_file = rig.settings.state.join("pages.jsonl");
+    let records = std::fs::read(&pages_file).unwrap();
+    for run in 0..2 {
+        let mut frontier = rig.open();
+        frontier.put((0..100).map(|number| request(&format!("/{run}/{number}")))).unwrap();
+        frontier.close().unwrap();
+    }
+    assert!(!rig.settings.state.join("journal/frames").exists());
+
+    std::fs::remove_file(&pages_file).unwrap();
+    std::fs::remove_dir_all(rig.settings.state.join("queue")).unwrap();
+    let mut frontier = rig.open();
+    let first = next(&mut frontier).unwrap();
+    assert_eq!((first.url(), first.referrer()), ("http://a.test/2", Some("http://a.test/")));
+    frontier.release(first).unwrap();
+    assert_eq!(drain(&mut frontier).len(), 203);
+    assert!(std::fs::read(&pages_file).unwrap() == records);
+}

@@ -4,6 +4,7 @@
 //! the time when it may. From a request's start until its arrival the host is in no line.
 
 mod addresses;
+mod bottleneck;
 mod flights;
 mod host;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use self::addresses::Addresses;
+pub(crate) use self::bottleneck::Bottleneck;
 use self::flights::Speed;
 pub(crate) use self::flights::{Flight, FlightId, Flights, Work};
 pub(crate) use self::host::Pace;
@@ -28,28 +30,6 @@ pub(crate) const MAX_PAUSE: Duration = Duration::from_secs(600);
 /// The longest delay that `Crawl-delay` gets.
 const MAX_CRAWL_DELAY: Duration = Duration::from_secs(60);
 const WITHDRAW_EVERY: Duration = Duration::from_millis(100);
-
-/// What keeps the next request from starting.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Bottleneck {
-    Concurrency,
-    PerHost,
-    Delay,
-    /// The delay of a host's own table.
-    HostDelay,
-    AddressDelay,
-    CrawlDelay,
-    /// `Retry-After`, or a back-off.
-    Pause,
-    /// Every known URL is in flight, or waits for its robots.txt.
-    Answers,
-    /// Other workers hold the hosts that are left, or those are not due.
-    Others,
-    /// The hosts that are left are down.
-    Outage,
-    /// Nothing is left, and more seeds may come.
-    Seeds,
-}
 
 const LINES: [Line; 5] = [Line::New, Line::Started, Line::Quick, Line::Suspect, Line::Slow];
 
@@ -456,39 +436,5 @@ impl Schedule {
     /// Probes are lined up only a few at a time, so that they can be stopped.
     pub fn has_room_for_probe(&self) -> bool {
         self.counts.active_and_parked < self.concurrency as usize
-    }
-
-    /// `has_waiting` tells whether some URLs are pending and not in flight.
-    pub fn bottleneck(&mut self, has_waiting: bool) -> Bottleneck {
-        let in_flight = self.flights.len();
-        if in_flight >= self.concurrency {
-            Bottleneck::Concurrency
-        } else if self.addresses.next_release().is_some() {
-            Bottleneck::AddressDelay
-        } else if let Some((due, queue)) = self.first() {
-            self.bottleneck_of(queue, due)
-        } else if !has_waiting {
-            Bottleneck::Answers
-        } else if in_flight as usize >= self.counts.in_flight * self.settings.per_host as usize {
-            Bottleneck::PerHost
-        } else if in_flight >= self.concurrency / 2 {
-            Bottleneck::Concurrency
-        } else {
-            Bottleneck::Answers
-        }
-    }
-
-    /// Why `queue` is not due before `due`.
-    fn bottleneck_of(&self, queue: QueueId, due: Time) -> Bottleneck {
-        let users_delay = self.limits(queue).delay;
-        if due > self.hosts[queue].last_start + self.delay(queue) {
-            Bottleneck::Pause
-        } else if self.delay(queue) > users_delay {
-            Bottleneck::CrawlDelay
-        } else if users_delay != self.settings.delay {
-            Bottleneck::HostDelay
-        } else {
-            Bottleneck::Delay
-        }
     }
 }
