@@ -201,7 +201,7 @@ impl Dispatcher {
 
     /// Gives `entry` back, and asks for the host's robots.txt over one scheme, unless that is under way.
     fn wait_for_rules(&mut self, host: QueueId, entry: &Entry, secure: bool, now: Time) -> Option<TaskKind> {
-        self.core.give_back(host, &entry);
+        self.core.give_back(host, entry);
         if self.origins.is_asked(host, secure) {
             return None;
         }

@@ -75,7 +75,7 @@ impl Dispatcher {
         if let Some(outage) = self.health.outage_mut(host) {
             outage.failed_pages.insert(page.ticket.id);
         }
-        self.core.give_back(host, &page);
+        self.core.give_back(host, page);
     }
 
     /// Leases the host's next URL. A parked host's pages take turns, so that a broken one cannot hide its return.
