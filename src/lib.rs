@@ -51,6 +51,9 @@ mod frontier;
 // Counters, and the figures made from them.
 mod stats;
 
+// Which URLs repeat a page.
+mod learn;
+
 // Links from bytes, and HTTP.
 mod extract;
 mod fetch;
@@ -82,6 +85,6 @@ pub use inspect::report;
 pub use normalize::{KeyRules, Merge, Seed, SeedError};
 pub use output::Page;
 pub use policy::Band;
-pub use settings::{Dedup, HostSettings, Scope, Secret, Settings};
+pub use settings::{Dedup, HostSettings, Learn, Scope, Secret, Settings};
 pub use standalone::{Frontier, Lease, Next, Request};
-pub use stats::{FilterStats, PageStats, Parameter, RepeatedUrl, Stats, UrlStats};
+pub use stats::{FilterStats, LearnedRule, PageStats, Parameter, RepeatedUrl, Stats, UrlStats};

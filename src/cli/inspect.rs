@@ -95,6 +95,12 @@ pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
     if let Some(fate) = it.original_fate {
         rows.push(("", format!("which is {}", in_words(&it, fate, None))));
     }
+    if let Some(page) = &it.repeats {
+        match &it.learned_rule {
+            Some(rule) => rows.extend([("Repeats", format!("{page}, most likely")), ("Learned", rule.clone())]),
+            None => rows.push(("Repeats", page.clone())),
+        }
+    }
     if let Some(depth) = it.depth {
         rows.push(("Depth", if it.referrers.is_empty() { format!("{depth}, a seed") } else { depth.to_string() }));
     }
@@ -133,6 +139,7 @@ fn in_words(it: &Explanation, fate: Fate, max_depth: Option<u32>) -> String {
             let mut words = "pending".to_owned();
             match it.band {
                 Some(Band::Preferred) => words += ", and preferred",
+                Some(Band::Last) if it.learned_rule.is_some() => words += ", and last as a likely duplicate",
                 Some(Band::Deferred | Band::Last) => words += ", and deferred",
                 Some(Band::Normal) | None => {}
             }

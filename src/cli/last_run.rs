@@ -28,8 +28,8 @@ use crate::{Error, HostSettings, Secret, Seed, Settings};
 
 const FILE_NAME: &str = "last-run.json";
 const VERSION: u64 = 1;
-/// The flags that are never stored: the folder itself, the limits and the seed files of one run, and the headers.
-const UNSTORED_FLAGS: [&str; 6] = ["state", "max_pages", "max_time", "seeds", "seeds_column", "header"];
+/// The flags that are never stored: the folder itself, what is meant for one run, and the headers.
+const UNSTORED_FLAGS: [&str; 7] = ["state", "max_pages", "max_time", "seeds", "seeds_column", "rekey", "header"];
 /// The flags whose value is a URL that may hold a login.
 const SERVER_FLAGS: [&str; 2] = ["proxy", "redis"];
 

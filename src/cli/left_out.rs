@@ -10,7 +10,7 @@ use super::values::shell_word;
 
 /// The flags that can be repeated. Giving one replaces the whole list.
 const LIST_FLAGS: [&str; 5] = ["extract", "include", "exclude", "prefer", "defer"];
-const OUTPUT_SWITCHES: [&str; 4] = ["warc", "links", "assets", "sitemaps"];
+const OUTPUT_SWITCHES: [&str; 5] = ["warc", "links", "assets", "sitemaps", "text"];
 
 /// Flags as they would be typed, but for a header's value.
 #[derive(Default)]
@@ -33,9 +33,11 @@ pub(super) fn warnings_for_run(last_run: &LastRun, this_run: &LastRun, resume_co
         }
     }
     left_out.compare_lists(last_run, this_run);
-    for selector in last_run.texts("link_selector") {
-        if !this_run.texts("link_selector").contains(&selector) {
-            left_out.add(with_value("link-selector", &selector));
+    for id in ["link_selector", "content"] {
+        for selector in last_run.texts(id) {
+            if !this_run.texts(id).contains(&selector) {
+                left_out.add(with_value(&id.replace('_', "-"), &selector));
+            }
         }
     }
 

@@ -248,6 +248,10 @@ fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration, resume_c
     }
 
     advise_retry(&summary.stats);
+    if summary.stats.pages.skipped_as_duplicates > 0 {
+        let skipped = counted(summary.stats.pages.skipped_as_duplicates, "likely duplicate");
+        say(format_args!("To fetch the {skipped} too, run `{resume_command} --learn order`."));
+    }
     if summary.end != End::Drained {
         say(format_args!("To resume, run `{resume_command}`."));
     } else if summary.pages_this_run == 0 && pending == 0 {

@@ -11,7 +11,7 @@ use clap::{Arg, ArgAction, Args, Command};
 use super::values::{Named, count, duration, rate, size};
 use crate::frontier::Location;
 use crate::settings::USER_AGENT;
-use crate::{Dedup, Error, FilterKind, HostSettings, KeyRules, Merge, Scope, Secret, Settings};
+use crate::{Dedup, Error, FilterKind, HostSettings, KeyRules, Learn, Merge, Scope, Secret, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -249,6 +249,9 @@ pub(super) struct RunArgs {
     /// Add a field to each record: NAME=CSS for text, NAME=CSS@attribute, NAME[]=CSS for every match
     #[arg(long, value_name = "NAME=CSS", help_heading = "Output")]
     extract: Vec<String>,
+    /// Add each page's main content to its record, as Markdown
+    #[arg(long, help_heading = "Output")]
+    text: bool,
     /// Keep the link graph, for `export links` and `export broken`
     #[arg(long, help_heading = "Output")]
     links: bool,
@@ -280,6 +283,15 @@ pub(super) struct RunArgs {
     /// The time between snapshots, which shorten a resume
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Deduplication")]
     snapshot_every: Duration,
+    /// What to do with URLs that are learned to repeat a page: send them to the back, set them aside, or nothing
+    #[arg(long, value_name = "MODE", default_value = "order", help_heading = "Deduplication")]
+    learn: Named<Learn>,
+    /// Tell pages apart only by the elements that match this selector, and keep only those for --text
+    #[arg(long, value_name = "CSS", help_heading = "Deduplication")]
+    content: Option<String>,
+    /// Apply changed --drop-params, --tracking-params or --merge to a crawl that has begun, and merge what is pending
+    #[arg(long, help_heading = "Deduplication")]
+    rekey: bool,
     #[command(flatten, next_help_heading = "Deduplication")]
     keys: KeyArgs,
 
@@ -321,6 +333,10 @@ impl RunArgs {
             blocklist: self.blocklist,
             snapshot_every: self.snapshot_every,
             keys: self.keys.rules(),
+            rekey: self.rekey,
+            learn: self.learn.0,
+            content: self.content.filter(|selector| !selector.is_empty()),
+            text: self.text,
             scope: self.scope.0,
             include: self.include,
             exclude: self.exclude,

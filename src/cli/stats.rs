@@ -14,11 +14,12 @@ use super::run_args::SourceArgs;
 use super::terminal::print_json;
 use super::values::count;
 use crate::frontier::Location;
-use crate::inspect::figures::{counted, inert_json, percent, small};
+use crate::inspect::figures::{counted, evidence_in_words, inert, inert_json, percent, small, trials_in_words};
 use crate::inspect::{HostOrder, HostRow, top_hosts};
-use crate::{FilterStats, PageStats, Parameter, Stats, UrlStats};
+use crate::{FilterStats, LearnedRule, PageStats, Parameter, Stats, UrlStats};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
+const RULES_SHOWN: usize = 20;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Show a crawl's figures, while it runs or afterwards
@@ -75,7 +76,7 @@ impl Figures {
     fn text(&self) -> String {
         let lines = match &self.hosts {
             Some(hosts) => host_lines(hosts, self.host_count),
-            None => [lines(&self.stats), duplicate_lines(&self.stats)].concat(),
+            None => [lines(&self.stats), rule_lines(&self.stats.rules), duplicate_lines(&self.stats)].concat(),
         };
         lines.join("\n")
     }
@@ -160,14 +161,33 @@ fn duplicate_lines(stats: &Stats) -> Vec<String> {
     }
 
     let mut parameters = Vec::new();
-    for Parameter { name, host, setting, urls } in &stats.parameters {
-        parameters
-            .push(Tally { count: *urls, label: format!("{name} on {host}; a new crawl can drop it with {setting}") });
+    for parameter @ Parameter { name, host, setting, urls, .. } in &stats.parameters {
+        let mut label = format!("{name} on {host}: {}", trials_in_words(parameter));
+        if !setting.is_empty() {
+            label += &format!("; drop it with {setting} --rekey");
+        }
+        parameters.push(Tally { count: *urls, label });
     }
 
     let mut lines = section("Links changed by normalization", &rewrites);
     lines.extend(section("Most repeated URLs", &repeated));
     lines.extend(section("URLs by query parameter", &parameters));
+    lines
+}
+
+fn rule_lines(rules: &[LearnedRule]) -> Vec<String> {
+    if rules.is_empty() {
+        return Vec::new();
+    }
+    let mut lines = vec!["\nLearned rules".into(), format!("{:>13} {:>9}  Rule", "Saved", "May cost")];
+    for it in rules.iter().take(RULES_SHOWN) {
+        let state = if it.withdrawn { "withdrawn; " } else { "" };
+        let rule = format!("{}: {} ({state}{})", it.host, inert(&it.rule), evidence_in_words(it));
+        lines.push(format!("{:>13} {:>9.1}  {rule}", number(it.requests_saved), it.pages_maybe_lost));
+    }
+    if rules.len() > RULES_SHOWN {
+        lines.push(format!("and {} more; see them with --json", number((rules.len() - RULES_SHOWN) as u64)));
+    }
     lines
 }
 
@@ -197,6 +217,8 @@ pub(super) fn lines(stats: &Stats) -> Vec<String> {
         ("Received", HumanBytes(pages.bytes_received).to_string()),
         ("Links", checked(links)),
         ("Hit rate", percent(links.hit_rate)),
+        ("New pages", new_pages(pages)),
+        ("Learned", learned(&stats.rules)),
         ("Skipped", skipped(links)),
         ("Redirects", checked_and_skipped(&stats.redirects)),
         ("Sitemaps", checked_and_skipped(&stats.sitemaps)),
@@ -251,6 +273,21 @@ fn other_page_counts(pages: &PageStats) -> String {
         }
     }
     items.join(", ")
+}
+
+fn new_pages(pages: &PageStats) -> String {
+    let share = percent(pages.new_page_rate);
+    format!("{share} of requests: {} distinct, {} duplicate", number(pages.distinct), number(pages.duplicates))
+}
+
+fn learned(rules: &[LearnedRule]) -> String {
+    let saved: u64 = rules.iter().map(|rule| rule.requests_saved).sum();
+    if saved == 0 {
+        return String::new();
+    }
+    let cost: f64 = rules.iter().map(|rule| rule.pages_maybe_lost).sum();
+    let saving = counted(rules.iter().filter(|rule| rule.requests_saved > 0).count() as u64, "rule");
+    format!("{} saved by {saving}, which may cost {cost:.1} pages", counted(saved, "request"))
 }
 
 fn outages(pages: &PageStats) -> String {

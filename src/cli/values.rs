@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::builder::PossibleValue;
 
 use crate::filter::Part;
-use crate::{Dedup, Merge, Scope};
+use crate::{Dedup, Learn, Merge, Scope};
 
 /// Up to here, a float holds every whole number exactly.
 const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
@@ -112,6 +112,21 @@ impl clap::ValueEnum for Named<Merge> {
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(PossibleValue::new(self.0.name()))
+    }
+}
+
+impl clap::ValueEnum for Named<Learn> {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self(Learn::Order), Self(Learn::Skip), Self(Learn::Off)]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let name = match self.0 {
+            Learn::Order => "order",
+            Learn::Skip => "skip",
+            Learn::Off => "off",
+        };
+        Some(PossibleValue::new(name))
     }
 }
 

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use crate::extract::Visible;
 use crate::fetch::Failure;
 use crate::frontier::{Batch, Link, Time};
+use crate::learn::{Content, Rule, Sighting, Visit};
 use crate::normalize::Fingerprint;
 use crate::output::{Attachments, Page};
 use crate::stats::Via;
@@ -18,6 +20,10 @@ pub(super) struct Outcome {
     pub headers: Vec<(String, String)>,
     /// The hash of a successful page's body.
     pub content: Option<Fingerprint>,
+    /// What a reader sees of it, if that was read.
+    pub visible: Option<Visible>,
+    /// What its `No-Vary-Search` header says.
+    pub declared: Option<Rule>,
     /// Those that have passed the policy. The batch's counts have the others, and the bytes received.
     pub links: Batch,
     pub attachments: Attachments,
@@ -38,6 +44,8 @@ impl Outcome {
             body: Bytes::new(),
             headers: Vec::new(),
             content: None,
+            visible: None,
+            declared: None,
             links: Batch::new(Via::Link),
             attachments: Attachments::default(),
             retry_after: None,
@@ -53,10 +61,23 @@ impl Outcome {
         Self::of(page)
     }
 
+    /// What can be learned from, which is a successful page that has come whole.
+    pub fn sighting(&self) -> Option<Sighting<'_>> {
+        let Page { url, referrer, canonical, truncated, error, .. } = &self.page;
+        let body = self.content.filter(|_| !truncated && error.is_none())?.bits() as u64;
+        let content = Content {
+            body,
+            visible: self.visible.and_then(|visible| visible.whole).map(|hash| hash.bits() as u64),
+            may_be_shell: self.visible.is_some_and(|visible| visible.may_be_shell),
+        };
+        let visit = Visit { url, referrer: referrer.as_deref() };
+        Some(Sighting { visit, content, canonical: canonical.as_deref(), declared: self.declared.as_ref() })
+    }
+
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
         let fields = self.page.fields.values().map(|value| value.to_string().len()).sum::<usize>();
         let links = self.links.text.len() + self.links.links.len() * size_of::<Link>();
-        self.body.len() + self.attachments.bytes() + fields + links
+        self.body.len() + self.attachments.bytes() + fields + links + self.page.text().map_or(0, str::len)
     }
 }

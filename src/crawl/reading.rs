@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use encoding_rs::UTF_8;
-use serde_json::{Map, Value};
+use reqwest::header::{ETAG, HeaderName, LAST_MODIFIED};
 
 use super::content::Content;
 use super::lanes::{Lane, QUICK_BODY_BYTES, Unread};
@@ -11,15 +11,20 @@ use super::links::Links;
 use super::outcome::Outcome;
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
-use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, Wanted, css};
+use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, css};
 use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, decode, is_gzip};
 use crate::frontier::Ticket;
+use crate::learn::Rule;
 use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver};
+use crate::output::LaterFields;
 use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
 use crate::stats::Via;
-use crate::{Page, Settings};
+use crate::{Learn, Page, Settings};
 
 const MAX_HOPS: usize = 10;
+const NO_VARY_SEARCH: HeaderName = HeaderName::from_static("no-vary-search");
+/// A static file up to this size has its text hashed like any page. It costs little, and finds the shells of scripts.
+const SMALL_FILE_BYTES: usize = 4 << 10;
 
 /// A response with its body, and all else that reading it needs.
 pub(super) struct Received {
@@ -50,6 +55,8 @@ pub(super) struct Reader {
     obeys_page_nofollow: bool,
     obeys_link_nofollow: bool,
     keeps_links: bool,
+    keeps_text: bool,
+    hashes_every_text: bool,
 }
 
 /// A URL for a record. One past the limit is cut there.
@@ -67,11 +74,22 @@ fn decode_in(lane: &Lane, body: Payload, codings: &str, limit: usize) -> Result<
     }
 }
 
+fn in_hexadecimal(hash: Fingerprint) -> String {
+    format!("{:032x}", hash.bits())
+}
+
+/// Servers send both validators with a file from their disk. It has no clock or token in it, so its bytes find its
+/// copies, and hashing its text would not pay.
+fn is_large_static_file(outcome: &Outcome, Received { response, .. }: &Received) -> bool {
+    let has = |header| response.values(header).next().is_some();
+    outcome.body.len() > SMALL_FILE_BYTES && has(ETAG) && has(LAST_MODIFIED) && response.url().query().is_none()
+}
+
 fn note_body(outcome: &mut Outcome, received: &Received, body: Payload) {
     let hash = (received.is_wanted || body.complete).then(|| Fingerprint::of(&body.bytes));
     outcome.page.bytes = body.bytes.len() as u64;
     outcome.page.truncated = received.is_wanted && !body.complete;
-    outcome.page.content_hash = hash.map(|hash| format!("{:032x}", hash.bits()));
+    outcome.page.content_hash = hash.map(in_hexadecimal);
     outcome.content = hash.filter(|_| received.response.status() < 300 && !body.bytes.is_empty());
     outcome.body = body.bytes;
 }
@@ -98,15 +116,20 @@ impl Reader {
             obeys_page_nofollow: !settings.ignore_robots,
             obeys_link_nofollow: settings.obey_nofollow,
             keeps_links: settings.links || lists_links,
+            keeps_text: settings.text,
+            hashes_every_text: settings.text || settings.content.is_some() || settings.learn == Learn::Skip,
         })
     }
 
-    pub fn has_selectors(&self) -> bool {
-        self.selectors.is_some()
+    /// Whether reading a page takes long enough to need a thread of its own.
+    pub fn builds_trees(&self) -> bool {
+        self.selectors.is_some() || self.keeps_text
     }
 
-    pub fn null_fields(&self) -> Map<String, Value> {
-        self.selectors.as_ref().map(Selectors::null_fields).unwrap_or_default()
+    /// Gives a new record the optional fields that this run fills in.
+    pub fn add_null_fields(&self, page: &mut Page) {
+        page.fields = self.selectors.as_ref().map(Selectors::null_fields).unwrap_or_default();
+        page.later = LaterFields::beside(&page.fields, self.keeps_text);
     }
 
     pub fn may_be_sitemap(&self, page: &Page, content: Content, role: Role) -> bool {
@@ -131,6 +154,9 @@ impl Reader {
     ) -> Result<(), Unread> {
         let response = &received.response;
         outcome.page.noindex = received.directives.noindex;
+        if response.values(NO_VARY_SEARCH).next().is_some() {
+            outcome.declared = Rule::from_no_vary_search(&Vec::from_iter(response.values(NO_VARY_SEARCH)).join(", "));
+        }
         let mut sitemap = None;
         match decode_in(lane, raw, &response.codings(), received.limit)? {
             Ok(mut body) => {
@@ -194,11 +220,13 @@ impl Reader {
         page.title = markup.title.take();
         page.canonical = markup.canonical.as_ref().and_then(|href| resolver.resolve(href).ok()).map(clipped);
         page.noindex |= markup.robots.noindex;
+        let mut chosen_part = None;
         if let Some(selectors) = &self.selectors {
             markup.links.retain(|(_, kind)| *kind == LinkKind::Asset || !selectors.selects_links());
             match selectors.apply(&source, lane.is_quick()) {
                 Ok(selected) => {
                     page.fields = selected.fields;
+                    chosen_part = selected.content;
                     markup.links.extend(selected.links.into_iter().flatten().map(|(href, kind)| (href.into(), kind)));
                 }
                 Err(_) if lane.is_quick() => return Err(Unread::TooLarge),
@@ -228,7 +256,24 @@ impl Reader {
             }
         }
         links.finish(outcome);
+        self.read_text(outcome, received, &source, chosen_part.as_deref());
         Ok(())
+    }
+
+    /// `chosen_part` is the markup that `--content` has matched.
+    fn read_text(&self, outcome: &mut Outcome, received: &Received, source: &Source, chosen_part: Option<&str>) {
+        outcome.visible = match chosen_part {
+            Some(markup) => Some(Visible::of_html(markup, false)),
+            None if self.hashes_every_text || !is_large_static_file(outcome, received) => Some(Visible::of(source)),
+            None => None,
+        };
+        if let Some(field) = &mut outcome.page.later.text_hash {
+            *field = outcome.visible.map(|visible| in_hexadecimal(visible.text));
+        }
+        #[cfg(feature = "text")]
+        if let Some(field) = &mut outcome.page.later.text {
+            *field = crate::extract::main_text(source, chosen_part);
+        }
     }
 
     /// What a style sheet or an SVG image names belongs to the same page, and so has the same depth.

@@ -83,7 +83,7 @@ impl Visitor {
         messenger: Messenger<'_>,
     ) -> Result<Visited> {
         let mut page = Page::new(entry.url.clone(), entry.ticket.depth, referrer, entry.ticket.tries + 1);
-        page.fields = self.reader.null_fields();
+        self.reader.add_null_fields(&mut page);
         let mut response = match self.fetcher.get(&entry.url, &policy, arrival).await {
             Ok(response) => response,
             Err(failure) => return Ok(Visited::failed(page, failure)),
@@ -164,7 +164,7 @@ impl Visitor {
         if received.body.len() * weight > QUICK_BODY_BYTES {
             return Err(Unread::TooLarge);
         }
-        let turn = if self.reader.has_selectors() { Some(lanes::enter(&self.lanes.selectors).await) } else { None };
+        let turn = if self.reader.builds_trees() { Some(lanes::enter(&self.lanes.selectors).await) } else { None };
         let mut share = self.lanes.reserve(QUICK_OUTCOME_BYTES).await;
         let outcome = match turn {
             None => self.read_now(page.clone(), received, &mut Lane::Quick)?,
@@ -262,6 +262,9 @@ impl Stash {
             queue.push(&outcome.attachments.take(series))?;
         }
         queue.push(Value::Object(std::mem::take(&mut outcome.page.fields)).to_string().as_bytes())?;
+        if let Some(Some(text)) = &mut outcome.page.later.text {
+            queue.push(std::mem::take(text).as_bytes())?;
+        }
         Ok(Self(queue))
     }
 
@@ -272,6 +275,9 @@ impl Stash {
         }
         outcome.page.fields =
             serde_json::from_slice(&self.0.pop()?.unwrap_or_default()).or_cannot("read", self.0.path())?;
+        if let Some(Some(text)) = &mut outcome.page.later.text {
+            *text = String::from_utf8_lossy(&self.0.pop()?.unwrap_or_default()).into_owned();
+        }
         Ok(())
     }
 }

@@ -31,9 +31,10 @@ const MAX_FIELD_BYTES: usize = 1 << 20;
 #[error("CSS selectors were not applied: the page {0}")]
 pub(crate) struct TooComplex(&'static str);
 
-/// The user's `--link-selector` and `--extract`.
+/// The user's `--link-selector`, `--content` and `--extract`.
 pub(crate) struct Selectors {
     links: Option<Selector>,
+    content: Option<Selector>,
     fields: Vec<ExtractField>,
 }
 
@@ -50,6 +51,8 @@ struct ExtractField {
 pub(crate) struct Selected {
     /// `None` without a link selector.
     pub links: Option<Vec<(String, LinkKind)>>,
+    /// The markup of the elements that `--content` matches, if any do.
+    pub content: Option<String>,
     pub fields: Map<String, Value>,
 }
 
@@ -120,6 +123,10 @@ impl Selectors {
             Some(css) => Some(compile("link-selector", css)?),
             None => None,
         };
+        let content = match &settings.content {
+            Some(css) => Some(compile("content", css)?),
+            None => None,
+        };
         let mut fields: Vec<ExtractField> = Vec::new();
         for spec in &settings.extract {
             let field = ExtractField::new(spec)?;
@@ -131,10 +138,10 @@ impl Selectors {
             }
             fields.push(field);
         }
-        if links.is_none() && fields.is_empty() {
+        if links.is_none() && content.is_none() && fields.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Self { links, fields }))
+        Ok(Some(Self { links, content, fields }))
     }
 
     pub fn selects_links(&self) -> bool {
@@ -151,9 +158,24 @@ impl Selectors {
         let page = parse(&source.decode(&source.bytes), is_quick)?;
         Ok(Selected {
             links: self.links.as_ref().map(|selector| links_within(&page, selector)),
+            content: self.content.as_ref().and_then(|selector| markup_of(&page, selector)),
             fields: self.fields.iter().map(|field| (field.name.clone(), field.value(&page))).collect(),
         })
     }
+}
+
+/// The markup of the elements that match, without repeating those that lie in others.
+fn markup_of(page: &Html, selector: &Selector) -> Option<String> {
+    let mut markup = String::new();
+    let mut to_visit = vec![page.root_element()];
+    while let Some(element) = to_visit.pop() {
+        if selector.matches(&element) {
+            markup.extend([&element.html(), "\n"]);
+        } else {
+            to_visit.extend(element.children().rev().filter_map(ElementRef::wrap));
+        }
+    }
+    if markup.is_empty() { None } else { Some(markup) }
 }
 
 /// The links in or on the elements that match, each once, however the matches nest.

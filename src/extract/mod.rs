@@ -1,9 +1,12 @@
-//! From the bytes of a page or a sitemap to the links in it, as they are written there.
+//! From the bytes of a page or a sitemap to the links in it, as they are written there, and to its text.
 
 mod assets;
 mod charset;
+mod clocks;
 pub(crate) mod css;
 mod dom;
+#[cfg(feature = "text")]
+mod main_text;
 mod markup;
 mod scanner;
 mod search;
@@ -13,13 +16,17 @@ mod tags;
 mod tests;
 mod text;
 mod values;
+mod visible;
 
 pub(crate) use charset::Source;
 pub(crate) use dom::Selectors;
 #[cfg(any(test, fuzzing))]
 pub(crate) use dom::reference_links;
+#[cfg(feature = "text")]
+pub(crate) use main_text::main_text;
 pub(crate) use markup::{Markup, Wanted};
 pub(crate) use values::{RobotsDirectives, refresh_target};
+pub(crate) use visible::Visible;
 
 /// The most links that are taken from one page, sitemap or style sheet.
 const MAX_LINKS: usize = 2_000_000;

@@ -220,6 +220,11 @@ fn may_hold_an_svg(name: &[u8]) -> bool {
     is_among(name, NAMES)
 }
 
-fn is_void(name: &[u8]) -> bool {
-    is_among(name, "area base br col embed frame hr image img input link meta param source track wbr")
+#[rustfmt::skip]
+pub(super) fn is_void(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"area" | b"base" | b"br" | b"col" | b"embed" | b"frame" | b"hr" | b"image" | b"img" | b"input" | b"link" | b"meta"
+            | b"param" | b"source" | b"track" | b"wbr"
+    )
 }

@@ -116,6 +116,12 @@ impl<'a> Iterator for Attributes<'a> {
     }
 }
 
+pub(super) enum Token<'a> {
+    /// As it is written, with its entities.
+    Text(&'a [u8]),
+    Tag(Tag<'a>),
+}
+
 pub(super) struct Tags<'a> {
     html: &'a [u8],
     at: usize,
@@ -145,6 +151,30 @@ impl<'a> Iterator for Tags<'a> {
 impl<'a> Tags<'a> {
     pub fn new(html: &'a [u8]) -> Self {
         Self { html, at: 0, cdata: false }
+    }
+
+    /// As [`Self::next`], but it also gives the text between the tags.
+    pub fn token(&mut self) -> Option<Token<'a>> {
+        loop {
+            let start = self.at;
+            let rest = self.html.get(start..).filter(|rest| !rest.is_empty())?;
+            self.at += 1;
+            match rest {
+                [b'<', first, ..] if first.is_ascii_alphabetic() => return self.tag(false).map(Token::Tag),
+                [b'<', b'/', first, ..] if first.is_ascii_alphabetic() => return self.tag(true).map(Token::Tag),
+                [b'<', b'!', b'-', b'-', ..] => self.skip_comment(),
+                _ if self.cdata && rest.starts_with(b"<![CDATA[") => {
+                    self.skip_past(b"]]>");
+                    let section = &self.html[start + "<![CDATA[".len()..self.at];
+                    return Some(Token::Text(section.strip_suffix(b"]]>").unwrap_or(section)));
+                }
+                [b'<', b'!' | b'?' | b'/', ..] => self.skip_past(b">"),
+                _ => {
+                    self.at = find(self.html, self.at, b'<', b'<').unwrap_or(self.html.len());
+                    return Some(Token::Text(&self.html[start..self.at]));
+                }
+            }
+        }
     }
 
     /// Skips some or all of the tags before the next comment, or start tag whose first two letters are `wanted`.

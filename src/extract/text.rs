@@ -6,45 +6,50 @@ use scraper::{ElementRef, Node};
 
 use super::values::collapse;
 
-/// Whether the element's own `style` gives it a `display` that starts with one of `values`.
-fn has_display(element: &Element, values: &[&str]) -> bool {
-    let declarations = element.attr("style").unwrap_or_default().split(';').filter_map(|text| text.split_once(':'));
+/// Whether a `style` attribute gives a `display` that starts with one of `values`.
+pub(super) fn declares_display(style: &str, values: &[&str]) -> bool {
+    let declarations = style.split(';').filter_map(|text| text.split_once(':'));
     let mut displays = declarations.filter(|(name, _)| name.trim().eq_ignore_ascii_case("display"));
     displays.any(|(_, given)| values.iter().any(|value| given.trim().to_ascii_lowercase().starts_with(value)))
 }
 
-fn is_hidden(element: &Element) -> bool {
-    let is_never_shown = matches!(
-        element.name(),
-        "script"
-            | "style"
-            | "template"
-            | "head"
-            | "title"
-            | "desc"
-            | "datalist"
-            | "rp"
-            | "noembed"
-            | "noframes"
-            | "iframe"
-            | "video"
-            | "audio"
-    );
-    let is_closed_dialog = element.name() == "dialog" && element.attr("open").is_none();
-    is_never_shown || is_closed_dialog || element.attr("hidden").is_some() || has_display(element, &["none"])
+#[rustfmt::skip]
+pub(super) fn is_never_shown(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"script" | b"style" | b"template" | b"head" | b"title" | b"desc" | b"datalist" | b"rp" | b"noembed" | b"noframes"
+            | b"iframe" | b"video" | b"audio"
+    )
 }
 
-/// Whether the element separates words, as a block or a line break does.
+/// Whether an element of this name separates words, as a block or a line break does.
 #[rustfmt::skip]
-fn is_boundary(element: &Element) -> bool {
+pub(super) fn is_block(name: &[u8]) -> bool {
     matches!(
-        element.name(),
-        "address" | "article" | "aside" | "blockquote" | "body" | "br" | "button" | "caption" | "center" | "dd" | "details"
-            | "dialog" | "dir" | "div" | "dl" | "dt" | "fieldset" | "figcaption" | "figure" | "footer" | "form" | "h1"
-            | "h2" | "h3" | "h4" | "h5" | "h6" | "header" | "hgroup" | "hr" | "legend" | "li" | "listing" | "main"
-            | "menu" | "nav" | "ol" | "optgroup" | "option" | "p" | "plaintext" | "pre" | "search" | "section"
-            | "select" | "summary" | "table" | "td" | "text" | "textarea" | "th" | "tr" | "ul" | "xmp"
-    ) || has_display(element, &["block", "flex", "grid", "list-item", "table"])
+        name,
+        b"address" | b"article" | b"aside" | b"blockquote" | b"body" | b"br" | b"button" | b"caption" | b"center" | b"dd"
+            | b"details" | b"dialog" | b"dir" | b"div" | b"dl" | b"dt" | b"fieldset" | b"figcaption" | b"figure"
+            | b"footer" | b"form" | b"h1" | b"h2" | b"h3" | b"h4" | b"h5" | b"h6" | b"header" | b"hgroup" | b"hr"
+            | b"legend" | b"li" | b"listing" | b"main" | b"menu" | b"nav" | b"ol" | b"optgroup" | b"option" | b"p"
+            | b"plaintext" | b"pre" | b"search" | b"section" | b"select" | b"summary" | b"table" | b"td" | b"text"
+            | b"textarea" | b"th" | b"tr" | b"ul" | b"xmp"
+    )
+}
+
+fn has_display(element: &Element, values: &[&str]) -> bool {
+    declares_display(element.attr("style").unwrap_or_default(), values)
+}
+
+fn is_hidden(element: &Element) -> bool {
+    let is_closed_dialog = element.name() == "dialog" && element.attr("open").is_none();
+    is_never_shown(element.name().as_bytes())
+        || is_closed_dialog
+        || element.attr("hidden").is_some()
+        || has_display(element, &["none"])
+}
+
+fn is_boundary(element: &Element) -> bool {
+    is_block(element.name().as_bytes()) || has_display(element, &["block", "flex", "grid", "list-item", "table"])
 }
 
 /// The visible text of `root`. A `root` that is itself hidden still gives its text, since the user has asked for it.

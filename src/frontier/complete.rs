@@ -8,6 +8,7 @@ use super::sink::Record;
 use super::step::{Action, Cause, Step};
 use super::time::Time;
 use crate::error::Result;
+use crate::learn::Memory;
 use crate::policy::Role;
 use crate::stats::{Counter, Counts, Via};
 
@@ -33,13 +34,14 @@ impl Core {
 
     /// Puts the links of `pages`, and completes each with a record.
     ///
-    /// `make_record` gets a page's number in `pages`, and the places of its new links in their batch. It is not called for
-    /// a page whose lease is lost, or that has its record from an earlier lease. If it fails, drop the core unclosed.
+    /// `make_record` gets a page's number in `pages`, the places of its new links in their batch, and the earlier pages.
+    /// It is not called for a page whose lease is lost, or that has its record from an earlier lease. If it fails, drop
+    /// the core unclosed.
     pub fn complete(
         &mut self,
         pages: &[Finished],
         now: Time,
-        mut make_record: impl FnMut(usize, &[usize]) -> Result<Record>,
+        mut make_record: impl FnMut(usize, &[usize], &mut dyn Memory) -> Result<Record>,
     ) -> Result<()> {
         let still_leased: Vec<_> = (0..pages.len()).filter(|&number| self.is_leased(&pages[number].entry)).collect();
         // Marking takes a round trip in a job, so there the pages share one.
@@ -55,9 +57,11 @@ impl Core {
                 let mut counts = completion_counts(page, offer.cause, admitted.places.len());
                 let mut record = None;
                 if !self.store.has_record_of(&page.entry) {
-                    let is_copy = page.digest.is_some_and(|digest| self.store.has_digest(digest));
+                    let is_copy = page.digest.is_some_and(|digest| self.memory().find(digest).is_some());
+                    let made = make_record(number, &admitted.places, self.memory())?;
                     counts.add(Counter::DuplicateBodies, is_copy.into());
-                    record = Some(Record { digest: page.digest, ..make_record(number, &admitted.places)? });
+                    counts.add(Counter::DuplicatePages, made.findings.original.is_some().into());
+                    record = Some(Record { digest: page.digest, ..made });
                 }
                 let action = Action::Complete { entry: &page.entry, record, problem: &page.problem };
                 self.store.apply(Step { action, admitted: admitted.candidates, counts, time: now })?;
@@ -70,6 +74,7 @@ impl Core {
     pub fn refuse(&mut self, entry: &Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
         let counter = if why == Refusal::Blocked { Counter::Blocked } else { Counter::SetAside };
         let mut counts = Counts::from([(counter, 1)]);
+        counts.add(Counter::SetAsideAsRepeat, (why == Refusal::Repeat).into());
         counts.add_pending(entry.ticket.band, -1);
         self.end_lease(entry, Step::new(Action::Refuse { entry, why, rule }, counts, now))
     }

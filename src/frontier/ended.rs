@@ -14,15 +14,19 @@ pub(crate) enum EndedList {
     Blocked,
     /// The other dead pages. They never return, so only a store without a journal needs this list, for `export broken`.
     Missing,
+    /// URLs that are taken to repeat a page.
+    Repeats,
 }
 
 impl EndedList {
-    pub const RETURNING: [Self; 4] = [Self::SetAside, Self::DeadSeeds, Self::Failed, Self::Blocked];
+    pub const RETURNING: [Self; 5] = [Self::SetAside, Self::DeadSeeds, Self::Failed, Self::Blocked, Self::Repeats];
 
     /// The list of a URL that has ended with `counts`.
     pub fn of(role: Role, counts: &Counts) -> Option<Self> {
         let is_blocked = counts.get(Counter::Blocked) > 0;
-        if counts.get(Counter::SetAside) > 0 {
+        if counts.get(Counter::SetAsideAsRepeat) > 0 {
+            Some(Self::Repeats)
+        } else if counts.get(Counter::SetAside) > 0 {
             Some(Self::SetAside)
         } else if role == Role::Seed && (counts.is_of_dead_page() || is_blocked) {
             Some(Self::DeadSeeds)

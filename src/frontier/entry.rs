@@ -40,6 +40,8 @@ pub(crate) struct Ticket {
     pub due: Time,
     /// The frontier hands it back as it was given.
     pub metadata: Vec<u8>,
+    /// The generation of the key rules under which it was admitted.
+    pub generation: u32,
 }
 
 /// The URL that led to a pending one.
@@ -79,6 +81,8 @@ pub(crate) enum Refusal {
     SetAside,
     /// It was provisional. Its key has been tested, and if that was new, the URL has been admitted again under it.
     Superseded,
+    /// It is set aside because it is taken to repeat a page.
+    Repeat,
 }
 
 impl From<Role> for Class {
@@ -109,6 +113,7 @@ impl Ticket {
             tries: 0,
             due: Time::ZERO,
             metadata: Vec::new(),
+            generation: 0,
         }
     }
 }

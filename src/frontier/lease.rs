@@ -105,8 +105,36 @@ impl Core {
         let Some(entry) = next else {
             return Ok(self.store.front().next_due(queue).map_or(NextUrl::Nothing, NextUrl::DueAt));
         };
+        Ok(NextUrl::Leased(self.start_lease(queue, entry)))
+    }
+
+    /// Leases the first URL of one band, whatever the bands before it hold. `None` if it has none at hand.
+    pub fn lease_from(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>> {
+        if self.store.band_state(queue, band) != BandState::Ready {
+            return Ok(None);
+        }
+        Ok(self.store.pop(queue, band)?.map(|entry| self.start_lease(queue, entry)))
+    }
+
+    fn start_lease(&mut self, queue: QueueId, mut entry: Entry) -> Entry {
         self.store.front_mut().lease(queue, entry.clone());
-        Ok(NextUrl::Leased(entry))
+        self.doubt_old_key(&mut entry);
+        entry
+    }
+
+    pub fn is_band_empty(&self, queue: QueueId, band: Band) -> bool {
+        self.store.band_state(queue, band) == BandState::Empty
+    }
+
+    /// In a job it takes a round trip, and counts the leased URLs too.
+    pub fn band_length(&mut self, queue: QueueId, band: Band) -> Result<u64> {
+        let name = self.queue_name(queue).to_owned();
+        self.store.band_length(&name, band)
+    }
+
+    /// The band that `--prefer` and `--defer` give `url`.
+    pub fn band_of(&self, url: &str) -> Band {
+        self.order.band_of(url)
     }
 
     /// Whether the lease of `entry` still stands. In a job it is lost with its queue, and its outcome is then void.

@@ -11,6 +11,7 @@ mod complete;
 mod lease;
 mod open;
 mod put;
+mod rekey;
 mod reorder;
 
 // The stores, the journal that both keep, and reading them from outside.
@@ -42,7 +43,7 @@ use std::sync::Arc;
 
 pub(crate) use batch::{Batch, Link, LinkOptions};
 pub(crate) use complete::Finished;
-pub(crate) use entry::{Entry, MAX_METADATA_BYTES, QueueId, Refusal, Ticket, queue_name};
+pub(crate) use entry::{Entry, MAX_METADATA_BYTES, QueueId, Refusal, Ticket, Wait, queue_name};
 pub(crate) use facts::QueueFacts;
 pub(crate) use fence::Fence;
 pub(crate) use lease::{Demand, NextUrl};
@@ -54,6 +55,7 @@ use self::schedule::Schedule;
 use self::sink::Sink;
 use self::store::Store;
 use crate::error::Result;
+use crate::learn::{Memory, RulesOfHost};
 use crate::normalize::KeyRules;
 use crate::policy::{Order, SeedHosts};
 use crate::settings::HostTables;
@@ -71,9 +73,22 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    /// The key rules that the crawl began with.
     pub fn keys(&self) -> &KeyRules {
-        self.store.keys()
+        &self.store.keys().current
+    }
+
+    /// The pages that were recorded lately. In a job, they are this worker's.
+    pub fn memory(&mut self) -> &mut dyn Memory {
+        self.store.journal()
+    }
+
+    /// The learned rules that others have stored since the last call: earlier runs, or the last owners of queues.
+    pub fn take_stored_rules(&mut self) -> Result<Vec<RulesOfHost>> {
+        self.store.take_stored_rules()
+    }
+
+    pub fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()> {
+        self.store.store_rules(hosts)
     }
 
     pub fn counters(&self) -> &Counters {

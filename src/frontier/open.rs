@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use super::Core;
 use super::disk::DiskStore;
 use super::ended::{Ended, EndedList};
+use super::entry::Entry;
 use super::location::Location;
 use super::schedule::Schedule;
 use super::sink::Sink;
@@ -44,11 +45,17 @@ impl Core {
         };
         let schedule = Schedule::new(settings, opening.concurrency, store.ownership().is_some());
         let mut core = Self { store, schedule, order, tables, seeds: Arc::new(seeds), own_seeds };
+        core.mark_new_keys()?;
         core.reorder()?;
         core.requeue(settings, &selection)?;
         core.store.start(sink)?;
         core.schedule_new_queues();
         Ok(core)
+    }
+
+    /// Brings back those of the URLs that were set aside as repeats for which `is_wanted` holds, to the last band.
+    pub fn requeue_repeats(&mut self, is_wanted: impl Fn(&Entry) -> bool) -> Result<()> {
+        self.store.requeue(EndedList::Repeats, &|ended| is_wanted(&ended.entry).then_some(Band::Last))
     }
 
     /// Makes the ended URLs pending again that `settings` want.
@@ -75,6 +82,8 @@ impl Core {
                 EndedList::Failed => settings.retry_failed,
                 EndedList::Blocked => settings.ignore_robots,
                 EndedList::SetAside | EndedList::Missing => true,
+                // Whoever has set them aside brings them back.
+                EndedList::Repeats => false,
             };
             if may_have_wanted_urls {
                 self.store.requeue(list, &band_for)?;

@@ -61,6 +61,7 @@ impl Core {
             chain: offer.chain.clone(),
             due,
             metadata: options.metadata,
+            generation: self.store.keys().generation(),
             ..Ticket::new(offer.batch.class(link))
         };
         let referrer = CandidateReferrer::Subject(offer.referrer);
@@ -147,23 +148,29 @@ impl Core {
         self.store.apply(Step { action, admitted, counts: Counts::default(), time: now })
     }
 
-    /// Ends the leases of provisional URLs. Each whose key is new marks it, and is then next in its queue.
-    pub fn confirm(&mut self, mut entries: Vec<Entry>, now: Time) -> Result<()> {
-        entries.retain(|entry| self.is_leased(entry));
+    /// Ends the leases of provisional URLs. Each whose key is new marks it, and then waits as is said beside it.
+    pub fn confirm(&mut self, mut entries: Vec<(Entry, Wait)>, now: Time) -> Result<()> {
+        entries.retain(|(entry, _)| self.is_leased(entry));
         let via_of = |entry: &Entry| entry.ticket.class.provisional.unwrap_or(Via::Link);
+        let generation = self.store.keys().generation();
         let candidates: Vec<_> = entries
             .iter()
-            .map(|entry| Candidate {
+            .map(|(entry, wait)| Candidate {
                 url: &entry.url,
                 mark: self.keys().fingerprint(&entry.url),
                 referrer: CandidateReferrer::Kept,
-                ticket: Ticket { class: entry.ticket.class.role.into(), due: Time::ZERO, ..entry.ticket.clone() },
-                wait: Wait::AtFront,
+                ticket: Ticket {
+                    class: entry.ticket.class.role.into(),
+                    due: Time::ZERO,
+                    generation,
+                    ..entry.ticket.clone()
+                },
+                wait: *wait,
                 cause: Cause::Confirmed(via_of(entry)),
             })
             .collect();
         let answers = self.store.mark(&candidates)?;
-        for ((entry, candidate), is_new) in entries.iter().zip(candidates).zip(answers) {
+        for (((entry, _), candidate), is_new) in entries.iter().zip(candidates).zip(answers) {
             if !self.is_leased(entry) {
                 continue;
             }

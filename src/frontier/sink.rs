@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
+use crate::learn::Findings;
 
 /// What completing a URL leaves behind.
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub(crate) struct Record {
     pub bytes: Vec<u8>,
     /// A hash of its content. Records that have the same one are counted as copies.
     pub digest: Option<u64>,
+    pub findings: Findings,
     pub attachments: Vec<Attachment>,
 }
 

@@ -9,13 +9,15 @@ use super::entry::{Entry, QueueId, Ticket};
 use super::facts::QueueFacts;
 use super::fence::Fence;
 use super::front::Front;
+use super::journal::Journal;
 use super::repeats::Repeats;
 use super::schedule::Pace;
 use super::sink::Sink;
 use super::step::{Candidate, Move, Step};
 use super::time::Time;
 use crate::error::Result;
-use crate::normalize::{Fingerprint, KeyRules};
+use crate::learn::RulesOfHost;
+use crate::normalize::{Fingerprint, KeyHistory};
 use crate::policy::{Band, OrderPatterns, SeedHosts};
 use crate::stats::{Counters, Stats};
 
@@ -38,8 +40,9 @@ pub(super) struct BandPage {
 
 /// It is `Any` so that the simulation can reach into its store.
 pub(super) trait Store: Any + Send {
-    /// The key rules that the crawl began with.
-    fn keys(&self) -> &KeyRules;
+    fn keys(&self) -> &KeyHistory;
+    /// It has the records of this folder.
+    fn journal(&mut self) -> &mut Journal;
     fn counters(&self) -> &Counters;
     /// `None` for a store that only this run uses.
     fn ownership(&self) -> Option<&dyn Ownership>;
@@ -68,8 +71,12 @@ pub(super) trait Store: Any + Send {
     fn apply(&mut self, step: Step) -> Result<()>;
     /// Whether an earlier lease of `entry` has left a record, although it was not completed.
     fn has_record_of(&self, entry: &Entry) -> bool;
-    /// Whether a recent record has this digest.
-    fn has_digest(&self, digest: u64) -> bool;
+
+    // Learned rules.
+
+    /// The first call gives all. In a job, later ones give those of the queues that were taken over meanwhile.
+    fn take_stored_rules(&mut self) -> Result<Vec<RulesOfHost>>;
+    fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()>;
 
     // Leasing.
 
@@ -85,6 +92,12 @@ pub(super) trait Store: Any + Send {
 
     // The start of a run, in this order.
 
+    /// Whether opening the store has changed its key rules.
+    fn has_rekeyed(&self) -> bool;
+    /// Marks the keys of pages that have been fetched, and queues nothing.
+    fn mark_fetched(&mut self, urls: &[String]) -> Result<()>;
+    /// Notes in the journal that all of its pages have marked their present keys.
+    fn end_marking(&mut self) -> Result<()>;
     /// The patterns by which the pending URLs have their bands.
     fn order(&mut self) -> Result<OrderPatterns>;
     fn queues_with_urls(&mut self) -> Result<Vec<String>>;
@@ -93,7 +106,7 @@ pub(super) trait Store: Any + Send {
     /// False if nothing was moved, because another worker has changed the queue or holds it.
     fn move_urls(&mut self, queue: &str, moves: Vec<Move>) -> Result<bool>;
     fn set_order(&mut self, patterns: &OrderPatterns) -> Result<()>;
-    /// Queues those URLs of `list` again for which `band_for` gives a band.
+    /// Queues those URLs of `list` again for which `band_for` gives a band. It also works after a commit.
     fn requeue(&mut self, list: EndedList, band_for: &dyn Fn(&Ended) -> Option<Band>) -> Result<()>;
     /// Brings the sink up to date. From here on the store gives leases.
     fn start(&mut self, sink: &mut dyn Sink) -> Result<()>;

@@ -14,7 +14,7 @@ use crate::stats::Via;
 const ROLES: [Role; 4] = [Role::Seed, Role::Page, Role::Asset, Role::Sitemap];
 const PROVISIONAL: [Option<Via>; 5] = [None, Some(Via::Seed), Some(Via::Link), Some(Via::Redirect), Some(Via::Sitemap)];
 const WAITS: [Wait; 3] = [Wait::AtFront, Wait::InBand, Wait::InCalendar];
-const REFUSALS: [Refusal; 3] = [Refusal::Blocked, Refusal::SetAside, Refusal::Superseded];
+const REFUSALS: [Refusal; 4] = [Refusal::Blocked, Refusal::SetAside, Refusal::Superseded, Refusal::Repeat];
 
 fn number_in<T: PartialEq>(list: &[T], item: &T) -> u8 {
     list.iter().position(|listed| listed == item).expect("every value is listed") as u8
@@ -81,6 +81,7 @@ enum OptionalField {
     Tries(u32),
     Due(Time),
     Metadata(#[serde(with = "serde_bytes")] Vec<u8>),
+    Generation(u32),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +112,9 @@ impl Serialize for Ticket {
         if !self.metadata.is_empty() {
             optional.push(OptionalField::Metadata(self.metadata.clone()));
         }
+        if self.generation > 0 {
+            optional.push(OptionalField::Generation(self.generation));
+        }
         let referrer_frame = self.referrer.frame().unwrap_or(0);
         StoredTicket { id: self.id, referrer_frame, depth: self.depth, class: self.class, optional }
             .serialize(serializer)
@@ -131,6 +135,7 @@ impl<'de> Deserialize<'de> for Ticket {
                 OptionalField::Tries(tries) => ticket.tries = tries,
                 OptionalField::Due(due) => ticket.due = due,
                 OptionalField::Metadata(metadata) => ticket.metadata = metadata,
+                OptionalField::Generation(generation) => ticket.generation = generation,
             }
         }
         Ok(ticket)
@@ -149,8 +154,9 @@ fn a_ticket_keeps_its_bytes() {
         tries: 1,
         due: Time::ZERO + std::time::Duration::from_micros(9),
         metadata: b"hi".into(),
+        generation: 3,
     };
-    let bytes = [&[0xac, 2, 5, 2, 10, 5, 0, 2, 1, 1][..], &[7; 16], &[2, 1, 3, 9, 4, 2], b"hi"].concat();
+    let bytes = [&[0xac, 2, 5, 2, 10, 6, 0, 2, 1, 1][..], &[7; 16], &[2, 1, 3, 9, 4, 2], b"hi", &[5, 3]].concat();
     assert_eq!(postcard::to_stdvec(&ticket).unwrap(), bytes);
     assert_eq!(postcard::from_bytes(&bytes), Ok(ticket));
 }

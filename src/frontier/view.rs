@@ -65,6 +65,7 @@ pub(crate) struct Admission {
     pub state: UrlState,
     /// The page that led to it, the one that led there, and so on, as far as that is known.
     pub referrers: Vec<String>,
+    pub metadata: Vec<u8>,
 }
 
 pub(crate) enum UrlState {

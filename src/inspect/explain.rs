@@ -9,6 +9,7 @@ use crate::crawl::blocklist::Blocklist;
 use crate::error::Result;
 use crate::frontier::view::{Admission, UrlState, View};
 use crate::frontier::{Refusal, Time};
+use crate::learn::Verdict;
 use crate::normalize::{Fingerprint, Parts};
 use crate::policy::{Band, Policy, Role, Selection, Skip};
 use crate::{Dedup, Seed};
@@ -50,6 +51,9 @@ pub(crate) struct Explanation {
     /// If it is pending: its band, and the time before which it is not fetched, if that has not passed.
     pub band: Option<Band>,
     pub due: Option<String>,
+    /// The page that it has repeated, or is taken to repeat, and for the latter the learned rule that says so.
+    pub repeats: Option<String>,
+    pub learned_rule: Option<String>,
     /// As in `pages.jsonl`.
     pub record: Option<Value>,
     /// The page that led to it, the one that led there, and so on back to a seed.
@@ -58,6 +62,12 @@ pub(crate) struct Explanation {
 
 fn describe(view: &mut dyn View, admission: Admission) -> Result<Explanation> {
     let mut it = Explanation { depth: Some(admission.depth), referrers: admission.referrers, ..Explanation::default() };
+    if matches!(admission.state, UrlState::Pending { .. } | UrlState::Refused { .. })
+        && let Some(verdict) = Verdict::from_metadata(&admission.metadata)
+    {
+        it.learned_rule = Some(verdict.rules_in_words());
+        it.repeats = Some(verdict.original);
+    }
     match admission.state {
         UrlState::Pending { band, due, tries } => {
             it.fate = Fate::Pending;
@@ -73,6 +83,7 @@ fn describe(view: &mut dyn View, admission: Admission) -> Result<Explanation> {
         UrlState::Completed { record } => {
             it.fate = Fate::Fetched;
             it.record = serde_json::from_slice(&record).ok();
+            it.repeats = it.record.as_ref().and_then(|record| record["duplicate_of"].as_str()).map(String::from);
             // A worker's journal has referrers only in its records.
             if it.referrers.is_empty() {
                 it.referrers

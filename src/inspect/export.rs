@@ -5,10 +5,10 @@ use std::io::Write;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
-use super::{Table, broken};
+use super::{Table, broken, duplicates};
 use crate::frontier::Location;
 use crate::frontier::view::{JournalView, ListedUrl, Records, StoredRecord, Urls, View, VisitResult};
-use crate::output::{Series, graph};
+use crate::output::{LaterFields, Series, graph};
 use crate::stats::Counter;
 use crate::{Error, Page};
 
@@ -28,6 +28,8 @@ pub(crate) enum List {
     Links,
     /// Each URL that is dead or whose host is down, with the pages that link to it (needs a crawl with --links)
     Broken,
+    /// Each page that repeats another, after the first URL of its group
+    Duplicates,
 }
 
 pub(crate) fn export(location: &Location, list: List, table: &mut Table<impl Write>) -> VisitResult {
@@ -36,6 +38,7 @@ pub(crate) fn export(location: &Location, list: List, table: &mut Table<impl Wri
         List::Pending => export_urls(&mut *location.view()?, Urls::Pending, table),
         List::Broken => broken::export(&mut *location.view()?, table),
         List::Pages | List::Failed => export_records(&journal_of(location)?.records()?, list == List::Failed, table),
+        List::Duplicates => duplicates::export(&journal_of(location)?.records()?, table),
         List::Links => export_links(&journal_of(location)?.records()?, table),
     }
 }
@@ -80,7 +83,7 @@ pub(super) fn parse_record(line: &[u8]) -> Value {
 
 fn export_records(records: &Records, only_failed: bool, table: &mut Table<impl Write>) -> VisitResult {
     let extracted = records.runs.iter().flat_map(|run| &run.fields).map(String::as_str);
-    let columns: IndexSet<_> = Page::FIELDS.iter().copied().chain(extracted).collect();
+    let columns: IndexSet<_> = Page::FIELDS.iter().copied().chain(extracted).chain(LaterFields::NAMES).collect();
     table.begin(&Vec::from_iter(columns), 1)?;
     records.visit(|record| {
         if !only_failed || record.counts.get(Counter::Failed) > 0 {

@@ -2,6 +2,8 @@
 
 use indicatif::HumanCount;
 
+use crate::{LearnedRule, Parameter};
+
 /// Whether `letter` changes the direction of the text around it.
 fn is_bidi_control(letter: char) -> bool {
     matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -35,6 +37,26 @@ pub(crate) fn small(number: f64) -> String {
         0.0 => "0".into(),
         ..0.01 => format!("{number:.1e}").replace(".0e", "e"),
         _ => format!("{number:.2}"),
+    }
+}
+
+/// `40 of 42 pairs agreed, 1 was new`.
+pub(crate) fn evidence_in_words(rule: &LearnedRule) -> String {
+    let pairs = counted(rule.same + rule.other_duplicates + rule.new_pages, "pair");
+    let mut words = format!("{} of {pairs} agreed", HumanCount(rule.same));
+    if rule.same < rule.same + rule.other_duplicates + rule.new_pages {
+        words += &format!(", {} gave a new page", HumanCount(rule.new_pages));
+    }
+    words
+}
+
+/// What the pairs of URLs that differ only in a parameter have shown.
+pub(crate) fn trials_in_words(parameter: &Parameter) -> String {
+    let pairs = counted(parameter.same + parameter.different, "pair");
+    match (parameter.same, parameter.different) {
+        (0, 0) => "not tried".into(),
+        (_, 0) => format!("idle in {pairs}"),
+        (_, different) => format!("changed the page in {} of {pairs}", HumanCount(different)),
     }
 }
 

@@ -62,6 +62,10 @@ fn page_metrics(out: &mut Exposition, stats: &Stats) {
     out.single("truncated_pages", "Pages of which only the start could be used.", pages.truncated);
     out.single("received_bytes_total", "Bytes of bodies, as they were received.", pages.bytes_received);
     out.single("duplicate_bodies_total", "Pages whose body was seen before under another URL.", pages.duplicate_bodies);
+    out.single("duplicate_pages_total", "Pages that repeat another, by their text or their bytes.", pages.duplicates);
+    out.single("new_page_ratio", "The share of requests that gave a new page.", pages.new_page_rate);
+    let saved: u64 = stats.rules.iter().map(|rule| rule.requests_saved).sum();
+    out.single("likely_duplicate_urls", "URLs that learned rules have sent to the back or set aside.", saved);
 }
 
 fn link_metrics(out: &mut Exposition, stats: &Stats) {

@@ -4,6 +4,7 @@
 //! The key is never requested: servers get the URL as it was first found.
 
 mod escapes;
+mod history;
 mod parts;
 mod resolve;
 mod rewrites;
@@ -15,6 +16,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use escapes::push_uniform;
+pub(crate) use history::KeyHistory;
 pub(crate) use parts::Parts;
 pub(crate) use resolve::{Resolver, Unresolved};
 pub(crate) use rewrites::{Rewrite, Rewrites};

@@ -49,6 +49,8 @@ pub struct Page {
     pub noindex: bool,
     /// The XXH3-128 hash of the decompressed body, in hexadecimal. `None` if the body was not wanted and not read.
     pub content_hash: Option<String>,
+    #[serde(flatten, skip_deserializing)]
+    pub(crate) later: LaterFields,
     /// The WARC file that holds the response, relative to the state folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warc_file: Option<String>,
@@ -58,6 +60,32 @@ pub struct Page {
     /// The fields that `extract` asked for.
     #[serde(flatten)]
     pub fields: Map<String, Value>,
+}
+
+/// The fields that were added once `--extract` could already have their names. A user's field takes the place of ours.
+/// One that is `None` is left out of the record, and `Some(None)` is `null`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct LaterFields {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text_hash: Option<Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duplicate_of: Option<Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<Option<String>>,
+}
+
+impl LaterFields {
+    pub const NAMES: [&str; 3] = ["text_hash", "duplicate_of", "text"];
+
+    /// All that a record has beside the user's `fields`, each as `null`.
+    pub fn beside(fields: &Map<String, Value>, keeps_text: bool) -> Self {
+        let unless_taken = |name| if fields.contains_key(name) { None } else { Some(None) };
+        Self {
+            text_hash: unless_taken("text_hash"),
+            duplicate_of: unless_taken("duplicate_of"),
+            text: unless_taken("text").filter(|_| keeps_text),
+        }
+    }
 }
 
 mod rfc3339 {
@@ -119,9 +147,33 @@ impl Page {
             canonical: None,
             noindex: false,
             content_hash: None,
+            later: LaterFields::default(),
             warc_file: None,
             warc_offset: None,
             fields: Map::new(),
+        }
+    }
+
+    /// The hash of the page's title and visible text, in hexadecimal. Large static files have none.
+    pub fn text_hash(&self) -> Option<&str> {
+        self.later_field("text_hash", &self.later.text_hash)
+    }
+
+    /// The first URL that gave the same page, if that is another.
+    pub fn duplicate_of(&self) -> Option<&str> {
+        self.later_field("duplicate_of", &self.later.duplicate_of)
+    }
+
+    /// With [`Settings::text`](crate::Settings::text), the page's main content as Markdown.
+    pub fn text(&self) -> Option<&str> {
+        self.later_field("text", &self.later.text)
+    }
+
+    /// A page that was read from its record has these among its `fields`.
+    fn later_field<'a>(&'a self, name: &str, field: &'a Option<Option<String>>) -> Option<&'a str> {
+        match field {
+            Some(value) => value.as_deref(),
+            None => self.fields.get(name)?.as_str(),
         }
     }
 

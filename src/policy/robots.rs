@@ -1,4 +1,4 @@
-//! robots.txt, by RFC 9309, with the common `Crawl-delay` and `Sitemap` lines.
+//! robots.txt, by RFC 9309, with the common `Crawl-delay`, `Sitemap` and `Clean-param` lines.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use crate::normalize::push_uniform;
 
 /// How much of a robots.txt is read: the least that the RFC allows.
 pub(crate) const MAX_ROBOTS_BYTES: usize = 500 * 1024;
+const MAX_CLEAN_PARAMS: usize = 64;
 
 /// The rules of one robots.txt that apply to one crawler.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub(crate) struct Robots {
     /// The number of `*` in all rules.
     wildcards: usize,
     pub crawl_delay: Option<Duration>,
+    /// The values of the first `Clean-param` lines. They are for every crawler, wherever they stand.
+    pub clean_params: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -100,6 +103,7 @@ impl Robots {
         let mut ours = Group::default();
         let mut everyones = Group::default();
         let mut sitemaps = Vec::new();
+        let mut clean_params = Vec::new();
         let mut follows_rule = false;
         let lines = text.lines().flat_map(|line| line.split('\r'));
         for (number, line) in (1..).zip(lines) {
@@ -123,13 +127,14 @@ impl Robots {
                     everyones.read_crawl_delay(value);
                 }
                 "sitemap" if !value.is_empty() => sitemaps.push(value.to_owned()),
+                "clean-param" if clean_params.len() < MAX_CLEAN_PARAMS => clean_params.push(value.to_owned()),
                 _ => {}
             }
         }
         let Group { mut rules, crawl_delay, .. } = if ours.is_named { ours } else { everyones };
         rules.sort_by_key(|rule| std::cmp::Reverse((rule.length, rule.allow)));
         let wildcards = rules.iter().map(|rule| rule.pattern.matches('*').count()).sum();
-        (Self { rules: rules.into(), wildcards, crawl_delay }, sitemaps)
+        (Self { rules: rules.into(), wildcards, crawl_delay, clean_params }, sitemaps)
     }
 
     #[cfg(test)]

@@ -77,8 +77,14 @@ pub struct Settings {
     pub blocklist: Option<PathBuf>,
     /// The time between snapshots.
     pub snapshot_every: Duration,
-    /// What makes two URLs the same page. It cannot change once a crawl has begun.
+    /// What makes two URLs the same page. Once a crawl has begun, it changes only with [`Self::rekey`].
     pub keys: KeyRules,
+    /// Whether [`Self::keys`] replace the rules that the crawl has, if they differ. Pending URLs are then merged.
+    pub rekey: bool,
+    /// What is done with the URLs that are likely to repeat a page.
+    pub learn: Learn,
+    /// A CSS selector for the part of a page whose text tells it from others. Without a match, the whole page does.
+    pub content: Option<String>,
     /// How far from its seeds the crawl may go.
     pub scope: Scope,
     /// Regular expressions, one of which a link's URL must match.
@@ -117,6 +123,8 @@ pub struct Settings {
     pub link_selector: Option<String>,
     /// Fields for each page's record, as `NAME=CSS` or `NAME=CSS@attribute`.
     pub extract: Vec<String>,
+    /// Whether to add each page's main content to its record, as Markdown. It needs the Cargo feature `text`.
+    pub text: bool,
     /// The URL of a Redis server or cluster that holds the frontier. [`Self::state`] then holds this worker's pages.
     pub redis: Option<Secret>,
     /// A PEM file of the certificate authorities to trust for `rediss://`, in place of the system's.
@@ -153,6 +161,9 @@ impl Default for Settings {
             blocklist: None,
             snapshot_every: Duration::from_secs(30),
             keys: KeyRules::default(),
+            rekey: false,
+            learn: Learn::Order,
+            content: None,
             scope: Scope::Host,
             include: Vec::new(),
             exclude: Vec::new(),
@@ -172,6 +183,7 @@ impl Default for Settings {
             links: false,
             link_selector: None,
             extract: Vec::new(),
+            text: false,
             redis: None,
             redis_ca_cert: None,
             job: None,
@@ -200,6 +212,7 @@ impl Settings {
         require((1..=MAX_BODY).contains(&self.max_body), "max-body", "it must be from 1 byte to 1GiB")?;
         require(self.warc_size > 0, "warc-size", "it must be at least 1 byte")?;
         require(self.lease >= Duration::from_secs(1), "lease", "it must be at least 1s")?;
+        require(!self.text || cfg!(feature = "text"), "text", "build with the Cargo feature `text`")?;
         let durations = [
             ("lease", self.lease),
             ("delay", self.delay),
@@ -232,6 +245,19 @@ pub enum Dedup {
     Bloom,
     /// A set of fingerprints on disk, which is asked only when the filter has perhaps seen a URL.
     Exact,
+}
+
+/// What a crawl does with the URLs that it has learned are likely to repeat a page.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Learn {
+    /// They go after all others of their host.
+    #[default]
+    Order,
+    /// They are set aside, until a run has another mode or their rule is withdrawn.
+    Skip,
+    /// They keep their turn.
+    Off,
 }
 
 /// Text that may hold a password, and so is left out of `Debug` output. Make one with `into()`.

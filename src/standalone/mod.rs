@@ -10,7 +10,7 @@ pub use self::request::{Lease, Next, Request};
 use crate::error::Result;
 use crate::frontier::schedule::Work;
 use crate::frontier::sink::Record;
-use crate::frontier::{Batch, Core, Demand, Entry, Finished, LinkOptions, NextUrl, Opening, QueueId, Time};
+use crate::frontier::{Batch, Core, Demand, Entry, Finished, LinkOptions, NextUrl, Opening, QueueId, Time, Wait};
 use crate::output::Outputs;
 use crate::policy::Role;
 use crate::stats::{Counter, Via};
@@ -94,7 +94,7 @@ impl Frontier {
             match self.core.lease(queue, now)? {
                 NextUrl::Leased(entry) if entry.ticket.class.provisional.is_some() => {
                     // A crawl has left it, and its key has yet to be tested.
-                    self.core.confirm(vec![entry], now)?;
+                    self.core.confirm(vec![(entry, Wait::AtFront)], now)?;
                     self.commit()?;
                     self.line_up(queue);
                 }
@@ -121,7 +121,7 @@ impl Frontier {
             links.counts.add(Counter::Fetched, 1);
             let page = [Finished { entry: entry.clone(), links, digest: None, problem: String::new() }];
             let mut new = None;
-            core.complete(&page, Time::now(), |_, places| {
+            core.complete(&page, Time::now(), |_, places, _| {
                 new = Some(answers(&page[0].links, places));
                 Ok(Record::default())
             })?;

@@ -42,8 +42,8 @@ pub(crate) enum Counter {
     FalsePositivesCaught,
     /// Checked links whose key differs from their spelling by this rule.
     Rewritten(Rewrite),
-    /// Fingerprints in the filter that no `New` counts: those of provisional spellings, and of the links of a
-    /// page that is not finished.
+    /// Fingerprints in the filter that no `New` counts: those of provisional spellings, of the links of a
+    /// page that is not finished, and of the new keys of pages that were fetched before a `--rekey`.
     OtherMarks,
     /// How often a host was found to be down.
     Outages,
@@ -51,6 +51,10 @@ pub(crate) enum Counter {
     Truncated,
     /// Those of the pending URLs that are in this band. The normal band is not counted.
     PendingIn(Band),
+    /// Records of pages that repeat another.
+    DuplicatePages,
+    /// Those of the URLs set aside that are taken to repeat a page.
+    SetAsideAsRepeat,
 }
 
 /// Changes to the counters.
@@ -66,6 +70,7 @@ impl Counter {
                 | Self::Failed
                 | Self::Blocked
                 | Self::SetAside
+                | Self::SetAsideAsRepeat
                 | Self::Status(_)
                 | Self::Error(_)
                 | Self::Truncated

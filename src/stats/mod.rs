@@ -2,7 +2,9 @@
 
 mod counters;
 mod parameters;
+mod rules;
 mod timeline;
+mod trials;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub(crate) use counters::{Counter, Counters, Counts, Via};
 pub(crate) use parameters::Parameters;
+pub use rules::LearnedRule;
 pub(crate) use timeline::{Sample, Timeline};
+pub(crate) use trials::Trials;
 
 use crate::fetch::ErrorKind;
 use crate::normalize::Rewrite;
@@ -44,6 +48,9 @@ pub struct Stats {
     pub repeated: Vec<RepeatedUrl>,
     /// The query parameters that the most admitted URLs of one host have with differing values, the most first.
     pub parameters: Vec<Parameter>,
+    /// The rules learned about which URLs repeat a page, those that have saved the most first.
+    #[serde(default)]
+    pub rules: Vec<LearnedRule>,
 }
 
 /// A URL that many links lead to.
@@ -66,7 +73,13 @@ pub struct Parameter {
     pub name: String,
     /// How many admitted URLs of the host have it, at least.
     pub urls: u64,
-    /// The flag that would leave it out of the keys of a new crawl.
+    /// How often two URLs that differ only in it have given the same page, on any host.
+    #[serde(default)]
+    pub same: u64,
+    /// How often they have given different pages.
+    #[serde(default)]
+    pub different: u64,
+    /// The flag that leaves it out of keys. It is empty unless the parameter was idle wherever it was tried.
     pub setting: String,
 }
 
@@ -104,6 +117,18 @@ pub struct PageStats {
     /// The pending URLs that go after their hosts' others.
     #[serde(default)]
     pub deferred: u64,
+    /// Successful pages that repeat another, by their text or their bytes.
+    #[serde(default)]
+    pub duplicates: u64,
+    /// The other successful pages.
+    #[serde(default)]
+    pub distinct: u64,
+    /// `distinct` / (`fetched` + `failed` + `retries`): the share of requests that gave a new page.
+    #[serde(default)]
+    pub new_page_rate: f64,
+    /// Those of `set_aside` that are taken to repeat a page.
+    #[serde(default)]
+    pub skipped_as_duplicates: u64,
 }
 
 /// What deduplication did with the URLs from one kind of source.
@@ -187,7 +212,16 @@ impl Stats {
                 _ => {}
             }
         }
+        let successes: u64 = statuses.range(200..300).map(|(_, count)| count).sum();
+        // Crawls of the first release have counted only the bodies.
+        let duplicates = counters.get(Counter::DuplicatePages).max(counters.get(Counter::DuplicateBodies));
+        let distinct = successes.saturating_sub(duplicates);
+        let requests = [Counter::Fetched, Counter::Failed, Counter::Retries].map(|counter| counters.get(counter));
         let pages = PageStats {
+            duplicates,
+            distinct,
+            new_page_rate: ratio(distinct, requests.iter().sum()),
+            skipped_as_duplicates: counters.get(Counter::SetAsideAsRepeat),
             fetched: counters.get(Counter::Fetched),
             failed: counters.get(Counter::Failed),
             blocked: counters.get(Counter::Blocked),
@@ -218,6 +252,7 @@ impl Stats {
             rewrites,
             repeated: Vec::new(),
             parameters: Vec::new(),
+            rules: Vec::new(),
         }
     }
 }

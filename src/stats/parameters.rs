@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Parameter;
+use super::trials::{Tally, Trials};
 use crate::normalize::{KeyRules, Parts};
 
 /// When this many parameters are counted, the rarer half are forgotten.
 const MAX_PARAMETERS: usize = 4096;
-const MAX_NAME_BYTES: usize = 100;
+pub(super) const MAX_NAME_BYTES: usize = 100;
+/// Dropping a parameter is advised once this many pairs have agreed, and none has differed.
+const PAIRS_FOR_ADVICE: u64 = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct ParameterCount {
@@ -22,9 +25,12 @@ struct ParameterCount {
     varies: bool,
 }
 
-/// The count of each parameter, keyed by the checksums of its host and its name.
+/// The counts are keyed by the checksums of the host and the name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Parameters(BTreeMap<(u32, u32), ParameterCount>);
+pub(crate) struct Parameters {
+    counts: BTreeMap<(u32, u32), ParameterCount>,
+    pub trials: Trials,
+}
 
 impl Parameters {
     pub fn add(&mut self, url: &str) {
@@ -40,7 +46,7 @@ impl Parameters {
             previous_name = name;
             self.count(host, name, value);
         }
-        if self.0.len() >= MAX_PARAMETERS {
+        if self.counts.len() >= MAX_PARAMETERS {
             self.forget_rarer_half();
         }
     }
@@ -48,7 +54,7 @@ impl Parameters {
     fn count(&mut self, host: &str, name: &str, value: &str) {
         let key = (crc32fast::hash(host.as_bytes()), crc32fast::hash(name.as_bytes()));
         let value_checksum = crc32fast::hash(value.as_bytes());
-        let count = self.0.entry(key).or_insert_with(|| ParameterCount {
+        let count = self.counts.entry(key).or_insert_with(|| ParameterCount {
             host: host.into(),
             name: name.into(),
             urls: 0,
@@ -60,29 +66,32 @@ impl Parameters {
     }
 
     fn forget_rarer_half(&mut self) {
-        let mut urls: Vec<_> = self.0.values().map(|count| count.urls).collect();
-        let (_, &mut median, _) = urls.select_nth_unstable(self.0.len() / 2);
-        self.0.retain(|_, count| count.urls > median);
+        let mut urls: Vec<_> = self.counts.values().map(|count| count.urls).collect();
+        let (_, &mut median, _) = urls.select_nth_unstable(self.counts.len() / 2);
+        self.counts.retain(|_, count| count.urls > median);
     }
 
     /// Up to `most` parameters whose values vary and that `rules` keep in the key, the most frequent first.
     pub fn top(&self, rules: &KeyRules, most: usize) -> Vec<Parameter> {
-        let mut top: Vec<_> = self.0.values().filter(|count| count.varies && !rules.drops(&count.name)).collect();
+        let mut top: Vec<_> = self.counts.values().filter(|count| count.varies && !rules.drops(&count.name)).collect();
         top.sort_by_key(|count| (std::cmp::Reverse(count.urls), &count.host, &count.name));
-        top.iter().take(most).map(|count| Parameter::new(&count.host, &count.name, count.urls)).collect()
+        top.iter().take(most).map(|count| Parameter::new(&count.host, &count.name, count.urls, &self.trials)).collect()
     }
 }
 
 impl Parameter {
-    pub(crate) fn new(host: &str, name: &str, urls: u64) -> Self {
-        // The flag is for pasting into a shell, and the name is a site's.
+    pub(crate) fn new(host: &str, name: &str, urls: u64, trials: &Trials) -> Self {
+        let Tally { same, different } = trials.of(name);
+        // The flag is for pasting into a shell, and the name is a site's. A comma or a star would drop other names too.
         let needs_no_quotes = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.%".contains(&byte));
-        let setting = if needs_no_quotes {
+        let setting = if different > 0 || same < PAIRS_FOR_ADVICE || name.contains([',', '*']) {
+            String::new()
+        } else if needs_no_quotes {
             format!("--drop-params {name}")
         } else {
             format!("--drop-params='{}'", name.replace('\'', "%27"))
         };
-        Self { host: host.to_owned(), name: name.to_owned(), urls, setting }
+        Self { host: host.to_owned(), name: name.to_owned(), urls, same, different, setting }
     }
 }
 
@@ -95,11 +104,24 @@ mod tests {
         let mut parameters = Parameters::default();
         for number in 0..20_000 {
             parameters.add(&format!("http://a.test/?lang=en&day={number}&utm_id={number}&x{number}=1"));
-            assert!(parameters.0.len() < MAX_PARAMETERS);
+            assert!(parameters.counts.len() < MAX_PARAMETERS);
         }
         let top = parameters.top(&KeyRules::default(), 10);
         assert_eq!(top.len(), 1);
-        assert_eq!(top[0].setting, "--drop-params day");
-        assert_eq!(top[0].urls, 20_000);
+        assert_eq!((&*top[0].name, top[0].urls), ("day", 20_000));
+    }
+
+    #[test]
+    fn dropping_is_advised_only_after_enough_pairs_and_never_after_a_difference() {
+        let trial = |name: &str, was_idle| [crate::learn::Trial { parameter: name.into(), was_idle }];
+        let mut trials = Trials::default();
+        for _ in 0..PAIRS_FOR_ADVICE {
+            assert_eq!(Parameter::new("a.test", "ref", 1, &trials).setting, "");
+            trials.add(&trial("ref", true));
+        }
+        assert_eq!(Parameter::new("a.test", "ref", 1, &trials).setting, "--drop-params ref");
+        // The flag drops a name in any letter case, and on every host.
+        trials.add(&trial("REF", false));
+        assert_eq!(Parameter::new("a.test", "ref", 1, &trials).setting, "");
     }
 }

@@ -40,9 +40,9 @@ fn stats_tell_where_duplicates_come_from() {
     assert_eq!((json!(repeated), &stats["repeated"][0]["url"]), (json!([3, 2, 1]), &json!(site.url("/a"))));
     assert_eq!(
         stats["parameters"],
-        json!([{"host": site.address.to_string(), "name": "a", "urls": 3, "setting": "--drop-params a"}])
+        json!([{"host": site.address.to_string(), "name": "a", "urls": 3, "same": 0, "different": 0, "setting": ""}])
     );
-    assert!(scratch.run("stats").stdout.contains("--drop-params a"));
+    assert!(scratch.run("stats").stdout.contains(": not tried"));
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod filter;
 mod inspect;
 mod keeping;
 mod last_run;
+mod learning;
 mod library;
 mod lists;
 mod order;

@@ -37,7 +37,8 @@ fn soak(pages: usize, kills: usize) {
     let stats = scratch.stats();
     let retries = stats["pages"]["retries"].as_u64().unwrap() as usize;
     assert!((pages / 12..pages / 7).contains(&retries) && stats["pages"]["failed"] == 0, "{stats}");
-    scratch.expect_whole(&mesh, retries + kills * 16);
+    // A kill repeats what was in flight, and forgets up to three failed tries that were waiting to be counted.
+    scratch.expect_whole(&mesh, retries + kills * (16 + 3));
 }
 
 #[test]

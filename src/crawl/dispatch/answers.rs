@@ -11,6 +11,7 @@ use crate::crawl::outcome::Outcome;
 use crate::error::Result;
 use crate::frontier::schedule::{FlightId, MAX_PAUSE};
 use crate::frontier::{Batch, Entry, QueueId, Time};
+use crate::learn::Rule;
 use crate::normalize::Parts;
 use crate::policy::{GUESSED_SITEMAP, Robots, Role};
 use crate::stats::{Counts, Via};
@@ -221,7 +222,10 @@ impl Dispatcher {
         self.settings.ignore_robots && !self.has_answered(host) && self.health.attempts(host).iter().all(may_retry)
     }
 
-    fn learn(&mut self, request: &RobotsRequest, robots: Robots, sitemaps: &[String], now: Time) -> Result<()> {
+    fn learn(&mut self, request: &RobotsRequest, mut robots: Robots, sitemaps: &[String], now: Time) -> Result<()> {
+        for rule in std::mem::take(&mut robots.clean_params).iter().filter_map(|line| Rule::from_clean_param(line)) {
+            self.learning.learner.declare(&request.asked, rule);
+        }
         let obeys = !self.settings.ignore_robots && !robots.is_empty();
         let crawl_delay = robots.crawl_delay.filter(|_| obeys);
         let rules = if obeys { Some(self.origins.keep(robots)?) } else { None };

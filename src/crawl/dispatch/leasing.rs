@@ -4,10 +4,11 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::origins::Verdict;
+use super::reviews::Reviewed;
 use super::{Assignment, Dispatcher, TaskKind};
 use crate::error::Result;
 use crate::frontier::schedule::{FlightId, Work};
-use crate::frontier::{Demand, Entry, NextUrl, QueueId, Refusal, Time};
+use crate::frontier::{Demand, Entry, NextUrl, QueueId, Refusal, Time, Wait};
 use crate::normalize::Parts;
 use crate::policy::{Role, Skip};
 
@@ -21,6 +22,13 @@ const MAX_DOUBTS: usize = 3;
 const MAX_DOUBTS_WITHOUT_ROBOTS: usize = 10;
 /// A retry that is due this soon is waited for, in place of a probe.
 const MAX_WAIT_FOR_RETRY: Duration = Duration::from_secs(2);
+
+/// Why a URL has been leased.
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    ToFetch,
+    InReview,
+}
 
 impl Dispatcher {
     pub(super) fn has_spent_budget(&self, host: QueueId) -> bool {
@@ -132,9 +140,16 @@ impl Dispatcher {
         let most_doubts = if self.settings.ignore_robots { MAX_DOUBTS_WITHOUT_ROBOTS } else { MAX_DOUBTS };
         let wants_page = doubts == 0 || (doubts < most_doubts && self.has_room_beyond(self.health.attempts_in_doubt()));
         let has_page = self.wants_pages(host) && self.core.has_waiting(host);
+        if has_page && doubts == 0 {
+            match self.next_in_review(host)? {
+                Reviewed::Leased(entry) => return self.check_leased_url(host, entry, Turn::InReview, now),
+                Reviewed::Waiting => return Ok(None),
+                Reviewed::Done => {}
+            }
+        }
         let next = if wants_page && has_page { self.take_next(host, now)? } else { NextUrl::Nothing };
         match next {
-            NextUrl::Leased(entry) => self.check_leased_url(host, entry, now),
+            NextUrl::Leased(entry) => self.check_leased_url(host, entry, Turn::ToFetch, now),
             NextUrl::DueAt(due) if doubts == 0 || due <= now + MAX_WAIT_FOR_RETRY => {
                 self.core.schedule.line_up(host, due);
                 Ok(None)
@@ -166,21 +181,25 @@ impl Dispatcher {
     }
 
     /// The work that the leased `entry` needs. Without any, it has been refused or given back.
-    fn check_leased_url(&mut self, host: QueueId, entry: Entry, now: Time) -> Result<Option<TaskKind>> {
+    fn check_leased_url(&mut self, host: QueueId, entry: Entry, turn: Turn, now: Time) -> Result<Option<TaskKind>> {
         if let Some(why) = self.left_out(&entry)? {
-            self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?;
+            self.refuse(host, &entry, Refusal::SetAside, why.rule(), now)?;
             return Ok(None);
         }
         let secure = Parts::of(&entry.url).secure;
         match self.verdict(host, &entry, now) {
             Verdict::Allowed if entry.ticket.class.provisional.is_some() => {
-                self.confirming.push(entry);
+                self.confirming.push((entry, if turn == Turn::InReview { Wait::InBand } else { Wait::AtFront }));
                 self.complete_unless_gathering()?;
                 self.wake(host);
             }
+            Verdict::Allowed if turn == Turn::InReview => self.put_back(host, &entry, now)?,
             Verdict::Allowed => {
-                self.recorder.restart_portions((host, entry.ticket.id));
                 let referrer = self.core.referrer_of(&entry)?;
+                if self.holds_back(host, &entry, referrer.as_deref(), now)? {
+                    return Ok(None);
+                }
+                self.recorder.restart_portions((host, entry.ticket.id));
                 let is_in_trap = self.traps.holds(host, &entry.url);
                 return Ok(Some(TaskKind::Page { entry, referrer, is_in_trap }));
             }
@@ -193,7 +212,7 @@ impl Dispatcher {
                 return Ok(self.wait_for_rules(host, &entry, !secure, now));
             }
             Verdict::Unreachable => {
-                self.refuse(host, entry, Refusal::SetAside, "its robots.txt could not be fetched", now)?
+                self.refuse(host, &entry, Refusal::SetAside, "its robots.txt could not be fetched", now)?
             }
         }
         Ok(None)
@@ -210,15 +229,15 @@ impl Dispatcher {
     }
 
     fn forbid(&mut self, host: QueueId, entry: Entry, rule: &str, now: Time) -> Result<()> {
-        self.refuse(host, entry, Refusal::Blocked, &format!("robots.txt forbids it, on {rule}"), now)
+        self.refuse(host, &entry, Refusal::Blocked, &format!("robots.txt forbids it, on {rule}"), now)
     }
 
-    fn refuse(&mut self, host: QueueId, entry: Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
+    pub(super) fn refuse(&mut self, host: QueueId, entry: &Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
         if entry.ticket.class.role == Role::Seed {
             let fix = if why == Refusal::Blocked { " (on a site of your own, use --ignore-robots)" } else { "" };
             self.notices.note_seed_problem(format!("{}: {rule}{fix}", entry.url));
         }
-        self.core.refuse(&entry, why, rule, now)?;
+        self.core.refuse(entry, why, rule, now)?;
         self.wake(host);
         Ok(())
     }

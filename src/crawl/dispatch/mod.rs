@@ -1,4 +1,4 @@
-//! What a crawl adds to the frontier: robots.txt, retries, outages and traps.
+//! What a crawl adds to the frontier: robots.txt, retries, outages, traps and learned duplicates.
 //!
 //! The coordinator asks the [`Dispatcher`] for the next [`Assignment`], and tells it how each has ended. All that the
 //! dispatcher knows itself lives for one run. What must outlive it is in the frontier.
@@ -7,11 +7,13 @@ mod answers;
 #[cfg(test)]
 mod contract;
 mod health;
+mod learning;
 mod leasing;
 mod notices;
 mod origins;
 mod outages;
 mod recorder;
+mod reviews;
 mod spellings;
 mod traps;
 mod work;
@@ -21,10 +23,12 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use self::health::Health;
+use self::learning::Learning;
 use self::notices::Notices;
 use self::origins::Origins;
 pub(super) use self::origins::{Purpose, RobotsRequest, Rules};
 use self::recorder::{Recorder, UrlId};
+use self::reviews::Reviews;
 use self::traps::Traps;
 pub(super) use self::work::{Assignment, RobotsAnswer, TaskKind};
 use super::blocklist::Blocklist;
@@ -32,7 +36,7 @@ use super::hooks::{LinkFilter, Receiver};
 use crate::error::Result;
 use crate::frontier::schedule::Bottleneck;
 use crate::frontier::sink::Sink;
-use crate::frontier::{Batch, Core, Entry, Opening, QueueFacts, Time, queue_name};
+use crate::frontier::{Batch, Core, Entry, Opening, QueueFacts, Time, Wait, queue_name};
 use crate::output::{Attachments, Outputs};
 use crate::policy::{Policy, Role, Selection};
 use crate::stats::{Counter, Counters, Stats, Via};
@@ -52,8 +56,10 @@ pub(super) struct Dispatcher {
     origins: Origins,
     /// The URLs that a [`TaskKind::Check`] has just allowed.
     allowed: HashSet<UrlId>,
-    /// The provisional URLs that robots.txt has allowed, and that the next commit confirms.
-    confirming: Vec<Entry>,
+    /// The provisional URLs that robots.txt has allowed, and that the next commit confirms, each with where it then waits.
+    confirming: Vec<(Entry, Wait)>,
+    learning: Learning,
+    reviews: Reviews,
     health: Health,
     /// Set while only parked hosts are left.
     wait: Option<outages::Wait>,
@@ -102,7 +108,9 @@ impl Dispatcher {
             selection,
             allow_private: settings.allow_private,
         };
-        Ok(Self {
+        let mut dispatcher = Self {
+            learning: Learning::new(core.keys().clone()),
+            reviews: Reviews::default(),
             core,
             recorder: Recorder::new(outputs, receiver, settings.links),
             settings: settings.clone(),
@@ -116,7 +124,9 @@ impl Dispatcher {
             wait: None,
             traps: Traps::default(),
             notices: Notices::default(),
-        })
+        };
+        dispatcher.resume_learning()?;
+        Ok(dispatcher)
     }
 
     pub fn policy(&self) -> &Arc<Policy> {
@@ -140,6 +150,11 @@ impl Dispatcher {
     /// Stores what has happened, and lines up the hosts that it has given work.
     pub fn commit(&mut self) -> Result<()> {
         self.complete_gathered()?;
+        self.commit_frontier()?;
+        self.keep_up_learning(Time::now())
+    }
+
+    fn commit_frontier(&mut self) -> Result<()> {
         for host in self.core.commit(&mut self.recorder.outputs)? {
             self.wake(host);
         }
@@ -155,11 +170,11 @@ impl Dispatcher {
     fn complete_gathered(&mut self) -> Result<()> {
         if !self.confirming.is_empty() {
             let entries = std::mem::take(&mut self.confirming);
-            let hosts: Vec<_> = entries.iter().map(|entry| self.core.queue_id(queue_name(&entry.url))).collect();
+            let hosts: Vec<_> = entries.iter().map(|(entry, _)| self.core.queue_id(queue_name(&entry.url))).collect();
             self.core.confirm(entries, Time::now())?;
             hosts.into_iter().for_each(|host| self.wake(host));
         }
-        for page in self.recorder.record_waiting(&mut self.core, Time::now())? {
+        for page in self.recorder.record_waiting(&mut self.core, &mut self.learning.learner, Time::now())? {
             let host = self.core.queue_id(queue_name(&page.entry.url));
             if self.core.facts(host).pending == 0 {
                 self.origins.drop_idle_rules(host);
@@ -207,7 +222,8 @@ impl Dispatcher {
         let has_given_up = self.wait.as_ref().is_some_and(|wait| wait.is_over);
         let has_parked_hosts = self.health.outages().len() > 0 && !has_given_up;
         let has_doubts = self.health.attempts_in_doubt() > 0;
-        self.core.schedule.is_drained() && !self.core.has_work_elsewhere() && !has_parked_hosts && !has_doubts
+        let has_work_to_come = self.core.has_work_elsewhere() || self.learning.owes_urls();
+        self.core.schedule.is_drained() && !has_work_to_come && !has_parked_hosts && !has_doubts
     }
 
     pub fn bottleneck(&mut self) -> Bottleneck {
@@ -263,6 +279,7 @@ impl Dispatcher {
     /// Takes a last snapshot, or leaves the job.
     pub fn close(mut self) -> Result<Stats> {
         self.complete_gathered()?;
+        self.store_rules(Time::now())?;
         self.core.close(&mut self.recorder.outputs)
     }
 }

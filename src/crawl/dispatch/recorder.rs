@@ -7,6 +7,7 @@ use crate::crawl::outcome::Outcome;
 use crate::error::Result;
 use crate::frontier::sink::Record;
 use crate::frontier::{Batch, Core, Entry, Finished, QueueId, Time};
+use crate::learn::{Findings, Learner, Memory, Verdict};
 use crate::output::{Outputs, Series};
 use crate::stats::{Counter, Counts, Via};
 
@@ -83,10 +84,13 @@ impl Recorder {
     }
 
     /// Completes the pages that wait, and returns them.
-    pub fn record_waiting(&mut self, core: &mut Core, now: Time) -> Result<Vec<Finished>> {
+    pub fn record_waiting(&mut self, core: &mut Core, learner: &mut Learner, now: Time) -> Result<Vec<Finished>> {
         let pages = std::mem::take(&mut self.waiting);
         let mut outcomes = std::mem::take(&mut self.outcomes);
-        core.complete(&pages, now, |number, new_links| self.record(&mut outcomes[number], new_links.len()))?;
+        core.complete(&pages, now, |number, new_links, memory| {
+            let findings = learn_from(&pages[number].entry, &mut outcomes[number], learner, memory)?;
+            Ok(Record { findings, ..self.record(&mut outcomes[number], new_links.len())? })
+        })?;
         Ok(pages)
     }
 
@@ -103,4 +107,22 @@ impl Recorder {
         self.receiver.receive(outcome, links)?;
         Ok(Record { bytes: self.outputs.add_page(&outcome.page), ..record })
     }
+}
+
+/// Shows a page to the learner, and tells its record which page it repeats.
+fn learn_from(
+    entry: &Entry,
+    outcome: &mut Outcome,
+    learner: &mut Learner,
+    memory: &mut dyn Memory,
+) -> Result<Findings> {
+    if let Some(verdict) = Verdict::from_metadata(&entry.ticket.metadata) {
+        learner.lift(&entry.url, &verdict);
+    }
+    let Some(page) = outcome.sighting() else { return Ok(Findings::default()) };
+    let findings = learner.observe(&page, memory)?;
+    if let (Some(original), Some(field)) = (findings.original, &mut outcome.page.later.duplicate_of) {
+        *field = Some(memory.url(original)?);
+    }
+    Ok(findings)
 }

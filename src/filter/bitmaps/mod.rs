@@ -217,6 +217,10 @@ impl<T: Versioned> About<T> {
             return Ok(());
         }
         self.version = T::VERSION;
+        self.write(connection, name)
+    }
+
+    pub fn write(&self, connection: &mut Connection, name: &Name) -> Result<()> {
         connection.ask(cmd("HSET").arg(name.head()).arg("about").arg(json(self)))
     }
 

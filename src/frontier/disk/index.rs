@@ -14,7 +14,7 @@ use crate::frontier::journal::file::JournalMark;
 use crate::frontier::journal::folder::INDEX;
 use crate::frontier::journal::frame::{Event, Frame};
 use crate::frontier::journal::records::JournalView;
-use crate::normalize::{Fingerprint, KeyRules};
+use crate::normalize::{Fingerprint, KeyHistory};
 use crate::storage::block_file::{Blocks, push_block};
 use crate::storage::segments::SegmentReader;
 
@@ -51,9 +51,9 @@ impl Index {
         Ok(Self { path, file, length, start: journal_end.end, mentions: Vec::new() })
     }
 
-    pub fn note(&mut self, frame: &Frame, keys: &KeyRules) {
+    pub fn note(&mut self, frame: &Frame, keys: &KeyHistory) {
         if frame.head.event.ticket().is_some() || matches!(frame.head.event, Event::Outage { .. }) {
-            self.mentions.push(mention(keys.fingerprint(frame.head.url)));
+            self.mentions.push(mention(keys.current.fingerprint(frame.head.url)));
         }
         self.mentions.extend(frame.admitted.iter().map(|new| mention(new.key(keys))));
     }
@@ -88,7 +88,8 @@ pub(super) fn stretches(journal: &JournalView, key: Fingerprint) -> Vec<Range<u6
             // Unlike `contains`, this is compiled to vector instructions.
             let has_it =
                 mentions.as_chunks().0.iter().fold(false, |has_it, other: &Mention| has_it | (*other == wanted));
-            if !has_it && start >= next && mark.end <= journal.end && mark.is_in(&mut bytes) {
+            let has_present_keys = start >= journal.totals.rekeyed_at;
+            if !has_it && has_present_keys && start >= next && mark.end <= journal.end && mark.is_in(&mut bytes) {
                 stretches.push(next..start);
                 next = mark.end;
             }

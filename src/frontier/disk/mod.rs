@@ -48,6 +48,9 @@ pub(super) struct DiskStore {
     saver: Saver,
     /// The number of queues that earlier runs have left, until the schedule has been told of them.
     resumed_queues: usize,
+    has_rekeyed: bool,
+    /// Whether the stored rules have been handed out.
+    has_given_rules: bool,
     /// It holds the lock, so it is dropped last.
     journal: Journal,
 }

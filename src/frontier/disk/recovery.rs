@@ -54,7 +54,8 @@ impl DiskStore {
         let lock = folder::claim(state, FolderKind::Crawl)?;
         let (scan, checkpoint) = JournalScan::take(state, FolderKind::Crawl, seeds, sink)?;
         let conflicts = scan.keys.as_ref().map(|stored| settings.keys.conflicts(stored)).unwrap_or_default();
-        if !conflicts.is_empty() {
+        let has_rekeyed = !conflicts.is_empty();
+        if has_rekeyed && !settings.rekey {
             return Err(Error::KeyRulesChanged(conflicts));
         } else if !scan.has_urls && !may_begin {
             return Err(Error::NoSeeds);
@@ -67,6 +68,9 @@ impl DiskStore {
         // From here on the folder is changed.
         let mut journal = Journal::open(settings, FolderKind::Crawl, lock, scan, &settings.keys, sink)?;
         folder::create_parent(state, SNAPSHOT)?;
+        if has_rekeyed {
+            journal.append_before_replay(Event::Rekeyed(settings.keys.clone()));
+        }
         if !keeps_filter {
             journal.append_before_replay(Event::Filter(filter.0, filter.1));
         }
@@ -98,11 +102,14 @@ impl DiskStore {
             syncer: Syncer::default(),
             saver: Saver::new(settings.snapshot_every, pending_from, head),
             resumed_queues: 0,
+            has_rekeyed,
+            has_given_rules: false,
             journal,
         };
         store.replay(pending_from, filter_from, sink)?;
         let totals = &store.journal.totals;
-        let leaders = totals.repeated.iter().map(|(url, count)| (totals.keys.fingerprint(url), url.clone(), *count));
+        let key_of = |url| totals.keys.current.fingerprint(url);
+        let leaders = totals.repeated.iter().map(|(url, count)| (key_of(url), url.clone(), *count));
         store.repeats = Repeats::resume(leaders);
         Ok(store)
     }
@@ -112,8 +119,7 @@ impl DiskStore {
         let mut is_damaged = false;
         self.journal.replay(pending_from.min(filter_from), sink, |position, frame, keys| {
             if position >= filter_from {
-                let marks: Vec<_> = frame.admitted.iter().map(|new| new.mark(keys)).collect();
-                self.seen.replay(&marks)?;
+                self.seen.replay(&frame.marks(keys))?;
             }
             if position >= pending_from && !is_damaged {
                 match self.pending.apply(position, frame) {

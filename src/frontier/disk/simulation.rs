@@ -171,7 +171,7 @@ impl Run {
             self.model.pending.remove(&entry.url);
             self.model.duplicates += u64::from(entry.ticket.class.provisional == Some(Via::Link));
         }
-        self.core.confirm(vec![entry], Time::now()).unwrap();
+        self.core.confirm(vec![(entry, crate::frontier::Wait::AtFront)], Time::now()).unwrap();
     }
 
     fn finish(&mut self, entry: Entry) {
@@ -184,7 +184,7 @@ impl Run {
         self.model.pending.remove(&entry.url);
         self.model.records.push(entry.url.clone());
         let mut page = Page::new(entry.url.clone(), 0, None, 1);
-        let make_record = |_, _: &[usize]| {
+        let make_record = |_, _: &[usize], _: &mut dyn crate::learn::Memory| {
             let mut attachments = Attachments::default();
             attachments.set(Series::Warc, warc.clone());
             let record = self.outputs.attach_to(&mut page, attachments)?;

@@ -7,6 +7,7 @@ use crate::frontier::ended::{Ended, EndedList};
 use crate::frontier::entry::{Entry, QueueId, Ticket};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::front::Front;
+use crate::frontier::journal::Journal;
 use crate::frontier::journal::frame::{Admitted, Event, Frame, Moved};
 use crate::frontier::repeats::Repeats;
 use crate::frontier::schedule::{MAX_PAUSE, Pace};
@@ -14,9 +15,10 @@ use crate::frontier::sink::Sink;
 use crate::frontier::step::{Action, Candidate, Cause, Move, Step};
 use crate::frontier::store::{BandPage, BandState, Ownership, Store};
 use crate::frontier::time::Time;
-use crate::normalize::{Fingerprint, KeyRules};
+use crate::learn::RulesOfHost;
+use crate::normalize::{Fingerprint, KeyHistory};
 use crate::policy::{Band, OrderPatterns};
-use crate::stats::{Counters, Counts, Stats};
+use crate::stats::{Counter, Counters, Counts, Stats};
 use crate::{Error, FilterKind};
 
 /// The most URLs that leave the calendar in one commit.
@@ -63,8 +65,12 @@ impl DiskStore {
 }
 
 impl Store for DiskStore {
-    fn keys(&self) -> &KeyRules {
+    fn keys(&self) -> &KeyHistory {
         &self.journal.totals.keys
+    }
+
+    fn journal(&mut self) -> &mut Journal {
+        &mut self.journal
     }
 
     fn counters(&self) -> &Counters {
@@ -151,8 +157,13 @@ impl Store for DiskStore {
         false
     }
 
-    fn has_digest(&self, digest: u64) -> bool {
-        self.journal.has_digest(digest)
+    fn take_stored_rules(&mut self) -> Result<Vec<RulesOfHost>> {
+        let has_given_rules = std::mem::replace(&mut self.has_given_rules, true);
+        Ok(if has_given_rules { Vec::new() } else { self.journal.totals.rules() })
+    }
+
+    fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()> {
+        self.record_event("", Event::Learned(hosts), Counts::default())
     }
 
     fn front(&self) -> &Front {
@@ -180,6 +191,29 @@ impl Store for DiskStore {
 
     fn next_in_calendar(&self) -> Option<Time> {
         self.pending.next_in_calendar()
+    }
+
+    fn has_rekeyed(&self) -> bool {
+        self.has_rekeyed
+    }
+
+    fn mark_fetched(&mut self, urls: &[String]) -> Result<()> {
+        let mut new_marks = Vec::new();
+        for url in urls {
+            let mark = self.keys().current.fingerprint(url);
+            if self.seen.insert(mark)? {
+                new_marks.push(mark);
+            }
+        }
+        self.check_capacity(new_marks.len() as u64)?;
+        let mut counts = self.seen.take_counts();
+        counts.add(Counter::OtherMarks, new_marks.len() as i64);
+        self.record_event("", Event::Marked(new_marks), counts)?;
+        self.write_journal()
+    }
+
+    fn end_marking(&mut self) -> Result<()> {
+        self.record_event("", Event::AllMarked { generation: self.keys().generation() }, Counts::default())
     }
 
     fn order(&mut self) -> Result<OrderPatterns> {

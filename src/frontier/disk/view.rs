@@ -75,7 +75,7 @@ impl FolderView {
     /// Where the checkpoint began, and its queues.
     fn saved_queues(&self) -> Option<(u64, HashMap<Box<str>, SavedFacts>)> {
         let (checkpoint, mut blocks) = Checkpoint::read(&self.journal.state).ok()?;
-        // The digests.
+        // The labels.
         blocks.skip().ok()?;
         let mut queues = HashMap::default();
         let keep = |name, facts, position| _ = queues.insert(name, SavedFacts { facts, position });
@@ -133,7 +133,7 @@ impl View for FolderView {
     }
 
     fn keys(&self) -> &KeyRules {
-        &self.journal.totals.keys
+        &self.journal.totals.keys.current
     }
 
     fn counters(&self) -> &Counters {
@@ -201,7 +201,7 @@ impl View for FolderView {
         };
         let layout = filter.layout();
         self.journal.scan_within(start..*end, |raw| {
-            for mark in raw.frame()?.admitted.iter().map(|new| new.mark(&totals.keys)) {
+            for mark in raw.frame()?.marks(&totals.keys) {
                 if layout.are_neighbours(key, mark) {
                     filter.make_room(&[mark])?;
                     filter.insert(mark);
@@ -221,7 +221,10 @@ impl View for FolderView {
             let referrer_frame = head.event.ticket().and_then(|ticket| ticket.referrer.frame());
             let is_subject = |(frame, it): &(u64, Admission)| Some(*frame) == referrer_frame && it.url == head.url;
             if let Some(place) = all.iter().position(is_subject) {
-                let (_, Admission { state, .. }) = &mut all[place];
+                let (_, Admission { state, metadata, .. }) = &mut all[place];
+                if let Event::Rescheduled { new, .. } = &head.event {
+                    metadata.clone_from(&new.metadata);
+                }
                 match head.event {
                     Event::Completed { record, .. } => *state = UrlState::Completed { record: record.to_vec() },
                     Event::Refused { why: Refusal::Superseded, .. } => _ = all.remove(place),
@@ -235,13 +238,14 @@ impl View for FolderView {
                     _ => {}
                 }
             }
-            for new in admitted.iter().filter(|new| new.key(self.keys()) == key) {
+            for new in admitted.iter().filter(|new| new.key(&self.journal.totals.keys) == key) {
                 let admission = Admission {
                     url: new.url.to_owned(),
                     depth: new.ticket.depth,
                     is_provisional: new.ticket.class.provisional.is_some(),
                     state: self.pending_state(new.url, &new.ticket, new.wait, position, &order),
                     referrers: Vec::new(),
+                    metadata: new.ticket.metadata.clone(),
                 };
                 all.push((new.referrer_frame(position), admission));
             }
@@ -302,7 +306,7 @@ impl View for FolderView {
                 list(head.url, ticket)?;
             }
             for new in &admitted {
-                if next_is_listed() && (urls == Urls::Pending || !new.is_return(self.keys())) {
+                if next_is_listed() && (urls == Urls::Pending || !new.is_return(&self.journal.totals.keys)) {
                     list(new.url, &new.ticket)?;
                 }
             }

@@ -16,7 +16,7 @@ use crate::storage::block_file::{Blocks, Draft, damaged};
 const TAG: &[u8] = b"crawler hosts 2\n";
 const VERSION_1_TAG: &[u8] = b"crawler hosts 1\n";
 
-/// The first block. The second has the digests, and the rest are the store's.
+/// The first block. The second has the labels, and the rest are the store's.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     /// Where the journal ended when the checkpoint was begun.

@@ -192,8 +192,10 @@ impl JournalFile {
         mark.is_in(&mut SegmentReader::new(self.segments.clone()))
     }
 
-    /// The URL that the written frame at `position` is about.
+    /// The URL that the frame at `position` is about.
     pub fn subject_at(&mut self, position: u64) -> Result<&str> {
-        self.subjects.at(position)
+        let Some(offset) = position.checked_sub(self.written_end()) else { return self.subjects.at(position) };
+        let body = self.unwritten.get(offset as usize + HEADER_BYTES..);
+        body.and_then(frame::subject).ok_or_else(|| self.segments.damaged(position))
     }
 }

@@ -13,7 +13,8 @@ use crate::frontier::facts::FactsChange;
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::sink::{Attachment, Record};
 use crate::frontier::time::Time;
-use crate::normalize::{Fingerprint, KeyRules, Parts};
+use crate::learn::{Findings, RulesOfHost};
+use crate::normalize::{Fingerprint, KeyHistory, KeyRules, Parts};
 use crate::policy::{Band, OrderPatterns, SeedHosts};
 use crate::stats::Counts;
 
@@ -62,6 +63,7 @@ pub(crate) enum Event<'a> {
         #[serde(with = "serde_bytes")]
         record: &'a [u8],
         digest: Option<u64>,
+        findings: Findings,
         attachments: Vec<Attachment>,
     },
     /// `rule` says what refused it, in words.
@@ -84,6 +86,14 @@ pub(crate) enum Event<'a> {
     Ordered(OrderPatterns),
     /// The first URLs of the calendar that are due by `until` join their bands, up to `most` of them.
     Due { until: Time, most: u32 },
+    /// The learned rules of these hosts, in place of those that they had.
+    Learned(#[serde(with = "as_json")] Vec<RulesOfHost>),
+    /// The key rules of the next generation.
+    Rekeyed(KeyRules),
+    /// New keys of pages that were fetched under earlier rules.
+    Marked(Vec<Fingerprint>),
+    /// All pages so far have marked the keys that they have in this generation.
+    AllMarked { generation: u32 },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -135,8 +145,13 @@ impl<'a> Head<'a> {
 
 impl<'a> Event<'a> {
     pub fn completed(ticket: &Ticket, record: &'a Record) -> Self {
-        let attachments = record.attachments.clone();
-        Self::Completed { ticket: ticket.clone(), record: &record.bytes, digest: record.digest, attachments }
+        Self::Completed {
+            ticket: ticket.clone(),
+            record: &record.bytes,
+            digest: record.digest,
+            findings: record.findings.clone(),
+            attachments: record.attachments.clone(),
+        }
     }
 
     /// Whether it happens while a run gives leases, and not while one is being opened.
@@ -149,6 +164,9 @@ impl<'a> Event<'a> {
                 | Self::Requeued { .. }
                 | Self::Moved(_)
                 | Self::Ordered(_)
+                | Self::Rekeyed(_)
+                | Self::Marked(_)
+                | Self::AllMarked { .. }
         )
     }
 
@@ -189,21 +207,22 @@ impl<'a> Event<'a> {
 
 impl Admitted<'_> {
     /// What it has marked in the filter.
-    pub fn mark(&self, keys: &KeyRules) -> Fingerprint {
+    pub fn mark(&self, keys: &KeyHistory) -> Fingerprint {
         match self.known_mark {
             Some(mark) => mark,
             None if self.ticket.class.provisional.is_some() => spelling_mark(self.url),
-            None => keys.fingerprint(self.url),
+            None => keys.of_generation(self.ticket.generation).fingerprint(self.url),
         }
     }
 
-    /// The fingerprint of its key. A provisional URL has marked another.
-    pub fn key(&self, keys: &KeyRules) -> Fingerprint {
-        if self.ticket.class.provisional.is_some() { keys.fingerprint(self.url) } else { self.mark(keys) }
+    /// The fingerprint of its present key. A provisional URL has marked another, and so may one of an earlier generation.
+    pub fn key(&self, keys: &KeyHistory) -> Fingerprint {
+        let has_marked_it = self.ticket.class.provisional.is_none() && self.ticket.generation == keys.generation();
+        if has_marked_it { self.mark(keys) } else { keys.current.fingerprint(self.url) }
     }
 
     /// Whether it is a redirect back into its own chain, and so not a new key.
-    pub fn is_return(&self, keys: &KeyRules) -> bool {
+    pub fn is_return(&self, keys: &KeyHistory) -> bool {
         !self.ticket.chain.is_empty() && self.ticket.chain.contains(&self.mark(keys))
     }
 
@@ -227,6 +246,14 @@ impl<'a> Frame<'a> {
         match body.strip_prefix(&VERSION_2) {
             Some(rest) => postcard::from_bytes(rest).ok(),
             None => version1::decode(body),
+        }
+    }
+
+    /// What the frame has marked in the filter.
+    pub fn marks(&self, keys: &KeyHistory) -> Vec<Fingerprint> {
+        match &self.head.event {
+            Event::Marked(marks) => marks.clone(),
+            _ => self.admitted.iter().map(|new| new.mark(keys)).collect(),
         }
     }
 

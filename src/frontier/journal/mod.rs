@@ -4,11 +4,11 @@
 
 pub(super) mod background;
 pub(super) mod checkpoint;
-mod digests;
 pub(crate) mod file;
 pub(crate) mod folder;
 pub(super) mod frame;
 mod history;
+mod labels;
 pub(crate) mod reader;
 pub(super) mod records;
 pub(super) mod scan;
@@ -23,11 +23,12 @@ use std::time::Duration;
 
 use self::background::Background;
 use self::checkpoint::Checkpoint;
-use self::digests::Digests;
 use self::file::JournalFile;
 use self::folder::{FolderKind, JOURNAL};
 use self::frame::{Event, Frame};
 use self::history::JournalHistory;
+use self::labels::Labels;
+use self::reader::Reader;
 use self::scan::JournalScan;
 use self::totals::Totals;
 use super::run_rules::RunRules;
@@ -35,7 +36,8 @@ use super::sink::Sink;
 use super::time::Time;
 use crate::Settings;
 use crate::error::Result;
-use crate::normalize::KeyRules;
+use crate::learn::{Label, Memory, PageId};
+use crate::normalize::{KeyHistory, KeyRules};
 use crate::stats::Counts;
 use crate::storage::block_file::push_block;
 use crate::storage::durable;
@@ -48,8 +50,8 @@ pub(super) struct Journal {
     state: PathBuf,
     pub file: JournalFile,
     pub totals: Totals,
-    digests: Digests,
-    /// `totals` and `digests` lack the frames from here on, until [`Self::replay`] has run.
+    labels: Labels,
+    /// `totals` and `labels` lack the frames from here on, until [`Self::replay`] has run.
     totals_end: u64,
     history: JournalHistory,
     /// It is journaled before the first frame of the run, so a run that does nothing leaves no trace.
@@ -97,7 +99,7 @@ impl Journal {
             state: state.clone(),
             file,
             totals,
-            digests: scan.digests,
+            labels: scan.labels,
             totals_end: start.end,
             history: JournalHistory { checkpoint_position: start.end, bookmark, modified },
             unwritten_start: Some(RunRules::of(settings)),
@@ -124,7 +126,7 @@ impl Journal {
         &mut self,
         start: u64,
         sink: &dyn Sink,
-        mut visit: impl FnMut(u64, &Frame, &KeyRules) -> Result<()>,
+        mut visit: impl FnMut(u64, &Frame, &KeyHistory) -> Result<()>,
     ) -> Result<()> {
         self.sync(sink)?;
         durable::sync(&self.state)?;
@@ -142,8 +144,10 @@ impl Journal {
 
     fn count(&mut self, position: u64, frame: &Frame) {
         self.totals.apply(position, frame);
-        if let Event::Completed { digest: Some(digest), .. } = frame.head.event {
-            self.digests.insert(digest);
+        if let Event::Completed { digest, findings, .. } = &frame.head.event {
+            for &label in digest.iter().chain(&findings.labels) {
+                self.labels.insert(label, findings.original.unwrap_or(position));
+            }
         }
     }
 
@@ -159,8 +163,10 @@ impl Journal {
         position
     }
 
-    pub fn has_digest(&self, digest: u64) -> bool {
-        self.digests.contains(digest)
+    /// It reads all frames that have been appended so far.
+    pub fn reader(&mut self) -> Result<Reader> {
+        self.file.write()?;
+        self.file.reader()
     }
 
     /// Makes the files of `sink` agree with the journal.
@@ -228,6 +234,17 @@ impl Journal {
     pub fn push_checkpoint(&self, sink: &dyn Sink, blocks: &mut Vec<u8>) {
         let checkpoint = Checkpoint { start: self.file.end(), totals: self.totals.clone(), bookmark: sink.bookmark() };
         push_block(blocks, &checkpoint);
-        push_block(blocks, &self.digests);
+        push_block(blocks, &self.labels);
+    }
+}
+
+/// A page's id is the position of the frame that has its record.
+impl Memory for Journal {
+    fn find(&self, label: Label) -> Option<PageId> {
+        self.labels.find(label)
+    }
+
+    fn url(&mut self, page: PageId) -> Result<String> {
+        self.file.subject_at(page).map(String::from)
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct StoredRecord<'a> {
     /// They tell how it ended.
     pub counts: &'a Counts,
     pub attachments: &'a [Attachment],
+    /// The position of the first record with the same content, if that is another.
+    pub original: Option<u64>,
 }
 
 /// The records of a journal that still count.
@@ -122,7 +124,7 @@ impl Records<'_> {
         self.journal.scan(|raw| {
             let head = raw.head()?;
             match &head.event {
-                Event::Completed { record, attachments, .. }
+                Event::Completed { record, attachments, findings, .. }
                     if !record.is_empty() && !self.undone.contains(&raw.position) =>
                 {
                     visit(StoredRecord {
@@ -131,6 +133,7 @@ impl Records<'_> {
                         bytes: record,
                         counts: &head.counts,
                         attachments,
+                        original: findings.original,
                     })
                 }
                 _ => Ok(()),

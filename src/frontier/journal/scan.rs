@@ -5,10 +5,10 @@ use std::io;
 use std::path::Path;
 
 use super::checkpoint::Checkpoint;
-use super::digests::Digests;
 use super::file::JournalMark;
 use super::folder::{self, FolderKind, JOURNAL};
 use super::frame::Event;
+use super::labels::Labels;
 use super::reader::Reader;
 use crate::error::Result;
 use crate::filter::Spec;
@@ -23,7 +23,7 @@ use crate::{Dedup, Error};
 pub(crate) struct JournalScan {
     /// As for an empty journal, if the folder has none that can be used.
     pub checkpoint: Checkpoint,
-    pub(super) digests: Digests,
+    pub(super) labels: Labels,
     /// The end of the frames that count.
     pub end: JournalMark,
     /// `None` if the journal has not begun.
@@ -79,7 +79,7 @@ impl JournalScan {
         if !checkpoint.start.is_in(&mut SegmentReader::new(segments.clone())) {
             return Err(damaged("it is ahead of the journal"));
         }
-        self.digests = blocks.next()?;
+        self.labels = blocks.next()?;
         self.checkpoint = checkpoint;
         Ok(blocks)
     }
@@ -88,7 +88,7 @@ impl JournalScan {
         let Checkpoint { start, totals, .. } = &self.checkpoint;
         totals.add_seeds(reader, seeds)?;
         self.end = *start;
-        self.keys = Some(totals.keys.clone());
+        self.keys = Some(totals.keys.current.clone());
         self.filter = Some((totals.spec, totals.dedup));
         self.has_urls = totals.counters.admitted() > 0;
         self.attachment_ends = totals.attachment_ends.clone();
@@ -108,7 +108,7 @@ impl JournalScan {
                 self.attachment_ends.advance(&frame.attachments);
             }
             match event {
-                Event::Begin(keys) => self.keys = Some(keys),
+                Event::Begin(keys) | Event::Rekeyed(keys) => self.keys = Some(keys),
                 Event::Filter(spec, dedup) => self.filter = Some((spec, dedup)),
                 Event::Put { .. } => self.has_urls = true,
                 Event::Seeds { .. } => {

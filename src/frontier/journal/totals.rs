@@ -1,11 +1,13 @@
 //! The sums over all frames.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::frame::{Event, Frame};
 use super::reader::Reader;
+use crate::Dedup;
 use crate::error::Result;
 use crate::filter::{Layout, Spec};
 use crate::frontier::highlights::{Highlights, SHOWN};
@@ -13,14 +15,21 @@ use crate::frontier::repeats::LEADERS;
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::sink::AttachmentEnds;
 use crate::frontier::time::Time;
+use crate::learn::{RulesOfHost, UsedRule};
+use crate::normalize::KeyHistory;
 use crate::policy::{OrderPatterns, SeedHosts};
-use crate::stats::{Counter, Counters, FilterStats, Parameters, RepeatedUrl, Stats, Timeline, ratio};
-use crate::{Dedup, KeyRules};
+use crate::stats::{Counter, Counters, FilterStats, LearnedRule, Parameters, RepeatedUrl, Stats, Timeline, ratio};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Totals {
     pub counters: Counters,
-    pub keys: KeyRules,
+    pub keys: KeyHistory,
+    /// The position from which the present key rules hold, and the generation whose keys all pages have marked.
+    pub rekeyed_at: u64,
+    pub marked_generation: u32,
+    /// The learned rules, by host.
+    #[serde(with = "super::frame::as_json")]
+    rules: BTreeMap<String, Vec<UsedRule>>,
     pub spec: Spec,
     pub dedup: Dedup,
     #[serde(with = "super::frame::as_json")]
@@ -50,7 +59,13 @@ impl Totals {
     pub fn apply(&mut self, position: u64, Frame { head, admitted }: &Frame) {
         self.attachment_ends.advance(head.event.attachments());
         match &head.event {
-            Event::Begin(keys) => self.keys = keys.clone(),
+            Event::Begin(keys) => self.keys = KeyHistory::new(keys.clone()),
+            Event::Rekeyed(keys) => {
+                self.keys.advance(keys.clone());
+                self.rekeyed_at = position;
+            }
+            Event::AllMarked { generation } => self.marked_generation = *generation,
+            Event::Learned(hosts) => self.replace_rules(hosts),
             Event::Filter(spec, dedup) => self.set_filter(*spec, *dedup),
             Event::Start(rules) => {
                 self.last_run = rules.clone();
@@ -61,7 +76,8 @@ impl Totals {
                 self.ordered_at = position;
             }
             Event::Seeds { .. } => self.seed_frames.push(position),
-            Event::Completed { record, .. } if !record.is_empty() => {
+            Event::Completed { record, findings, .. } if !record.is_empty() => {
+                self.parameters.trials.add(&findings.trials);
                 self.highlights.note(position, head.counts.is_of_dead_page());
             }
             Event::Requeued { undoes, had_record: true, .. } => {
@@ -91,6 +107,20 @@ impl Totals {
             journal.frame_at(position)?.frame()?.add_seeds(hosts);
         }
         Ok(())
+    }
+
+    fn replace_rules(&mut self, hosts: &[RulesOfHost]) {
+        for RulesOfHost { host, rules } in hosts {
+            if rules.is_empty() {
+                self.rules.remove(host);
+            } else {
+                self.rules.insert(host.clone(), rules.clone());
+            }
+        }
+    }
+
+    pub fn rules(&self) -> Vec<RulesOfHost> {
+        self.rules.iter().map(|(host, rules)| RulesOfHost { host: host.clone(), rules: rules.clone() }).collect()
     }
 
     fn set_filter(&mut self, spec: Spec, dedup: Dedup) {
@@ -141,7 +171,8 @@ impl Totals {
             .map(|(url, duplicates)| RepeatedUrl { url: url.clone(), duplicates: *duplicates });
         Stats {
             repeated: repeated.collect(),
-            parameters: self.parameters.top(&self.keys, SHOWN),
+            parameters: self.parameters.top(&self.keys.current, SHOWN),
+            rules: LearnedRule::list(&self.rules()),
             ..Stats::new(&self.counters, filter)
         }
     }

@@ -120,7 +120,13 @@ impl<'a> From<Event<'a>> for frame::Event<'a> {
                         attachments.push(Attachment { series, start, length, crc });
                     }
                 }
-                Self::Completed { ticket: ticket.into(), record: line, digest: content, attachments }
+                Self::Completed {
+                    ticket: ticket.into(),
+                    record: line,
+                    digest: content,
+                    findings: Default::default(),
+                    attachments,
+                }
             }
             Event::Refused { ticket, why, rule } => Self::Refused { ticket: ticket.into(), why, rule },
             Event::Retry { ticket, not_before } => {

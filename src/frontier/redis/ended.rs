@@ -55,6 +55,7 @@ fn name_of(list: EndedList) -> &'static str {
         EndedList::Failed => "failed",
         EndedList::Blocked => "blocked",
         EndedList::Missing => "missing",
+        EndedList::Repeats => "repeats",
     }
 }
 
@@ -93,19 +94,21 @@ impl Job {
         Ok(Some(listed))
     }
 
-    /// Queues those URLs of `page` again for which `band_for` gives a band.
+    /// Queues those URLs of `page` again for which `band_for` gives a band. Tells the host and the band of each.
     pub fn requeue(
         &mut self,
         partition: usize,
         list: EndedList,
         page: Vec<ListedEnded>,
         band_for: &dyn Fn(&Ended) -> Option<Band>,
-    ) -> Result<()> {
+    ) -> Result<Vec<(String, Band)>> {
         let mut items = Vec::new();
+        let mut places = Vec::new();
         for ListedEnded { name, ended, .. } in page {
             let Some(band) = band_for(&ended) else { continue };
             let counts = ended.counts_of_return(band);
             let Entry { url, ticket } = ended.entry;
+            places.push((queue_name(&url).to_owned(), band));
             items.push(RequeuedItem {
                 name,
                 host: queue_name(&url).to_owned(),
@@ -116,9 +119,10 @@ impl Job {
             });
         }
         if items.is_empty() {
-            return Ok(());
+            return Ok(places);
         }
         let call = self.call(&REQUEUE, partition, &RequeueRequest { job: &self.about.id, list: name_of(list), items });
-        self.connection.ask(call)
+        self.connection.ask::<()>(call)?;
+        Ok(places)
     }
 }

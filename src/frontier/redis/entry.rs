@@ -2,7 +2,8 @@
 //!
 //! They are its depth, class and tries; its chain in hexadecimal; itself, from the slash on if it is plain http at its
 //! host and after an `s` if plain https; how many bytes its referrer shares with it; and the referrer's rest.
-//! The class may be followed by `,b` and the number of its band, and by `,m` and its metadata in hexadecimal.
+//! The class may be followed by `,b` and the number of its band, by `,m` and its metadata in hexadecimal, and by
+//! `,k` and the generation of its key.
 
 use std::fmt::Write;
 
@@ -29,6 +30,9 @@ pub(super) fn encode(url: &str, referrer: &str, ticket: &Ticket) -> String {
     if !ticket.metadata.is_empty() {
         text.push_str(",m");
         HEXLOWER.encode_append(&ticket.metadata, &mut text);
+    }
+    if ticket.generation > 0 {
+        _ = write!(text, ",k{}", ticket.generation);
     }
     _ = write!(text, " {} ", ticket.tries);
     for key in &ticket.chain {
@@ -57,6 +61,7 @@ fn decode_class(field: &str) -> Option<Ticket> {
         match part.split_at_checked(1)? {
             ("b", number) => ticket.band = *BANDS.get(number.parse::<usize>().ok()?.checked_sub(1)?)?,
             ("m", digits) => ticket.metadata = HEXLOWER.decode(digits.as_bytes()).ok()?,
+            ("k", number) => ticket.generation = number.parse().ok()?,
             _ => return None,
         }
     }
@@ -135,6 +140,7 @@ mod tests {
                 chain: vec![Fingerprint::of(b"a"), Fingerprint::of(b"b")],
                 tries: 2,
                 metadata: b"a b\n".into(),
+                generation: 2,
                 ..Ticket::new(Class { role: Role::Asset, provisional: Some(Via::Redirect) })
             };
             assert_eq!(decode("a.test", 9, &encode_pending(url, &ticket)), Some(Entry { url: url.into(), ticket }));

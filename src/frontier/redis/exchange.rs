@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use super::partitions::Partition;
-use super::wire::{Answer, BANDS, Clock, EXCHANGE, Exchange, Joining, PaceChange, Release, Wanted, millis, named};
+use super::wire::{
+    Answer, BANDS, Clock, EXCHANGE, Exchange, HostPart, Joining, PaceChange, Release, Wanted, millis, named,
+};
 use super::worker_journal::Membership;
 use super::{NO_SHARED_RULES, RedisStore};
 use crate::Error;
 use crate::error::Result;
 use crate::frontier::fence::{Fence, Moment};
 use crate::frontier::time::Time;
+use crate::policy::Band;
 use crate::remote::Call;
 
 /// The most hosts that a worker owns. With more waiting, each is given up after [`LEASES_WHEN_CROWDED`].
@@ -227,6 +230,14 @@ impl RedisStore {
         Ok(())
     }
 
+    /// A host that was taken over may have rules from its last owner. Most jobs have none, and spare the round trip.
+    fn plan_to_read_rules(&mut self, host: &HostPart) {
+        let has_verdicts = host.record.ends(Band::Last).pushed > 0;
+        if let Some(hosts) = self.unread_rules.as_mut().filter(|_| has_verdicts) {
+            hosts.push(host.name.clone());
+        }
+    }
+
     fn take_answer(&mut self, index: usize, answer: Answer) -> Result<()> {
         if let Some(rules) = answer.other_rules {
             let rules = rules.replace(NO_SHARED_RULES, "no --include, --exclude, --max-depth, --prefer or --defer");
@@ -244,6 +255,7 @@ impl RedisStore {
         }
         for part in &answer.claimed {
             self.queues.adopt(part, clock).ok_or_else(|| self.job.damaged())?;
+            self.plan_to_read_rules(part);
         }
         self.send_away(&answer.asked);
         for name in &answer.woken {

@@ -16,11 +16,11 @@ use crate::error::Result;
 use crate::filter::Spec;
 use crate::filter::bitmaps::{About, Name, Shard, Versioned, number};
 use crate::frontier::time::Time;
-use crate::normalize::Fingerprint;
+use crate::normalize::{Fingerprint, KeyHistory};
 use crate::policy::SeedHosts;
 use crate::remote::{Call, Connection, Server, json};
 use crate::stats::{Counters, Counts};
-use crate::{Dedup, Error, FilterKind, KeyRules, Scope, Secret, Settings};
+use crate::{Dedup, Error, FilterKind, Scope, Secret, Settings};
 
 /// Where a job is.
 #[derive(Clone)]
@@ -37,7 +37,8 @@ impl JobAddress {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Rules {
-    pub keys: KeyRules,
+    #[serde(flatten)]
+    pub keys: KeyHistory,
     pub scope: Scope,
 }
 
@@ -87,7 +88,7 @@ impl Job {
             (None, None) if !may_begin => return Err(Error::NoSeeds),
             (None, None) => {
                 let spec = settings.filter_spec(Spec::default());
-                let rules = Rules { keys: settings.keys.clone(), scope: settings.scope };
+                let rules = Rules { keys: KeyHistory::new(settings.keys.clone()), scope: settings.scope };
                 let about = About::new(&connection, spec, settings.dedup == Some(Dedup::Exact), rules)?;
                 about.create(&mut connection, &name)?.0
             }
@@ -123,7 +124,12 @@ impl Job {
         if settings.dedup.is_some_and(|dedup| dedup != self.dedup()) {
             flags.push(format!("--dedup {}", if self.about.is_exact { "exact" } else { "bloom" }));
         }
-        flags.iter().map(|flag| format!("the job has {flag}")).chain(settings.keys.conflicts(&rules.keys)).collect()
+        let mut differences: Vec<_> = flags.iter().map(|flag| format!("the job has {flag}")).collect();
+        let conflicts = settings.keys.conflicts(&rules.keys.current);
+        if !conflicts.is_empty() && !settings.rekey {
+            differences.push(format!("{} (--rekey applies new key rules to the job)", conflicts.join(", ")));
+        }
+        differences
     }
 
     /// Hosts that differ only in `www.` share a partition, since their URLs may share keys.

@@ -18,7 +18,9 @@ use crate::frontier::repeats::Repeats;
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::time::Time;
 use crate::remote::json;
-use crate::stats::{Counters, FilterStats, Parameter, Parameters, RepeatedUrl, Stats, Timeline, ratio};
+use crate::stats::{
+    Counters, FilterStats, LearnedRule, Parameter, Parameters, RepeatedUrl, Stats, Timeline, Trials, ratio,
+};
 
 /// How often the job's counters are read.
 const READ_EVERY: Duration = Duration::from_millis(250);
@@ -43,6 +45,8 @@ pub(super) struct RunSummary {
     repeated: BTreeMap<String, u64>,
     /// Host, name and URLs.
     parameters: Vec<(String, String, u64)>,
+    #[serde(default)]
+    trials: Trials,
     #[serde(flatten)]
     pub highlights: Highlights<String>,
 }
@@ -171,7 +175,8 @@ impl JobStats {
         }
         self.next_summary = Time::now() + SUMMARY_EVERY;
         self.summary.repeated = repeats.leaders(TOLD).collect();
-        let parameters = self.parameters.top(&job.about.rules.keys, TOLD);
+        let parameters = self.parameters.top(&job.about.rules.keys.current, TOLD);
+        self.summary.trials = self.parameters.trials.clone();
         self.summary.parameters = parameters.into_iter().map(|it| (it.host, it.name, it.urls)).collect();
         job.connection.ask(cmd("HSET").arg(job.key(SUMMARIES)).arg(&self.name).arg(json(&self.summary)))
     }
@@ -230,9 +235,15 @@ pub(super) fn read_stats(job: &mut Job) -> Result<Stats> {
     let repeated = summaries.iter().flat_map(|summary| &summary.repeated).map(|(url, &count)| (url, count));
     let parameters =
         summaries.iter().flat_map(|summary| &summary.parameters).map(|(host, name, urls)| ((host, name), *urls));
+    let mut trials = Trials::default();
+    summaries.iter().for_each(|summary| trials.merge(&summary.trials));
+    let parameters = parameters.filter(|((_, name), _)| !job.about.rules.keys.current.drops(name));
+    let parameters =
+        leaders(parameters).map(|((host, name), urls)| Parameter::new(host, name, urls, &trials)).collect();
     Ok(Stats {
         repeated: leaders(repeated).map(|(url, duplicates)| RepeatedUrl { url: url.clone(), duplicates }).collect(),
-        parameters: leaders(parameters).map(|((host, name), urls)| Parameter::new(host, name, urls)).collect(),
+        parameters,
+        rules: LearnedRule::list(&job.read_all_rules()?),
         ..Stats::new(&counters, filter)
     })
 }

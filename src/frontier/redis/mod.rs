@@ -16,6 +16,8 @@ mod job_stats;
 mod ownership;
 mod partitions;
 mod queues;
+mod rekey;
+mod rules;
 mod store;
 mod view;
 mod wire;
@@ -57,6 +59,9 @@ pub(super) struct RedisStore {
     /// How often the server had come back when `repeats` was last known to hold only keys that it has.
     server_returns: u64,
     stats: JobStats,
+    has_rekeyed: bool,
+    /// The hosts whose rules are to be read. `None` until all have been read once.
+    unread_rules: Option<Vec<String>>,
     journal: WorkerJournal,
 }
 
@@ -92,7 +97,8 @@ pub(super) struct Joined {
     pub own_seeds: SeedHosts,
 }
 
-fn shared_rules(settings: &Settings) -> String {
+/// `generation` is that of the key rules which the worker will have.
+fn shared_rules(settings: &Settings, generation: u32) -> String {
     let lists = [
         ("include", &settings.include),
         ("exclude", &settings.exclude),
@@ -105,17 +111,18 @@ fn shared_rules(settings: &Settings) -> String {
     }
     flags.extend(settings.max_depth.map(|depth| format!("--max-depth {depth}")));
     flags.sort();
-    if flags.is_empty() { NO_SHARED_RULES.into() } else { flags.join(" ") }
+    let flags = if flags.is_empty() { NO_SHARED_RULES.into() } else { flags.join(" ") };
+    if generation == 0 { flags } else { format!("{flags}, and the key rules of --rekey number {generation}") }
 }
 
 impl Worker {
-    fn new(settings: &Settings, number: Option<u64>) -> Self {
+    fn new(settings: &Settings, number: Option<u64>, generation: u32) -> Self {
         let per_host = settings.hosts.values().filter_map(|table| table.per_host).fold(settings.per_host, u32::max);
         Self {
             number,
             fence: Fence::until(Moment::now()),
             lease: settings.lease,
-            shared_rules: shared_rules(settings),
+            shared_rules: shared_rules(settings, generation),
             takes_hosts: false,
             delay: settings.delay,
             per_host: per_host as usize,
@@ -139,11 +146,15 @@ impl RedisStore {
         sink: &mut dyn Sink,
     ) -> Result<Joined> {
         let job = Job::join(address, settings, Membership::read(&settings.state)?.as_ref(), may_begin, stop)?;
-        let (journal, own_seeds) = WorkerJournal::open(settings, &job.about.rules.keys, sink)?;
+        let (journal, own_seeds) = WorkerJournal::open(settings, &job.about.rules.keys.current, sink)?;
         // Read again, now that the folder is locked.
         let last_worker = Membership::read(&settings.state)?.map(|member| member.worker);
+        let keys = &job.about.rules.keys;
+        let has_rekeyed = !settings.keys.conflicts(&keys.current).is_empty();
         let mut store = Self {
-            worker: Worker::new(settings, last_worker),
+            worker: Worker::new(settings, last_worker, keys.generation() + u32::from(has_rekeyed)),
+            has_rekeyed,
+            unread_rules: None,
             partitions: Partitions::new(job.about.shards),
             queues: Queues::default(),
             seeds: KnownSeeds::default(),
@@ -167,6 +178,11 @@ impl RedisStore {
     fn begin(&mut self, settings: &Settings, may_begin: bool) -> Result<SeedHosts> {
         self.become_new_worker(true)?;
         self.job.upgrade()?;
+        // Workers with other key rules cannot run together, so having joined, this one is the first with its own.
+        self.job.check_key_rules()?;
+        if self.has_rekeyed {
+            self.job.rekey(settings.keys.clone())?;
+        }
         if self.seeds.new.is_none() {
             self.read_seeds()?;
         }

@@ -6,23 +6,29 @@ use super::exchange::Round;
 use super::{RedisStore, entry, job_stats};
 use crate::error::Result;
 use crate::frontier::ended::{Ended, EndedList};
-use crate::frontier::entry::{Entry, QueueId, Ticket};
+use crate::frontier::entry::{Entry, QueueId, Ticket, Wait};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::front::Front;
+use crate::frontier::journal::Journal;
 use crate::frontier::repeats::Repeats;
 use crate::frontier::schedule::Pace;
 use crate::frontier::sink::Sink;
 use crate::frontier::step::{Candidate, Move, Step};
 use crate::frontier::store::{BandPage, BandState, Ownership, Store};
 use crate::frontier::time::Time;
-use crate::normalize::{Fingerprint, KeyRules};
+use crate::learn::RulesOfHost;
+use crate::normalize::{Fingerprint, KeyHistory};
 use crate::policy::{Band, OrderPatterns};
 use crate::remote::json;
 use crate::stats::{Counters, Stats};
 
 impl Store for RedisStore {
-    fn keys(&self) -> &KeyRules {
+    fn keys(&self) -> &KeyHistory {
         &self.job.about.rules.keys
+    }
+
+    fn journal(&mut self) -> &mut Journal {
+        &mut self.journal.journal
     }
 
     fn counters(&self) -> &Counters {
@@ -91,8 +97,16 @@ impl Store for RedisStore {
         self.journal.has_record_of(entry)
     }
 
-    fn has_digest(&self, digest: u64) -> bool {
-        self.journal.has_digest(digest)
+    fn take_stored_rules(&mut self) -> Result<Vec<RulesOfHost>> {
+        match self.unread_rules.replace(Vec::new()) {
+            None => self.job.read_all_rules(),
+            Some(hosts) if hosts.is_empty() => Ok(Vec::new()),
+            Some(hosts) => self.job.read_rules(&hosts),
+        }
+    }
+
+    fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()> {
+        self.job.write_rules(&hosts)
     }
 
     fn front(&self) -> &Front {
@@ -122,6 +136,20 @@ impl Store for RedisStore {
 
     fn next_in_calendar(&self) -> Option<Time> {
         self.partitions.next_in_calendar()
+    }
+
+    fn has_rekeyed(&self) -> bool {
+        self.has_rekeyed
+    }
+
+    fn mark_fetched(&mut self, urls: &[String]) -> Result<()> {
+        self.job.mark(urls)?;
+        self.renew_if_due()
+    }
+
+    fn end_marking(&mut self) -> Result<()> {
+        self.journal.note_all_marked(self.keys().generation());
+        Ok(())
     }
 
     fn order(&mut self) -> Result<OrderPatterns> {
@@ -159,7 +187,10 @@ impl Store for RedisStore {
         for partition in 0..self.job.about.shards {
             let mut cursor = Some(0);
             while let Some(page) = self.job.read_ended(partition, list, &mut cursor)? {
-                self.job.requeue(partition, list, page, band_for)?;
+                for (host, band) in self.job.requeue(partition, list, page, band_for)? {
+                    self.expect_url(&host, band, Wait::InBand);
+                    self.queues.count_admitted(&host);
+                }
                 self.renew_if_due()?;
             }
         }

@@ -34,8 +34,14 @@ use crate::policy::SeedHosts;
 use crate::remote::{Call, json};
 use crate::stats::{Counter, Counters, Stats, Timeline, ratio};
 
-const ALL_LISTS: [EndedList; 5] =
-    [EndedList::SetAside, EndedList::DeadSeeds, EndedList::Failed, EndedList::Blocked, EndedList::Missing];
+const ALL_LISTS: [EndedList; 6] = [
+    EndedList::SetAside,
+    EndedList::DeadSeeds,
+    EndedList::Failed,
+    EndedList::Blocked,
+    EndedList::Missing,
+    EndedList::Repeats,
+];
 
 pub(crate) struct JobView {
     job: Job,
@@ -54,6 +60,7 @@ fn admission(Entry { url, ticket }: &Entry, state: UrlState) -> Admission {
         is_provisional: ticket.class.provisional.is_some(),
         state,
         referrers,
+        metadata: ticket.metadata.clone(),
     }
 }
 
@@ -124,7 +131,7 @@ impl View for JobView {
     }
 
     fn keys(&self) -> &KeyRules {
-        &self.job.about.rules.keys
+        &self.job.about.rules.keys.current
     }
 
     fn counters(&self) -> &Counters {

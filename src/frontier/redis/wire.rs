@@ -23,6 +23,7 @@ pub(super) static ADMIT: LazyLock<Script> = LazyLock::new(|| script(include_str!
 pub(super) static EXCHANGE: LazyLock<Script> = LazyLock::new(|| script(include_str!("exchange.lua")));
 pub(super) static REQUEUE: LazyLock<Script> = LazyLock::new(|| script(include_str!("requeue.lua")));
 pub(super) static MOVE: LazyLock<Script> = LazyLock::new(|| script(include_str!("move.lua")));
+pub(super) static MARK: LazyLock<Script> = LazyLock::new(|| script(include_str!("mark.lua")));
 pub(super) static PEEK: LazyLock<Script> = LazyLock::new(|| script(include_str!("peek.lua")));
 pub(super) static CONTAINS: LazyLock<Script> = LazyLock::new(|| script(include_str!("contains.lua")));
 pub(super) static CLAIM: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("claim.lua")));

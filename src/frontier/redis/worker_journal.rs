@@ -78,7 +78,7 @@ pub(super) struct WorkerJournal {
     /// Where the journal ended at the last checkpoint.
     checkpoint_position: u64,
     checkpoint_writer: Background<Result<()>>,
-    journal: Journal,
+    pub journal: Journal,
 }
 
 impl Drop for WorkerJournal {
@@ -126,8 +126,8 @@ impl WorkerJournal {
         self.recent.known.contains(&identity(&entry.url, entry.ticket.id))
     }
 
-    pub fn has_digest(&self, digest: u64) -> bool {
-        self.journal.has_digest(digest)
+    pub fn note_all_marked(&mut self, generation: u32) {
+        self.journal.append(&Frame::new("", Time::now(), Event::AllMarked { generation }, Counts::default()));
     }
 
     pub fn add_seeds(&mut self, seeds: &[&str]) {

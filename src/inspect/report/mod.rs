@@ -64,6 +64,7 @@ pub(crate) fn render(overview: &Overview, is_live: bool) -> String {
                     }
                     (tables::funnel(stats))
                     (tables::duplicates(stats))
+                    (tables::learned_rules(stats))
                     (tables::hosts_and_errors(overview))
                 }
             }
@@ -91,6 +92,7 @@ fn headlines(stats: &Stats) -> Markup {
     html! {
         dl.tiles {
             (tile("Hit rate", percent(links.hit_rate), &checked))
+            (tile("New pages", percent(pages.new_page_rate), "of the requests gave one"))
             (tile("Pages fetched", HumanCount(pages.fetched), &received))
             (tile("Pending", HumanCount(pages.pending), &seen))
             (tile("Seen filter", HumanBytes(filter.bytes), &sizing))

@@ -5,10 +5,12 @@ use maud::{Markup, html};
 use serde_json::Value;
 
 use super::text_field;
-use crate::Stats;
 use crate::inspect::Overview;
-use crate::inspect::figures::{counted, percent};
+use crate::inspect::figures::{counted, evidence_in_words, inert, percent, trials_in_words};
 use crate::stats::ratio;
+use crate::{LearnedRule, Parameter, Stats};
+
+const RULES_SHOWN: usize = 30;
 
 fn bar(part: u64, whole: u64) -> Markup {
     html! { span.bar { @if part > 0 { span style=(format!("width:{:.2}%", 100.0 * ratio(part, whole))) {} } } }
@@ -94,9 +96,13 @@ pub(super) fn funnel(stats: &Stats) -> Markup {
 pub(super) fn duplicates(stats: &Stats) -> Markup {
     let repeated = ranked(stats.repeated.iter().map(|it| (html! { span.url { (it.url) } }, it.duplicates)));
     let rewrites = ranked(stats.rewrites.iter().map(|(rule, &count)| (html! { (words(rule)) }, count)));
-    let parameters = ranked(
-        stats.parameters.iter().map(|it| (html! { b { (it.name) } " on " (it.host) code { (it.setting) } }, it.urls)),
-    );
+    let parameter = |it: &Parameter| {
+        html! {
+            b { (inert(&it.name)) } " on " (it.host) ": " (trials_in_words(it))
+            @if !it.setting.is_empty() { code { (it.setting) " --rekey" } }
+        }
+    };
+    let parameters = ranked(stats.parameters.iter().map(|it| (parameter(it), it.urls)));
     html! {
         h2 { "Where duplicates come from" }
         section.grid.two {
@@ -104,8 +110,36 @@ pub(super) fn duplicates(stats: &Stats) -> Markup {
             .stack {
                 (card("Links changed by normalization", &["Rule", "Links"], rewrites, "Every link was written as its key."))
                 (card("Query parameters that breed URLs", &["Parameter", "URLs"], parameters, "No parameter varies between URLs."))
-                section.card { h3 { "Same content" } p.empty { (counted(stats.pages.duplicate_bodies, "page")) " had a body that was seen before under another URL." } }
+                section.card { h3 { "Same content" } p.empty { (counted(stats.pages.duplicates, "page")) " repeated another, " (HumanCount(stats.pages.duplicate_bodies)) " of them byte for byte." } }
             }
+        }
+    }
+}
+
+pub(super) fn learned_rules(stats: &Stats) -> Markup {
+    let row = |it: &LearnedRule| {
+        html! {
+            td {
+                span.url { (inert(&it.rule)) @if it.withdrawn { " " b { "(withdrawn)" } } }
+                span.detail { (it.host) ": " (evidence_in_words(it)) }
+            }
+            td { (HumanCount(it.requests_saved)) }
+            td { (format!("{:.1}", it.pages_maybe_lost)) }
+        }
+    };
+    let rows = stats.rules.iter().take(RULES_SHOWN).map(row).collect();
+    let title = if stats.rules.len() > RULES_SHOWN {
+        format!(
+            "The first {RULES_SHOWN} of {}; crawler stats --json has all",
+            counted(stats.rules.len() as u64, "rule")
+        )
+    } else {
+        "Rules".into()
+    };
+    html! {
+        @if !stats.rules.is_empty() {
+            h2 { "What the crawl has learned" }
+            section.grid { (card(&title, &["Rule", "Requests saved", "Pages it may cost"], rows, "")) }
         }
     }
 }

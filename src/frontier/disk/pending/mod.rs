@@ -240,7 +240,11 @@ impl Pending {
             | Event::Repeats(_)
             | Event::Outage { .. }
             | Event::Attached(_)
-            | Event::Ordered(_) => {}
+            | Event::Ordered(_)
+            | Event::Learned(_)
+            | Event::Rekeyed(_)
+            | Event::Marked(_)
+            | Event::AllMarked { .. } => {}
         }
         Ok(())
     }
