@@ -68,7 +68,8 @@ impl Outcome {
         let content = Content {
             body,
             visible: self.visible.and_then(|visible| visible.whole).map(|hash| hash.bits() as u64),
-            may_be_shell: self.visible.is_some_and(|visible| visible.may_be_shell),
+            // A server may answer every path with one static file, whose text was not read.
+            may_be_shell: self.visible.is_none_or(|visible| visible.may_be_shell),
         };
         let visit = Visit { url, referrer: referrer.as_deref() };
         Some(Sighting { visit, content, canonical: canonical.as_deref(), declared: self.declared.as_ref() })

@@ -23,8 +23,10 @@ use crate::{Learn, Page, Settings};
 
 const MAX_HOPS: usize = 10;
 const NO_VARY_SEARCH: HeaderName = HeaderName::from_static("no-vary-search");
-/// A static file up to this size has its text hashed like any page. It costs little, and finds the shells of scripts.
-const SMALL_FILE_BYTES: usize = 4 << 10;
+/// The text of a static file is hashed only up to this size, where that costs next to nothing.
+const SMALL_FILE_BYTES: usize = 2 << 10;
+/// With a query it may come from a program after all, so the limit is higher.
+const SMALL_FILE_WITH_QUERY_BYTES: usize = 256 << 10;
 
 /// A response with its body, and all else that reading it needs.
 pub(super) struct Received {
@@ -82,7 +84,8 @@ fn in_hexadecimal(hash: Fingerprint) -> String {
 /// copies, and hashing its text would not pay.
 fn is_large_static_file(outcome: &Outcome, Received { response, .. }: &Received) -> bool {
     let has = |header| response.values(header).next().is_some();
-    outcome.body.len() > SMALL_FILE_BYTES && has(ETAG) && has(LAST_MODIFIED) && response.url().query().is_none()
+    let limit = if response.url().query().is_some() { SMALL_FILE_WITH_QUERY_BYTES } else { SMALL_FILE_BYTES };
+    outcome.body.len() > limit && has(ETAG) && has(LAST_MODIFIED)
 }
 
 fn note_body(outcome: &mut Outcome, received: &Received, body: Payload) {

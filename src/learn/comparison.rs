@@ -81,12 +81,10 @@ pub(super) fn by_absent_parameter(key: &SplitKey, used: &[Rule]) -> Vec<Comparis
     comparisons
 }
 
-/// Applies each of the `guesses` that fits `key`.
+/// Applies each of the `guesses` that fits `key`. Other rules among them are passed over.
 pub(super) fn by_guess(key: &SplitKey, guesses: &[Rule]) -> Vec<Comparison> {
-    if guesses.is_empty() {
-        return Vec::new();
-    }
-    let text = anchored(key);
+    let has_alias = guesses.iter().any(|rule| matches!(rule, Rule::Alias { .. }));
+    let text = if has_alias { anchored(key) } else { String::new() };
     guesses.iter().filter_map(|rule| apply(rule, key, &text)).collect()
 }
 

@@ -15,6 +15,8 @@ const MAX_RULES: usize = 2048;
 const MAX_USED: usize = 128;
 /// Every URL is matched against every guess.
 const MAX_GUESSES: usize = 128;
+/// Guesses that have not been used rest once this many pages in a row were new, since they cost time and would gain little.
+const NEW_PAGES_BEFORE_REST: u32 = 128;
 /// The most rules that one verdict may rest on.
 const MAX_CHAIN: usize = 3;
 
@@ -27,6 +29,7 @@ pub(super) struct HostRules {
     used: Vec<Rule>,
     /// How many rules hold.
     holding: usize,
+    new_pages_in_a_row: u32,
     pub touched_at: u64,
     /// Whether a used rule has changed, and whether one was withdrawn. The learner takes both.
     pub has_changed: bool,
@@ -85,7 +88,8 @@ impl HostRules {
     ) -> Result<Vec<Comparison>> {
         let mut comparisons = by_parameter(key);
         comparisons.extend(by_absent_parameter(key, &self.used));
-        comparisons.extend(by_guess(key, &self.guesses));
+        let is_resting = self.new_pages_in_a_row >= NEW_PAGES_BEFORE_REST;
+        comparisons.extend(by_guess(key, if is_resting { &self.used } else { &self.guesses }));
         comparisons.extend(by_referrer(key, visit.referrer, keys, memory)?);
         Ok(comparisons)
     }
@@ -185,6 +189,8 @@ impl HostRules {
         memory: &mut dyn Memory,
         findings: &mut Findings,
     ) -> Result<()> {
+        self.new_pages_in_a_row =
+            if findings.original.is_some() { 0 } else { self.new_pages_in_a_row.saturating_add(1) };
         self.add_guesses(page, key, findings.original, keys, memory)?;
         let comparisons = self.comparisons(page.visit, key, keys, memory)?;
         let predicted = if self.holding > 0 { self.find_match(&comparisons, memory, MAX_CHAIN) } else { None };
@@ -273,6 +279,7 @@ impl HostRules {
         }
         self.guesses.push(rule.clone());
         self.evidence.insert(rule, Evidence::default());
+        self.new_pages_in_a_row = 0;
     }
 
     fn strength(&self, rule: &Rule) -> i64 {

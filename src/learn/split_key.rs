@@ -107,6 +107,7 @@ impl SplitKey {
 
     /// The label of the pages whose keys become this one when `what` is left out. Labels are a stored format.
     pub fn label_without(&self, what: &str) -> Label {
-        hash(&[what, " ", &self.origin, &self.target()].concat())
+        let question_mark = if self.parameters.is_empty() { "" } else { "?" };
+        hash(&[what, " ", &self.origin, &self.path, question_mark, &self.parameters.join("&")].concat())
     }
 }

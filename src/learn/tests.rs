@@ -289,3 +289,20 @@ fn any_urls_keep_within_the_bounds_and_leave_a_busy_host_its_rule() {
     assert_eq!(rig.learner.rules, rig.learner.hosts.values().map(HostRules::rule_count).sum::<usize>());
     assert!(rig.learner.rules > MAX_RULES / 2, "{}", rig.learner.rules);
 }
+
+#[test]
+fn guesses_rest_while_every_page_is_new_and_wake_at_a_repeat() {
+    let mut rig = Rig::new();
+    rig.fetch_alike(1, &["/docs/#/one", "/docs/#/two"]);
+    let mut labels_of_page = |target: &str| {
+        let before = rig.fetched.labels.len();
+        rig.fetch(target, target);
+        rig.fetched.labels.len() - before
+    };
+    let labels: Vec<_> = (1..200).map(|number| labels_of_page(&format!("/docs/{number}/one"))).collect();
+    assert!(labels[0] > labels[198], "{labels:?}");
+
+    rig.fetch_alike(20, &["/docs/#/", "/docs/#/index.html"]);
+    rig.fetch("/docs/50/", "fifty");
+    rig.expect("/docs/50/index.html", "/docs/50/", "*/index.html is an alias of */");
+}
