@@ -42,6 +42,9 @@ mod standalone;
 // The loop: lease, fetch, extract, complete.
 mod crawl;
 
+// What is remembered of a page between visits, whether it has changed, and when it is due.
+mod refresh;
+
 // The files that users read.
 mod output;
 
@@ -51,7 +54,7 @@ mod frontier;
 // Counters, and the figures made from them.
 mod stats;
 
-// Which URLs repeat a page.
+// Which URLs repeat a page, and how often a page changes.
 mod learn;
 
 // Links from bytes, and HTTP.
@@ -85,6 +88,6 @@ pub use inspect::report;
 pub use normalize::{KeyRules, Merge, Seed, SeedError};
 pub use output::Page;
 pub use policy::Band;
-pub use settings::{Dedup, HostSettings, Learn, Scope, Secret, Settings};
+pub use settings::{Dedup, HostSettings, Learn, Refresh, Scope, Secret, Settings};
 pub use standalone::{Frontier, Lease, Next, Request};
-pub use stats::{FilterStats, LearnedRule, PageStats, Parameter, RepeatedUrl, Stats, UrlStats};
+pub use stats::{FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, RepeatedUrl, Stats, UrlStats};

@@ -1,10 +1,11 @@
 //! The crawler at scale, against a generated web. It needs Linux.
 //!
-//! `cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers`
+//! `cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers|known|growth`
 
 mod awkward;
 mod due;
 mod process;
+mod refresh;
 mod shared;
 mod web;
 
@@ -170,6 +171,8 @@ fn main() {
             let [small, large] = [pending(10_000_000, 10_000), pending(100_000_000, 100_000)];
             println!("a URL costs {:.2} times as much CPU at 100 million as at 10 million", large / small);
         }
+        ["known"] => refresh::known(10_000_000),
+        ["growth"] => refresh::growth(),
         ["awkward"] => awkward::compare(true, |_| String::new()),
         ["awkward-all"] => awkward::compare(false, |_| String::new()),
         ["awkward-redis"] => shared::awkward(),
@@ -180,7 +183,7 @@ fn main() {
         ["workers"] => shared::workers(),
         _ => {
             println!(
-                "usage: cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers"
+                "usage: cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers|known|growth"
             )
         }
     }

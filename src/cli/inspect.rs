@@ -3,14 +3,16 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use clap::Args;
 
 use super::Failure;
 use super::run_args::SourceArgs;
 use super::terminal::{print_json, say};
-
+use super::values::moment;
 use crate::error::IoContext;
+use crate::frontier::Time;
 use crate::frontier::view::VisitError;
 use crate::inspect::explain::{self, Explanation, Fate};
 use crate::inspect::export::{self, List};
@@ -36,7 +38,7 @@ pub(super) struct ExplainArgs {
 /// Print a list of a crawl's URLs, records or links
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  crawler export pages --format csv > pages.csv\n  crawler export seen | crawler filter add known\n  crawler export broken"
+    after_help = "Examples:\n  crawler export pages --format csv > pages.csv\n  crawler export seen | crawler filter add known\n  crawler export changes --since 7d\n  crawler export broken"
 )]
 pub(super) struct ExportArgs {
     /// What to list
@@ -44,6 +46,9 @@ pub(super) struct ExportArgs {
     /// How to write it
     #[arg(long, default_value = "text")]
     format: Format,
+    /// For changes: list all since this time, such as 2026-03-01T08:00:00Z, or since this long ago, such as 12h
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<SystemTime>,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -71,8 +76,11 @@ pub(super) fn report(args: ReportArgs) -> Result<ExitCode, Failure> {
 }
 
 pub(super) fn export(args: ExportArgs) -> Result<ExitCode, Failure> {
+    if args.since.is_some() && args.list != List::Changes {
+        return Err(Failure::Usage("--since is only for `crawler export changes`".into()));
+    }
     let mut table = Table::new(io::stdout().lock(), args.format);
-    let exported = export::export(&args.source.location()?, args.list, &mut table);
+    let exported = export::export(&args.source.location()?, args.list, args.since.map(Time::from_system), &mut table);
     table.finish()?;
     match exported {
         Err(VisitError::Read(error)) => Err(error.into()),
@@ -101,6 +109,7 @@ pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
             None => rows.push(("Repeats", page.clone())),
         }
     }
+    rows.extend(visit_rows(&it));
     if let Some(depth) = it.depth {
         rows.push(("Depth", if it.referrers.is_empty() { format!("{depth}, a seed") } else { depth.to_string() }));
     }
@@ -111,6 +120,29 @@ pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
         writeln!(io::stdout(), "{name:<9} {}", inert(&text))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// What refreshing has found of a page, and when it comes next.
+fn visit_rows(it: &Explanation) -> Vec<(&'static str, String)> {
+    let mut rows = Vec::new();
+    if let Some(last_visit) = &it.last_visit {
+        let (revisits, changes) = (counted(it.revisits.into(), "time"), counted(it.changes.into(), "change"));
+        rows.push(("Refreshed", format!("{revisits}, with {changes}; last at {last_visit}")));
+    }
+    if it.history.len() > 1 {
+        for (place, entry) in it.history.iter().enumerate() {
+            let status = entry.status.map_or("no response".into(), |status| format!("status {status}"));
+            rows.push((
+                if place == 0 { "History" } else { "" },
+                format!("{} {}, {status}", entry.fetched_at, entry.change),
+            ));
+        }
+    }
+    if it.left_out {
+        rows.push(("Next due", "now, but --include, --exclude or --max-depth leaves it out".into()));
+    }
+    rows.extend(it.next_due.clone().map(|due| ("Next due", due)));
+    rows
 }
 
 fn fetched_in_words(it: &Explanation) -> String {

@@ -65,6 +65,7 @@ impl ProgressLine {
             Some(Bottleneck::HostDelay) => "held by the delay of a [hosts] table".into(),
             Some(Bottleneck::AddressDelay) => "held by --address-delay, since hosts share an address".into(),
             Some(Bottleneck::Seeds) => "waiting for seeds on standard input".into(),
+            Some(Bottleneck::NothingDue) => "waiting for a page to come due (--continuous)".into(),
             Some(Bottleneck::PerHost) => format!("held by --per-host {}", self.per_host),
             Some(Bottleneck::Concurrency) => format!("held by --concurrency {}", self.concurrency),
             Some(Bottleneck::CrawlDelay) => "held by Crawl-delay (--ignore-robots)".into(),

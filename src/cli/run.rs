@@ -23,10 +23,10 @@ use super::{Failure, left_out, seeds, signals, stats};
 use crate::crawl::{LeftHost, Opened};
 use crate::error::IoContext;
 use crate::frontier::Location;
-use crate::inspect::figures::counted;
+use crate::inspect::figures::{counted, findings_in_words};
 use crate::inspect::server;
 use crate::output::PAGES_FILE;
-use crate::{Crawl, End, Error, FilterKind, Seed, Settings, Stats, Summary};
+use crate::{Crawl, End, Error, FilterKind, Refresh, Seed, Settings, Stats, Summary};
 
 /// The summary names this many hosts of each kind.
 const HOSTS_SHOWN: usize = 5;
@@ -232,6 +232,10 @@ fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration, resume_c
         elapsed.as_secs_f64(),
         settings.state.join(PAGES_FILE).display()
     ));
+    let refreshes = settings.refresh != Refresh::Off;
+    if refreshes {
+        say(format_args!("This run   {}", findings_in_words(&summary.findings)));
+    }
     for line in stats::lines(&summary.stats) {
         say(line);
     }
@@ -254,9 +258,18 @@ fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration, resume_c
     }
     if summary.end != End::Drained {
         say(format_args!("To resume, run `{resume_command}`."));
+    } else if summary.pages_this_run == 0 && pending == 0 && refreshes {
+        let hint = if settings.job.is_some() {
+            " here; a worker without --refresh keeps its pages in its own folder"
+        } else {
+            ""
+        };
+        say(format_args!("No page was due{hint}."));
     } else if summary.pages_this_run == 0 && pending == 0 {
         let place = if settings.job.is_some() { "a new --job and --state" } else { "a new folder with --state" };
-        say(format_args!("This crawl was already complete. To crawl afresh, choose {place}."));
+        say(format_args!(
+            "This crawl was already complete. To see what has changed, add --refresh with an age such as 1d. To crawl afresh, choose {place}."
+        ));
     }
 }
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use clap::{Arg, ArgAction, Args, Command};
 
-use super::values::{Named, count, duration, rate, size};
+use super::values::{Named, count, duration, rate, refresh, size};
 use crate::frontier::Location;
 use crate::settings::USER_AGENT;
-use crate::{Dedup, Error, FilterKind, HostSettings, KeyRules, Learn, Merge, Scope, Secret, Settings};
+use crate::{Dedup, Error, FilterKind, HostSettings, KeyRules, Learn, Merge, Refresh, Scope, Secret, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -215,6 +215,19 @@ pub(super) struct RunArgs {
     #[arg(long, value_name = "REGEX", help_heading = "Order")]
     defer: Vec<String>,
 
+    /// Also fetch again the pages that are older than this; with auto, each at the pace at which it changes
+    #[arg(long, value_name = "AGE|auto|off", default_value = "off", value_parser = refresh, help_heading = "Refreshing")]
+    refresh: Refresh,
+    /// The shortest interval of --refresh auto
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = duration, help_heading = "Refreshing")]
+    refresh_min: Duration,
+    /// The longest interval of --refresh auto
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = duration, help_heading = "Refreshing")]
+    refresh_max: Duration,
+    /// Stay running, and fetch each page again whenever it is due
+    #[arg(long, help_heading = "Refreshing")]
+    continuous: bool,
+
     /// The time allowed for a whole response
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Requests")]
     timeout: Duration,
@@ -337,6 +350,10 @@ impl RunArgs {
             learn: self.learn.0,
             content: self.content.filter(|selector| !selector.is_empty()),
             text: self.text,
+            refresh: self.refresh,
+            refresh_min: self.refresh_min,
+            refresh_max: self.refresh_max,
+            continuous: self.continuous,
             scope: self.scope.0,
             include: self.include,
             exclude: self.exclude,

@@ -14,9 +14,11 @@ use super::run_args::SourceArgs;
 use super::terminal::print_json;
 use super::values::count;
 use crate::frontier::Location;
-use crate::inspect::figures::{counted, evidence_in_words, inert, inert_json, percent, small, trials_in_words};
+use crate::inspect::figures::{
+    counted, evidence_in_words, findings_in_words, inert, inert_json, percent, small, trials_in_words,
+};
 use crate::inspect::{HostOrder, HostRow, top_hosts};
-use crate::{FilterStats, LearnedRule, PageStats, Parameter, Stats, UrlStats};
+use crate::{FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, Stats, UrlStats};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 const RULES_SHOWN: usize = 20;
@@ -219,6 +221,8 @@ pub(super) fn lines(stats: &Stats) -> Vec<String> {
         ("Hit rate", percent(links.hit_rate)),
         ("New pages", new_pages(pages)),
         ("Learned", learned(&stats.rules)),
+        ("Refreshes", refreshes(&stats.refresh)),
+        ("", savings(&stats.refresh)),
         ("Skipped", skipped(links)),
         ("Redirects", checked_and_skipped(&stats.redirects)),
         ("Sitemaps", checked_and_skipped(&stats.sitemaps)),
@@ -288,6 +292,20 @@ fn learned(rules: &[LearnedRule]) -> String {
     let cost: f64 = rules.iter().map(|rule| rule.pages_maybe_lost).sum();
     let saving = counted(rules.iter().filter(|rule| rule.requests_saved > 0).count() as u64, "rule");
     format!("{} saved by {saving}, which may cost {cost:.1} pages", counted(saved, "request"))
+}
+
+fn refreshes(refresh: &RefreshStats) -> String {
+    if *refresh == RefreshStats::default() {
+        return String::new();
+    }
+    format!("{} due; {}", number(refresh.due), findings_in_words(refresh))
+}
+
+fn savings(refresh: &RefreshStats) -> String {
+    if refresh.not_modified == 0 {
+        return String::new();
+    }
+    format!("{} saved by {} with 304", HumanBytes(refresh.bytes_saved), counted(refresh.not_modified, "answer"))
 }
 
 fn outages(pages: &PageStats) -> String {

@@ -1,11 +1,12 @@
 //! Values as people type them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::builder::PossibleValue;
 
+use crate::extract::parse_date;
 use crate::filter::Part;
-use crate::{Dedup, Learn, Merge, Scope};
+use crate::{Dedup, Learn, Merge, Refresh, Scope};
 
 /// Up to here, a float holds every whole number exactly.
 const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
@@ -47,6 +48,26 @@ fn split_scale(text: &str) -> (&str, f64) {
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text.trim())
         .map_err(|_| "write a time with its unit, such as 500ms, 1.5s, 10m or 2h".into())
+}
+
+/// An age, `auto` or `off`.
+pub(super) fn refresh(text: &str) -> Result<Refresh, String> {
+    match text.trim() {
+        "auto" => Ok(Refresh::Auto),
+        "off" => Ok(Refresh::Off),
+        age => {
+            duration(age).map(Refresh::After).map_err(|_| "write an age such as 30m, 12h or 7d, or auto, or off".into())
+        }
+    }
+}
+
+/// A date, a date with a time, or how long ago.
+pub(super) fn moment(text: &str) -> Result<SystemTime, String> {
+    if let Ok(age) = duration(text) {
+        return Ok(SystemTime::now().checked_sub(age).unwrap_or(SystemTime::UNIX_EPOCH));
+    }
+    parse_date(text)
+        .ok_or_else(|| "write a time such as 2026-03-01 or 2026-03-01T08:00:00Z, or an age such as 12h".into())
 }
 
 /// A number of bytes, such as `500KiB` or `1GB`.

@@ -130,11 +130,12 @@ impl Coordinator {
         self.show_progress(None);
         let seed_problem = self.dispatcher.seed_problem().map(String::from);
         let pages_this_run = self.dispatcher.pages_finished();
+        let findings = self.dispatcher.findings();
         let leftovers = self.dispatcher.leftovers();
         let stats = self.dispatcher.close()?;
         match seed_problem {
             Some(problem) if end == End::Drained => Err(Error::NoSeedReached(problem)),
-            _ => Ok(Summary { end, stats, pages_this_run, leftovers }),
+            _ => Ok(Summary { end, stats, pages_this_run, findings, leftovers }),
         }
     }
 
@@ -153,7 +154,9 @@ impl Coordinator {
         let takes_seeds = self.later_seeds.is_flowing(now) && now < self.deadline + self.grace;
         match self.limit(now) {
             Some(End::Stopped) if is_idle || self.is_aborted => Some(End::Stopped),
-            _ if self.dispatcher.is_drained() && !self.later_seeds.is_open() => Some(End::Drained),
+            _ if self.dispatcher.is_drained() && !self.later_seeds.is_open() && !self.dispatcher.stays_alive() => {
+                Some(End::Drained)
+            }
             Some(end) if is_idle && !takes_seeds => Some(end),
             _ => None,
         }
@@ -176,7 +179,7 @@ impl Coordinator {
         if self.limit(now).is_some() {
             None
         } else if self.dispatcher.is_drained() {
-            Some(Bottleneck::Seeds)
+            Some(if self.dispatcher.stays_alive() { Bottleneck::NothingDue } else { Bottleneck::Seeds })
         } else {
             Some(self.dispatcher.bottleneck())
         }

@@ -32,7 +32,7 @@ pub use self::pages::{FetchedPage, Pages};
 use self::seed_feed::SeedFeed;
 use crate::error::{IoContext, Result};
 use crate::frontier::Location;
-use crate::{Page, Seed, Settings, Stats};
+use crate::{Page, RefreshStats, Seed, Settings, Stats};
 
 /// How long dropping a run waits for its thread. That thread may be in a callback which waits for the dropping one.
 const DROP_PATIENCE: Duration = Duration::from_secs(10);
@@ -60,6 +60,8 @@ pub struct Summary {
     /// The crawl's figures.
     pub stats: Stats,
     pub(crate) pages_this_run: u64,
+    /// What this run has found by refreshing.
+    pub(crate) findings: RefreshStats,
     pub(crate) leftovers: Leftovers,
 }
 
@@ -112,6 +114,8 @@ impl Crawl {
     }
 
     /// Calls `receive` with each finished page and its decompressed body, which is empty if it was not downloaded.
+    ///
+    /// A refresh calls it only for the pages that get a record: those that are new, changed or gone.
     ///
     /// The call comes before the page is recorded, so after a crash a page may come twice, but none is
     /// missed. It is made on the crawl's own thread: it may block, and the crawl waits meanwhile.

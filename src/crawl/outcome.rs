@@ -6,11 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::extract::Visible;
-use crate::fetch::Failure;
+use crate::fetch::{Failure, Validators};
 use crate::frontier::{Batch, Link, Time};
 use crate::learn::{Content, Rule, Sighting, Visit};
 use crate::normalize::Fingerprint;
 use crate::output::{Attachments, Page};
+use crate::refresh::{Claim, TextHash, Version};
 use crate::stats::Via;
 
 pub(super) struct Outcome {
@@ -24,6 +25,9 @@ pub(super) struct Outcome {
     pub visible: Option<Visible>,
     /// What its `No-Vary-Search` header says.
     pub declared: Option<Rule>,
+    pub validators: Validators,
+    /// For a sitemap that is read again, the pages that it says have changed lately.
+    pub claims: Vec<Claim>,
     /// Those that have passed the policy. The batch's counts have the others, and the bytes received.
     pub links: Batch,
     pub attachments: Attachments,
@@ -46,6 +50,8 @@ impl Outcome {
             content: None,
             visible: None,
             declared: None,
+            validators: Validators::default(),
+            claims: Vec::new(),
             links: Batch::new(Via::Link),
             attachments: Attachments::default(),
             retry_after: None,
@@ -75,10 +81,19 @@ impl Outcome {
         Some(Sighting { visit, content, canonical: canonical.as_deref(), declared: self.declared.as_ref() })
     }
 
+    /// What it shows of its page. `selector` is that of `--content`.
+    pub fn version(&self, selector: Option<&str>) -> Version {
+        if self.broke_off {
+            return Version::FAILED;
+        }
+        Version::of(&self.page, self.visible.map(|visible| TextHash::new(visible.text, selector)))
+    }
+
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
         let fields = self.page.fields.values().map(|value| value.to_string().len()).sum::<usize>();
         let links = self.links.text.len() + self.links.links.len() * size_of::<Link>();
-        self.body.len() + self.attachments.bytes() + fields + links + self.page.text().map_or(0, str::len)
+        let claims = self.claims.iter().map(|claim| size_of::<Claim>() + claim.url.len()).sum::<usize>();
+        self.body.len() + self.attachments.bytes() + fields + links + claims + self.page.text().map_or(0, str::len)
     }
 }

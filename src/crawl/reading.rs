@@ -1,9 +1,10 @@
 //! From a received response to its record and its links.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use encoding_rs::UTF_8;
-use reqwest::header::{ETAG, HeaderName, LAST_MODIFIED};
+use reqwest::header::HeaderName;
 
 use super::content::Content;
 use super::lanes::{Lane, QUICK_BODY_BYTES, Unread};
@@ -12,16 +13,19 @@ use super::outcome::Outcome;
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
 use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, css};
-use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, decode, is_gzip};
-use crate::frontier::Ticket;
+use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, Validators, decode, is_gzip};
+use crate::frontier::{Ticket, Time};
 use crate::learn::Rule;
 use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver};
 use crate::output::LaterFields;
 use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
+use crate::refresh::Claim;
 use crate::stats::Via;
-use crate::{Learn, Page, Settings};
+use crate::{Learn, Page, Refresh, Settings};
 
 const MAX_HOPS: usize = 10;
+/// As many as a sitemap may have URLs.
+const MAX_CLAIMS: usize = 50_000;
 const NO_VARY_SEARCH: HeaderName = HeaderName::from_static("no-vary-search");
 /// The text of a static file is hashed only up to this size, where that costs next to nothing.
 const SMALL_FILE_BYTES: usize = 2 << 10;
@@ -59,6 +63,8 @@ pub(super) struct Reader {
     keeps_links: bool,
     keeps_text: bool,
     hashes_every_text: bool,
+    /// With `--refresh auto`, the age beyond which a sitemap's dates tell nothing new.
+    claims_last_for: Option<Duration>,
 }
 
 /// A URL for a record. One past the limit is cut there.
@@ -83,9 +89,8 @@ fn in_hexadecimal(hash: Fingerprint) -> String {
 /// Servers send both validators with a file from their disk. It has no clock or token in it, so its bytes find its
 /// copies, and hashing its text would not pay.
 fn is_large_static_file(outcome: &Outcome, Received { response, .. }: &Received) -> bool {
-    let has = |header| response.values(header).next().is_some();
     let limit = if response.url().query().is_some() { SMALL_FILE_WITH_QUERY_BYTES } else { SMALL_FILE_BYTES };
-    outcome.body.len() > limit && has(ETAG) && has(LAST_MODIFIED)
+    outcome.body.len() > limit && outcome.validators.has_both()
 }
 
 fn note_body(outcome: &mut Outcome, received: &Received, body: Payload) {
@@ -107,6 +112,18 @@ fn parse_sitemap(body: &Payload, limit: usize, lane: &Lane) -> Result<Option<Sit
     Ok(sitemap.map(|sitemap| Sitemap { is_cut: sitemap.is_cut || !text.complete, ..sitemap }))
 }
 
+/// The pages in scope that `sitemap` says have changed after `since`.
+fn claims_of(sitemap: &Sitemap, received: &Received, since: Time) -> Vec<Claim> {
+    let resolver = Resolver::new(received.response.url().clone(), UTF_8);
+    let recent = sitemap.dates.iter().filter(|&&(_, date)| Time::from_system(date) > since);
+    let claims = recent.filter_map(|&(place, date)| {
+        let url = resolver.resolve(&sitemap.urls[place]).ok()?;
+        received.policy.check(&url, 0, Role::Page).ok()?;
+        Some(Claim { url, changed_at: Time::from_system(date) })
+    });
+    claims.take(MAX_CLAIMS).collect()
+}
+
 impl Reader {
     /// With `lists_links`, each outcome has its record of the link graph, whatever the settings say.
     pub fn new(settings: &Settings, lists_links: bool) -> Result<Self> {
@@ -120,7 +137,11 @@ impl Reader {
             obeys_link_nofollow: settings.obey_nofollow,
             keeps_links: settings.links || lists_links,
             keeps_text: settings.text,
-            hashes_every_text: settings.text || settings.content.is_some() || settings.learn == Learn::Skip,
+            hashes_every_text: settings.text
+                || settings.content.is_some()
+                || settings.learn == Learn::Skip
+                || settings.refresh != Refresh::Off,
+            claims_last_for: Some(settings.refresh_max).filter(|_| settings.refresh == Refresh::Auto),
         })
     }
 
@@ -157,6 +178,8 @@ impl Reader {
     ) -> Result<(), Unread> {
         let response = &received.response;
         outcome.page.noindex = received.directives.noindex;
+        outcome.validators = Validators::of(response.headers());
+        outcome.page.set_validators(&outcome.validators);
         if response.values(NO_VARY_SEARCH).next().is_some() {
             outcome.declared = Rule::from_no_vary_search(&Vec::from_iter(response.values(NO_VARY_SEARCH)).join(", "));
         }
@@ -302,6 +325,9 @@ impl Reader {
         outcome.page.truncated = sitemap.is_cut;
         if let Some(error) = &sitemap.error {
             outcome.page.fail(Failure::new(ErrorKind::Decode, error));
+        }
+        if let Some(age) = self.claims_last_for.filter(|_| received.ticket.known.is_some()) {
+            outcome.claims = claims_of(sitemap, received, Time::now() - age);
         }
         let role = if sitemap.is_index { Role::Sitemap } else { Role::Page };
         self.add_urls(outcome, received, &sitemap.urls, Via::Sitemap, role, lane)

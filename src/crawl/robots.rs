@@ -74,7 +74,7 @@ impl Visitor {
             return Ok((failure.into(), Attachments::default()));
         }
         let asked_at = SystemTime::now();
-        let mut response = match self.fetcher.get(&request.url, policy, arrival).await {
+        let mut response = match self.fetcher.get(&request.url, &Default::default(), policy, arrival).await {
             Ok(response) => response,
             Err(failure) => return Ok((failure.into(), Attachments::default())),
         };

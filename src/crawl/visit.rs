@@ -12,15 +12,18 @@ use super::lanes::{self, Lane, Lanes, Portions, QUICK_BODY_BYTES, Share, Unread}
 use super::outcome::Outcome;
 use super::reading::{Reader, Received};
 use super::task::Messenger;
-use crate::Settings;
 use crate::error::{IoContext, Result};
 use crate::extract::{RobotsDirectives, refresh_target};
-use crate::fetch::{Arrival, ErrorKind, Failure, Fetcher, Logins, Response, SocketBudget, is_transient_status};
+use crate::fetch::{
+    Arrival, ErrorKind, Failure, Fetcher, Logins, Response, SocketBudget, Validators, is_transient_status,
+};
 use crate::frontier::{Entry, Time};
-use crate::output::{Attacher, Exchange, Page, Series};
+use crate::output::{Attacher, Attachments, Exchange, Page, Sameness, Series};
 use crate::policy::Policy;
-use crate::stats::Counter;
+use crate::refresh::Memo;
+use crate::stats::{Counter, Finding};
 use crate::storage::spool::{Spool, SpoolQueue};
+use crate::{Refresh, Settings};
 
 const MAX_CONTENT_TYPE: usize = 256;
 /// Compressing a body for an archive takes about this many times as long as reading its page.
@@ -37,6 +40,8 @@ pub(super) struct Visitor {
     spool: Spool,
     pub attacher: Attacher,
     retries: u32,
+    /// The selector of `--content`.
+    content: Option<String>,
     /// Whether bodies that are not parsed are downloaded too.
     keeps_all: bool,
     /// Whether anybody looks at a body once it is parsed, and at the headers.
@@ -66,7 +71,8 @@ impl Visitor {
             spool: Spool::new(&settings.state),
             attacher: Attacher::new(settings),
             retries: settings.retries,
-            keeps_all: settings.assets,
+            content: settings.content.clone(),
+            keeps_all: settings.assets || settings.refresh != Refresh::Off,
             keeps_body: !matches!(receiver, Receiver::Nobody),
             keeps_headers: is_streamed,
         })
@@ -84,7 +90,10 @@ impl Visitor {
     ) -> Result<Visited> {
         let mut page = Page::new(entry.url.clone(), entry.ticket.depth, referrer, entry.ticket.tries + 1);
         self.reader.add_null_fields(&mut page);
-        let mut response = match self.fetcher.get(&entry.url, &policy, arrival).await {
+        let memo = Memo::in_ticket(&entry.ticket);
+        let validators = memo.as_ref().and_then(|memo| memo.validators(self.attacher.needs_every_body()));
+        let conditions = validators.map(Validators::conditions).unwrap_or_default();
+        let mut response = match self.fetcher.get(&entry.url, &conditions, &policy, arrival).await {
             Ok(response) => response,
             Err(failure) => return Ok(Visited::failed(page, failure)),
         };
@@ -238,7 +247,7 @@ impl Visitor {
             body: &raw,
             failure: received.body.failure.as_ref(),
         };
-        self.attacher.attach(&exchange, &mut outcome.attachments);
+        self.attach(&exchange, Memo::in_ticket(&received.ticket), &mut outcome);
         if !self.keeps_body {
             outcome.body = Bytes::new();
         }
@@ -248,6 +257,29 @@ impl Visitor {
             }
         }
         Ok(outcome)
+    }
+
+    /// Makes the attachments for a page, which has a `memo` if it is known.
+    fn attach(&self, exchange: &Exchange, memo: Option<Memo>, outcome: &mut Outcome) {
+        let Some(memo) = memo else { return self.attacher.attach(exchange, &mut outcome.attachments) };
+        let version = outcome.version(self.content.as_deref());
+        let is_not_modified = outcome.page.status == Some(304);
+        match (memo.compare(&version, &outcome.validators), memo.archived) {
+            (Finding::Unchanged, Some(original)) => {
+                let sameness = if is_not_modified { Sameness::NotModified } else { memo.sameness(&version) };
+                outcome.attachments = self.attacher.attach_revisit(exchange, original, sameness);
+            }
+            // An error page or a bare 304 would hide the page in a replay.
+            (Finding::Failed, _) => outcome.attachments = Attachments::default(),
+            _ if is_not_modified => outcome.attachments = Attachments::default(),
+            (Finding::Unchanged | Finding::NotCompared, _) => {
+                outcome.attachments.take(Series::Links);
+                self.attacher.attach(exchange, &mut outcome.attachments);
+            }
+            (Finding::New | Finding::Changed | Finding::Gone, _) => {
+                self.attacher.attach(exchange, &mut outcome.attachments)
+            }
+        }
     }
 }
 

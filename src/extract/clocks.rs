@@ -1,5 +1,6 @@
-//! Leaving the clocks, timings and request numbers of footers out of a page's text.
+//! Leaving out of a page's text what moves with time alone: ages, and the clocks, timings and request numbers of footers.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -10,6 +11,35 @@ static CLOCK_OR_TIMING: LazyLock<Regex> = LazyLock::new(|| {
     let timing = r"[0-9] ?(?:[mµμun]?s|m?secs?|(?:milli|micro)?seconds?)(?:[^a-z0-9]|$)";
     Regex::new(&format!("{clock}|{timing}")).expect("the pattern is valid")
 });
+
+const SPAN_OF_TIME: &str = concat!(
+    r"(?:(?:about|over|almost|less than) )?(?:[0-9]+ ?|(?:an?|one|a few) )",
+    r"(?:s|m|h|d|secs?|mins?|hrs?|(?:second|minute|hour|day|week|month|year)s?)\.?"
+);
+
+/// `5 minutes ago`, anywhere in a line.
+static AGE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!(r"(?i-u)\b(?:{SPAN_OF_TIME},? )+ago\b")).expect("the pattern is valid"));
+
+/// All that an element says whose attribute has the date itself, such as `5 min.`.
+static BARE_AGE: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+    let pattern =
+        format!(r"(?i-u)^\s*(?:{SPAN_OF_TIME}|(?:just |right )?now|today|yesterday|last (?:week|month|year))\s*$");
+    regex::bytes::Regex::new(&pattern).expect("the pattern is valid")
+});
+
+pub(super) fn is_bare_age(text: &[u8]) -> bool {
+    BARE_AGE.is_match(text)
+}
+
+/// Whether `text` starts as `2026-03-01` does.
+pub(super) fn starts_with_date(text: &[u8]) -> bool {
+    matches!(text, [b'1' | b'2', b'0'..=b'9', _, _, b'-', b'0' | b'1', _, b'-', ..])
+}
+
+fn without_ages(line: &str) -> Cow<'_, str> {
+    if line.contains(" ago") { AGE.replace_all(line, "") } else { line.into() }
+}
 
 /// How a line outside any footer begins to tell how its page was made.
 const MAKING_WORDS: [&str; 12] = [
@@ -65,6 +95,7 @@ impl Zone {
 
 /// Appends the words of `line` that count, with single spaces and a line feed.
 pub(super) fn push_line(line: &str, zone: Zone, text: &mut String) {
+    let line = &*without_ages(line);
     let start = text.len();
     let mut push = |word: &str| text.extend([word, " "]);
     if zone == Zone::PageFooter || (zone == Zone::ItemFooter && CLOCK_OR_TIMING.is_match(line)) {

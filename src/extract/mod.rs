@@ -4,6 +4,7 @@ mod assets;
 mod charset;
 mod clocks;
 pub(crate) mod css;
+mod dates;
 mod dom;
 #[cfg(feature = "text")]
 mod main_text;
@@ -19,6 +20,7 @@ mod values;
 mod visible;
 
 pub(crate) use charset::Source;
+pub(crate) use dates::parse_date;
 pub(crate) use dom::Selectors;
 #[cfg(any(test, fuzzing))]
 pub(crate) use dom::reference_links;

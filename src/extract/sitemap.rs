@@ -1,13 +1,14 @@
 //! Sitemaps (sitemaps.org): XML lists of pages, XML indexes of further sitemaps, RSS and Atom feeds, and plain text.
 
 use std::sync::LazyLock;
+use std::time::SystemTime;
 
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 use regex::Regex;
 
-use super::MAX_LINKS;
 use super::charset::of_xml;
+use super::{MAX_LINKS, parse_date};
 
 /// The most that the protocol allows a sitemap, once it is decompressed.
 pub(crate) const MAX_BYTES: usize = 50 << 20;
@@ -25,6 +26,8 @@ pub(crate) struct Sitemap {
     /// Whether the URLs are sitemaps themselves.
     pub is_index: bool,
     pub urls: Vec<String>,
+    /// When some of them are said to have changed, each by its place in `urls`.
+    pub dates: Vec<(usize, SystemTime)>,
     /// Whether the sitemap ends before its root element does, or has too many URLs.
     pub is_cut: bool,
     /// Why the rest cannot be read.
@@ -87,6 +90,34 @@ struct UrlCollector {
     item_depth: Option<usize>,
     /// The text so far of an open element that holds a URL.
     location: Option<String>,
+    dates: DateCollector,
+}
+
+/// Finds the date of each entry, which may come before its URL or after it.
+#[derive(Default)]
+struct DateCollector {
+    found: Vec<(usize, SystemTime)>,
+    /// The text so far of an open element that holds a date.
+    text: Option<String>,
+    /// The place of the open entry's URL, and its latest date.
+    place: usize,
+    latest: Option<SystemTime>,
+}
+
+impl DateCollector {
+    fn end_element(&mut self) {
+        self.latest = self.latest.max(self.text.take().and_then(|text| parse_date(&text)));
+    }
+
+    /// There are now `urls` in all.
+    fn end_entry(&mut self, urls: usize) {
+        if let Some(date) = self.latest.take()
+            && self.place < urls
+        {
+            self.found.push((self.place, date));
+        }
+        self.place = urls;
+    }
 }
 
 impl UrlCollector {
@@ -101,23 +132,24 @@ impl UrlCollector {
             (XmlFormat::Rss, 2..=3, "item") | (XmlFormat::Atom, 2, "entry") => self.item_depth = Some(self.depth),
             (XmlFormat::Rss, _, "link") if is_in_item => self.location = Some(String::new()),
             (XmlFormat::Atom, _, "link") if is_in_item => self.urls.extend(atom_link(tag)),
+            (XmlFormat::Sitemap, 3, "lastmod") => self.dates.text = Some(String::new()),
+            (_, _, "updated" | "pubDate" | "date") if is_in_item => self.dates.text = Some(String::new()),
             _ => {}
         }
     }
 
     fn text(&mut self, text: &str) {
-        if let Some(location) = &mut self.location {
-            location.push_str(text);
+        if let Some(open) = self.location.as_mut().or(self.dates.text.as_mut()) {
+            open.push_str(text);
         }
     }
 
     fn entity(&mut self, name: &str) {
-        if let Some(location) = &mut self.location {
-            location.push_str(&htmlize::unescape_attribute(format!("&{name};")));
-        }
+        self.text(&htmlize::unescape_attribute(format!("&{name};")));
     }
 
     fn end(&mut self) {
+        let ends_entry = self.item_depth == Some(self.depth) || (self.format == XmlFormat::Sitemap && self.depth == 2);
         if self.item_depth == Some(self.depth) {
             self.item_depth = None;
         }
@@ -128,6 +160,10 @@ impl UrlCollector {
                 self.urls.push(url.to_owned());
             }
         }
+        self.dates.end_element();
+        if ends_entry {
+            self.dates.end_entry(self.urls.len());
+        }
     }
 }
 
@@ -137,7 +173,14 @@ fn parse_xml(text: &str, format: XmlFormat) -> Sitemap {
     reader.config_mut().allow_dangling_amp = true;
     reader.config_mut().expand_empty_elements = true;
     let mut sitemap = Sitemap { is_cut: true, ..Sitemap::default() };
-    let mut collector = UrlCollector { format, urls: Vec::new(), depth: 0, item_depth: None, location: None };
+    let mut collector = UrlCollector {
+        format,
+        urls: Vec::new(),
+        depth: 0,
+        item_depth: None,
+        location: None,
+        dates: DateCollector::default(),
+    };
     while collector.urls.len() < MAX_LINKS {
         match reader.read_event() {
             Ok(Event::Start(tag)) => collector.start(&tag),
@@ -161,6 +204,7 @@ fn parse_xml(text: &str, format: XmlFormat) -> Sitemap {
         }
     }
     sitemap.urls = collector.urls;
+    sitemap.dates = collector.dates.found;
     sitemap
 }
 
@@ -196,6 +240,20 @@ mod tests {
             <entry><source><link href='no'/></source><link rel='alternate' href='&#50;'></link></entry></feed>";
         for feed in [rss, rdf, atom] {
             assert_eq!(urls(feed), ["1", "2"], "{feed}");
+        }
+    }
+
+    #[test]
+    fn a_date_belongs_to_the_url_of_its_entry() {
+        for text in [
+            "<urlset><url><loc>0</loc></url><url><lastmod>2020-01-01</lastmod></url>\
+             <url><lastmod>2026-03-01</lastmod><loc>1</loc></url><url><loc>2</loc><lastmod>soon</lastmod></url></urlset>",
+            "<rss><channel><pubDate>Wed, 01 Jan 2020 00:00:00 GMT</pubDate><item><link>0</link></item>\
+             <item><link>1</link><pubDate>Sun, 01 Mar 2026 00:00:00 GMT</pubDate></item></channel></rss>",
+            "<feed><updated>2020-01-01T00:00:00Z</updated><entry><link href='0'/></entry>\
+             <entry><link href='1'/><updated>2026-03-01T01:00:00&#43;01:00</updated></entry></feed>",
+        ] {
+            assert_eq!(parse(text.as_bytes()).unwrap().dates, [(1, parse_date("2026-03-01").unwrap())], "{text}");
         }
     }
 

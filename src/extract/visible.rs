@@ -55,10 +55,13 @@ struct OpenElement<'a> {
     is_hidden: bool,
     /// It is an article, a row or the like, or lies in one. A footer there is not the page's.
     is_in_item: bool,
+    /// An attribute gives it a date, so its text may be that date's age.
+    is_dated: bool,
     zone: Zone,
 }
 
-const ROOT: OpenElement = OpenElement { name: b"", is_hidden: false, is_in_item: false, zone: Zone::Body };
+const ROOT: OpenElement =
+    OpenElement { name: b"", is_hidden: false, is_in_item: false, is_dated: false, zone: Zone::Body };
 
 #[derive(Default)]
 struct Reading<'a> {
@@ -79,7 +82,8 @@ impl<'a> Reading<'a> {
     }
 
     fn add_text(&mut self, text: &[u8]) {
-        if !self.current().is_hidden {
+        let is_age = self.current().is_dated && clocks::is_bare_age(text);
+        if !self.current().is_hidden && !is_age {
             self.line.extend_from_slice(text);
         }
     }
@@ -133,6 +137,7 @@ impl<'a> Reading<'a> {
         for (attribute, value) in tag.attributes() {
             match LowercaseName::of(attribute).get() {
                 b"hidden" => element.is_hidden = true,
+                b"datetime" | b"title" => element.is_dated |= clocks::starts_with_date(value),
                 b"style" => element.is_hidden |= declares_display(&String::from_utf8_lossy(value), &["none"]),
                 b"id" | b"class" | b"role" if is_block => {
                     element.zone = element.zone.max(Zone::named(value, parent.is_in_item));
@@ -246,6 +251,20 @@ mod tests {
         ] {
             assert!(same_text(page, one, other), "{page}");
         }
+    }
+
+    #[test]
+    fn an_age_does_not_move_the_text() {
+        for (page, one, other) in [
+            ("<p>Posted @ by Ann", "5 minutes ago", "about an hour ago"),
+            ("<td><i>@</i><td>Fix it", "1 day, 2 hours ago", "3 weeks ago"),
+            ("<td><span title='2026-03-01 10:00:00 +0000'>@</span><td>Fix it", "1 min.", "3 hours"),
+            ("<time datetime=2026-03-01T10:00Z>@</time> Fix it", "just now", "yesterday"),
+        ] {
+            assert!(same_text(page, one, other), "{page}");
+        }
+        assert!(!same_text("<p>Bake it for @", "5 min.", "50 min."));
+        assert!(!same_text("<time datetime=2026-03-01>@</time>", "1 March", "2 March"));
     }
 
     #[test]

@@ -12,6 +12,7 @@ mod recent;
 mod sockets;
 mod tls;
 mod user_headers;
+mod validators;
 
 use std::borrow::Cow;
 use std::net::IpAddr;
@@ -28,6 +29,7 @@ pub use failure::ErrorKind;
 pub(crate) use failure::{Failure, is_transient_status};
 pub(crate) use logins::Logins;
 pub(crate) use sockets::SocketBudget;
+pub(crate) use validators::Validators;
 
 use crate::Settings;
 use crate::error::Result;
@@ -122,16 +124,17 @@ impl Fetcher {
         &self.common_headers
     }
 
-    /// Requests `url`, and returns when the head of the response has come.
+    /// Requests `url` with the headers `conditions` added, and returns when the head of the response has come.
     pub async fn get(
         &self,
         url: &str,
+        conditions: &HeaderMap,
         policy: &Policy,
         arrival: Option<Arrival<impl FnOnce()>>,
     ) -> Result<Response, Failure> {
         let deadline = Instant::now() + self.timeout;
         let request = async {
-            match timeout_at(deadline, self.send(url, policy)).await {
+            match timeout_at(deadline, self.send(url, conditions, policy)).await {
                 Ok(result) => result,
                 Err(_elapsed) => Err(self.timed_out()),
             }
@@ -147,10 +150,10 @@ impl Fetcher {
     }
 
     /// Sends the request, and sends it again for as long as an HTTP/2 server turns it away unread.
-    async fn send(&self, url: &str, policy: &Policy) -> Result<reqwest::Response, Failure> {
+    async fn send(&self, url: &str, conditions: &HeaderMap, policy: &Policy) -> Result<reqwest::Response, Failure> {
         let mut resends = 0;
         loop {
-            let error = match self.request(url, policy)?.send().await {
+            let error = match self.request(url, policy)?.headers(conditions.clone()).send().await {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };

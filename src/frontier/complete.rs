@@ -21,14 +21,22 @@ pub(crate) struct Finished {
     pub digest: Option<u64>,
     /// If it is dead, why, in words.
     pub problem: String,
+    /// It is a known page that gets no new record. Of its links only the new ones are counted.
+    pub is_unchanged: bool,
 }
 
 impl Core {
-    fn offer_of<'a>(&self, Finished { entry, links, .. }: &'a Finished) -> Offer<'a> {
+    fn offer_of<'a>(&self, Finished { entry, links, is_unchanged, .. }: &'a Finished) -> Offer<'a> {
         let chain = if links.via == Via::Redirect { entry.next_chain(self.keys()) } else { Vec::new() };
         // A redirect has one link.
         let is_return = links.links.first().is_some_and(|target| chain.contains(&target.mark));
-        let cause = if is_return { Cause::Return } else { Cause::Found(links.via) };
+        let cause = if *is_unchanged {
+            Cause::Listed(links.via)
+        } else if is_return {
+            Cause::Return
+        } else {
+            Cause::Found(links.via)
+        };
         Offer { batch: links, referrer: &entry.url, chain, cause }
     }
 
@@ -59,12 +67,17 @@ impl Core {
                 if !self.store.has_record_of(&page.entry) {
                     let is_copy = page.digest.is_some_and(|digest| self.memory().find(digest).is_some());
                     let made = make_record(number, &admitted.places, self.memory())?;
-                    counts.add(Counter::DuplicateBodies, is_copy.into());
-                    counts.add(Counter::DuplicatePages, made.findings.original.is_some().into());
+                    if page.entry.ticket.known.is_none() {
+                        counts.add(Counter::DuplicateBodies, is_copy.into());
+                        counts.add(Counter::DuplicatePages, made.findings.original.is_some().into());
+                    }
                     record = Some(Record { digest: page.digest, ..made });
                 }
                 let action = Action::Complete { entry: &page.entry, record, problem: &page.problem };
-                self.store.apply(Step { action, admitted: admitted.candidates, counts, time: now })?;
+                // A short frame then has to hold only one time.
+                let visited_at = page.entry.ticket.known.as_ref().map(|known| known.visited_at);
+                let time = visited_at.filter(|_| page.is_unchanged).unwrap_or(now);
+                self.store.apply(Step { action, admitted: admitted.candidates, counts, time })?;
             }
         }
         Ok(())
@@ -97,7 +110,7 @@ impl Core {
         self.end_lease(entry, Step::new(Action::Reschedule { entry, ticket, wait }, counts, now))
     }
 
-    fn end_lease(&mut self, entry: &Entry, step: Step) -> Result<()> {
+    pub(super) fn end_lease(&mut self, entry: &Entry, step: Step) -> Result<()> {
         if self.is_leased(entry) { self.store.apply(step) } else { Ok(()) }
     }
 
@@ -120,15 +133,16 @@ impl Core {
 }
 
 /// The counts for completing `page`, of whose links `new_links` have been admitted for `cause`.
-fn completion_counts(Finished { entry, links, .. }: &Finished, cause: Cause, new_links: usize) -> Counts {
+fn completion_counts(Finished { entry, links, is_unchanged, .. }: &Finished, cause: Cause, new_links: usize) -> Counts {
     let mut counts = links.counts.clone();
-    if cause != Cause::Return {
+    if matches!(cause, Cause::Found(_)) {
         links.count_as_duplicates(&mut counts);
     }
     counts.add_pending(entry.ticket.band, -1);
+    counts.add(Counter::Due, -i64::from(entry.ticket.known.is_some()));
     // The target of a seed's redirect is a seed in its place.
     let has_successor = links.via == Via::Redirect && new_links > 0;
-    if entry.ticket.class.role == Role::Seed && !counts.is_of_dead_page() && !has_successor {
+    if entry.ticket.class.role == Role::Seed && !counts.is_of_dead_page() && !has_successor && !is_unchanged {
         counts.add(Counter::SeedsReached, 1);
     }
     counts

@@ -54,7 +54,7 @@ impl Ended {
     pub(super) fn new(mut entry: Entry, counts: &Counts) -> Self {
         entry.ticket.tries = 0;
         entry.ticket.due = super::time::Time::ZERO;
-        Self { entry, outcome: counts.iter().filter(|(counter, _)| counter.is_outcome()).collect() }
+        Self { entry, outcome: counts.outcome() }
     }
 
     /// The changes to the counters when it is pending again, in `band`.

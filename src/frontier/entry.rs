@@ -42,6 +42,24 @@ pub(crate) struct Ticket {
     pub metadata: Vec<u8>,
     /// The generation of the key rules under which it was admitted.
     pub generation: u32,
+    /// For a page that has a record already, and is to be fetched again.
+    pub known: Option<Box<Known>>,
+}
+
+/// Known pages wait in groups, each sorted by the time of their last visit. The caller chooses a page's group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Group(pub u32);
+
+/// What a known page has besides its ticket. The order of the fields is a stored format.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Known {
+    pub group: Group,
+    pub visited_at: Time,
+    /// The id of the ticket with which it was first completed.
+    pub first_id: u64,
+    /// The frontier hands it back as it was given.
+    #[serde(with = "serde_bytes")]
+    pub memo: Vec<u8>,
 }
 
 /// The URL that led to a pending one.
@@ -114,7 +132,14 @@ impl Ticket {
             due: Time::ZERO,
             metadata: Vec::new(),
             generation: 0,
+            known: None,
         }
+    }
+
+    /// As a known page has it between visits, without what belongs to one turn in a queue.
+    pub fn between_visits(self) -> Self {
+        let Self { id, referrer, depth, class, generation, known, .. } = self;
+        Self { id, referrer, depth, generation, known, ..Self::new(class) }
     }
 }
 

@@ -55,12 +55,19 @@ impl FactsChange {
     /// One of the queue's URLs has ended, in a step that has `counts`.
     pub fn ended(counts: &Counts) -> Self {
         let finished = counts.get(Counter::Fetched) + counts.get(Counter::Failed);
-        let mut change = Self { pending: -1, finished, dead: counts.is_of_dead_page().into(), ..Self::default() };
+        // A page that has changed takes back how it had ended before.
+        let dead = i64::from(counts.is_of_dead_page()) - i64::from(counts.takes_back_dead_page());
+        let mut change = Self { pending: -1, finished, dead, ..Self::default() };
         if finished > 0 {
             change.duplicate = counts.get(Counter::Duplicate(Via::Link));
             change.checked = change.duplicate + counts.get(Counter::New(Via::Link));
         }
         change
+    }
+
+    /// So many of the queue's known pages have come due.
+    pub fn released(pages: i64) -> Self {
+        Self { pending: pages, ..Self::default() }
     }
 
     /// One of the queue's URLs is pending again, in a step whose `counts` take its outcome back.

@@ -53,6 +53,11 @@ impl Front {
         self.leased.contains_key(&(queue, ticket.id))
     }
 
+    /// The ticket as it was when its lease began.
+    pub fn leased_ticket(&self, queue: QueueId, id: u64) -> Option<&Ticket> {
+        self.leased.get(&(queue, id)).map(|entry| &entry.ticket)
+    }
+
     pub fn give_back(&mut self, queue: QueueId, ticket: &Ticket) {
         if let Some(entry) = self.leased.remove(&(queue, ticket.id)) {
             self.push(queue, entry);

@@ -96,9 +96,19 @@ impl Core {
 
     /// Leases the queue's next URL: one that is due at its front, or else the first of its first band.
     pub fn lease(&mut self, queue: QueueId, now: Time) -> Result<NextUrl> {
+        self.lease_up_to(queue, Band::Last, now)
+    }
+
+    /// Whether the queue has URLs at its front or in its preferred band.
+    pub fn has_early_urls(&self, queue: QueueId) -> bool {
+        self.store.front().next_due(queue).is_some() || !self.is_band_empty(queue, Band::Preferred)
+    }
+
+    /// As [`Self::lease`], but from no band after `last_band`.
+    pub fn lease_up_to(&mut self, queue: QueueId, last_band: Band, now: Time) -> Result<NextUrl> {
         let mut next = self.store.front_mut().pop_due(queue, now);
         if next.is_none()
-            && let Some(band) = self.first_band(queue)
+            && let Some(band) = self.first_band(queue).filter(|&band| band <= last_band)
         {
             next = self.store.pop(queue, band)?;
         }

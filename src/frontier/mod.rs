@@ -2,12 +2,14 @@
 //!
 //! A URL is *put*: if the filter has not seen its key, it joins a *band* of its *queue*, at once or when it is *due*. When
 //! the schedule gives that queue a turn, its first URL is *leased*. The lease is *completed* with a record and more URLs.
+//! A page that has a record is *known*, and can be *released* to be pending again.
 //! [`Core`] makes every decision about that, and a store applies them: `disk` in a folder, or `redis` for several workers.
 //!
 //! The core sends no request and reads no page. Records and metadata are opaque bytes to it.
 
 // The core's decisions.
 mod complete;
+mod known;
 mod lease;
 mod open;
 mod put;
@@ -43,9 +45,10 @@ use std::sync::Arc;
 
 pub(crate) use batch::{Batch, Link, LinkOptions};
 pub(crate) use complete::Finished;
-pub(crate) use entry::{Entry, MAX_METADATA_BYTES, QueueId, Refusal, Ticket, Wait, queue_name};
+pub(crate) use entry::{Entry, Group, Known, MAX_METADATA_BYTES, QueueId, Refusal, Ticket, Wait, queue_name};
 pub(crate) use facts::QueueFacts;
 pub(crate) use fence::Fence;
+pub(crate) use known::{Adoption, FirstRecord};
 pub(crate) use lease::{Demand, NextUrl};
 pub(crate) use location::Location;
 pub(crate) use open::Opening;
@@ -70,6 +73,8 @@ pub(crate) struct Core {
     pub seeds: Arc<SeedHosts>,
     /// In a job, the seeds that this worker's runs were given. `seeds` has those of all workers.
     pub own_seeds: Option<Arc<SeedHosts>>,
+    /// The positions of the records that `--retry-failed` has taken back, once adoption has needed them.
+    undone_records: Option<foldhash::HashSet<u64>>,
 }
 
 impl Core {

@@ -44,7 +44,7 @@ impl Core {
             }
         };
         let schedule = Schedule::new(settings, opening.concurrency, store.ownership().is_some());
-        let mut core = Self { store, schedule, order, tables, seeds: Arc::new(seeds), own_seeds };
+        let mut core = Self { store, schedule, order, tables, seeds: Arc::new(seeds), own_seeds, undone_records: None };
         core.mark_new_keys()?;
         core.reorder()?;
         core.requeue(settings, &selection)?;
@@ -56,6 +56,15 @@ impl Core {
     /// Brings back those of the URLs that were set aside as repeats for which `is_wanted` holds, to the last band.
     pub fn requeue_repeats(&mut self, is_wanted: impl Fn(&Entry) -> bool) -> Result<()> {
         self.store.requeue(EndedList::Repeats, &|ended| is_wanted(&ended.entry).then_some(Band::Last))
+    }
+
+    /// Brings back those of the URLs that robots.txt has blocked for which `is_allowed` holds.
+    pub fn requeue_blocked(&mut self, is_allowed: impl Fn(&Entry) -> bool) -> Result<()> {
+        let band_for = |Ended { entry, outcome }: &Ended| {
+            (outcome.get(Counter::Blocked) > 0 && is_allowed(entry)).then(|| self.order.band_of(&entry.url))
+        };
+        self.store.requeue(EndedList::DeadSeeds, &band_for)?;
+        self.store.requeue(EndedList::Blocked, &band_for)
     }
 
     /// Makes the ended URLs pending again that `settings` want.

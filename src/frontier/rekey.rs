@@ -34,7 +34,10 @@ impl Core {
                 EndedList::of(ticket.class.role, &head.counts).is_some_and(|list| EndedList::RETURNING.contains(&list));
             // The page is at the end of a redirect, perhaps under the same new key.
             let is_redirect = head.counts.iter().any(|(counter, _)| matches!(counter, Counter::Status(300..400)));
-            if !may_return && !is_redirect && keys.has_changed_key(head.url, ticket.generation) {
+            if (!may_return || ticket.known.is_some())
+                && !is_redirect
+                && keys.has_changed_key(head.url, ticket.generation)
+            {
                 urls.push(head.url.to_owned());
             }
             if urls.len() == MARKS_PER_STEP {
@@ -51,9 +54,10 @@ impl Core {
     }
 
     /// A URL that has been leased must be confirmed first, if its key has changed since it was admitted.
-    /// The target of a redirect is not, since its new key may be that of the URL that led to it.
+    /// The target of a redirect is not, since its new key may be that of the URL that led to it. Nor is a known
+    /// page, which has marked its new key itself.
     pub(super) fn doubt_old_key(&self, Entry { url, ticket }: &mut Entry) {
-        let may_be_merged = ticket.class.provisional.is_none() && ticket.chain.is_empty();
+        let may_be_merged = ticket.class.provisional.is_none() && ticket.chain.is_empty() && ticket.known.is_none();
         if may_be_merged && self.store.keys().has_changed_key(url, ticket.generation) {
             ticket.class.provisional = Some(if ticket.class.role == Role::Seed { Via::Seed } else { Via::Link });
         }

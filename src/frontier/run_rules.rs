@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::settings::Intervals;
 use crate::{Scope, Settings};
 
 /// The settings of a run that tell why it left a URL out, and what its records hold.
@@ -18,6 +19,10 @@ pub(crate) struct RunRules {
     /// The names of the fields from `--extract`.
     pub fields: Vec<String>,
     pub keeps_links: bool,
+    /// The selector of `--content`.
+    pub content: Option<String>,
+    /// `None` if it did not refresh.
+    pub intervals: Option<Intervals>,
 }
 
 impl RunRules {
@@ -33,6 +38,8 @@ impl RunRules {
             blocklist: blocklist.map(|path| path.display().to_string()),
             fields: named_selectors.map(|(name, _)| name.trim().trim_end_matches("[]").to_owned()).collect(),
             keeps_links: settings.links,
+            content: settings.content.clone(),
+            intervals: settings.intervals(),
         }
     }
 }

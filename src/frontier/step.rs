@@ -88,6 +88,7 @@ pub(super) enum Action<'a> {
     /// The admitted URLs were found at `referrer`. `page` is its ticket, if it is leased.
     Put { referrer: &'a str, page: Option<&'a Ticket> },
     /// The leased URL is finished. Without a record, the store has one from an earlier lease.
+    /// A known page joins the group that its ticket names, and its record is empty unless the page has changed.
     Complete { entry: &'a Entry, record: Option<Record>, problem: &'a str },
     /// The leased URL ends without a record. `rule` says why, in words.
     Refuse { entry: &'a Entry, why: Refusal, rule: &'a str },

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::ended::{Ended, EndedList};
-use super::entry::{Entry, QueueId, Ticket};
+use super::entry::{Entry, Group, QueueId, Ticket};
 use super::facts::QueueFacts;
 use super::fence::Fence;
 use super::front::Front;
 use super::journal::Journal;
+use super::known::{AdoptedPage, Cursor};
 use super::repeats::Repeats;
 use super::schedule::Pace;
 use super::sink::Sink;
@@ -77,6 +78,25 @@ pub(super) trait Store: Any + Send {
     /// The first call gives all. In a job, later ones give those of the queues that were taken over meanwhile.
     fn take_stored_rules(&mut self) -> Result<Vec<RulesOfHost>>;
     fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()>;
+
+    // Known pages.
+
+    fn began(&mut self) -> Result<Time>;
+    /// How far the pages of this folder's journal have been adopted.
+    fn cursor(&mut self) -> Result<Cursor>;
+    /// Puts `pages` into their groups, and moves the cursor. A page that has been adopted before is passed over.
+    fn adopt(&mut self, pages: Vec<AdoptedPage>, cursor: Cursor) -> Result<()>;
+    fn groups(&mut self) -> Result<Vec<Group>>;
+    /// While it is false, none of the following is called.
+    fn may_release(&self) -> bool;
+    /// The pages that are longest overdue. They must be given to [`Self::release_due`] at once, in the same order.
+    fn next_due_pages(&mut self, until: &[(Group, Time)], most: usize) -> Result<Vec<Entry>>;
+    /// Moves `pages` from their groups to the bands of their tickets.
+    fn release_due(&mut self, pages: Vec<Entry>) -> Result<()>;
+    /// It may show a page twice.
+    fn visit_known(&mut self, visit: &mut dyn FnMut(Entry)) -> Result<()>;
+    /// As [`Self::release_due`], for pages that [`Self::visit_known`] has shown.
+    fn release_early(&mut self, pages: Vec<Entry>) -> Result<()>;
 
     // Leasing.
 

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::entry::{Class, Referrer, Refusal, Ticket, Wait};
+use super::entry::{Class, Known, Referrer, Refusal, Ticket, Wait};
 use super::time::Time;
 use crate::normalize::Fingerprint;
 use crate::policy::{Band, Role};
@@ -82,6 +82,7 @@ enum OptionalField {
     Due(Time),
     Metadata(#[serde(with = "serde_bytes")] Vec<u8>),
     Generation(u32),
+    Known(Box<Known>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,6 +116,7 @@ impl Serialize for Ticket {
         if self.generation > 0 {
             optional.push(OptionalField::Generation(self.generation));
         }
+        optional.extend(self.known.clone().map(OptionalField::Known));
         let referrer_frame = self.referrer.frame().unwrap_or(0);
         StoredTicket { id: self.id, referrer_frame, depth: self.depth, class: self.class, optional }
             .serialize(serializer)
@@ -136,6 +138,7 @@ impl<'de> Deserialize<'de> for Ticket {
                 OptionalField::Due(due) => ticket.due = due,
                 OptionalField::Metadata(metadata) => ticket.metadata = metadata,
                 OptionalField::Generation(generation) => ticket.generation = generation,
+                OptionalField::Known(known) => ticket.known = Some(known),
             }
         }
         Ok(ticket)
@@ -155,8 +158,11 @@ fn a_ticket_keeps_its_bytes() {
         due: Time::ZERO + std::time::Duration::from_micros(9),
         metadata: b"hi".into(),
         generation: 3,
+        known: Some(Box::new(Known { group: super::Group(4), visited_at: Time::ZERO, first_id: 6, memo: vec![8] })),
     };
-    let bytes = [&[0xac, 2, 5, 2, 10, 6, 0, 2, 1, 1][..], &[7; 16], &[2, 1, 3, 9, 4, 2], b"hi", &[5, 3]].concat();
+    let bytes =
+        [&[0xac, 2, 5, 2, 10, 7, 0, 2, 1, 1][..], &[7; 16], &[2, 1, 3, 9, 4, 2], b"hi", &[5, 3, 6, 4, 0, 6, 1, 8]]
+            .concat();
     assert_eq!(postcard::to_stdvec(&ticket).unwrap(), bytes);
     assert_eq!(postcard::from_bytes(&bytes), Ok(ticket));
 }

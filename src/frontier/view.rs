@@ -5,7 +5,7 @@ use std::io;
 use foldhash::HashMap;
 
 use super::disk::FolderView;
-use super::entry::Refusal;
+use super::entry::{Known, Refusal};
 use super::facts::QueueFacts;
 pub(crate) use super::highlights::{Highlights, SHOWN};
 pub(crate) use super::journal::records::{JournalView, Records, StoredRecord};
@@ -66,6 +66,21 @@ pub(crate) struct Admission {
     /// The page that led to it, the one that led there, and so on, as far as that is known.
     pub referrers: Vec<String>,
     pub metadata: Vec<u8>,
+    /// What is kept of a page that a refresh has adopted.
+    pub known: Option<Known>,
+    /// The records that a later one has replaced, the first one first.
+    pub earlier_records: Vec<Vec<u8>>,
+}
+
+impl Admission {
+    /// The page has got a `record`, which may not be its first.
+    pub(super) fn complete(&mut self, record: &[u8]) {
+        if let UrlState::Completed { record: earlier } =
+            std::mem::replace(&mut self.state, UrlState::Completed { record: record.to_vec() })
+        {
+            self.earlier_records.push(earlier);
+        }
+    }
 }
 
 pub(crate) enum UrlState {
@@ -77,8 +92,8 @@ pub(crate) enum UrlState {
     Completed {
         record: Vec<u8>,
     },
-    /// It has failed or is not there, and another worker has its record.
-    Dead {
+    /// Another worker has its record. `problem` is empty unless it has failed or is not there.
+    CompletedElsewhere {
         problem: String,
     },
     Refused {

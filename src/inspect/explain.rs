@@ -12,7 +12,8 @@ use crate::frontier::{Refusal, Time};
 use crate::learn::Verdict;
 use crate::normalize::{Fingerprint, Parts};
 use crate::policy::{Band, Policy, Role, Selection, Skip};
-use crate::{Dedup, Seed};
+use crate::refresh::{Memo, next_due};
+use crate::{Dedup, Page, Seed};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,12 +57,68 @@ pub(crate) struct Explanation {
     pub learned_rule: Option<String>,
     /// As in `pages.jsonl`.
     pub record: Option<Value>,
+    /// Each of its records that is at hand, the first one first.
+    pub history: Vec<HistoryEntry>,
+    /// For a page that has been fetched: how often it was fetched again, and how often it had changed by then.
+    pub revisits: u32,
+    pub changes: u32,
+    /// When it was last looked at, if that was by a refresh, and when the last run's settings make it due.
+    pub last_visit: Option<String>,
+    pub next_due: Option<String>,
+    /// Whether it is due, and waits for a run whose patterns or depth let it in.
+    pub left_out: bool,
     /// The page that led to it, the one that led there, and so on back to a seed.
     pub referrers: Vec<String>,
 }
 
+#[derive(Serialize)]
+pub(crate) struct HistoryEntry {
+    pub fetched_at: String,
+    pub status: Option<u16>,
+    /// `new`, `changed` or `gone`.
+    pub change: String,
+}
+
+impl HistoryEntry {
+    fn of(record: &[u8]) -> Option<Self> {
+        let page: Page = serde_json::from_slice(record).ok()?;
+        Some(Self {
+            fetched_at: Time::from_system(page.fetched_at).to_string(),
+            status: page.status,
+            change: page.change().unwrap_or("new").to_owned(),
+        })
+    }
+}
+
+/// Adds to `it` the visits to a page that has been fetched, and its next one.
+fn describe_visits(view: &mut dyn View, admission: &Admission, it: &mut Explanation) -> Result<()> {
+    let latest = if let UrlState::Completed { record } = &admission.state { Some(record) } else { None };
+    it.history = admission.earlier_records.iter().chain(latest).filter_map(|record| HistoryEntry::of(record)).collect();
+    let intervals = view.last_run()?.intervals;
+    let due = match &admission.known {
+        Some(known) => {
+            if let Some(memo) = Memo::of(known).filter(|memo| memo.visits > 0) {
+                it.revisits = memo.visits;
+                it.changes = memo.changes;
+                it.last_visit = Some(known.visited_at.to_string());
+            }
+            let due = intervals.map(|intervals| next_due(known.group, known.visited_at, intervals));
+            it.left_out = due == Some(None);
+            due.flatten()
+        }
+        None => {
+            let page = latest.and_then(|record| serde_json::from_slice::<Page>(record).ok());
+            page.zip(intervals).map(|(page, intervals)| Time::from_system(page.fetched_at) + intervals.shortest)
+        }
+    };
+    it.next_due = due.map(|due| due.to_string());
+    Ok(())
+}
+
 fn describe(view: &mut dyn View, admission: Admission) -> Result<Explanation> {
-    let mut it = Explanation { depth: Some(admission.depth), referrers: admission.referrers, ..Explanation::default() };
+    let mut it = Explanation { depth: Some(admission.depth), ..Explanation::default() };
+    describe_visits(view, &admission, &mut it)?;
+    it.referrers = admission.referrers;
     if matches!(admission.state, UrlState::Pending { .. } | UrlState::Refused { .. })
         && let Some(verdict) = Verdict::from_metadata(&admission.metadata)
     {
@@ -90,7 +147,7 @@ fn describe(view: &mut dyn View, admission: Admission) -> Result<Explanation> {
                     .extend(it.record.as_ref().and_then(|record| record["referrer"].as_str()).map(String::from));
             }
         }
-        UrlState::Dead { problem } => {
+        UrlState::CompletedElsewhere { problem } => {
             it.fate = Fate::Fetched;
             it.reason = Some(problem).filter(|problem| !problem.is_empty());
         }

@@ -6,10 +6,10 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::{Table, broken, duplicates};
-use crate::frontier::Location;
 use crate::frontier::view::{JournalView, ListedUrl, Records, StoredRecord, Urls, View, VisitResult};
+use crate::frontier::{Location, Time};
 use crate::output::{LaterFields, Series, graph};
-use crate::stats::Counter;
+use crate::stats::{Counter, Finding};
 use crate::{Error, Page};
 
 const URL_COLUMNS: &[&str] = &["url", "depth", "referrer"];
@@ -22,8 +22,10 @@ pub(crate) enum List {
     Pending,
     /// The records of the pages that failed
     Failed,
-    /// All records
+    /// Each page's latest record
     Pages,
+    /// The pages that the last run has found to be new, changed or gone
+    Changes,
     /// Each link, as its page and its target (needs a crawl with --links)
     Links,
     /// Each URL that is dead or whose host is down, with the pages that link to it (needs a crawl with --links)
@@ -32,12 +34,19 @@ pub(crate) enum List {
     Duplicates,
 }
 
-pub(crate) fn export(location: &Location, list: List, table: &mut Table<impl Write>) -> VisitResult {
+/// `since` is for [`List::Changes`].
+pub(crate) fn export(
+    location: &Location,
+    list: List,
+    since: Option<Time>,
+    table: &mut Table<impl Write>,
+) -> VisitResult {
     match list {
         List::Seen => export_urls(&mut *location.view()?, Urls::Seen, table),
         List::Pending => export_urls(&mut *location.view()?, Urls::Pending, table),
         List::Broken => broken::export(&mut *location.view()?, table),
         List::Pages | List::Failed => export_records(&journal_of(location)?.records()?, list == List::Failed, table),
+        List::Changes => export_changes(&journal_of(location)?.records()?, since, table),
         List::Duplicates => duplicates::export(&journal_of(location)?.records()?, table),
         List::Links => export_links(&journal_of(location)?.records()?, table),
     }
@@ -90,6 +99,27 @@ fn export_records(records: &Records, only_failed: bool, table: &mut Table<impl W
             table.url_row(record.url, || parse_record(record.bytes))?;
         }
         Ok(())
+    })
+}
+
+/// Those of the last run, unless `since` is given.
+fn export_changes(records: &Records, since: Option<Time>, table: &mut Table<impl Write>) -> VisitResult {
+    table.begin(&["url", "change", "status", "title", "fetched_at"], 2)?;
+    let start = if since.is_some() { 0 } else { records.last_run_start };
+    records.visit_all_from(start, |record| {
+        if since.is_some_and(|since| record.time < since) {
+            return Ok(());
+        }
+        let is_counted = |finding: &Finding| record.counts.get(Counter::Refreshed(*finding)) > 0;
+        let finding = [Finding::Changed, Finding::Gone].into_iter().find(is_counted).unwrap_or(Finding::New);
+        let page = parse_record(record.bytes);
+        Ok(table.row(&json!({
+            "url": record.url,
+            "change": finding.change(),
+            "status": page["status"],
+            "title": page["title"],
+            "fetched_at": page["fetched_at"],
+        }))?)
     })
 }
 

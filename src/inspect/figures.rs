@@ -2,7 +2,7 @@
 
 use indicatif::HumanCount;
 
-use crate::{LearnedRule, Parameter};
+use crate::{LearnedRule, Parameter, RefreshStats};
 
 /// Whether `letter` changes the direction of the text around it.
 fn is_bidi_control(letter: char) -> bool {
@@ -58,6 +58,13 @@ pub(crate) fn trials_in_words(parameter: &Parameter) -> String {
         (_, 0) => format!("idle in {pairs}"),
         (_, different) => format!("changed the page in {} of {pairs}", HumanCount(different)),
     }
+}
+
+/// `3 new, 1 changed, 0 gone, 96 unchanged`, and the rarer outcomes that have occurred.
+pub(crate) fn findings_in_words(refresh: &RefreshStats) -> String {
+    let is_shown = |&(name, count): &(&str, u64)| count > 0 || !matches!(name, "not_compared" | "failed");
+    let in_words = |(name, count): (&str, u64)| format!("{} {}", HumanCount(count), name.replace('_', " "));
+    refresh.outcomes().into_iter().filter(is_shown).map(in_words).collect::<Vec<_>>().join(", ")
 }
 
 /// `json` made safe for a terminal. JSON itself escapes only the controls below the space.

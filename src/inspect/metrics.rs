@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::{FilterStats, Stats};
+use crate::{FilterStats, RefreshStats, Stats};
 
 /// The text of the metrics, as it is being written.
 #[derive(Default)]
@@ -39,6 +39,7 @@ impl Exposition {
 pub(super) fn metrics(stats: &Stats) -> String {
     let mut out = Exposition::default();
     page_metrics(&mut out, stats);
+    refresh_metrics(&mut out, &stats.refresh);
     link_metrics(&mut out, stats);
     filter_metrics(&mut out, &stats.filter);
     out.text
@@ -66,6 +67,18 @@ fn page_metrics(out: &mut Exposition, stats: &Stats) {
     out.single("new_page_ratio", "The share of requests that gave a new page.", pages.new_page_rate);
     let saved: u64 = stats.rules.iter().map(|rule| rule.requests_saved).sum();
     out.single("likely_duplicate_urls", "URLs that learned rules have sent to the back or set aside.", saved);
+}
+
+fn refresh_metrics(out: &mut Exposition, refresh: &RefreshStats) {
+    out.single("due_pages", "Pages that have come due to be fetched again, and wait.", refresh.due);
+    out.labelled(
+        "refreshed_pages_total",
+        "Visits by runs that refresh, by what they found.",
+        "result",
+        refresh.outcomes(),
+    );
+    out.single("not_modified_total", "Answers with 304.", refresh.not_modified);
+    out.single("saved_bytes_total", "Bytes of bodies that a 304 has spared.", refresh.bytes_saved);
 }
 
 fn link_metrics(out: &mut Exposition, stats: &Stats) {

@@ -6,12 +6,16 @@
 //! *rules* that call the difference idle. If it is not yet fetched and such a rule holds, it gets a *verdict*.
 //!
 //! No URL gets a verdict without a twin, so a wrong rule can cost only variants of pages that were fetched.
+//!
+//! Two smaller parts serve refreshing: `changes` learns how often a page changes, and `lastmod` whether a sitemap is right.
 
+mod changes;
 mod comparison;
 mod declared;
 mod evidence;
 mod guess;
 mod host;
+mod lastmod;
 mod rule;
 mod split_key;
 #[cfg(test)]
@@ -21,8 +25,10 @@ mod verdict;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::changes::{ChangeHistory, Period};
 pub(crate) use self::evidence::Evidence;
 use self::host::HostRules;
+pub(crate) use self::lastmod::LastmodTrust;
 pub(crate) use self::rule::Rule;
 use self::split_key::SplitKey;
 pub(crate) use self::verdict::Verdict;
@@ -81,6 +87,14 @@ pub(crate) struct Findings {
     pub trials: Vec<Trial>,
 }
 
+impl Findings {
+    /// What a page's content tells, without its URL.
+    pub fn of_content(Content { body, visible, .. }: Content, memory: &dyn Memory) -> Self {
+        let original = memory.find(body).or_else(|| memory.find(visible?));
+        Self { labels: Vec::from_iter(visible), original, trials: Vec::new() }
+    }
+}
+
 /// A pair of pages whose URLs differ only in one parameter. The order of the fields is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Trial {
@@ -130,9 +144,7 @@ impl Learner {
 
     /// Takes the evidence that `page` gives.
     pub fn observe(&mut self, page: &Sighting, memory: &mut dyn Memory) -> Result<Findings> {
-        let Content { body, visible, .. } = page.content;
-        let original = memory.find(body).or_else(|| memory.find(visible?));
-        let mut findings = Findings { labels: Vec::from_iter(visible), original, trials: Vec::new() };
+        let mut findings = Findings::of_content(page.content, memory);
         if let Some(key) = SplitKey::of(page.visit.url, &self.keys) {
             self.change(page.visit.url, |host, keys| host.observe(page, &key, keys, memory, &mut findings))?;
         }

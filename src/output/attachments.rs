@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use reqwest::header::HeaderMap;
 
-use super::{Series, warc};
+use super::{Archived, Sameness, Series, warc};
 use crate::Settings;
 use crate::fetch::{Failure, Payload, Response};
 
@@ -66,5 +66,15 @@ impl Attacher {
         if self.keeps_warc {
             attachments.set(Series::Warc, warc::exchange(started_at, request_headers, response, body, failure));
         }
+    }
+
+    /// In place of [`Self::attach`], for a page that is as in the record `original`.
+    pub fn attach_revisit(&self, exchange: &Exchange, original: Archived, sameness: Sameness) -> Attachments {
+        let &Exchange { started_at, request_headers, response, .. } = exchange;
+        let mut attachments = Attachments::default();
+        if self.keeps_warc {
+            attachments.set(Series::Warc, warc::revisit(started_at, request_headers, response, original, sameness));
+        }
+        attachments
     }
 }

@@ -17,6 +17,7 @@ pub(crate) use page::LaterFields;
 pub use page::Page;
 pub(crate) use pages_file::PAGES_FILE;
 pub(crate) use volumes::Series;
+pub(crate) use warc::{Archived, Sameness, payload_digest};
 
 use self::pages_file::PagesFile;
 use self::volumes::Volumes;

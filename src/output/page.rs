@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::fetch::{ErrorKind, Failure, is_transient_status};
+use crate::fetch::{ErrorKind, Failure, Validators, is_transient_status};
 use crate::stats::{Counter, Counts};
 
 /// One finished URL: a line of `pages.jsonl`.
@@ -71,11 +71,17 @@ pub(crate) struct LaterFields {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duplicate_of: Option<Option<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub etag: Option<Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_modified: Option<Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<Option<String>>,
 }
 
 impl LaterFields {
-    pub const NAMES: [&str; 3] = ["text_hash", "duplicate_of", "text"];
+    pub const NAMES: [&str; 6] = ["text_hash", "duplicate_of", "text", "etag", "last_modified", "change"];
 
     /// All that a record has beside the user's `fields`, each as `null`.
     pub fn beside(fields: &Map<String, Value>, keeps_text: bool) -> Self {
@@ -83,6 +89,9 @@ impl LaterFields {
         Self {
             text_hash: unless_taken("text_hash"),
             duplicate_of: unless_taken("duplicate_of"),
+            etag: unless_taken("etag"),
+            last_modified: unless_taken("last_modified"),
+            change: None,
             text: unless_taken("text").filter(|_| keeps_text),
         }
     }
@@ -167,6 +176,36 @@ impl Page {
     /// With [`Settings::text`](crate::Settings::text), the page's main content as Markdown.
     pub fn text(&self) -> Option<&str> {
         self.later_field("text", &self.later.text)
+    }
+
+    /// The `ETag` header.
+    pub fn etag(&self) -> Option<&str> {
+        self.later_field("etag", &self.later.etag)
+    }
+
+    /// The `Last-Modified` header.
+    pub fn last_modified(&self) -> Option<&str> {
+        self.later_field("last_modified", &self.later.last_modified)
+    }
+
+    /// In a run that refreshes, why the page has this record: `new`, `changed` or `gone`.
+    pub fn change(&self) -> Option<&str> {
+        self.later_field("change", &self.later.change)
+    }
+
+    pub(crate) fn set_validators(&mut self, validators: &Validators) {
+        if let Some(field) = &mut self.later.etag {
+            field.clone_from(&validators.etag);
+        }
+        if let Some(field) = &mut self.later.last_modified {
+            field.clone_from(&validators.last_modified);
+        }
+    }
+
+    pub(crate) fn set_change(&mut self, change: &str) {
+        if !self.fields.contains_key("change") {
+            self.later.change = Some(Some(change.to_owned()));
+        }
     }
 
     /// A page that was read from its record has these among its `fields`.

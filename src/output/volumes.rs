@@ -1,6 +1,7 @@
 //! Series of numbered files that attachments are appended to. Each page's frame says where its attachments lie.
 
 use std::fs::{self, File};
+use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -43,6 +44,13 @@ impl Series {
 
     pub fn find_in(self, attachments: &[Attachment]) -> Option<Attachment> {
         attachments.iter().copied().find(|attachment| attachment.series == self as u8)
+    }
+
+    /// Its file, ready to be read from the attachment's start on.
+    pub fn open_at(self, state: &Path, attachment: Attachment) -> std::io::Result<File> {
+        let mut file = File::open(state.join(self.file_name(attachment.start.file)))?;
+        file.seek(SeekFrom::Start(attachment.start.offset))?;
+        Ok(file)
     }
 
     /// The numbers of the files that are there.

@@ -1,17 +1,43 @@
 //! WARC 1.1 (ISO 28500) records, each a gzip member of its own.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::time::SystemTime;
 
 use flate2::Compression;
+use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use reqwest::Version;
 use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, TRANSFER_ENCODING};
+use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
 use crate::fetch::{ErrorKind, Failure, Payload, Response};
 use crate::normalize::Parts;
 use crate::settings::USER_AGENT;
+
+/// A response record, as later records refer to it. The order of the fields is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Archived {
+    pub date: SystemTime,
+    /// The SHA-1 of its payload. It is unknown if its file was moved away before it was needed.
+    pub digest: Option<[u8; 20]>,
+}
+
+/// How it is known that a page is as it was archived.
+#[derive(Clone, Copy)]
+pub(crate) enum Sameness {
+    NotModified,
+    SameBytes,
+    SameText,
+}
+
+/// The payload digest of the record that `member` starts with.
+pub(crate) fn payload_digest(member: impl Read) -> Option<[u8; 20]> {
+    let lines = BufReader::with_capacity(512, GzDecoder::new(member)).lines().map_while(Result::ok);
+    let mut head = lines.take_while(|line| !line.is_empty());
+    let digits = head.find_map(|line| line.strip_prefix("WARC-Payload-Digest: sha1:").map(String::from))?;
+    data_encoding::BASE32.decode(digits.as_bytes()).ok()?.try_into().ok()
+}
 
 fn digest(parts: &[&[u8]]) -> String {
     let mut hash = Sha1::new();
@@ -81,13 +107,11 @@ pub(crate) fn exchange(
     body: &Payload,
     failure: Option<&Failure>,
 ) -> Vec<u8> {
-    let url = Parts::of(response.url().as_str());
-    let target = format!("WARC-Target-URI: {}", url.sibling(url.target).replace(' ', "%20"));
     let head = http_head(status_line(response), response.headers(), |name| {
         name == TRANSFER_ENCODING || (name == CONTENT_LENGTH && !body.complete)
     });
     let mut fields = vec![
-        target.clone(),
+        format!("WARC-Target-URI: {}", target_uri(response)),
         "Content-Type: application/http; msgtype=response".into(),
         format!("WARC-Payload-Digest: {}", digest(&[&body.bytes])),
     ];
@@ -99,12 +123,58 @@ pub(crate) fn exchange(
     }
     let mut out = Vec::new();
     let id = record(&mut out, "response", date, &fields, &[&head, &body.bytes]);
-
-    let head = http_head(format!("GET {} HTTP/1.1\r\nhost: {}", url.target, url.host), request_headers, |_| false);
-    let fields =
-        [target, "Content-Type: application/http; msgtype=request".into(), format!("WARC-Concurrent-To: {id}")];
-    record(&mut out, "request", date, &fields, &[&head]);
+    request_record(&mut out, date, request_headers, response, &id);
     out
+}
+
+/// The revisit record of a page that is as in the record `original`, followed by its request record.
+///
+/// Its block is empty, so replay tools take the headers from the original too. Those of a 304 would not show the page.
+pub(crate) fn revisit(
+    date: SystemTime,
+    request_headers: &HeaderMap,
+    response: &Response,
+    original: Archived,
+    sameness: Sameness,
+) -> Vec<u8> {
+    let profile = match sameness {
+        Sameness::NotModified => "http://netpreserve.org/warc/1.1/revisit/server-not-modified",
+        Sameness::SameBytes if original.digest.is_some() => {
+            "http://netpreserve.org/warc/1.1/revisit/identical-payload-digest"
+        }
+        // The standard has no profile for this, and lets writers name their own.
+        Sameness::SameBytes | Sameness::SameText => "urn:x-crawler:revisit:same-content",
+    };
+    let mut fields = vec![
+        format!("WARC-Target-URI: {}", target_uri(response)),
+        format!("WARC-Profile: {profile}"),
+        format!("WARC-Refers-To-Target-URI: {}", target_uri(response)),
+        format!("WARC-Refers-To-Date: {}", humantime::format_rfc3339_millis(original.date)),
+    ];
+    if let Some(digest) = original.digest {
+        fields.push(format!("WARC-Payload-Digest: sha1:{}", data_encoding::BASE32.encode(&digest)));
+    }
+    let mut out = Vec::new();
+    let id = record(&mut out, "revisit", date, &fields, &[]);
+    request_record(&mut out, date, request_headers, response, &id);
+    out
+}
+
+fn target_uri(response: &Response) -> String {
+    let url = Parts::of(response.url().as_str());
+    url.sibling(url.target).replace(' ', "%20")
+}
+
+/// `answer_id` is that of the record for its `response`.
+fn request_record(out: &mut Vec<u8>, date: SystemTime, headers: &HeaderMap, response: &Response, answer_id: &str) {
+    let url = Parts::of(response.url().as_str());
+    let head = http_head(format!("GET {} HTTP/1.1\r\nhost: {}", url.target, url.host), headers, |_| false);
+    let fields = [
+        format!("WARC-Target-URI: {}", target_uri(response)),
+        "Content-Type: application/http; msgtype=request".into(),
+        format!("WARC-Concurrent-To: {answer_id}"),
+    ];
+    record(out, "request", date, &fields, &[&head]);
 }
 
 /// The record that starts the file `name`.

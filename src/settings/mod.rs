@@ -3,6 +3,7 @@
 mod header;
 mod host_pattern;
 mod hosts;
+mod refresh;
 mod scope;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,8 @@ pub(crate) use self::header::{HEADER_FORM, header_has_name, header_name, parse_h
 pub(crate) use self::host_pattern::HostPattern;
 pub use self::hosts::HostSettings;
 pub(crate) use self::hosts::{HostTables, InvalidValue};
+pub(crate) use self::refresh::Intervals;
+pub use self::refresh::Refresh;
 pub use self::scope::Scope;
 use crate::error::Result;
 use crate::filter::Spec;
@@ -85,6 +88,14 @@ pub struct Settings {
     pub learn: Learn,
     /// A CSS selector for the part of a page whose text tells it from others. Without a match, the whole page does.
     pub content: Option<String>,
+    /// Which pages of earlier runs are fetched again.
+    pub refresh: Refresh,
+    /// The shortest interval of [`Refresh::Auto`], which sitemaps and feeds always have.
+    pub refresh_min: Duration,
+    /// The longest interval of [`Refresh::Auto`].
+    pub refresh_max: Duration,
+    /// Whether the run waits for pages to come due again, in place of ending. It needs [`Self::refresh`].
+    pub continuous: bool,
     /// How far from its seeds the crawl may go.
     pub scope: Scope,
     /// Regular expressions, one of which a link's URL must match.
@@ -164,6 +175,10 @@ impl Default for Settings {
             rekey: false,
             learn: Learn::Order,
             content: None,
+            refresh: Refresh::Off,
+            refresh_min: Duration::from_secs(3600),
+            refresh_max: Duration::from_secs(30 * 24 * 3600),
+            continuous: false,
             scope: Scope::Host,
             include: Vec::new(),
             exclude: Vec::new(),
@@ -213,7 +228,18 @@ impl Settings {
         require(self.warc_size > 0, "warc-size", "it must be at least 1 byte")?;
         require(self.lease >= Duration::from_secs(1), "lease", "it must be at least 1s")?;
         require(!self.text || cfg!(feature = "text"), "text", "build with the Cargo feature `text`")?;
+        require(
+            !self.continuous || self.refresh != Refresh::Off,
+            "continuous",
+            "also give --refresh, as a time or auto",
+        )?;
+        if self.refresh == Refresh::Auto {
+            require(!self.refresh_min.is_zero(), "refresh-min", "it must be more than 0s")?;
+            require(self.refresh_min <= self.refresh_max, "refresh-max", "it must be at least --refresh-min")?;
+        }
         let durations = [
+            ("refresh-max", self.refresh_max),
+            ("refresh", self.intervals().map_or(Duration::ZERO, |intervals| intervals.shortest)),
             ("lease", self.lease),
             ("delay", self.delay),
             ("address-delay", self.address_delay.unwrap_or_default()),

@@ -119,7 +119,8 @@ impl Frontier {
         self.end(lease, |core, entry| {
             let mut links = links?;
             links.counts.add(Counter::Fetched, 1);
-            let page = [Finished { entry: entry.clone(), links, digest: None, problem: String::new() }];
+            let page =
+                [Finished { entry: entry.clone(), links, digest: None, problem: String::new(), is_unchanged: false }];
             let mut new = None;
             core.complete(&page, Time::now(), |_, places, _| {
                 new = Some(answers(&page[0].links, places));

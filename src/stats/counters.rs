@@ -55,6 +55,37 @@ pub(crate) enum Counter {
     DuplicatePages,
     /// Those of the URLs set aside that are taken to repeat a page.
     SetAsideAsRepeat,
+    /// Those of the pending URLs that are known pages.
+    Due,
+    Refreshed(Finding),
+    /// Answers with 304, and the bytes that their pages had when they were last received.
+    NotModified,
+    BytesSaved,
+}
+
+/// What a refresh has found at a URL. The names and the order of the variants are a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Finding {
+    New,
+    Changed,
+    Gone,
+    Unchanged,
+    /// The page has come, and its last record has nothing to compare it with.
+    NotCompared,
+    /// The page could not be had, so its last record stands.
+    Failed,
+}
+
+impl Finding {
+    /// The `change` in the page's record. `None` if it gets no record.
+    pub fn change(self) -> Option<&'static str> {
+        match self {
+            Self::New => Some("new"),
+            Self::Changed => Some("changed"),
+            Self::Gone => Some("gone"),
+            Self::Unchanged | Self::NotCompared | Self::Failed => None,
+        }
+    }
 }
 
 /// Changes to the counters.
@@ -96,6 +127,10 @@ impl Counts {
         self.iter().any(|(counter, change)| change > 0 && matches!(counter, Counter::Failed | Counter::Status(400..)))
     }
 
+    pub fn takes_back_dead_page(&self) -> bool {
+        self.iter().any(|(counter, change)| change < 0 && matches!(counter, Counter::Failed | Counter::Status(400..)))
+    }
+
     /// Whether these are the counts of a page that `--retry-failed` takes: it failed, or was refused for want of a login.
     pub fn is_worth_retrying(&self) -> bool {
         self.iter().any(|(counter, change)| {
@@ -128,6 +163,11 @@ impl Counts {
     /// The changes that take these back.
     pub fn negated(&self) -> Self {
         self.iter().map(|(counter, change)| (counter, -change)).collect()
+    }
+
+    /// The changes that count how a URL has ended.
+    pub fn outcome(&self) -> Self {
+        self.iter().filter(|&(counter, change)| counter.is_outcome() && change > 0).collect()
     }
 
     pub fn is_empty(&self) -> bool {

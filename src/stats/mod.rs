@@ -2,6 +2,7 @@
 
 mod counters;
 mod parameters;
+mod refresh;
 mod rules;
 mod timeline;
 mod trials;
@@ -10,8 +11,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub(crate) use counters::{Counter, Counters, Counts, Via};
+pub(crate) use counters::{Counter, Counters, Counts, Finding, Via};
 pub(crate) use parameters::Parameters;
+pub use refresh::RefreshStats;
 pub use rules::LearnedRule;
 pub(crate) use timeline::{Sample, Timeline};
 pub(crate) use trials::Trials;
@@ -51,6 +53,9 @@ pub struct Stats {
     /// The rules learned about which URLs repeat a page, those that have saved the most first.
     #[serde(default)]
     pub rules: Vec<LearnedRule>,
+    /// What fetching pages again has found.
+    #[serde(default)]
+    pub refresh: RefreshStats,
 }
 
 /// A URL that many links lead to.
@@ -253,6 +258,7 @@ impl Stats {
             repeated: Vec::new(),
             parameters: Vec::new(),
             rules: Vec::new(),
+            refresh: RefreshStats::new(counters),
         }
     }
 }

@@ -38,32 +38,6 @@ fn distinct_hits(site: &Site) -> usize {
     BTreeSet::from_iter(site.hits()).len()
 }
 
-fn explain(scratch: &Scratch, url: &str) -> Value {
-    scratch.run(&format!("explain '{url}' --json")).exits(0).json()
-}
-
-/// Makes a test for a folder and one for a job of each function, which gets a scratch folder set up for either.
-macro_rules! on_both_stores {
-    ($($case:ident)*) => {
-        $(mod $case {
-            use super::*;
-
-            #[test]
-            fn in_a_folder() {
-                $case(&Scratch::new());
-            }
-
-            #[test]
-            #[ignore = "needs redis-server"]
-            fn in_a_job() {
-                let (redis, scratch) = (Redis::new(""), Scratch::new());
-                scratch.write("config.toml", format!("redis = '{}'\njob = 'j'", redis.url()));
-                $case(&scratch);
-            }
-        })*
-    };
-}
-
 on_both_stores! {
     skipped_urls_are_explained_survive_kills_and_come_back
     a_budget_goes_to_new_pages_and_a_whole_crawl_gets_all

@@ -16,6 +16,7 @@ mod pages;
 mod redis_filters;
 mod redis_fleet;
 mod redis_jobs;
+mod refresh;
 mod report;
 mod resume;
 mod robots;

@@ -81,3 +81,22 @@ fn a_job_and_its_worker_are_resumed() {
     expect_whole(&scratch, &job);
     assert!(redis.run::<String>("HGET crawler:job:{j} about").contains("\"version\":2"));
 }
+
+#[test]
+fn a_folder_is_refreshed_and_claims_no_change_that_it_cannot_see() {
+    let scratch = copy_of("folder");
+    let proxy = Site::new(|request| match request.path.as_str() {
+        "http://a.test/target" | "http://a.test/robots.txt" => status(404),
+        "http://a.test/moved" => redirect("/target"),
+        _ => text("text/html", format!("Visit {}", request.earlier)),
+    });
+    let refresh = || {
+        scratch.run(&format!("run --proxy {} --delay 0s --per-host 1 --refresh 0s", proxy.url(""))).exits(0);
+        let changes = scratch.run("export changes").exits(0).stdout.replace("http://a.test", "").replace('\t', " ");
+        changes.lines().map(String::from).collect::<std::collections::BTreeSet<_>>()
+    };
+    let first = ["/2 new", "/3 new", "/aside new", "/blocked new", "/failed new", "/target gone"];
+    assert_eq!(refresh(), first.map(String::from).into());
+    assert_eq!(scratch.stats()["refresh"]["not_compared"], 2);
+    assert!(refresh().contains("/ changed"));
+}

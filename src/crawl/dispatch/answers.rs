@@ -117,7 +117,12 @@ impl Dispatcher {
         self.notices.look_at(&entry.ticket, &outcome);
         self.sift(&entry, &mut outcome.links, now)?;
         self.health.forget(host, &entry);
-        self.recorder.add_page(host, entry, outcome);
+        self.take_claims(&std::mem::take(&mut outcome.claims));
+        let claimed_url = Self::is_brought_forward(&entry).then(|| entry.url.clone());
+        let finding = self.recorder.add_page(host, entry, outcome, now);
+        if let (Some(url), Some(finding)) = (claimed_url, finding) {
+            self.note_test_of_lastmod(&url, finding, now);
+        }
         self.complete_unless_gathering()
     }
 
@@ -235,6 +240,10 @@ impl Dispatcher {
         let other = Some(last).filter(|last| request.hops > 0 && last.target == first.target);
         for origin in other.into_iter().chain([first]) {
             let host = self.core.queue_id(origin.host);
+            self.note_new_rules(host);
+            if self.settings.continuous {
+                self.core.schedule.forget_crawl_delay(host);
+            }
             if let Some(delay) = crawl_delay {
                 self.core.schedule.set_crawl_delay(host, delay, now);
             }

@@ -113,7 +113,8 @@ impl Dispatcher {
             Learn::Skip => true,
             Learn::Off => false,
         };
-        is_wanted && ticket.class.role == Role::Page && ticket.chain.is_empty() && ticket.tries == 0
+        let is_first_request = ticket.chain.is_empty() && ticket.tries == 0 && ticket.known.is_none();
+        is_wanted && ticket.class.role == Role::Page && is_first_request
     }
 
     /// Ends the lease of `entry` if it is likely to repeat a page, and tells whether it has.
@@ -159,7 +160,14 @@ impl Dispatcher {
         }
     }
 
-    fn move_to(&mut self, host: QueueId, entry: &Entry, band: Band, metadata: Vec<u8>, now: Time) -> Result<()> {
+    pub(super) fn move_to(
+        &mut self,
+        host: QueueId,
+        entry: &Entry,
+        band: Band,
+        metadata: Vec<u8>,
+        now: Time,
+    ) -> Result<()> {
         self.core.postpone(entry, LinkOptions { band: Some(band), due: Time::ZERO, metadata }, now)?;
         self.wake(host);
         Ok(())

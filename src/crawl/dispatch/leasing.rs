@@ -4,13 +4,14 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::origins::Verdict;
+use super::refreshing::Passing;
 use super::reviews::Reviewed;
 use super::{Assignment, Dispatcher, TaskKind};
 use crate::error::Result;
 use crate::frontier::schedule::{FlightId, Work};
 use crate::frontier::{Demand, Entry, NextUrl, QueueId, Refusal, Time, Wait};
 use crate::normalize::Parts;
-use crate::policy::{Role, Skip};
+use crate::policy::{Band, Role, Skip};
 
 /// After refusing URLs for this long, [`Dispatcher::assign`] lets the loop do its other work.
 const MAX_REFUSING: Duration = Duration::from_millis(5);
@@ -42,6 +43,12 @@ impl Dispatcher {
         self.core.facts(host).finished + unfinished as u64 >= budget
     }
 
+    /// Whether the host's budget lets none of its URLs be fetched. It does not count the visits to known pages.
+    pub(super) fn is_held_by_budget(&self, host: QueueId) -> bool {
+        let may_have_known_pages = self.refreshing.timetable.is_active() && self.core.has_early_urls(host);
+        self.is_over_budget(host) && !(may_have_known_pages && self.has_spent_budget(host))
+    }
+
     /// Whether `--max-pages` allows another page, besides those in flight.
     pub(super) fn has_room_for_page(&self) -> bool {
         self.has_room_beyond(0)
@@ -55,7 +62,7 @@ impl Dispatcher {
     /// Whether the host may be asked for a page, if it has one.
     fn wants_pages(&self, host: QueueId) -> bool {
         let is_open = self.health.outage(host).is_none_or(|outage| outage.may_try_page);
-        is_open && !self.health.is_probing(host) && !self.is_over_budget(host)
+        is_open && !self.health.is_probing(host) && !self.is_held_by_budget(host)
     }
 
     /// Something changed for `host`: it is in line if and only if it has work.
@@ -68,7 +75,7 @@ impl Dispatcher {
             wants_urls: self.wants_pages(host),
             has_request,
             is_needed: has_request || has_doubts || (tries_page && !self.core.owns(host)),
-            is_given_up: (outage.is_some() && !tries_page) || self.is_over_budget(host),
+            is_given_up: (outage.is_some() && !tries_page) || self.is_held_by_budget(host),
         };
         self.core.line_up(host, demand);
     }
@@ -177,13 +184,33 @@ impl Dispatcher {
         if !reads_robots || self.allowed.remove(&(host, entry.ticket.id)) {
             return Verdict::Allowed;
         }
-        self.origins.verdict(host, Parts::of(&entry.url), &mut { MAX_MATCHING }, now)
+        let url = Parts::of(&entry.url);
+        // It counts from their first use, so that a host whose turns are far apart gets to its pages too.
+        if let Some(life) = self.short_life_of_rules(host) {
+            self.origins.expire_by(host, url.secure, now + life);
+        }
+        self.origins.verdict(host, url, &mut { MAX_MATCHING }, now)
+    }
+
+    /// Ends the lease of `entry` if this run's settings do not want it fetched, and tells whether it has.
+    fn ends_without_request(&mut self, host: QueueId, entry: &Entry, turn: Turn, now: Time) -> Result<bool> {
+        let is_known = entry.ticket.known.is_some();
+        match self.left_out(entry)? {
+            _ if self.is_early(entry, now) => self.pass_over(host, entry, Passing::NotDue, now)?,
+            Some(why) if is_known && why != Skip::Blocklist => self.pass_over(host, entry, Passing::LeftOut, now)?,
+            Some(why) => self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?,
+            // It makes way for the known pages behind it.
+            None if !is_known && turn == Turn::ToFetch && self.has_spent_budget(host) => {
+                self.move_to(host, entry, entry.ticket.band.max(Band::Normal), entry.ticket.metadata.clone(), now)?;
+            }
+            None => return Ok(false),
+        }
+        Ok(true)
     }
 
     /// The work that the leased `entry` needs. Without any, it has been refused or given back.
     fn check_leased_url(&mut self, host: QueueId, entry: Entry, turn: Turn, now: Time) -> Result<Option<TaskKind>> {
-        if let Some(why) = self.left_out(&entry)? {
-            self.refuse(host, &entry, Refusal::SetAside, why.rule(), now)?;
+        if self.ends_without_request(host, &entry, turn, now)? {
             return Ok(None);
         }
         let secure = Parts::of(&entry.url).secure;
@@ -233,7 +260,9 @@ impl Dispatcher {
     }
 
     pub(super) fn refuse(&mut self, host: QueueId, entry: &Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
-        if entry.ticket.class.role == Role::Seed {
+        if entry.ticket.known.is_some() {
+            return self.pass_over(host, entry, Passing::Refused, now);
+        } else if entry.ticket.class.role == Role::Seed {
             let fix = if why == Refusal::Blocked { " (on a site of your own, use --ignore-robots)" } else { "" };
             self.notices.note_seed_problem(format!("{}: {rule}{fix}", entry.url));
         }

@@ -1,4 +1,4 @@
-//! What a crawl adds to the frontier: robots.txt, retries, outages, traps and learned duplicates.
+//! What a crawl adds to the frontier: robots.txt, retries, outages, traps, learned duplicates and refreshing.
 //!
 //! The coordinator asks the [`Dispatcher`] for the next [`Assignment`], and tells it how each has ended. All that the
 //! dispatcher knows itself lives for one run. What must outlive it is in the frontier.
@@ -13,7 +13,9 @@ mod notices;
 mod origins;
 mod outages;
 mod recorder;
+mod refreshing;
 mod reviews;
+mod revisits;
 mod spellings;
 mod traps;
 mod work;
@@ -28,6 +30,7 @@ use self::notices::Notices;
 use self::origins::Origins;
 pub(super) use self::origins::{Purpose, RobotsRequest, Rules};
 use self::recorder::{Recorder, UrlId};
+use self::refreshing::Refreshing;
 use self::reviews::Reviews;
 use self::traps::Traps;
 pub(super) use self::work::{Assignment, RobotsAnswer, TaskKind};
@@ -39,7 +42,8 @@ use crate::frontier::sink::Sink;
 use crate::frontier::{Batch, Core, Entry, Opening, QueueFacts, Time, Wait, queue_name};
 use crate::output::{Attachments, Outputs};
 use crate::policy::{Policy, Role, Selection};
-use crate::stats::{Counter, Counters, Stats, Via};
+use crate::refresh::Timetable;
+use crate::stats::{Counter, Counters, RefreshStats, Stats, Via};
 use crate::storage::spool::Spool;
 use crate::{Seed, Settings};
 
@@ -59,6 +63,7 @@ pub(super) struct Dispatcher {
     /// The provisional URLs that robots.txt has allowed, and that the next commit confirms, each with where it then waits.
     confirming: Vec<(Entry, Wait)>,
     learning: Learning,
+    refreshing: Refreshing,
     reviews: Reviews,
     health: Health,
     /// Set while only parked hosts are left.
@@ -94,7 +99,7 @@ impl Dispatcher {
         let blocklist = settings.blocklist.as_deref().map(Blocklist::open).transpose()?;
         let mut outputs = Outputs::new(settings);
         let has_new_seeds = opening.may_begin;
-        let core = Core::open(settings, opening, &mut outputs)?;
+        let mut core = Core::open(settings, opening, &mut outputs)?;
         if !has_new_seeds
             && core.own_seeds.as_ref().is_some_and(|seeds| seeds.is_empty())
             && !settings.headers.is_empty()
@@ -108,11 +113,15 @@ impl Dispatcher {
             selection,
             allow_private: settings.allow_private,
         };
+        let has_only_dead_seeds = core.counters().get(Counter::SeedsReached) == 0 && core.counters().admitted() > 0;
+        let began = if settings.intervals().is_some() { core.began()? } else { Time::now() };
+        let timetable = Timetable::new(settings, settings.retry_failed || has_only_dead_seeds, began);
         let mut dispatcher = Self {
+            refreshing: Refreshing::new(timetable),
             learning: Learning::new(core.keys().clone()),
             reviews: Reviews::default(),
             core,
-            recorder: Recorder::new(outputs, receiver, settings.links),
+            recorder: Recorder::new(outputs, receiver, settings),
             settings: settings.clone(),
             blocklist: blocklist.map(|list| list.for_crawl(&policy.keys)),
             policy: Arc::new(policy),
@@ -151,7 +160,8 @@ impl Dispatcher {
     pub fn commit(&mut self) -> Result<()> {
         self.complete_gathered()?;
         self.commit_frontier()?;
-        self.keep_up_learning(Time::now())
+        self.keep_up_learning(Time::now())?;
+        self.keep_up_refreshing(Time::now())
     }
 
     fn commit_frontier(&mut self) -> Result<()> {
@@ -194,7 +204,7 @@ impl Dispatcher {
 
     /// Does what has fallen due, and tells when to commit and be called again.
     pub fn maintain(&mut self, now: Time) -> Result<Time> {
-        self.core.maintain(&mut self.recorder.outputs, now)
+        Ok(self.core.maintain(&mut self.recorder.outputs, now)?.min(self.refreshing.next_look()))
     }
 
     /// When [`Self::assign`] next has something, unless a request has to end first.
@@ -210,6 +220,11 @@ impl Dispatcher {
         self.recorder.pages_finished
     }
 
+    /// What this run has found by refreshing.
+    pub fn findings(&self) -> RefreshStats {
+        RefreshStats::new(&self.recorder.findings)
+    }
+
     pub fn has_reached_max_pages(&self) -> bool {
         self.settings.max_pages.is_some_and(|most| self.pages_finished() >= most)
     }
@@ -222,7 +237,8 @@ impl Dispatcher {
         let has_given_up = self.wait.as_ref().is_some_and(|wait| wait.is_over);
         let has_parked_hosts = self.health.outages().len() > 0 && !has_given_up;
         let has_doubts = self.health.attempts_in_doubt() > 0;
-        let has_work_to_come = self.core.has_work_elsewhere() || self.learning.owes_urls();
+        let has_work_to_come =
+            self.core.has_work_elsewhere() || self.learning.owes_urls() || self.refreshing.has_work();
         self.core.schedule.is_drained() && !has_work_to_come && !has_parked_hosts && !has_doubts
     }
 
@@ -280,6 +296,7 @@ impl Dispatcher {
     pub fn close(mut self) -> Result<Stats> {
         self.complete_gathered()?;
         self.store_rules(Time::now())?;
+        self.end_refreshing()?;
         self.core.close(&mut self.recorder.outputs)
     }
 }

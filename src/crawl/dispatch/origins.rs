@@ -146,6 +146,13 @@ impl Origins {
     pub fn verdict(&self, host: QueueId, url: Parts, allowance: &mut Duration, now: Time) -> Verdict {
         match self.get(host, url.secure) {
             Origin::Known { until, .. } if *until <= now => Verdict::Unknown,
+            _ => self.last_verdict(host, url, allowance),
+        }
+    }
+
+    /// As [`Self::verdict`], however old the rules are.
+    pub fn last_verdict(&self, host: QueueId, url: Parts, allowance: &mut Duration) -> Verdict {
+        match self.get(host, url.secure) {
             Origin::Known { rules: Some(Rules::InMemory(robots)), .. } if robots.cost(url.target) <= *allowance => {
                 *allowance -= robots.cost(url.target);
                 robots.forbids(url.target).map_or(Verdict::Allowed, Verdict::Forbidden)
@@ -190,6 +197,14 @@ impl Origins {
 
     pub fn learn(&mut self, host: QueueId, secure: bool, rules: Option<Rules>, until: Time) {
         self.set(host, secure, Origin::Known { rules, until });
+    }
+
+    /// The origin's rules last until `time` at most.
+    pub fn expire_by(&mut self, host: QueueId, secure: bool, time: Time) {
+        let Some(HostOrigins { http, https }) = self.origins.get_mut(host) else { return };
+        if let Origin::Known { until, .. } = if secure { https } else { http } {
+            *until = time.min(*until);
+        }
     }
 
     pub fn give_up(&mut self, host: QueueId, secure: bool) {

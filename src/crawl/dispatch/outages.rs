@@ -13,6 +13,7 @@ use super::{Dispatcher, Purpose, RobotsRequest};
 use crate::error::Result;
 use crate::frontier::{Entry, NextUrl, QueueFacts, QueueId, Time};
 use crate::normalize::Parts;
+use crate::policy::Band;
 use crate::stats::Counter;
 
 /// How often it is worked out whether any host still holds the run.
@@ -80,14 +81,16 @@ impl Dispatcher {
 
     /// Leases the host's next URL. A parked host's pages take turns, so that a broken one cannot hide its return.
     pub(super) fn take_next(&mut self, host: QueueId, now: Time) -> Result<NextUrl> {
-        let mut next = self.core.lease(host, now)?;
+        // Only known pages pass a budget, and they are never in a later band.
+        let last_band = if self.has_spent_budget(host) { Band::Preferred } else { Band::Last };
+        let mut next = self.core.lease_up_to(host, last_band, now)?;
         let Some(outage) = self.health.outage_mut(host) else { return Ok(next) };
         let mut passed_over = Vec::new();
         while let NextUrl::Leased(entry) = &next
             && outage.failed_pages.contains(&entry.ticket.id)
         {
             passed_over.push(entry.clone());
-            next = self.core.lease(host, now)?;
+            next = self.core.lease_up_to(host, last_band, now)?;
         }
         for entry in &passed_over {
             self.core.give_back(host, entry);
@@ -96,7 +99,7 @@ impl Dispatcher {
             return Ok(next);
         }
         outage.failed_pages.clear();
-        self.core.lease(host, now)
+        self.core.lease_up_to(host, last_band, now)
     }
 
     /// Whether the host has ever answered, in any run.
@@ -137,7 +140,7 @@ impl Dispatcher {
         let fetched = self.counters().get(Counter::Fetched);
         let has_outages = self.health.outages().len() > 0;
         self.wait.take_if(|wait| !has_outages || wait.fetched != fetched);
-        if has_outages && self.wait.is_none() && self.core.schedule.has_only_probes() {
+        if has_outages && self.wait.is_none() && !self.stays_alive() && self.core.schedule.has_only_probes() {
             let network = Network::Unknown;
             self.wait =
                 Some(Wait { since: now, fetched, network, next_look: now, is_announced: false, is_over: false });
@@ -160,7 +163,7 @@ impl Dispatcher {
         if allowed_at > now {
             return self.health.plan_probe(host, allowed_at);
         }
-        let has_work = self.core.facts(host).pending > 0 && !self.is_over_budget(host);
+        let has_work = self.core.facts(host).pending > 0 && !self.is_held_by_budget(host);
         let is_idle = self.core.schedule.in_flight_to(host) == 0;
         let QueueFacts { has_http, has_https, .. } = *self.core.facts(host);
         let answered_securely = self.health.answered_securely(host);
@@ -203,7 +206,7 @@ impl Dispatcher {
         let (mut known, mut strangers) = (Vec::new(), 0);
         for (host, outage) in self.health.outages() {
             let has_had_last_probe = matches!(wait.network, Network::Up(time) if outage.last_failed_probe >= time);
-            if self.core.facts(host).pending == 0 || self.has_spent_budget(host) {
+            if self.core.facts(host).pending == 0 || (self.has_spent_budget(host) && self.is_held_by_budget(host)) {
                 continue;
             } else if outage.had_answered {
                 known.push(outage);

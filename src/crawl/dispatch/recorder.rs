@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::revisits;
 use crate::crawl::hooks::Receiver;
 use crate::crawl::outcome::Outcome;
 use crate::error::Result;
@@ -9,7 +10,8 @@ use crate::frontier::sink::Record;
 use crate::frontier::{Batch, Core, Entry, Finished, QueueId, Time};
 use crate::learn::{Findings, Learner, Memory, Verdict};
 use crate::output::{Outputs, Series};
-use crate::stats::{Counter, Counts, Via};
+use crate::stats::{Counter, Counters, Counts, Finding, Via};
+use crate::{Refresh, Settings};
 
 /// A pending URL, by its host and its ticket's id.
 pub(super) type UrlId = (QueueId, u64);
@@ -26,18 +28,32 @@ pub(super) struct Recorder {
     pub outputs: Outputs,
     receiver: Receiver,
     keeps_links: bool,
+    refreshes: bool,
+    /// The selector of `--content`.
+    content: Option<String>,
     portions: HashMap<UrlId, Portions>,
     /// The pages that wait for [`Self::record_waiting`], and what is left of the outcome of each.
     waiting: Vec<Finished>,
     outcomes: Vec<Outcome>,
     /// In this run.
     pub pages_finished: u64,
+    pub findings: Counters,
 }
 
 impl Recorder {
-    pub fn new(outputs: Outputs, receiver: Receiver, keeps_links: bool) -> Self {
-        let (waiting, outcomes) = (Vec::new(), Vec::new());
-        Self { outputs, receiver, keeps_links, portions: HashMap::default(), waiting, outcomes, pages_finished: 0 }
+    pub fn new(outputs: Outputs, receiver: Receiver, settings: &Settings) -> Self {
+        Self {
+            outputs,
+            receiver,
+            keeps_links: settings.links,
+            refreshes: settings.refresh != Refresh::Off,
+            content: settings.content.clone(),
+            portions: HashMap::default(),
+            waiting: Vec::new(),
+            outcomes: Vec::new(),
+            pages_finished: 0,
+            findings: Counters::default(),
+        }
     }
 
     /// Whether the caller has stopped taking pages.
@@ -65,7 +81,8 @@ impl Recorder {
         }
     }
 
-    pub fn add_page(&mut self, host: QueueId, entry: Entry, mut outcome: Outcome) {
+    /// Tells what a refresh has found at the page, if it is part of one.
+    pub fn add_page(&mut self, host: QueueId, mut entry: Entry, mut outcome: Outcome, now: Time) -> Option<Finding> {
         let via = outcome.links.via;
         let mut links = std::mem::replace(&mut outcome.links, Batch::new(via));
         if let Some(Portions { counts, admitted }) = self.portions.remove(&(host, entry.ticket.id)) {
@@ -77,10 +94,23 @@ impl Recorder {
             );
         }
         outcome.page.count(&mut links.counts);
+        let finding =
+            revisits::compare(&mut entry.ticket, &mut outcome, &mut links.counts, self.content.as_deref(), now)
+                .or(Some(Finding::New).filter(|_| self.refreshes));
+        if let Some(finding) = finding {
+            links.counts.add(Counter::Refreshed(finding), 1);
+            self.findings.apply(&[(Counter::Refreshed(finding), 1)].into());
+        }
+        if let Some(change) = finding.and_then(Finding::change) {
+            outcome.page.set_change(change);
+        }
+        let is_unchanged = finding.is_some_and(|finding| finding.change().is_none());
         let problem = if outcome.page.is_dead() { outcome.page.problem() } else { String::new() };
-        self.waiting.push(Finished { entry, links, digest: outcome.content.map(|hash| hash.bits() as u64), problem });
+        let digest = outcome.content.filter(|_| !is_unchanged).map(|hash| hash.bits() as u64);
+        self.waiting.push(Finished { entry, links, digest, problem, is_unchanged });
         self.outcomes.push(outcome);
         self.pages_finished += 1;
+        finding
     }
 
     /// Completes the pages that wait, and returns them.
@@ -88,6 +118,9 @@ impl Recorder {
         let pages = std::mem::take(&mut self.waiting);
         let mut outcomes = std::mem::take(&mut self.outcomes);
         core.complete(&pages, now, |number, new_links, memory| {
+            if pages[number].is_unchanged {
+                return self.outputs.attach(std::mem::take(&mut outcomes[number].attachments));
+            }
             let findings = learn_from(&pages[number].entry, &mut outcomes[number], learner, memory)?;
             Ok(Record { findings, ..self.record(&mut outcomes[number], new_links.len())? })
         })?;
@@ -120,7 +153,16 @@ fn learn_from(
         learner.lift(&entry.url, &verdict);
     }
     let Some(page) = outcome.sighting() else { return Ok(Findings::default()) };
-    let findings = learner.observe(&page, memory)?;
+    let findings = if entry.ticket.known.is_some() {
+        // Its twins were fetched before it changed, so it is no evidence. It may also have changed back.
+        let mut findings = Findings::of_content(page.content, memory);
+        if findings.original.map(|original| memory.url(original)).transpose()?.as_ref() == Some(&entry.url) {
+            findings.original = None;
+        }
+        findings
+    } else {
+        learner.observe(&page, memory)?
+    };
     if let (Some(original), Some(field)) = (findings.original, &mut outcome.page.later.duplicate_of) {
         *field = Some(memory.url(original)?);
     }

@@ -55,6 +55,13 @@ impl Index {
         if frame.head.event.ticket().is_some() || matches!(frame.head.event, Event::Outage { .. }) {
             self.mentions.push(mention(keys.current.fingerprint(frame.head.url)));
         }
+        match &frame.head.event {
+            Event::Unchanged(page) => self.mentions.extend(page.key.map(mention)),
+            Event::Adopted { pages, .. } => {
+                self.mentions.extend(pages.iter().map(|page| mention(keys.current.fingerprint(&page.entry.url))));
+            }
+            _ => {}
+        }
         self.mentions.extend(frame.admitted.iter().map(|new| mention(new.key(keys))));
     }
 

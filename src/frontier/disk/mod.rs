@@ -6,6 +6,7 @@
 
 mod exact;
 mod index;
+mod known;
 mod pending;
 mod recovery;
 mod saver;
@@ -28,6 +29,7 @@ use super::highlights::SHOWN;
 use super::journal::Journal;
 use super::journal::background::Background;
 use super::journal::frame::{Event, Frame};
+use super::known::Cursor;
 use super::repeats::{self, Repeats};
 use super::sink::Sink;
 use super::time::Time;
@@ -49,6 +51,8 @@ pub(super) struct DiskStore {
     /// The number of queues that earlier runs have left, until the schedule has been told of them.
     resumed_queues: usize,
     has_rekeyed: bool,
+    /// It may be ahead of the journal's, by frames that have no page to adopt.
+    cursor: Cursor,
     /// Whether the stored rules have been handed out.
     has_given_rules: bool,
     /// It holds the lock, so it is dropped last.
@@ -86,7 +90,7 @@ impl DiskStore {
     }
 
     /// Runs `work`. If it finds a chunk damaged, runs it again once the pending URLs have been rebuilt.
-    fn with_pending<T>(&mut self, work: impl Fn(&mut Pending) -> Result<T>) -> Result<T> {
+    fn with_pending<T>(&mut self, mut work: impl FnMut(&mut Pending) -> Result<T>) -> Result<T> {
         match work(&mut self.pending) {
             Err(Error::QueueDamaged(_)) => {
                 self.rebuild_pending()?;

@@ -103,11 +103,13 @@ impl DiskStore {
             saver: Saver::new(settings.snapshot_every, pending_from, head),
             resumed_queues: 0,
             has_rekeyed,
+            cursor: Default::default(),
             has_given_rules: false,
             journal,
         };
         store.replay(pending_from, filter_from, sink)?;
         let totals = &store.journal.totals;
+        store.cursor = totals.cursor;
         let key_of = |url| totals.keys.current.fingerprint(url);
         let leaders = totals.repeated.iter().map(|(url, count)| (key_of(url), url.clone(), *count));
         store.repeats = Repeats::resume(leaders);

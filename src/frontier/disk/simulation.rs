@@ -5,6 +5,8 @@
 //! stood after some step that is no earlier than what was promised, and now and then the crawl goes
 //! on from the copy. At each of them, every key in the filter has been got or is still owed.
 
+mod known;
+
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -42,6 +44,10 @@ struct Model {
     /// They are pending again in the next run.
     set_aside: BTreeMap<String, PendingUrl>,
     records: Vec<String>,
+    /// Of each page that has a record.
+    referrers: BTreeMap<String, Option<String>>,
+    /// Of each page that has been adopted. It is in a group unless it is pending.
+    memos: BTreeMap<String, Vec<u8>>,
     duplicates: u64,
     warc: Vec<u8>,
 }
@@ -126,6 +132,7 @@ impl Run {
         let expected = &self.model.pending[&entry.url];
         assert_eq!(self.core.referrer_of(&entry).unwrap(), expected.referrer, "{}", entry.url);
         assert_eq!((entry.ticket.tries, &entry.ticket.metadata), (expected.tries, &expected.options.metadata));
+        assert_eq!(entry.ticket.known.as_ref().map(|known| &known.memo), self.model.memos.get(&entry.url));
         assert!(expected.options.due <= Time::now(), "{} is leased before it is due", entry.url);
         assert!(self.leases.iter().all(|other| other.url != entry.url), "{} is leased twice", entry.url);
         self.leases.push(entry);
@@ -181,7 +188,8 @@ impl Run {
         self.model.duplicates += if redirects { 0 } else { duplicates };
         let warc = format!("<{}>", entry.url).into_bytes();
         self.model.warc.extend(&warc);
-        self.model.pending.remove(&entry.url);
+        let referrer = self.model.pending.remove(&entry.url).unwrap().referrer;
+        self.model.referrers.insert(entry.url.clone(), referrer);
         self.model.records.push(entry.url.clone());
         let mut page = Page::new(entry.url.clone(), 0, None, 1);
         let make_record = |_, _: &[usize], _: &mut dyn crate::learn::Memory| {
@@ -191,7 +199,11 @@ impl Run {
             Ok(Record { bytes: self.outputs.add_page(&page), ..record })
         };
         self.core
-            .complete(&[Finished { entry, links, digest: None, problem: String::new() }], Time::now(), make_record)
+            .complete(
+                &[Finished { entry, links, digest: None, problem: String::new(), is_unchanged: false }],
+                Time::now(),
+                make_record,
+            )
             .unwrap();
     }
 
@@ -205,6 +217,7 @@ impl Run {
                 self.model.pending.get_mut(&entry.url).unwrap().tries += 1;
                 self.core.retry(&entry, now, now).unwrap();
             }
+            _ if entry.ticket.known.is_some() => self.revisit(entry),
             1 if entry.url != SEED => {
                 self.model.pending.remove(&entry.url);
                 self.model.refused.extend((!is_provisional).then(|| key_of(&entry.url).to_owned()));
@@ -231,7 +244,7 @@ impl Run {
 
     fn step(&mut self) {
         let store = store_of(&mut self.core);
-        match self.rng.u8(..20) {
+        match self.rng.u8(..24) {
             0 => {
                 store.journal.sync(&self.outputs).unwrap();
                 store.journal.compress_full_segments().unwrap();
@@ -247,6 +260,7 @@ impl Run {
                 }
             }
             5..12 if !self.leases.is_empty() => self.end_lease(),
+            20.. => self.refresh(),
             _ => {
                 self.core.commit(&mut self.outputs).unwrap();
                 self.lease();
@@ -335,6 +349,7 @@ impl Run {
     /// Checks the pending URLs and the filter, and uses them up.
     fn check_derived(mut self) {
         let entries = self.drain();
+        self.check_known(&entries);
         for band in [Band::Preferred, Band::Deferred, Band::Last] {
             let in_band = entries.iter().filter(|entry| entry.ticket.band == band).count();
             assert_eq!(self.core.counters().get(Counter::PendingIn(band)), in_band as u64, "{band:?}");
@@ -370,7 +385,7 @@ fn simulate(seed: u64) {
     let model = Model { seen: [SEED.into()].into(), pending, ..Model::default() };
     let history = [(store_of(&mut core).journal.file.end().end, model.clone())].into();
     let mut run = Run { rng: Rng::with_seed(seed), settings, core, outputs, leases: Vec::new(), model, history };
-    for step in 0..250 {
+    for step in 0..300 {
         run.step();
         let state = folder.path().join(step.to_string());
         let resumed = run.crashed(&state);
@@ -383,6 +398,7 @@ fn simulate(seed: u64) {
         }
     }
     assert!(run.model.records.len() > 10, "{}", run.model.records.len());
+    assert!(run.model.memos.values().any(|memo| memo != known::FIRST_MEMO), "no page has been fetched again");
 }
 
 #[test]

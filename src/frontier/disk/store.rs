@@ -4,11 +4,12 @@ use super::DiskStore;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::frontier::ended::{Ended, EndedList};
-use crate::frontier::entry::{Entry, QueueId, Ticket};
+use crate::frontier::entry::{Entry, Group, QueueId, Ticket};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::front::Front;
 use crate::frontier::journal::Journal;
 use crate::frontier::journal::frame::{Admitted, Event, Frame, Moved};
+use crate::frontier::known::{AdoptedPage, Cursor, release_counts};
 use crate::frontier::repeats::Repeats;
 use crate::frontier::schedule::{MAX_PAUSE, Pace};
 use crate::frontier::sink::Sink;
@@ -147,7 +148,7 @@ impl Store for DiskStore {
     fn apply(&mut self, step: Step) -> Result<()> {
         let mut counts = step.all_counts();
         counts.add_all(&self.seen.take_counts());
-        let (subject, event) = subject_and_event(&step.action);
+        let (subject, event) = self.as_unchanged(&step).unwrap_or_else(|| subject_and_event(&step.action));
         let mut frame = Frame::new(subject, step.time, event, counts);
         frame.admitted = step.admitted.into_iter().map(admitted).collect();
         self.record(&frame)
@@ -164,6 +165,43 @@ impl Store for DiskStore {
 
     fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()> {
         self.record_event("", Event::Learned(hosts), Counts::default())
+    }
+
+    fn began(&mut self) -> Result<Time> {
+        Ok(Time::now())
+    }
+
+    fn cursor(&mut self) -> Result<Cursor> {
+        Ok(self.cursor)
+    }
+
+    fn adopt(&mut self, pages: Vec<AdoptedPage>, cursor: Cursor) -> Result<()> {
+        self.record_adoption(pages, cursor)
+    }
+
+    fn groups(&mut self) -> Result<Vec<Group>> {
+        Ok(self.pending.groups())
+    }
+
+    fn may_release(&self) -> bool {
+        !self.pending.is_being_saved()
+    }
+
+    fn next_due_pages(&mut self, until: &[(Group, Time)], most: usize) -> Result<Vec<Entry>> {
+        self.with_pending(|pending| pending.stage_due_pages(until, most))
+    }
+
+    fn release_due(&mut self, pages: Vec<Entry>) -> Result<()> {
+        self.record_release(&pages)
+    }
+
+    fn visit_known(&mut self, visit: &mut dyn FnMut(Entry)) -> Result<()> {
+        self.with_pending(|pending| pending.visit_known(visit))
+    }
+
+    fn release_early(&mut self, pages: Vec<Entry>) -> Result<()> {
+        let counts = release_counts(&pages);
+        self.record_event("", Event::BroughtForward(pages), counts)
     }
 
     fn front(&self) -> &Front {

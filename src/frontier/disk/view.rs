@@ -11,11 +11,11 @@ use super::snapshot::Snapshot;
 use crate::Error;
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout};
-use crate::frontier::entry::{Refusal, Ticket, Wait};
+use crate::frontier::entry::{Entry, Refusal, Ticket, Wait};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::journal::checkpoint::Checkpoint;
 use crate::frontier::journal::folder::SNAPSHOT;
-use crate::frontier::journal::frame::{Event, Frame};
+use crate::frontier::journal::frame::{Event, Frame, Head};
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::time::Time;
 use crate::frontier::view::{
@@ -51,8 +51,30 @@ impl TicketSet {
         self.0[word] |= 1 << (id % 64);
     }
 
+    fn remove(&mut self, id: u64) {
+        if let Some(word) = self.0.get_mut((id / 64) as usize) {
+            *word &= !(1 << (id % 64));
+        }
+    }
+
     fn contains(&self, id: u64) -> bool {
         self.0.get((id / 64) as usize).is_some_and(|word| word >> (id % 64) & 1 == 1)
+    }
+}
+
+/// Applies to `admissions` the frames for known pages that have no URL as their subject. On disk a page keeps its id.
+fn follow_known_pages(admissions: &mut [(u64, Admission)], head: &Head) {
+    for (referrer_frame, admission) in admissions {
+        match (&head.event, &mut admission.known) {
+            (Event::Adopted { pages, .. }, None) => {
+                let is_it =
+                    |page: &&Entry| page.url == admission.url && page.ticket.referrer.frame() == Some(*referrer_frame);
+                let adopted = pages.iter().map(|page| &page.entry).find(is_it);
+                admission.known = adopted.and_then(|page| page.ticket.known.as_deref().cloned());
+            }
+            (Event::Unchanged(change), Some(known)) if change.id == known.first_id => change.apply_to(known, head.time),
+            _ => {}
+        }
     }
 }
 
@@ -119,6 +141,10 @@ impl FolderView {
                 Event::Completed { ticket, .. } | Event::Refused { ticket, .. } if urls == Urls::Pending => {
                     tickets.insert(ticket.id);
                 }
+                _ if urls == Urls::Seen => {}
+                Event::Unchanged(page) => tickets.insert(page.id),
+                Event::Released { pages, .. } => pages.iter().for_each(|page| tickets.remove(page.id)),
+                Event::BroughtForward(pages) => pages.iter().for_each(|page| tickets.remove(page.ticket.id)),
                 _ => {}
             }
             Ok::<_, Error>(())
@@ -219,14 +245,23 @@ impl View for FolderView {
         let mut all = Vec::<(u64, Admission)>::new();
         self.scan_around(key, |position, Frame { head, admitted }| {
             let referrer_frame = head.event.ticket().and_then(|ticket| ticket.referrer.frame());
+            follow_known_pages(&mut all, &head);
             let is_subject = |(frame, it): &(u64, Admission)| Some(*frame) == referrer_frame && it.url == head.url;
             if let Some(place) = all.iter().position(is_subject) {
-                let (_, Admission { state, metadata, .. }) = &mut all[place];
+                let (_, admission) = &mut all[place];
+                let Admission { state, metadata, .. } = admission;
                 if let Event::Rescheduled { new, .. } = &head.event {
                     metadata.clone_from(&new.metadata);
                 }
                 match head.event {
-                    Event::Completed { record, .. } => *state = UrlState::Completed { record: record.to_vec() },
+                    Event::Completed { ticket, record, .. } => {
+                        if ticket.known.is_none() || !record.is_empty() {
+                            admission.complete(record);
+                        }
+                        admission.known = ticket.known.map(|known| *known);
+                    }
+                    // A known page keeps its record while it is tried again.
+                    Event::Rescheduled { new, .. } if new.known.is_some() => {}
                     Event::Refused { why: Refusal::Superseded, .. } => _ = all.remove(place),
                     Event::Refused { why, rule, .. } => *state = UrlState::Refused { why, rule: rule.to_owned() },
                     Event::Rescheduled { new, wait, .. } => {
@@ -246,6 +281,8 @@ impl View for FolderView {
                     state: self.pending_state(new.url, &new.ticket, new.wait, position, &order),
                     referrers: Vec::new(),
                     metadata: new.ticket.metadata.clone(),
+                    known: None,
+                    earlier_records: Vec::new(),
                 };
                 all.push((new.referrer_frame(position), admission));
             }

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::version1;
 use crate::Dedup;
 use crate::filter::Spec;
-use crate::frontier::entry::{Refusal, Ticket, Wait, queue_name, spelling_mark};
+use crate::frontier::entry::{Entry, Group, Known, Refusal, Ticket, Wait, queue_name, spelling_mark};
 use crate::frontier::facts::FactsChange;
+use crate::frontier::known::{AdoptedPage, Cursor};
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::sink::{Attachment, Record};
 use crate::frontier::time::Time;
@@ -57,7 +58,7 @@ pub(crate) enum Event<'a> {
     },
     /// The frame only admits URLs. If its subject is a leased page, the frame at `page_referrer` led to that.
     Put { page_referrer: Option<u64> },
-    /// The URL is finished. An empty record is none.
+    /// The URL is finished. An empty record is none. If the ticket is a known page's, that joins the group which it names.
     Completed {
         ticket: Ticket,
         #[serde(with = "serde_bytes")]
@@ -94,6 +95,76 @@ pub(crate) enum Event<'a> {
     Marked(Vec<Fingerprint>),
     /// All pages so far have marked the keys that they have in this generation.
     AllMarked { generation: u32 },
+    /// The pages that were first completed before `cursor` are known. These are the last of them.
+    Adopted { cursor: Cursor, pages: Vec<AdoptedPage> },
+    /// The first pages of some groups join their bands. `gains` tells how many that makes for each queue.
+    Released {
+        pages: Vec<Released>,
+        #[serde(borrow)]
+        gains: Vec<(&'a str, u32)>,
+    },
+    /// These pages leave their groups from wherever they are, and join their bands.
+    BroughtForward(Vec<Entry>),
+    /// The short form of `Completed`, for a known page that has no new record and no new links. The name of its
+    /// queue stands in place of its URL.
+    Unchanged(Unchanged),
+    /// A page of the host that is named in place of a URL was fetched early, because of its `lastmod`.
+    LastmodTried { was_true: bool },
+    /// The last frame of a run that has refreshed, and was not killed.
+    End,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Released {
+    pub id: u64,
+    pub group: Group,
+    pub band: Band,
+}
+
+/// Most visits change nothing but a few numbers, so only the difference from the page's pending ticket is stored.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Unchanged {
+    /// These three find that ticket.
+    pub id: u64,
+    pub band: Band,
+    pub due: Time,
+    group: Group,
+    /// `None` is the frame's time.
+    visited_at: Option<Time>,
+    /// How many bytes of the old memo stay, and what follows them.
+    kept_bytes: usize,
+    #[serde(with = "serde_bytes")]
+    memo_end: Vec<u8>,
+    attachments: Vec<Attachment>,
+    /// The page's key, where that is at hand. It follows from the ticket's URL, so it is not stored.
+    #[serde(skip)]
+    pub key: Option<Fingerprint>,
+}
+
+impl Unchanged {
+    /// The change from `before` to `after` for the page of `ticket`, in a frame of the time `now`.
+    pub fn new(ticket: &Ticket, before: &Known, after: &Known, attachments: &[Attachment], now: Time) -> Self {
+        let kept_bytes = before.memo.iter().zip(&after.memo).take_while(|(old, new)| old == new).count();
+        Self {
+            id: ticket.id,
+            band: ticket.band,
+            due: ticket.due,
+            group: after.group,
+            visited_at: Some(after.visited_at).filter(|&time| time != now),
+            kept_bytes,
+            memo_end: after.memo[kept_bytes..].to_vec(),
+            attachments: attachments.to_vec(),
+            key: None,
+        }
+    }
+
+    /// `now` is the time of its frame.
+    pub fn apply_to(&self, known: &mut Known, now: Time) {
+        known.group = self.group;
+        known.visited_at = self.visited_at.unwrap_or(now);
+        known.memo.truncate(self.kept_bytes);
+        known.memo.extend_from_slice(&self.memo_end);
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -184,6 +255,7 @@ impl<'a> Event<'a> {
     pub fn attachments(&self) -> &[Attachment] {
         match self {
             Self::Completed { attachments, .. } | Self::Attached(attachments) => attachments,
+            Self::Unchanged(page) => &page.attachments,
             _ => &[],
         }
     }
@@ -265,22 +337,33 @@ impl<'a> Frame<'a> {
         }
     }
 
-    /// How the frame changes the facts of its subject's queue, which is named.
-    pub fn subject_change(&self) -> Option<(&'a str, FactsChange)> {
-        let change = match self.head.event {
-            Event::Completed { .. } | Event::Refused { .. } => FactsChange::ended(&self.head.counts),
-            Event::Requeued { .. } => FactsChange::requeued(&self.head.counts),
-            _ => return None,
+    /// How the frame's event changes the facts of queues, each of which is named.
+    pub fn event_changes(&self) -> impl Iterator<Item = (&str, FactsChange)> {
+        let Head { url, event, counts, .. } = &self.head;
+        let of_subject = match event {
+            Event::Completed { .. } | Event::Refused { .. } => Some((queue_name(url), FactsChange::ended(counts))),
+            Event::Unchanged(_) => Some((*url, FactsChange::ended(counts))),
+            Event::Requeued { .. } => Some((queue_name(url), FactsChange::requeued(counts))),
+            _ => None,
         };
-        Some((queue_name(self.head.url), change))
+        let of_others = match event {
+            Event::Released { gains, .. } => {
+                gains.iter().map(|&(name, pages)| (name, FactsChange::released(pages.into()))).collect()
+            }
+            Event::BroughtForward(pages) => {
+                pages.iter().map(|page| (queue_name(&page.url), FactsChange::released(1))).collect()
+            }
+            _ => Vec::new(),
+        };
+        of_subject.into_iter().chain(of_others)
     }
 
     /// All changes that the frame makes to the facts of queues, each with its queue's name.
-    pub fn facts_changes(&self) -> impl Iterator<Item = (&'a str, FactsChange)> {
+    pub fn facts_changes(&self) -> impl Iterator<Item = (&str, FactsChange)> {
         let admitted = self.admitted.iter().map(|new| {
             let url = Parts::of(new.url);
             (url.host, FactsChange::admitted(url, new.ticket.depth))
         });
-        self.subject_change().into_iter().chain(admitted)
+        self.event_changes().chain(admitted)
     }
 }

@@ -21,6 +21,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use foldhash::HashSet;
+
 use self::background::Background;
 use self::checkpoint::Checkpoint;
 use self::file::JournalFile;
@@ -167,6 +169,18 @@ impl Journal {
     pub fn reader(&mut self) -> Result<Reader> {
         self.file.write()?;
         self.file.reader()
+    }
+
+    /// The positions of the records that frames from `start` on have taken back.
+    pub fn records_undone_since(&mut self, start: u64) -> Result<HashSet<u64>> {
+        let mut undone = HashSet::default();
+        if let Some(last) = self.totals.last_undoing.filter(|&last| last >= start) {
+            self.reader()?.visit(start..last + 1, |raw| {
+                undone.extend(raw.head()?.event.undone_record());
+                Ok::<_, crate::Error>(())
+            })?;
+        }
+        Ok(undone)
     }
 
     /// Makes the files of `sink` agree with the journal.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::checkpoint::Checkpoint;
 use super::file::{JournalMark, Subjects};
@@ -15,6 +15,8 @@ use crate::Error;
 use crate::error::Result;
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::sink::Attachment;
+use crate::frontier::time::Time;
+use crate::normalize::Fingerprint;
 use crate::stats::Counts;
 use crate::storage::segments::{SegmentReader, Segments};
 
@@ -30,6 +32,7 @@ pub(crate) struct JournalView {
 pub(crate) struct StoredRecord<'a> {
     /// The position of its frame.
     pub position: u64,
+    pub time: Time,
     pub url: &'a str,
     pub bytes: &'a [u8],
     /// They tell how it ended.
@@ -44,7 +47,11 @@ pub(crate) struct Records<'a> {
     pub journal: &'a JournalView,
     /// The rules of every run, the first run's first.
     pub runs: Vec<RunRules>,
+    /// Where the last run began. A refresh that was killed counts as part of the run after it.
+    pub last_run_start: u64,
     undone: HashSet<u64>,
+    /// By the hash of its URL, the position of the latest record of each page that has changed.
+    latest: HashMap<Fingerprint, u64>,
 }
 
 impl JournalView {
@@ -107,10 +114,28 @@ impl JournalView {
 
     /// It takes a pass over the journal, since only the end can tell which records count.
     pub fn records(&self) -> Result<Records<'_>> {
-        let mut records = Records { journal: self, runs: Vec::new(), undone: HashSet::default() };
+        let mut records = Records {
+            journal: self,
+            runs: Vec::new(),
+            last_run_start: 0,
+            undone: HashSet::default(),
+            latest: HashMap::default(),
+        };
+        let mut is_in_refresh = false;
         self.scan(|raw| {
-            match raw.head()?.event {
-                Event::Start(rules) => records.runs.push(rules),
+            let head = raw.head()?;
+            match head.event {
+                Event::Start(rules) => {
+                    if !is_in_refresh {
+                        records.last_run_start = raw.position;
+                    }
+                    is_in_refresh = rules.intervals.is_some();
+                    records.runs.push(rules);
+                }
+                Event::End => is_in_refresh = false,
+                Event::Completed { ticket, record, .. } if ticket.known.is_some() && !record.is_empty() => {
+                    records.latest.insert(Fingerprint::of(head.url.as_bytes()), raw.position);
+                }
                 event => records.undone.extend(event.undone_record()),
             }
             Ok::<_, Error>(())
@@ -120,8 +145,22 @@ impl JournalView {
 }
 
 impl Records<'_> {
+    /// Visits each page's latest record.
     pub fn visit<E: From<Error>>(&self, mut visit: impl FnMut(StoredRecord) -> Result<(), E>) -> Result<(), E> {
-        self.journal.scan(|raw| {
+        self.visit_all_from(0, |record| {
+            let latest =
+                if self.latest.is_empty() { None } else { self.latest.get(&Fingerprint::of(record.url.as_bytes())) };
+            if latest.is_some_and(|&latest| latest > record.position) { Ok(()) } else { visit(record) }
+        })
+    }
+
+    /// Visits the records from the position `start` on, even those that a later one has replaced.
+    pub fn visit_all_from<E: From<Error>>(
+        &self,
+        start: u64,
+        mut visit: impl FnMut(StoredRecord) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.journal.scan_within(start..self.journal.end, |raw| {
             let head = raw.head()?;
             match &head.event {
                 Event::Completed { record, attachments, findings, .. }
@@ -129,6 +168,7 @@ impl Records<'_> {
                 {
                     visit(StoredRecord {
                         position: raw.position,
+                        time: head.time,
                         url: head.url,
                         bytes: record,
                         counts: &head.counts,

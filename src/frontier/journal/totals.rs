@@ -11,11 +11,12 @@ use crate::Dedup;
 use crate::error::Result;
 use crate::filter::{Layout, Spec};
 use crate::frontier::highlights::{Highlights, SHOWN};
+use crate::frontier::known::Cursor;
 use crate::frontier::repeats::LEADERS;
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::sink::AttachmentEnds;
 use crate::frontier::time::Time;
-use crate::learn::{RulesOfHost, UsedRule};
+use crate::learn::{LastmodTrust, RulesOfHost, UsedRule};
 use crate::normalize::KeyHistory;
 use crate::policy::{OrderPatterns, SeedHosts};
 use crate::stats::{Counter, Counters, FilterStats, LearnedRule, Parameters, RepeatedUrl, Stats, Timeline, ratio};
@@ -30,6 +31,10 @@ pub(crate) struct Totals {
     /// The learned rules, by host.
     #[serde(with = "super::frame::as_json")]
     rules: BTreeMap<String, Vec<UsedRule>>,
+    /// How far the pages have been adopted. A job has that in Redis.
+    pub cursor: Cursor,
+    /// By host.
+    pub lastmod: BTreeMap<String, LastmodTrust>,
     pub spec: Spec,
     pub dedup: Dedup,
     #[serde(with = "super::frame::as_json")]
@@ -66,6 +71,8 @@ impl Totals {
             }
             Event::AllMarked { generation } => self.marked_generation = *generation,
             Event::Learned(hosts) => self.replace_rules(hosts),
+            Event::Adopted { cursor, .. } => self.cursor = *cursor,
+            Event::LastmodTried { was_true } => self.lastmod.entry(head.url.to_owned()).or_default().add(*was_true),
             Event::Filter(spec, dedup) => self.set_filter(*spec, *dedup),
             Event::Start(rules) => {
                 self.last_run = rules.clone();

@@ -102,7 +102,7 @@ impl From<Ticket> for entry::Ticket {
 impl From<RunRules> for run_rules::RunRules {
     fn from(rules: RunRules) -> Self {
         let RunRules { scope, include, exclude, max_depth, allow_private, blocklist, fields, keeps_links } = rules;
-        Self { scope, include, exclude, max_depth, allow_private, blocklist, fields, keeps_links }
+        Self { scope, include, exclude, max_depth, allow_private, blocklist, fields, keeps_links, ..Self::default() }
     }
 }
 

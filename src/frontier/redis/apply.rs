@@ -1,7 +1,7 @@
 //! Turning steps into the changes that the next turn sends. Their new URLs are in Redis already.
 
 use super::wire::{Rescheduled, band_number, millis, wait_name};
-use super::{RedisStore, ended, entry};
+use super::{RedisStore, ended, entry, known};
 use crate::frontier::entry::{Entry, QueueId, Ticket, Wait, queue_name};
 use crate::frontier::facts::FactsChange;
 use crate::frontier::step::{Action, Step};
@@ -13,7 +13,12 @@ impl RedisStore {
         let subject = match &step.action {
             Action::Complete { entry, record, problem } => {
                 let all_counts = step.all_counts();
-                if let Some(record) = record {
+                if let Some(record) = record.as_ref().filter(|record| record.bytes.is_empty()) {
+                    // Nothing is lost if a URL without a record is completed twice, so it need not wait for the disk.
+                    if !record.attachments.is_empty() {
+                        self.journal.attach(&entry.url, record, step.time);
+                    }
+                } else if let Some(record) = record {
                     self.journal.add_record(entry, record, all_counts.clone(), step.time);
                     self.stats.parameters.trials.add(&record.findings.trials);
                     self.stats.note_record(&record.bytes, all_counts.is_of_dead_page());
@@ -65,6 +70,7 @@ impl RedisStore {
         let change = self.queues.change(queue);
         change.facts += facts;
         change.ended.extend(ended::listing(entry, counts, problem));
+        change.known.extend(known::member_of(entry));
     }
 
     fn reschedule(&mut self, entry: &Entry, ticket: &Ticket, wait: Wait, now: Time) {

@@ -48,7 +48,7 @@ struct RequeuedItem {
 }
 
 /// The ending of the list's key.
-fn name_of(list: EndedList) -> &'static str {
+pub(super) fn name_of(list: EndedList) -> &'static str {
     match list {
         EndedList::SetAside => "aside",
         EndedList::DeadSeeds => "dead-seeds",
@@ -59,12 +59,26 @@ fn name_of(list: EndedList) -> &'static str {
     }
 }
 
+/// The name of a URL in a list. A known page keeps its first one.
+pub(super) fn name_in_list(Entry { url, ticket }: &Entry) -> String {
+    format!("{} {}", ticket.known.as_ref().map_or(ticket.id, |known| known.first_id), queue_name(url))
+}
+
 /// What is listed of `entry`, which has ended with `counts`.
 pub(super) fn listing(entry: &Entry, counts: &Counts, problem: &str) -> Option<Listing> {
-    let list = name_of(EndedList::of(entry.ticket.class.role, counts)?);
+    let list = match entry.ticket.known {
+        // A known page returns through its group.
+        Some(_) if counts.is_of_dead_page() => EndedList::Missing,
+        Some(_) if counts.takes_back_dead_page() => {
+            return Some(Listing { list: name_of(EndedList::Missing), name: name_in_list(entry), item: None });
+        }
+        Some(_) => return None,
+        None => EndedList::of(entry.ticket.class.role, counts)?,
+    };
     let Ended { entry: Entry { url, ticket }, outcome } = Ended::new(entry.clone(), counts);
-    let item = StoredItem { entry: entry::encode_pending(&url, &ticket), counts: outcome, problem: problem.to_owned() };
-    Some(Listing { list, name: format!("{} {}", ticket.id, queue_name(&url)), item: json(&item) })
+    let entry_text = entry::encode_pending(&url, &Ticket { known: None, ..ticket });
+    let item = StoredItem { entry: entry_text, counts: outcome, problem: problem.to_owned() };
+    Some(Listing { list: name_of(list), name: name_in_list(entry), item: Some(json(&item)) })
 }
 
 impl Job {

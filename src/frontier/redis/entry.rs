@@ -2,12 +2,12 @@
 //!
 //! They are its depth, class and tries; its chain in hexadecimal; itself, from the slash on if it is plain http at its
 //! host and after an `s` if plain https; how many bytes its referrer shares with it; and the referrer's rest.
-//! The class may be followed by `,b` and the number of its band, by `,m` and its metadata in hexadecimal, and by
-//! `,k` and the generation of its key.
+//! The class may be followed by `,b` and the number of its band, by `,m` and its metadata in hexadecimal, by
+//! `,k` and the generation of its key, and by `,v` and what is known of its page in Base64.
 
 use std::fmt::Write;
 
-use data_encoding::HEXLOWER;
+use data_encoding::{BASE64_NOPAD, HEXLOWER};
 
 use super::wire::{BANDS, Clock, HostPart, band_number, entry_id};
 use crate::frontier::entry::{Class, Entry, Referrer, Ticket};
@@ -33,6 +33,10 @@ pub(super) fn encode(url: &str, referrer: &str, ticket: &Ticket) -> String {
     }
     if ticket.generation > 0 {
         _ = write!(text, ",k{}", ticket.generation);
+    }
+    if let Some(known) = &ticket.known {
+        text.push_str(",v");
+        BASE64_NOPAD.encode_append(&postcard::to_stdvec(known).expect("writing to memory cannot fail"), &mut text);
     }
     _ = write!(text, " {} ", ticket.tries);
     for key in &ticket.chain {
@@ -62,6 +66,9 @@ fn decode_class(field: &str) -> Option<Ticket> {
             ("b", number) => ticket.band = *BANDS.get(number.parse::<usize>().ok()?.checked_sub(1)?)?,
             ("m", digits) => ticket.metadata = HEXLOWER.decode(digits.as_bytes()).ok()?,
             ("k", number) => ticket.generation = number.parse().ok()?,
+            ("v", digits) => {
+                ticket.known = Some(postcard::from_bytes(&BASE64_NOPAD.decode(digits.as_bytes()).ok()?).ok()?)
+            }
             _ => return None,
         }
     }
@@ -125,6 +132,7 @@ impl HostPart {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::frontier::{Group, Known, Time};
     use crate::policy::Role;
     use crate::stats::Via;
 
@@ -141,6 +149,12 @@ mod tests {
                 tries: 2,
                 metadata: b"a b\n".into(),
                 generation: 2,
+                known: Some(Box::new(Known {
+                    group: Group(7),
+                    visited_at: Time::now(),
+                    first_id: 5,
+                    memo: vec![255; 4],
+                })),
                 ..Ticket::new(Class { role: Role::Asset, provisional: Some(Via::Redirect) })
             };
             assert_eq!(decode("a.test", 9, &encode_pending(url, &ticket)), Some(Entry { url: url.into(), ticket }));

@@ -85,7 +85,14 @@ local function apply(change, host)
         end
     end
     for _, ended in ipairs(change.ended) do
-        call('HSET', home .. ':' .. ended.list, ended.name, ended.item)
+        if ended.item then
+            call('HSET', home .. ':' .. ended.list, ended.name, ended.item)
+        else
+            call('HDEL', home .. ':' .. ended.list, ended.name)
+        end
+    end
+    for _, page in ipairs(change.known) do
+        put_in_group(page)
     end
     add_facts(host, change.facts, 1)
     local pace = change.pace

@@ -240,7 +240,8 @@ impl RedisStore {
 
     fn take_answer(&mut self, index: usize, answer: Answer) -> Result<()> {
         if let Some(rules) = answer.other_rules {
-            let rules = rules.replace(NO_SHARED_RULES, "no --include, --exclude, --max-depth, --prefer or --defer");
+            let rules =
+                rules.replace(NO_SHARED_RULES, "no --include, --exclude, --max-depth, --prefer, --defer or --refresh");
             let differences = vec![format!(
                 "the running workers have {rules}, which can change once all have stopped or their --lease has run out"
             )];

@@ -13,6 +13,7 @@ mod entry;
 mod exchange;
 mod job;
 mod job_stats;
+mod known;
 mod ownership;
 mod partitions;
 mod queues;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use humantime::format_duration;
 pub(crate) use job::JobAddress;
 pub(super) use view::JobView;
 
@@ -42,7 +44,7 @@ use super::repeats::Repeats;
 use super::sink::Sink;
 use crate::error::Result;
 use crate::policy::SeedHosts;
-use crate::{Error, Settings};
+use crate::{Error, Refresh, Settings};
 
 /// Workers of version 1 compare this text too, so it cannot change.
 const NO_SHARED_RULES: &str = "no --include, --exclude or --max-depth";
@@ -110,6 +112,14 @@ fn shared_rules(settings: &Settings, generation: u32) -> String {
         flags.extend(patterns.iter().map(|pattern| format!("--{flag} '{pattern}'")));
     }
     flags.extend(settings.max_depth.map(|depth| format!("--max-depth {depth}")));
+    match settings.refresh {
+        Refresh::Off => {}
+        Refresh::After(age) => flags.push(format!("--refresh {}", format_duration(age))),
+        Refresh::Auto => {
+            let (shortest, longest) = (format_duration(settings.refresh_min), format_duration(settings.refresh_max));
+            flags.push(format!("--refresh auto --refresh-min {shortest} --refresh-max {longest}"));
+        }
+    }
     flags.sort();
     let flags = if flags.is_empty() { NO_SHARED_RULES.into() } else { flags.join(" ") };
     if generation == 0 { flags } else { format!("{flags}, and the key rules of --rekey number {generation}") }

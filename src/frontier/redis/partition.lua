@@ -133,6 +133,18 @@ local function put_in_calendar(name, host, band, entry, wait)
     host[PENDING], host[IN_CALENDAR] = host[PENDING] - 1, host[IN_CALENDAR] + 1
 end
 
+-- The known pages that are not pending are in one sorted set for each group, by the time of their last visit. Each is
+-- its host and its entry. This hash has the size of each group that has any.
+local GROUPS = home .. ':groups'
+
+local function group_of(number)
+    return home .. ':known:' .. number
+end
+
+local function put_in_group(page)
+    call('HINCRBY', GROUPS, page.group, call('ZADD', group_of(page.group), page.visited_at, page.member))
+end
+
 local function count(changes, times)
     for _, change in ipairs(changes) do
         call('HINCRBY', home, 'count:' .. change[1], change[2] * times)

@@ -6,10 +6,11 @@ use super::exchange::Round;
 use super::{RedisStore, entry, job_stats};
 use crate::error::Result;
 use crate::frontier::ended::{Ended, EndedList};
-use crate::frontier::entry::{Entry, QueueId, Ticket, Wait};
+use crate::frontier::entry::{Entry, Group, QueueId, Ticket, Wait};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::front::Front;
 use crate::frontier::journal::Journal;
+use crate::frontier::known::{AdoptedPage, Cursor};
 use crate::frontier::repeats::Repeats;
 use crate::frontier::schedule::Pace;
 use crate::frontier::sink::Sink;
@@ -107,6 +108,42 @@ impl Store for RedisStore {
 
     fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()> {
         self.job.write_rules(&hosts)
+    }
+
+    fn began(&mut self) -> Result<Time> {
+        self.first_join()
+    }
+
+    fn cursor(&mut self) -> Result<Cursor> {
+        self.read_cursor()
+    }
+
+    fn adopt(&mut self, pages: Vec<AdoptedPage>, cursor: Cursor) -> Result<()> {
+        self.send_adoption(pages, cursor)
+    }
+
+    fn groups(&mut self) -> Result<Vec<Group>> {
+        self.read_groups()
+    }
+
+    fn may_release(&self) -> bool {
+        true
+    }
+
+    fn next_due_pages(&mut self, until: &[(Group, Time)], most: usize) -> Result<Vec<Entry>> {
+        self.read_due(until, most)
+    }
+
+    fn release_due(&mut self, pages: Vec<Entry>) -> Result<()> {
+        self.send_release(&pages)
+    }
+
+    fn visit_known(&mut self, visit: &mut dyn FnMut(Entry)) -> Result<()> {
+        self.read_known(visit)
+    }
+
+    fn release_early(&mut self, pages: Vec<Entry>) -> Result<()> {
+        self.send_release(&pages)
     }
 
     fn front(&self) -> &Front {

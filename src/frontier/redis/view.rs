@@ -61,6 +61,17 @@ fn admission(Entry { url, ticket }: &Entry, state: UrlState) -> Admission {
         state,
         referrers,
         metadata: ticket.metadata.clone(),
+        known: ticket.known.as_deref().cloned(),
+        earlier_records: Vec::new(),
+    }
+}
+
+/// Tells the admission of a known `page` what Redis has of it, or adds one.
+fn add_known(all: &mut Vec<Admission>, page: &Entry) {
+    let from_redis = admission(page, UrlState::CompletedElsewhere { problem: String::new() });
+    match all.iter_mut().rfind(|earlier| earlier.url == page.url) {
+        Some(earlier) => earlier.known = from_redis.known,
+        None => all.push(from_redis),
     }
 }
 
@@ -190,10 +201,12 @@ impl View for JobView {
     fn admissions(&mut self, url: &str, key: Fingerprint) -> Result<Vec<Admission>> {
         let keys = self.keys().clone();
         let has_key = |entry: &Entry| keys.fingerprint(&entry.url) == key;
-        let mut all = Vec::new();
+        let mut all = Vec::<Admission>::new();
         self.visit_own_pages(|entry, record| {
-            if has_key(&entry) {
-                all.push(admission(&entry, UrlState::Completed { record: record.to_vec() }));
+            match all.iter_mut().rfind(|earlier| earlier.url == entry.url && entry.ticket.known.is_some()) {
+                Some(earlier) => earlier.complete(record),
+                None if has_key(&entry) => all.push(admission(&entry, UrlState::Completed { record: record.to_vec() })),
+                None => {}
             }
             Ok::<_, Error>(())
         })?;
@@ -206,22 +219,33 @@ impl View for JobView {
                 } else if ended.outcome.get(Counter::SetAside) > 0 {
                     UrlState::Refused { why: Refusal::SetAside, rule: problem }
                 } else {
-                    UrlState::Dead { problem }
+                    UrlState::CompletedElsewhere { problem }
                 };
                 // The worker's record of a dead page tells more.
-                if !matches!(state, UrlState::Dead { .. }) || all.iter().all(|known| known.url != ended.entry.url) {
+                if !matches!(state, UrlState::CompletedElsewhere { .. })
+                    || all.iter().all(|known| known.url != ended.entry.url)
+                {
                     all.push(admission(&ended.entry, state));
                 }
             }
             Ok::<_, Error>(())
         })?;
 
+        for group in self.job.groups_in(partition)? {
+            let mut cursor = Some(0);
+            while let Some(pages) = self.job.read_group(partition, group, &mut cursor)? {
+                pages.iter().filter(|page| has_key(page)).for_each(|page| add_known(&mut all, page));
+            }
+        }
+
         let site = queue_name(url).trim_start_matches("www.");
         self.visit_pending(
             partition,
             |host| host.trim_start_matches("www.") == site,
             |entry| {
-                if has_key(&entry) {
+                if has_key(&entry) && entry.ticket.known.is_some() {
+                    add_known(&mut all, &entry);
+                } else if has_key(&entry) {
                     let Ticket { band, due, tries, .. } = entry.ticket;
                     all.push(admission(&entry, UrlState::Pending { band, due, tries }));
                 }

@@ -22,6 +22,9 @@ fn script(body: &str) -> Script {
 pub(super) static ADMIT: LazyLock<Script> = LazyLock::new(|| script(include_str!("admit.lua")));
 pub(super) static EXCHANGE: LazyLock<Script> = LazyLock::new(|| script(include_str!("exchange.lua")));
 pub(super) static REQUEUE: LazyLock<Script> = LazyLock::new(|| script(include_str!("requeue.lua")));
+pub(super) static ADOPT: LazyLock<Script> = LazyLock::new(|| script(include_str!("adopt.lua")));
+pub(super) static DUE: LazyLock<Script> = LazyLock::new(|| script(include_str!("due.lua")));
+pub(super) static RELEASE: LazyLock<Script> = LazyLock::new(|| script(include_str!("release.lua")));
 pub(super) static MOVE: LazyLock<Script> = LazyLock::new(|| script(include_str!("move.lua")));
 pub(super) static MARK: LazyLock<Script> = LazyLock::new(|| script(include_str!("mark.lua")));
 pub(super) static PEEK: LazyLock<Script> = LazyLock::new(|| script(include_str!("peek.lua")));
@@ -148,6 +151,7 @@ pub(super) struct HostChange {
     pub taken_out: Vec<u64>,
     pub rescheduled: Vec<Rescheduled>,
     pub ended: Vec<Listing>,
+    pub known: Vec<GroupMember>,
     #[serde(serialize_with = "facts_as_row")]
     pub facts: FactsChange,
     pub pace: PaceChange,
@@ -203,7 +207,17 @@ pub(super) struct Rescheduled {
 pub(super) struct Listing {
     pub list: &'static str,
     pub name: String,
-    pub item: String,
+    /// `None` takes the name off the list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub item: Option<String>,
+}
+
+/// A known page in its group. Its numbers go as text, which Lua leaves as it is.
+#[derive(Serialize)]
+pub(super) struct GroupMember {
+    pub group: String,
+    pub visited_at: String,
+    pub member: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -74,6 +74,8 @@ impl RecentPages {
 }
 
 pub(super) struct WorkerJournal {
+    /// The time of its first frame.
+    begun_at: Time,
     recent: RecentPages,
     /// Where the journal ended at the last checkpoint.
     checkpoint_position: u64,
@@ -109,7 +111,13 @@ impl WorkerJournal {
             }
             Ok(())
         })?;
-        Ok((Self { recent, checkpoint_position, checkpoint_writer: Background::Idle, journal }, own_seeds))
+        let begun_at = journal.reader()?.frame_at(0)?.head()?.time;
+        Ok((Self { begun_at, recent, checkpoint_position, checkpoint_writer: Background::Idle, journal }, own_seeds))
+    }
+
+    /// What tells it from the journals of the job's other workers.
+    pub fn name(&self) -> String {
+        self.begun_at.since(Time::ZERO).as_micros().to_string()
     }
 
     pub fn resume_records(&mut self, sink: &mut dyn Sink) -> Result<()> {
@@ -142,11 +150,8 @@ impl WorkerJournal {
     }
 
     pub fn add_record(&mut self, entry: &Entry, record: &Record, counts: Counts, now: Time) {
-        // Nothing is lost if a URL without a record is completed twice, so it need not wait for the disk.
-        if !record.bytes.is_empty() {
-            self.journal.append(&Frame::new(&entry.url, now, Event::completed(&entry.ticket, record), counts));
-            self.recent.insert(identity(&entry.url, entry.ticket.id));
-        }
+        self.journal.append(&Frame::new(&entry.url, now, Event::completed(&entry.ticket, record), counts));
+        self.recent.insert(identity(&entry.url, entry.ticket.id));
     }
 
     pub fn attach(&mut self, url: &str, record: &Record, now: Time) {

@@ -24,6 +24,8 @@ pub(crate) enum Bottleneck {
     Outage,
     /// Nothing is left, and more seeds may come.
     Seeds,
+    /// Nothing is left until a page comes due again.
+    NothingDue,
 }
 
 impl Schedule {

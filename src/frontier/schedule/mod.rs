@@ -396,6 +396,10 @@ impl Schedule {
         }
     }
 
+    pub fn forget_crawl_delay(&mut self, queue: QueueId) {
+        self.hosts[queue].crawl_delay = Duration::ZERO;
+    }
+
     /// The server had given the page of `flight` at `time`.
     pub fn answered(&mut self, flight: &Flight, time: Time) {
         self.flights.note_answer(flight, time);

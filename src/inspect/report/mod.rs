@@ -12,9 +12,9 @@ use serde_json::Value;
 
 use super::Overview;
 use super::figures::{counted, inert, percent, small};
-use crate::Stats;
 use crate::frontier::view::FilterRate;
 use crate::stats::{Sample, ratio};
+use crate::{RefreshStats, Stats};
 use chart::{Chart, ChartSeries, Point, Scale};
 
 /// The report as HTML. With `is_live`, the page reloads itself.
@@ -62,6 +62,7 @@ pub(crate) fn render(overview: &Overview, is_live: bool) -> String {
                         (queue_chart(overview).render())
                         (error_rate_chart(overview).render())
                     }
+                    (freshness(&stats.refresh))
                     (tables::funnel(stats))
                     (tables::duplicates(stats))
                     (tables::learned_rules(stats))
@@ -97,6 +98,26 @@ fn headlines(stats: &Stats) -> Markup {
             (tile("Pending", HumanCount(pages.pending), &seen))
             (tile("Seen filter", HumanBytes(filter.bytes), &sizing))
             (tile("Wrongly skipped", small(filter.expected_wrongly_skipped), "URLs, by expectation"))
+        }
+    }
+}
+
+/// Nothing for a crawl that has never refreshed.
+fn freshness(refresh: &RefreshStats) -> Markup {
+    let not_modified = format!("by {} with 304", counted(refresh.not_modified, "answer"));
+    let unchanged =
+        format!("besides {} not compared, {} failed", HumanCount(refresh.not_compared), HumanCount(refresh.failed));
+    html! {
+        @if *refresh != RefreshStats::default() {
+            h2 { "What refreshing has found" }
+            dl.tiles {
+                (tile("Due", HumanCount(refresh.due), "pages wait to be fetched again"))
+                (tile("New", HumanCount(refresh.new), "or back again"))
+                (tile("Changed", HumanCount(refresh.changed), "in text, status or redirect"))
+                (tile("Gone", HumanCount(refresh.gone), "with 404 or 410"))
+                (tile("Unchanged", HumanCount(refresh.unchanged), &unchanged))
+                (tile("Saved", HumanBytes(refresh.bytes_saved), &not_modified))
+            }
         }
     }
 }

@@ -199,3 +199,31 @@ impl Scratch {
         assert_eq!(counted, [mesh.links(), mesh.pages - 1, mesh.pages, 0, mesh.pages]);
     }
 }
+
+pub fn explain(scratch: &Scratch, url: &str) -> Value {
+    scratch.run(&format!("explain '{url}' --json")).exits(0).json()
+}
+
+/// Makes a test for a folder and one for a job of each function, which gets a scratch folder set up for either.
+macro_rules! on_both_stores {
+    ($($case:ident)*) => {
+        $(mod $case {
+            use super::*;
+
+            #[test]
+            fn in_a_folder() {
+                $case(&Scratch::new());
+            }
+
+            #[test]
+            #[ignore = "needs redis-server"]
+            fn in_a_job() {
+                let (redis, scratch) = (Redis::new(""), Scratch::new());
+                scratch.write("config.toml", format!("redis = '{}'\njob = 'j'", redis.url()));
+                $case(&scratch);
+            }
+        })*
+    };
+}
+
+pub(crate) use on_both_stores;

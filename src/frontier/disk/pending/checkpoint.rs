@@ -1,7 +1,7 @@
 //! The pending URLs in a checkpoint.
 //!
 //! What belongs to no queue is saved first. The queues are then saved a few at a time while the crawl goes on, each
-//! *piece* with the journal position that it reflects.
+//! *piece* with the journal position that it reflects. The known pages come last.
 
 use std::io;
 
@@ -98,10 +98,11 @@ impl Pending {
         RawPiece { bytes, is_last }
     }
 
-    /// Appends the last block. Returns the chunks that can be removed once the checkpoint is published.
+    /// Appends the last blocks. Returns the chunks that can be removed once the checkpoint is published.
     pub fn end_saving(&mut self, end: JournalMark, blocks: &mut Vec<u8>) -> Result<Vec<u64>> {
         let (saved, retired) = self.chunks.end_saving()?;
         push_block(blocks, &(saved, end));
+        push_block(blocks, &self.groups);
         Ok(retired)
     }
 
@@ -118,6 +119,8 @@ impl Pending {
         if !is_in_journal(end) {
             return Err(damaged("it is ahead of the journal"));
         }
+        pending.groups = blocks.next()?;
+        pending.groups.saved_at = end.end;
         pending.chunks.load(saved).map_err(|_| damaged("its chunks cannot be read"))?;
         Ok(pending)
     }

@@ -40,7 +40,7 @@ struct Saving {
     unlisted: Vec<u64>,
 }
 
-/// The last block of a checkpoint.
+/// What a checkpoint says of the database.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedChunks {
     next_key: u64,
@@ -77,6 +77,10 @@ impl ChunkStore {
             (Some(saving), SaveState::NotSaved) => saving.retired.push(key),
             _ => self.spent.push(key),
         }
+    }
+
+    pub fn is_saving(&self) -> bool {
+        self.saving.is_some()
     }
 
     pub fn begin_saving(&mut self) {

@@ -34,7 +34,7 @@ pub(crate) struct EndingFrame {
 #[derive(Default, Serialize, Deserialize)]
 struct List {
     urls: UrlList<Ending>,
-    /// The positions of the frames that have been undone. Their URLs are in `urls` until it is compacted.
+    /// The positions of the frames that have been undone or adopted. Their URLs are in `urls` until it is compacted.
     returned: HashSet<u64>,
 }
 
@@ -44,7 +44,8 @@ pub(super) struct EndedLists(BTreeMap<EndedList, List>);
 impl EndedLists {
     pub fn apply(&mut self, position: u64, head: &Head, store: &mut ChunkStore) -> Result<()> {
         match &head.event {
-            Event::Completed { ticket, .. } | Event::Refused { ticket, .. } => {
+            // A known page returns through its group.
+            Event::Completed { ticket, .. } | Event::Refused { ticket, .. } if ticket.known.is_none() => {
                 let Some(list) = self.list_for(ticket, &head.counts) else { return Ok(()) };
                 let ended = Ended::new(Entry { url: head.url.to_owned(), ticket: ticket.clone() }, &head.counts);
                 let frame = EndingFrame { position, has_record: matches!(head.event, Event::Completed { .. }) };
@@ -54,6 +55,11 @@ impl EndedLists {
             Event::Requeued { ticket, undoes, .. } => {
                 if let Some(list) = self.list_for(ticket, &head.counts.negated()) {
                     list.returned.insert(*undoes);
+                }
+            }
+            Event::Adopted { pages, .. } => {
+                for (list, position) in pages.iter().filter_map(|page| page.listed) {
+                    self.0.entry(list).or_default().returned.insert(position);
                 }
             }
             _ => {}

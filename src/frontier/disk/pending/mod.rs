@@ -1,4 +1,4 @@
-//! All pending URLs: in the bands of their queues, at their front, or in the calendar.
+//! All pending URLs: in the bands of their queues, at their front, or in the calendar. Also the known pages.
 //!
 //! Only [`Pending::apply`] adds or removes a URL, live and in recovery alike.
 
@@ -8,6 +8,7 @@ mod chunk;
 mod chunk_store;
 mod database;
 mod ended;
+mod groups;
 mod list;
 mod queue;
 
@@ -17,13 +18,14 @@ use self::calendar::Calendar;
 use self::chunk_store::{ChunkStore, SaveState};
 pub(super) use self::database::Database;
 use self::ended::{EndedLists, EndingFrame};
+use self::groups::Groups;
 use self::queue::Queue;
 use crate::error::Result;
 use crate::frontier::ended::{Ended, EndedList};
-use crate::frontier::entry::{Entry, QueueId, Referrer, Ticket, Wait, queue_name};
+use crate::frontier::entry::{Entry, Group, QueueId, Referrer, Ticket, Wait, queue_name};
 use crate::frontier::facts::{FactsChange, QueueFacts};
 use crate::frontier::front::Front;
-use crate::frontier::journal::frame::{Event, Frame, Moved};
+use crate::frontier::journal::frame::{Event, Frame, Moved, Released, Unchanged};
 use crate::frontier::store::BandPage;
 use crate::frontier::time::Time;
 use crate::normalize::Parts;
@@ -35,6 +37,7 @@ pub(super) struct Pending {
     pub front: Front,
     calendar: Calendar,
     ended: EndedLists,
+    groups: Groups,
     next_ticket: u64,
     /// How many queues the checkpoint that is being written has saved.
     saved_queues: usize,
@@ -49,6 +52,7 @@ impl Pending {
             front: Front::default(),
             calendar: Calendar::default(),
             ended: EndedLists::default(),
+            groups: Groups::default(),
             next_ticket: 0,
             saved_queues: 0,
             woken: Vec::new(),
@@ -118,6 +122,23 @@ impl Pending {
         self.ended.compact(list, &mut self.chunks)
     }
 
+    pub fn groups(&self) -> Vec<Group> {
+        self.groups.list()
+    }
+
+    pub fn is_being_saved(&self) -> bool {
+        self.chunks.is_saving()
+    }
+
+    /// The known pages that are longest overdue. The next frame must release them.
+    pub fn stage_due_pages(&mut self, until: &[(Group, Time)], most: usize) -> Result<Vec<Entry>> {
+        self.groups.stage(until, most, &mut self.chunks)
+    }
+
+    pub fn visit_known(&self, visit: &mut dyn FnMut(Entry)) -> Result<()> {
+        self.groups.visit(&self.chunks, visit)
+    }
+
     fn save_state(&self, queue: QueueId) -> SaveState {
         if queue < self.saved_queues { SaveState::Saved } else { SaveState::NotSaved }
     }
@@ -131,9 +152,13 @@ impl Pending {
     /// Takes a URL from wherever in its queue it is. In recovery, those before it in its band were leased when the run
     /// ended, so they go to the front.
     fn remove(&mut self, queue: QueueId, ticket: &Ticket) -> Result<Entry> {
-        match self.front.remove(queue, ticket.id, ticket.due) {
+        self.remove_by_id(queue, ticket.id, ticket.band, ticket.due)
+    }
+
+    fn remove_by_id(&mut self, queue: QueueId, id: u64, band: Band, due: Time) -> Result<Entry> {
+        match self.front.remove(queue, id, due) {
             Some(entry) => Ok(entry),
-            None => self.remove_from_band(queue, ticket.band, ticket.id),
+            None => self.remove_from_band(queue, band, id),
         }
     }
 
@@ -179,10 +204,10 @@ impl Pending {
     pub fn apply(&mut self, position: u64, frame: &Frame) -> Result<()> {
         self.ended.apply(position, &frame.head, &mut self.chunks)?;
         self.apply_event(position, frame)?;
-        if let Some((name, change)) = frame.subject_change()
-            && let Some(queue) = self.queue_unless_saved_after(name, position)
-        {
-            self.queues[queue].facts.add(&change);
+        for (name, change) in frame.event_changes() {
+            if let Some(queue) = self.queue_unless_saved_after(name, position) {
+                self.queues[queue].facts.add(&change);
+            }
         }
         for new in &frame.admitted {
             let url = Parts::of(new.url);
@@ -202,6 +227,34 @@ impl Pending {
             Event::Completed { ticket, .. } | Event::Refused { ticket, .. } => {
                 if let Some(queue) = self.queue_unless_saved_after(queue_name(head.url), position) {
                     self.remove(queue, ticket)?;
+                }
+                if ticket.known.is_some() {
+                    self.groups.push(
+                        Entry { url: head.url.to_owned(), ticket: ticket.clone() },
+                        position,
+                        &mut self.chunks,
+                    )?;
+                }
+            }
+            Event::Unchanged(change) => self.return_to_group(head.url, change, head.time, position)?,
+            Event::Adopted { pages, .. } => {
+                for page in pages {
+                    self.groups.push(page.entry.clone(), position, &mut self.chunks)?;
+                }
+            }
+            Event::Released { pages, .. } => {
+                for &Released { id, group, band } in pages {
+                    let page = self.groups.pop(group, &mut self.chunks)?.filter(|page| page.ticket.id == id);
+                    let Entry { url, ticket } = page.ok_or_else(|| self.chunks.database.damaged())?;
+                    let queue = self.queue_id(queue_name(&url));
+                    self.insert(Some(queue), &url, Ticket { band, ..ticket }, Wait::InBand)?;
+                }
+            }
+            Event::BroughtForward(pages) => {
+                for Entry { url, ticket } in pages {
+                    self.groups.remove(ticket, &mut self.chunks)?;
+                    let queue = self.queue_id(queue_name(url));
+                    self.insert(Some(queue), url, ticket.clone(), Wait::InBand)?;
                 }
             }
             Event::Rescheduled { old, new, wait } => {
@@ -244,17 +297,24 @@ impl Pending {
             | Event::Learned(_)
             | Event::Rekeyed(_)
             | Event::Marked(_)
-            | Event::AllMarked { .. } => {}
+            | Event::AllMarked { .. }
+            | Event::LastmodTried { .. }
+            | Event::End => {}
         }
         Ok(())
     }
 
+    /// If the queue `name` reflects the frame already, so do the groups.
+    fn return_to_group(&mut self, name: &str, change: &Unchanged, time: Time, position: u64) -> Result<()> {
+        let Some(queue) = self.queue_unless_saved_after(name, position) else { return Ok(()) };
+        let mut page = self.remove_by_id(queue, change.id, change.band, change.due)?;
+        change.apply_to(page.ticket.known.as_mut().ok_or_else(|| self.chunks.database.damaged())?, time);
+        self.groups.push(page, position, &mut self.chunks)
+    }
+
     fn move_urls(&mut self, queue: QueueId, moves: &[Moved]) -> Result<()> {
         for &Moved { id, from, to } in moves {
-            let Entry { url, ticket } = match self.front.remove(queue, id, Time::ZERO) {
-                Some(entry) => entry,
-                None => self.remove_from_band(queue, from, id)?,
-            };
+            let Entry { url, ticket } = self.remove_by_id(queue, id, from, Time::ZERO)?;
             self.insert(Some(queue), &url, Ticket { band: to, ..ticket }, Wait::InBand)?;
         }
         Ok(())

@@ -1,0 +1,229 @@
+//! Making known pages pending as they come due, and passing over those that this run does not fetch after all.
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::Dispatcher;
+use super::origins::Verdict;
+use crate::error::Result;
+use crate::frontier::{Adoption, Entry, FirstRecord, Group, QueueId, Time, queue_name};
+use crate::normalize::Parts;
+use crate::refresh::{Claim, Claims, Memo, Timetable};
+use crate::stats::{Counter, Finding};
+use crate::{Page, Refresh};
+
+/// How often a run looks for pages that have come due, once it has found all so far.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// How soon it looks again while the store is being saved.
+const WAIT_FOR_STORE: Duration = Duration::from_millis(5);
+/// A pass over all known or all blocked URLs is followed by a pause of this many times what it took.
+const PASS_PAUSE: u32 = 20;
+/// The most time for matching one blocked URL against new rules.
+const MAX_MATCHING: Duration = Duration::from_millis(5);
+/// The metadata of a page that its `lastmod` has brought forward.
+const BROUGHT_FORWARD: &[u8] = b"\xfflastmod 1";
+
+pub(super) struct Refreshing {
+    pub timetable: Timetable,
+    next_look: Time,
+    /// Whether the last look has left pages to adopt, and pages to release.
+    is_adopting: bool,
+    is_releasing: bool,
+    claims: Claims,
+    /// The hosts whose robots.txt has been read since the blocked URLs were last looked at.
+    with_new_rules: HashMap<Box<str>, QueueId>,
+    next_pass: Time,
+}
+
+/// Why a known page gets no request.
+#[derive(Clone, Copy)]
+pub(super) enum Passing {
+    /// It keeps its place in its group.
+    NotDue,
+    /// It is due again as soon as a run has another selection.
+    LeftOut,
+    /// It is due again after its interval.
+    Refused,
+}
+
+impl Refreshing {
+    pub fn new(timetable: Timetable) -> Self {
+        Self {
+            next_look: if timetable.is_active() { Time::ZERO } else { Time::NEVER },
+            is_adopting: timetable.intervals.is_some(),
+            is_releasing: timetable.is_active(),
+            timetable,
+            claims: Claims::default(),
+            with_new_rules: HashMap::default(),
+            next_pass: Time::ZERO,
+        }
+    }
+
+    /// Whether more URLs may become pending without any request.
+    pub fn has_work(&self) -> bool {
+        self.is_adopting || self.is_releasing || self.needs_pass()
+    }
+
+    fn needs_pass(&self) -> bool {
+        self.claims.has_news || !self.with_new_rules.is_empty()
+    }
+
+    pub fn next_look(&self) -> Time {
+        self.next_look
+    }
+}
+
+impl Dispatcher {
+    /// Whether the run goes on when nothing is left. One whose seeds have all failed does not.
+    pub fn stays_alive(&self) -> bool {
+        self.settings.continuous && self.seed_problem().is_none()
+    }
+
+    /// Call it after each commit of the frontier.
+    pub(super) fn keep_up_refreshing(&mut self, now: Time) -> Result<()> {
+        if now < self.refreshing.next_look {
+            return Ok(());
+        }
+        // The oldest pages may be the last to be adopted, so none is released before.
+        self.refreshing.is_adopting = self.adopt_some(now)?;
+        let mut pause = Duration::ZERO;
+        if self.refreshing.is_adopting {
+            self.refreshing.is_releasing = true;
+        } else if !self.core.may_release() {
+            pause = WAIT_FOR_STORE;
+        } else {
+            if self.refreshing.is_releasing || self.settings.continuous {
+                self.refreshing.is_releasing = self.release_some(now)?;
+            }
+            if !self.refreshing.is_releasing {
+                self.make_passes_if_due(now)?;
+                pause = LOOK_EVERY;
+            }
+        }
+        self.refreshing.next_look = now + pause;
+        self.commit_frontier()
+    }
+
+    /// True if more pages are left to adopt.
+    fn adopt_some(&mut self, now: Time) -> Result<bool> {
+        let until = match self.settings.refresh {
+            Refresh::Off => return Ok(false),
+            // The journal is in the order of time, so the younger pages can stay there.
+            Refresh::After(age) if !self.core.is_shared() => self.refreshing.timetable.cutoff(age, now),
+            // Other workers may take them, and a sitemap may bring them forward.
+            Refresh::After(_) | Refresh::Auto => Time::NEVER,
+        };
+        self.core.adopt(until, |record: &FirstRecord| {
+            let page: Page = serde_json::from_slice(record.bytes).ok()?;
+            let memo = Memo::of_first_record(&page, record, &self.settings.state);
+            Some(Adoption {
+                group: memo.group(record.ticket.class.role),
+                memo: memo.to_bytes(),
+                referrer: page.referrer,
+            })
+        })
+    }
+
+    /// True if any page was due.
+    fn release_some(&mut self, now: Time) -> Result<bool> {
+        let timetable = &self.refreshing.timetable;
+        let with_time = |group: Group| Some((group, timetable.due_until(group, now)?));
+        let until: Vec<_> = self.core.groups()?.into_iter().filter_map(with_time).collect();
+        if until.is_empty() { Ok(false) } else { self.core.release_due(&until) }
+    }
+
+    fn make_passes_if_due(&mut self, now: Time) -> Result<()> {
+        if !self.refreshing.needs_pass() || (now < self.refreshing.next_pass && !self.has_only_passes_left()) {
+            return Ok(());
+        }
+        if self.refreshing.claims.has_news {
+            let claims = &mut self.refreshing.claims;
+            self.core
+                .bring_forward(BROUGHT_FORWARD, |url, known| claims.take(url, known.visited_at, &self.policy.keys))?;
+            claims.end_pass();
+        }
+        let hosts = std::mem::take(&mut self.refreshing.with_new_rules);
+        if !hosts.is_empty() {
+            self.core.requeue_blocked(|entry| {
+                let url = Parts::of(&entry.url);
+                let verdict =
+                    hosts.get(url.host).map(|&host| self.origins.last_verdict(host, url, &mut { MAX_MATCHING }));
+                matches!(verdict, Some(Verdict::Allowed))
+            })?;
+        }
+        self.refreshing.next_pass = Time::now() + Time::now().since(now) * PASS_PAUSE;
+        Ok(())
+    }
+
+    fn has_only_passes_left(&self) -> bool {
+        self.core.schedule.is_drained() && !self.settings.continuous
+    }
+
+    /// The robots.txt of `host` has been read. It may allow URLs that it has blocked before.
+    pub(super) fn note_new_rules(&mut self, host: QueueId) {
+        if self.settings.refresh != Refresh::Off && self.counters().get(Counter::Blocked) > 0 {
+            self.refreshing.with_new_rules.insert(self.core.queue_name(host).into(), host);
+        }
+    }
+
+    /// How long the rules of `host` are used before robots.txt is read again, if that is less than usual.
+    pub(super) fn short_life_of_rules(&self, host: QueueId) -> Option<Duration> {
+        let intervals = self.refreshing.timetable.intervals.filter(|_| self.settings.continuous)?;
+        Some(intervals.shortest.max(self.core.schedule.delay(host) * 4).max(Duration::from_secs(1)))
+    }
+
+    pub(super) fn take_claims(&mut self, claims: &[Claim]) {
+        self.refreshing.claims.add(claims, &self.policy.keys, |host| self.core.lastmod_trust(host));
+    }
+
+    /// Whether `entry` was brought forward, so that its finding is a test of its sitemap.
+    pub(super) fn is_brought_forward(entry: &Entry) -> bool {
+        entry.ticket.metadata == BROUGHT_FORWARD
+    }
+
+    pub(super) fn note_test_of_lastmod(&mut self, url: &str, finding: Finding, now: Time) {
+        if matches!(finding, Finding::Failed | Finding::NotCompared) {
+            return;
+        }
+        let host = queue_name(url);
+        self.core.note_lastmod(host, finding != Finding::Unchanged, now);
+        self.refreshing.claims.note_trust(host, self.core.lastmod_trust(host));
+    }
+
+    /// Whether `entry` is a known page that this run's intervals do not call for.
+    pub(super) fn is_early(&self, entry: &Entry, now: Time) -> bool {
+        let (Some(known), Some(memo)) = (&entry.ticket.known, Memo::in_ticket(&entry.ticket)) else { return false };
+        let is_claimed = Self::is_brought_forward(entry) && self.settings.refresh == Refresh::Auto;
+        !is_claimed && !self.refreshing.timetable.is_due(memo.group(entry.ticket.class.role), known.visited_at, now)
+    }
+
+    /// Ends the lease of a known page without a request.
+    pub(super) fn pass_over(&mut self, host: QueueId, entry: &Entry, why: Passing, now: Time) -> Result<()> {
+        let mut entry = entry.clone();
+        if let (Some(memo), Some(known)) = (Memo::in_ticket(&entry.ticket), &mut entry.ticket.known) {
+            known.group = memo.group(entry.ticket.class.role);
+            match why {
+                Passing::NotDue => {}
+                Passing::LeftOut => known.group = self.refreshing.timetable.left_out,
+                Passing::Refused => known.visited_at = now,
+            }
+        }
+        self.core.pass_over(&entry, now)?;
+        self.wake(host);
+        Ok(())
+    }
+
+    /// Call it when all leases have ended. In a job, the other workers get this one's last pages.
+    pub(super) fn end_refreshing(&mut self) -> Result<()> {
+        if self.settings.refresh == Refresh::Off {
+            return Ok(());
+        }
+        if self.core.is_shared() && !self.refreshing.is_adopting {
+            self.commit_frontier()?;
+            while self.adopt_some(Time::now())? {}
+        }
+        self.core.note_end_of_run(Time::now());
+        Ok(())
+    }
+}

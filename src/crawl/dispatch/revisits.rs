@@ -1,0 +1,50 @@
+//! What the outcome of a known page means: its finding, how that is counted, and its next memo.
+
+use crate::crawl::outcome::Outcome;
+use crate::frontier::{Ticket, Time};
+use crate::output::{Archived, Series, payload_digest};
+use crate::refresh::{Memo, Visited};
+use crate::stats::{Counter, Counts, Finding, Via};
+
+/// Compares `outcome` with the memo in `ticket`, and brings both up to date. `None` if the page is not known.
+///
+/// `counts` must say how the page has ended. `selector` is that of `--content`.
+pub(super) fn compare(
+    ticket: &mut Ticket,
+    outcome: &mut Outcome,
+    counts: &mut Counts,
+    selector: Option<&str>,
+    now: Time,
+) -> Option<Finding> {
+    let memo = Memo::in_ticket(ticket)?;
+    let version = outcome.version(selector);
+    let finding = memo.compare(&version, &outcome.validators);
+    let has_revisit_record = finding == Finding::Unchanged && memo.archived.is_some();
+    let warc = Some(outcome.attachments.get(Series::Warc)).filter(|warc| !warc.is_empty() && !has_revisit_record);
+    let visit = Visited {
+        version,
+        validators: outcome.validators.clone(),
+        counts: counts.clone(),
+        is_list: outcome.links.via == Via::Sitemap,
+        archived: warc.map(|warc| Archived { date: outcome.page.fetched_at, digest: payload_digest(warc) }),
+    };
+
+    if finding.change().is_some() {
+        counts.add_all(&memo.outcome.negated());
+    } else {
+        // Its last record still counts, and so do the links that it had then.
+        let lasts = |counter| matches!(counter, Counter::BytesReceived | Counter::New(_) | Counter::OtherMarks);
+        *counts = counts.iter().filter(|&(counter, _)| lasts(counter)).collect();
+    }
+    if outcome.page.status == Some(304) {
+        counts.add(Counter::NotModified, 1);
+        counts.add(Counter::BytesSaved, memo.bytes as i64);
+    }
+
+    let known = ticket.known.as_mut()?;
+    let memo = memo.after(visit, finding, now.since(known.visited_at));
+    known.group = memo.group(ticket.class.role);
+    known.visited_at = now;
+    known.memo = memo.to_bytes();
+    Some(finding)
+}

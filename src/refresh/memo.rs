@@ -1,0 +1,183 @@
+//! All that is remembered of a known page between visits.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::timetable::Cadence;
+use super::version::{TextHash, Version};
+use crate::Page;
+use crate::fetch::Validators;
+use crate::frontier::{FirstRecord, Group, Known, Ticket};
+use crate::learn::{ChangeHistory, Period};
+use crate::output::{Archived, Sameness, Series, payload_digest};
+use crate::policy::Role;
+use crate::stats::{Counter, Counts, Finding, Via};
+
+/// The version of a memo's format.
+const FORMAT: u8 = 1;
+
+/// The order of the fields is a stored format. Those that change at every visit come last, since the journal keeps only
+/// a memo's end, from the first byte that has changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Memo {
+    version: Version,
+    /// What has counted its last record.
+    pub outcome: Counts,
+    /// The size of its body, as it was received.
+    pub bytes: u64,
+    /// It is a sitemap or a feed.
+    is_list: bool,
+    pub archived: Option<Archived>,
+    pub changes: u32,
+    validators: Validators,
+    has_failed_last: bool,
+    /// Those after the first.
+    pub visits: u32,
+    history: ChangeHistory,
+    /// The seconds before the last try that `history` lacks, because the tries in them have failed.
+    unobserved: u64,
+}
+
+/// What a visit has shown.
+pub(crate) struct Visited {
+    pub version: Version,
+    pub validators: Validators,
+    /// All that it has counted.
+    pub counts: Counts,
+    pub is_list: bool,
+    /// Its response record, if it has got one.
+    pub archived: Option<Archived>,
+}
+
+impl Memo {
+    fn new(visit: Visited) -> Self {
+        Self {
+            outcome: visit.counts.outcome(),
+            bytes: visit.counts.get(Counter::BytesReceived).max(0) as u64,
+            is_list: visit.is_list,
+            archived: visit.archived,
+            changes: 0,
+            validators: visit.validators,
+            has_failed_last: visit.version.has_failed(),
+            visits: 0,
+            history: ChangeHistory::default(),
+            unobserved: 0,
+            version: visit.version,
+        }
+    }
+
+    /// The memo of a page that has only been fetched once, in the folder `state`. `page` is its `record`, parsed.
+    pub fn of_first_record(page: &Page, record: &FirstRecord, state: &Path) -> Self {
+        // A field of the user's may have taken the place of ours.
+        let ours = |name: &str, value: Option<&str>| {
+            value.filter(|_| record.run.fields.iter().all(|field| field != name)).map(String::from)
+        };
+        let selector = record.run.content.as_deref();
+        let text = ours("text_hash", page.text_hash()).and_then(|digits| TextHash::parse(&digits, selector));
+        let digest_of = |attachment| payload_digest(Series::Warc.open_at(state, attachment).ok()?);
+        let listed = [Counter::New(Via::Sitemap), Counter::Duplicate(Via::Sitemap)];
+        Self::new(Visited {
+            version: Version::of(page, text),
+            validators: Validators {
+                etag: ours("etag", page.etag()),
+                last_modified: ours("last_modified", page.last_modified()),
+            },
+            counts: record.counts.clone(),
+            is_list: listed.iter().any(|&counter| record.counts.get(counter) > 0),
+            archived: Series::Warc
+                .find_in(record.attachments)
+                .map(|attachment| Archived { date: page.fetched_at, digest: digest_of(attachment) }),
+        })
+    }
+
+    pub fn of(known: &Known) -> Option<Self> {
+        postcard::from_bytes(known.memo.strip_prefix(&[FORMAT])?).ok()
+    }
+
+    /// `None` unless the ticket is a known page's.
+    pub fn in_ticket(ticket: &Ticket) -> Option<Self> {
+        Self::of(ticket.known.as_ref()?)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_extend(self, vec![FORMAT]).expect("writing to memory cannot fail")
+    }
+
+    /// The group that the page waits in, unless a run has left it out.
+    pub fn group(&self, role: Role) -> Group {
+        let period = if self.is_list { Period::SHORTEST } else { self.history.period() };
+        let is_dead_seed = role == Role::Seed && self.outcome.is_of_dead_page();
+        if self.has_failed_last || self.outcome.is_worth_retrying() || is_dead_seed {
+            Cadence::Failed(period).group()
+        } else {
+            Cadence::Usual(period).group()
+        }
+    }
+
+    /// What lets the server answer 304. A run that `archives` needs the page itself, unless an archive has it.
+    pub fn validators(&self, archives: bool) -> Option<&Validators> {
+        let needs_body = archives && self.archived.is_none();
+        if self.version.is_success() && !needs_body { Some(&self.validators) } else { None }
+    }
+
+    pub fn compare(&self, version: &Version, validators: &Validators) -> Finding {
+        self.version.compare(&self.validators, version, validators)
+    }
+
+    /// For an unchanged page that has come with a body.
+    pub fn sameness(&self, version: &Version) -> Sameness {
+        if self.version.has_bytes_of(version) { Sameness::SameBytes } else { Sameness::SameText }
+    }
+
+    /// The memo after a `visit` with this `finding`, which came `gap` after the last try.
+    pub fn after(mut self, visit: Visited, finding: Finding, gap: Duration) -> Self {
+        let has_changed = finding.change().is_some();
+        let gap = gap.saturating_add(Duration::from_secs(std::mem::take(&mut self.unobserved)));
+        match finding {
+            // Only a page that has never been had is tried less and less often.
+            Finding::Failed if !self.version.has_failed() => self.unobserved = gap.as_secs(),
+            Finding::NotCompared => {}
+            _ => self.history.add(gap, has_changed),
+        }
+        self.visits = self.visits.saturating_add(1);
+        self.has_failed_last = finding == Finding::Failed;
+        if has_changed {
+            return Self {
+                changes: self.changes.saturating_add(1),
+                visits: self.visits,
+                history: self.history,
+                ..Self::new(visit)
+            };
+        } else if finding == Finding::Failed {
+            return self;
+        }
+        if visit.archived.is_some() || finding == Finding::NotCompared {
+            self.archived = visit.archived;
+        }
+        if visit.version.is_success() {
+            self.validators = visit.validators;
+            self.is_list = visit.is_list;
+        }
+        if self.version.tells_less_than(&visit.version) || finding == Finding::NotCompared {
+            self.version = visit.version;
+            self.bytes = visit.counts.get(Counter::BytesReceived).max(0) as u64;
+        }
+        self
+    }
+}
+
+#[test]
+fn a_memo_keeps_its_bytes() {
+    let page = Page { status: Some(200), content_hash: Some("7".into()), ..Page::new(String::new(), 0, None, 1) };
+    let memo = Memo::new(Visited {
+        version: Version::of(&page, TextHash::parse("8", None)),
+        validators: Validators { etag: Some("e".into()), last_modified: None },
+        counts: [(Counter::Fetched, 1), (Counter::BytesReceived, 9)].into(),
+        is_list: false,
+        archived: None,
+    });
+    let bytes = [FORMAT, 1, 200, 1, 1, 0, 1, 0, 8, 1, 7, 1, 5, 2, 9, 0, 0, 0, 1, 1, b'e', 0, 0, 0, 0, 0, 0, 0];
+    assert_eq!(memo.to_bytes(), bytes);
+}

@@ -1,0 +1,15 @@
+//! Keeping pages fresh: what is remembered of a page between visits, whether it has changed, and when it is due.
+//!
+//! A page that has a record is *known*. The frontier keeps each known page with a [`Memo`], which is opaque bytes to it, in
+//! a *group* that is sorted by the time of the last visit. A page's group follows from its history alone, and a run's
+//! settings give each group its interval. So the settings can change from run to run, and no page has to move.
+
+mod claims;
+mod memo;
+mod timetable;
+mod version;
+
+pub(crate) use claims::{Claim, Claims};
+pub(crate) use memo::{Memo, Visited};
+pub(crate) use timetable::{Timetable, next_due};
+pub(crate) use version::{TextHash, Version};

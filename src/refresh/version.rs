@@ -1,0 +1,157 @@
+//! Whether a page has changed between two visits.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Page;
+use crate::fetch::Validators;
+use crate::normalize::Fingerprint;
+use crate::stats::Finding;
+
+/// The hash of a page's text, and of the `--content` selector that chose the text.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TextHash {
+    selector: u32,
+    text: u64,
+}
+
+/// What one visit has shown of a page. The order of the fields is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Version {
+    /// `None` if the visit has failed.
+    status: Option<u16>,
+    is_html: bool,
+    /// Hashes.
+    redirect: Option<u64>,
+    text: Option<TextHash>,
+    body: Option<u64>,
+}
+
+fn hash(text: &str) -> u64 {
+    Fingerprint::of(text.as_bytes()).bits() as u64
+}
+
+fn from_hexadecimal(digits: &str) -> Option<u64> {
+    u128::from_str_radix(digits, 16).ok().map(|bits| bits as u64)
+}
+
+impl TextHash {
+    pub fn new(text: Fingerprint, selector: Option<&str>) -> Self {
+        Self { selector: selector.map_or(0, hash) as u32, text: text.bits() as u64 }
+    }
+
+    pub(super) fn parse(digits: &str, selector: Option<&str>) -> Option<Self> {
+        Some(Self { selector: selector.map_or(0, hash) as u32, text: from_hexadecimal(digits)? })
+    }
+}
+
+impl Version {
+    pub const FAILED: Self = Self { status: None, is_html: false, redirect: None, text: None, body: None };
+
+    pub fn of(page: &Page, text: Option<TextHash>) -> Self {
+        let says_html = page.content_type.as_ref().is_some_and(|kind| kind.to_ascii_lowercase().contains("html"));
+        Self {
+            status: page.status.filter(|_| !page.failed()),
+            is_html: says_html || text.is_some(),
+            redirect: page.redirect_to.as_deref().map(hash),
+            text,
+            // The start of a file does not speak for the rest.
+            body: page.content_hash.as_deref().filter(|_| !page.truncated).and_then(from_hexadecimal),
+        }
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.status.is_none()
+    }
+
+    pub(super) fn is_success(&self) -> bool {
+        matches!(self.status, Some(200..300))
+    }
+
+    fn is_gone(&self) -> bool {
+        matches!(self.status, Some(404 | 410))
+    }
+
+    pub(super) fn has_bytes_of(&self, other: &Self) -> bool {
+        self.body.is_some() && self.body == other.body
+    }
+
+    /// Whether `later` can be compared with future versions in a way that this one cannot.
+    pub(super) fn tells_less_than(&self, later: &Self) -> bool {
+        let selector = |version: &Self| version.text.map(|hash| hash.selector);
+        later.is_success() && (selector(self) != selector(later) || self.body.is_none()) && later.status == self.status
+    }
+
+    /// What has happened to the page, if a `later` visit shows this. Each comes with its validators.
+    pub(super) fn compare(&self, validators: &Validators, later: &Self, later_validators: &Validators) -> Finding {
+        let differs = match later.status {
+            None => return Finding::Failed,
+            Some(304) => false,
+            _ if later.is_gone() => return if self.is_gone() { Finding::Unchanged } else { Finding::Gone },
+            _ if later.is_success() && (self.is_gone() || self.has_failed()) => return Finding::New,
+            _ if later.status != self.status || later.redirect != self.redirect => true,
+            _ if !later.is_success() => false,
+            _ => match self.content_differs(validators, later, later_validators) {
+                Some(differs) => differs,
+                None => return Finding::NotCompared,
+            },
+        };
+        if differs { Finding::Changed } else { Finding::Unchanged }
+    }
+
+    /// `None` if that cannot be told.
+    fn content_differs(&self, validators: &Validators, later: &Self, later_validators: &Validators) -> Option<bool> {
+        if self.has_bytes_of(later) {
+            return Some(false);
+        }
+        if let (Some(before), Some(now)) = (self.text, later.text) {
+            return if before.selector == now.selector { Some(before.text != now.text) } else { None };
+        }
+        // The bytes of a page that a program makes may differ each time.
+        let is_static_file = validators.has_both();
+        if self.is_html && later.is_html && !is_static_file {
+            return None;
+        }
+        if self.body.is_some() && later.body.is_some() {
+            return Some(true);
+        }
+        // A large file is not downloaded unless the run refreshes.
+        let differ = |before: &Option<String>, now: &Option<String>| Some(before.as_ref()? != now.as_ref()?);
+        differ(&validators.etag, &later_validators.etag)
+            .or_else(|| differ(&validators.last_modified, &later_validators.last_modified))
+    }
+}
+
+#[test]
+fn each_kind_of_change_is_told() {
+    let page = Version { status: Some(200), is_html: true, redirect: None, text: None, body: Some(1) };
+    let html =
+        |body, selector, text| Version { body: Some(body), text: Some(TextHash { selector, text }), ..page.clone() };
+    let file = |body| Version { is_html: false, body, ..page.clone() };
+    let status = |status| Version { status, body: Some(9), ..page.clone() };
+    let redirect = |target| Version { redirect: Some(target), ..status(Some(301)) };
+    let none = Validators::default();
+    for (before, now, expected) in [
+        (html(1, 0, 7), html(2, 0, 7), Finding::Unchanged),
+        (html(1, 0, 7), html(2, 0, 8), Finding::Changed),
+        (html(1, 0, 7), html(2, 5, 8), Finding::NotCompared),
+        (html(1, 0, 7), html(1, 5, 8), Finding::Unchanged),
+        (page.clone(), html(2, 0, 7), Finding::NotCompared),
+        (file(Some(1)), file(Some(2)), Finding::Changed),
+        (file(None), file(Some(2)), Finding::NotCompared),
+        (page.clone(), status(Some(304)), Finding::Unchanged),
+        (page.clone(), status(None), Finding::Failed),
+        (page.clone(), status(Some(403)), Finding::Changed),
+        (page.clone(), status(Some(410)), Finding::Gone),
+        (status(Some(404)), status(Some(410)), Finding::Unchanged),
+        (status(Some(404)), page.clone(), Finding::New),
+        (status(None), page.clone(), Finding::New),
+        (redirect(1), redirect(1), Finding::Unchanged),
+        (redirect(1), redirect(2), Finding::Changed),
+    ] {
+        assert_eq!(before.compare(&none, &now, &none), expected, "{before:?} {now:?}");
+    }
+    let tagged = |etag: &str| Validators { etag: Some(etag.into()), last_modified: Some("then".into()) };
+    assert_eq!(page.compare(&tagged("1"), &html(2, 0, 7), &tagged("2")), Finding::Changed);
+    assert_eq!(file(None).compare(&tagged("1"), &file(Some(2)), &tagged("2")), Finding::Changed);
+    assert_eq!(file(None).compare(&tagged("1"), &file(Some(2)), &tagged("1")), Finding::Unchanged);
+}
