@@ -19,6 +19,7 @@ const WINDOW: Duration = Duration::from_secs(10);
 pub(super) struct ProgressLine {
     bar: ProgressBar,
     last_plain: Instant,
+    last_plain_line: String,
     samples: VecDeque<(Instant, u64)>,
     delay: Duration,
     per_host: u32,
@@ -30,7 +31,15 @@ impl ProgressLine {
         let style = ProgressStyle::with_template("{wide_msg}").expect("the template is valid");
         let bar = BARS.add(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear));
         let &Settings { delay, per_host, concurrency, .. } = settings;
-        Self { bar, last_plain: Instant::now(), samples: VecDeque::new(), delay, per_host, concurrency }
+        Self {
+            bar,
+            last_plain: Instant::now(),
+            last_plain_line: String::new(),
+            samples: VecDeque::new(),
+            delay,
+            per_host,
+            concurrency,
+        }
     }
 
     pub fn show(&mut self, progress: &Progress) {
@@ -41,7 +50,12 @@ impl ProgressLine {
             self.bar.set_message(self.line(progress, now));
         } else if now - self.last_plain >= PLAIN_EVERY {
             self.last_plain = now;
-            say(self.line(progress, now));
+            let line = self.line(progress, now);
+            // A continuous run may sleep for days.
+            if line != self.last_plain_line || progress.bottleneck != Some(Bottleneck::NothingDue) {
+                say(&line);
+            }
+            self.last_plain_line = line;
         }
     }
 

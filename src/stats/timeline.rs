@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Counter, Counters, Via};
+use super::{Counter, Counters, Finding, Via};
 
 /// At this many samples or restarts, every other one is dropped.
 const MAX_POINTS: usize = 480;
@@ -76,9 +76,11 @@ impl Timeline {
 
     fn sample(&self, counters: &Counters) -> Sample {
         let duplicate = counters.get(Counter::Duplicate(Via::Link));
+        let revisits = [Finding::Changed, Finding::Gone, Finding::Unchanged, Finding::NotCompared, Finding::Failed]
+            .map(|finding| counters.get(Counter::Refreshed(finding)));
         Sample {
             at: self.elapsed,
-            pages: counters.get(Counter::Fetched) + counters.get(Counter::Failed),
+            pages: counters.get(Counter::Fetched) + counters.get(Counter::Failed) + revisits.iter().sum::<u64>(),
             checked: duplicate + counters.get(Counter::New(Via::Link)),
             duplicate,
             pending: counters.get(Counter::Pending),

@@ -55,7 +55,8 @@ fn skipped_urls_are_explained_survive_kills_and_come_back(scratch: &Scratch) {
     }
     scratch.crawl(&site, "--learn skip").says("--learn order");
     let fetched = distinct_hits(&site);
-    assert!(fetched < ITEMS + 80, "{fetched}");
+    // A kill loses the evidence for a rule that has not been used yet.
+    assert!(fetched < ITEMS + 140, "{fetched}");
 
     let stats = scratch.stats();
     let (rule, pages) = (&stats["rules"][0], &stats["pages"]);

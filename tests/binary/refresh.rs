@@ -236,7 +236,7 @@ fn lastmod_brings_pages_forward_only_where_it_is_true(scratch: &Scratch) {
     announce(&honest, &paths);
     announce(&lying, &paths);
     crawl(FLAGS);
-    // The pages get an interval of 3 seconds, which begins now. The sitemaps are due.
+    // The pages get an interval of about 5 seconds, which begins now. The sitemaps are due.
     std::thread::sleep(Duration::from_millis(3500));
     crawl("--refresh 0s --exclude sitemap");
 
