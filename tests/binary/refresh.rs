@@ -291,6 +291,17 @@ fn an_unchanged_page_adds_little_to_the_journal() {
 }
 
 #[test]
+fn the_queue_gives_back_its_space_and_stays_whole() {
+    let paths: String = (0..1200).map(|number| format!("/{number}-{} ", "x".repeat(2000))).collect();
+    let (scratch, wiki) = (Scratch::new(), Wiki::new(&paths));
+    for _ in 0..4 {
+        assert!(!scratch.crawl(&wiki.site, "--refresh 0s --per-host 8").stderr.contains("rebuilding"));
+    }
+    assert_eq!(scratch.stats()["refresh"]["unchanged"], 3 * 1201);
+    assert!(scratch.read("crawl/queue/chunks/db").len() < 1 << 20);
+}
+
+#[test]
 fn a_users_fields_and_a_new_selector_cause_no_change() {
     let (scratch, wiki) = (Scratch::new(), Wiki::new(""));
     let home = |advert| text("text/html", format!("<main>Text</main><p>Advert {advert}"));

@@ -12,6 +12,9 @@ use crate::stats::Counts;
 
 /// A cursor that has passed no page is journaled only once it has moved this far. Until then a run reads that part again.
 const UNJOURNALED_CURSOR_BYTES: u64 = 1 << 20;
+/// Shrinking the database reads part of it. That is done for a small one, and where the run has done as much work itself.
+const SMALL_DATABASE_BYTES: u64 = 64 << 20;
+const DATABASE_BYTES_PER_RELEASE: u64 = 4 << 10;
 
 impl DiskStore {
     /// The subject and the event of the short frame for `step`, if it can have one.
@@ -36,6 +39,7 @@ impl DiskStore {
     }
 
     pub(super) fn record_release(&mut self, pages: &[Entry]) -> Result<()> {
+        self.released_pages += pages.len() as u64;
         let mut released = Vec::new();
         let mut gains = IndexMap::<_, u32, foldhash::fast::RandomState>::default();
         for Entry { url, ticket } in pages {
@@ -51,5 +55,14 @@ impl DiskStore {
             Event::Released { pages: released, gains: gains.into_iter().collect() },
             release_counts(pages),
         )
+    }
+
+    /// A refresh moves each page through two lists, and leaves their chunks behind. Call it last of all.
+    pub(super) fn shrink_after_refresh(&mut self) -> Result<()> {
+        let most_bytes = SMALL_DATABASE_BYTES.max(self.released_pages * DATABASE_BYTES_PER_RELEASE);
+        if self.journal.totals.last_run.intervals.is_none() || self.pending.database().file_bytes()? > most_bytes {
+            return Ok(());
+        }
+        self.pending.database_mut().shrink()
     }
 }

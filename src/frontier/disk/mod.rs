@@ -53,6 +53,8 @@ pub(super) struct DiskStore {
     has_rekeyed: bool,
     /// It may be ahead of the journal's, by frames that have no page to adopt.
     cursor: Cursor,
+    /// In this run.
+    released_pages: u64,
     /// Whether the stored rules have been handed out.
     has_given_rules: bool,
     /// It holds the lock, so it is dropped last.

@@ -104,6 +104,7 @@ impl DiskStore {
             resumed_queues: 0,
             has_rekeyed,
             cursor: Default::default(),
+            released_pages: 0,
             has_given_rules: false,
             journal,
         };

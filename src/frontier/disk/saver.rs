@@ -150,6 +150,7 @@ impl DiskStore {
         }
         let mut last_block = Vec::new();
         let retired = self.pending.end_saving(mark, &mut last_block)?;
+        let groups = self.pending.save_groups();
         sink.write_records(true)?;
         let sync_journal = self.journal.sync_job(sink);
         let sync_records = sink.sync_records();
@@ -157,6 +158,7 @@ impl DiskStore {
         self.saver.hand_over(Stage::BeginSnapshot, move || {
             draft.write(&piece.to_block())?;
             draft.write(&last_block)?;
+            draft.write(&groups.to_block())?;
             sync_journal()?;
             sync_records()?;
             database.flush()?;

@@ -331,6 +331,7 @@ impl Store for DiskStore {
     fn close(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.save_last(sink)?;
         self.journal.sync(sink)?;
+        self.shrink_after_refresh()?;
         self.journal.finish_compressing()
     }
 }

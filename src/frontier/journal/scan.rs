@@ -56,8 +56,8 @@ impl JournalScan {
         let blocks = stored.and_then(|(checkpoint, blocks)| scan.load(checkpoint, blocks, &segments));
 
         let mut reader = Reader::open(&segments)?;
-        // A journal of one segment is checked whole, which takes no time to speak of.
-        if scan.checkpoint.start.end > SEGMENT_BYTES {
+        // A journal of two segments is checked whole, which takes no time to speak of.
+        if scan.checkpoint.start.end > 2 * SEGMENT_BYTES {
             scan.skip_to_checkpoint(&mut reader, seeds)?;
         }
         for frame in scan.read_frames(&mut reader, synced, seeds)? {

@@ -24,7 +24,7 @@ use crate::Error;
 use crate::error::{IoContext, Result};
 use crate::storage::durable;
 
-pub(crate) const SEGMENT_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 32 << 20 };
+pub(crate) const SEGMENT_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 16 << 20 };
 
 /// The files of one series.
 #[derive(Clone)]

@@ -5,6 +5,7 @@
 
 use std::io;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteBuf, Bytes};
 
@@ -42,11 +43,15 @@ impl RawPiece {
     }
 }
 
+fn read_compressed<T: DeserializeOwned>(blocks: &mut Blocks) -> io::Result<T> {
+    let bytes = zstd::decode_all(&blocks.next::<ByteBuf>()?[..])?;
+    postcard::from_bytes(&bytes).map_err(|_| damaged("a block cannot be read"))
+}
+
 /// Reads a checkpoint from its first piece to its end. Gives its chunks, and the journal's mark when it was finished.
 fn read_pieces(blocks: &mut Blocks, mut take: impl FnMut(LoadedPiece)) -> io::Result<(SavedChunks, JournalMark)> {
     loop {
-        let bytes = zstd::decode_all(&blocks.next::<ByteBuf>()?[..])?;
-        let piece: LoadedPiece = postcard::from_bytes(&bytes).map_err(|_| damaged("a block cannot be read"))?;
+        let piece: LoadedPiece = read_compressed(blocks)?;
         let is_last = piece.is_last;
         take(piece);
         if is_last {
@@ -74,6 +79,10 @@ impl Pending {
         &self.chunks.database
     }
 
+    pub fn database_mut(&mut self) -> &mut Database {
+        &mut self.chunks.database
+    }
+
     /// Appends the block of what belongs to no queue.
     pub fn begin_saving(&mut self, blocks: &mut Vec<u8>) {
         push_block(blocks, &(self.next_ticket, &self.calendar, &self.ended));
@@ -98,11 +107,15 @@ impl Pending {
         RawPiece { bytes, is_last }
     }
 
-    /// Appends the last blocks. Returns the chunks that can be removed once the checkpoint is published.
+    /// The last block, which follows that of [`Self::end_saving`] and must be taken at the same time.
+    pub fn save_groups(&self) -> RawPiece {
+        RawPiece { bytes: postcard::to_stdvec(&self.groups).expect("writing to memory cannot fail"), is_last: true }
+    }
+
+    /// Appends the block after the queues. Returns the chunks that can be removed once the checkpoint is published.
     pub fn end_saving(&mut self, end: JournalMark, blocks: &mut Vec<u8>) -> Result<Vec<u64>> {
         let (saved, retired) = self.chunks.end_saving()?;
         push_block(blocks, &(saved, end));
-        push_block(blocks, &self.groups);
         Ok(retired)
     }
 
@@ -119,7 +132,7 @@ impl Pending {
         if !is_in_journal(end) {
             return Err(damaged("it is ahead of the journal"));
         }
-        pending.groups = blocks.next()?;
+        pending.groups = read_compressed(blocks)?;
         pending.groups.saved_at = end.end;
         pending.chunks.load(saved).map_err(|_| damaged("its chunks cannot be read"))?;
         Ok(pending)

@@ -15,6 +15,7 @@ use crate::Error;
 use crate::error::{IoContext, Result};
 use crate::frontier::entry::MAX_METADATA_BYTES;
 use crate::frontier::journal::folder::{CHECKPOINT, CHUNKS};
+use crate::storage::durable;
 
 /// Keys from here up are witnesses: random numbers that tie a checkpoint to this database.
 const FIRST_WITNESS: u64 = 1 << 63;
@@ -70,6 +71,10 @@ impl Database {
                 fs::remove_file(entry.path()).or_cannot("remove", &entry.path())?;
             }
         }
+        Self::open_at(&path, state)
+    }
+
+    fn open_at(path: &Path, state: &Path) -> Result<Self> {
         let config =
             sled::Config::new().path(path).cache_capacity(CACHE_BYTES).segment_size(SEGMENT_BYTES).flush_every_ms(None);
         let db = guarded(state, || config.open())?;
@@ -135,5 +140,39 @@ impl Database {
 
     pub fn flush(&self) -> Result<()> {
         self.with(|db| db.flush().map(drop))
+    }
+
+    pub fn file_bytes(&self) -> Result<u64> {
+        self.with(sled::Db::size_on_disk)
+    }
+
+    /// sled never gives space back. So if the chunks take under a third of it, they are copied to a new database, which
+    /// takes its place and is not to be written to. After a crash in between, the queue is rebuilt from the journal.
+    pub fn shrink(&mut self) -> Result<()> {
+        let most_bytes = self.file_bytes()? / 3;
+        let (mut keys, mut bytes) = (Vec::new(), 0);
+        let mut items = self.0.db.iter();
+        while let Some((key, value)) = self.with(|_| items.next().transpose())? {
+            bytes += value.len() as u64;
+            keys.push(key);
+            if bytes > most_bytes {
+                return Ok(());
+            }
+        }
+        drop(items);
+        let path = self.0.state.join(CHUNKS);
+        let draft = durable::draft_of(&path);
+        _ = fs::remove_dir_all(&draft);
+        let copy = Self::open_at(&draft, &self.0.state)?;
+        // Empty values come first, as in `reserve`.
+        copy.with(|db| keys.iter().try_for_each(|key| db.insert(key, &[]).map(drop)))?;
+        for key in keys {
+            let value = self.with(|db| db.get(&key))?.unwrap_or_default();
+            copy.with(|db| db.insert(key, value))?;
+        }
+        copy.flush()?;
+        *self = copy;
+        fs::remove_dir_all(&path).or_cannot("remove", &path)?;
+        fs::rename(&draft, &path).or_cannot("write", &path)
     }
 }
