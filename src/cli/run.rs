@@ -258,13 +258,16 @@ fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration, resume_c
     }
     if summary.end != End::Drained {
         say(format_args!("To resume, run `{resume_command}`."));
+    } else if summary.findings.blocked > 0 {
+        say(format_args!(
+            "robots.txt or the blocklist now forbids {}.",
+            counted(summary.findings.blocked, "known page")
+        ));
     } else if summary.pages_this_run == 0 && pending == 0 && refreshes {
-        let hint = if settings.job.is_some() {
-            " here; a worker without --refresh keeps its pages in its own folder"
-        } else {
-            ""
-        };
-        say(format_args!("No page was due{hint}."));
+        say("No page was due.");
+        if settings.job.is_some() {
+            say("If workers have crawled without --refresh, start each of their folders once with it.");
+        }
     } else if summary.pages_this_run == 0 && pending == 0 {
         let place = if settings.job.is_some() { "a new --job and --state" } else { "a new folder with --state" };
         say(format_args!(

@@ -128,6 +128,9 @@ impl Coordinator {
             tracing::warn!("the run has ended before its input; the seeds that it has not read are not in the crawl");
         }
         self.show_progress(None);
+        if end == End::Stopped {
+            self.dispatcher.note_stop();
+        }
         let seed_problem = self.dispatcher.seed_problem().map(String::from);
         let pages_this_run = self.dispatcher.pages_finished();
         let findings = self.dispatcher.findings();

@@ -23,9 +23,12 @@ pub(super) struct Outcome {
     pub content: Option<Fingerprint>,
     /// What a reader sees of it, if that was read.
     pub visible: Option<Visible>,
+    /// The hash of that text, or of a feed.
+    pub text: Option<Fingerprint>,
     /// What its `No-Vary-Search` header says.
     pub declared: Option<Rule>,
     pub validators: Validators,
+    pub sets_cookie: bool,
     /// For a sitemap that is read again, the pages that it says have changed lately.
     pub claims: Vec<Claim>,
     /// Those that have passed the policy. The batch's counts have the others, and the bytes received.
@@ -49,8 +52,10 @@ impl Outcome {
             headers: Vec::new(),
             content: None,
             visible: None,
+            text: None,
             declared: None,
             validators: Validators::default(),
+            sets_cookie: false,
             claims: Vec::new(),
             links: Batch::new(Via::Link),
             attachments: Attachments::default(),
@@ -86,7 +91,7 @@ impl Outcome {
         if self.broke_off {
             return Version::FAILED;
         }
-        Version::of(&self.page, self.visible.map(|visible| TextHash::new(visible.text, selector)))
+        Version::of(&self.page, self.text.map(|text| TextHash::new(text, selector)))
     }
 
     /// Roughly the memory that it holds.

@@ -12,7 +12,7 @@ use super::links::Links;
 use super::outcome::Outcome;
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
-use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, css};
+use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, css, hash_of_feed};
 use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, Validators, decode, is_gzip};
 use crate::frontier::{Ticket, Time};
 use crate::learn::Rule;
@@ -102,6 +102,13 @@ fn note_body(outcome: &mut Outcome, received: &Received, body: Payload) {
     outcome.body = body.bytes;
 }
 
+fn note_text(outcome: &mut Outcome, hash: Option<Fingerprint>) {
+    outcome.text = hash;
+    if let Some(field) = &mut outcome.page.later.text_hash {
+        *field = hash.map(in_hexadecimal);
+    }
+}
+
 /// `None` if `body` is no sitemap, whatever it was asked for as.
 fn parse_sitemap(body: &Payload, limit: usize, lane: &Lane) -> Result<Option<Sitemap>, Unread> {
     let coding = if is_gzip(&body.bytes) { "gzip" } else { "" };
@@ -115,7 +122,9 @@ fn parse_sitemap(body: &Payload, limit: usize, lane: &Lane) -> Result<Option<Sit
 /// The pages in scope that `sitemap` says have changed after `since`.
 fn claims_of(sitemap: &Sitemap, received: &Received, since: Time) -> Vec<Claim> {
     let resolver = Resolver::new(received.response.url().clone(), UTF_8);
-    let recent = sitemap.dates.iter().filter(|&&(_, date)| Time::from_system(date) > since);
+    // A date without a zone may be some hours ahead. One that is further would bring its page forward again and again.
+    let likely = since..Time::now() + Duration::from_secs(14 * 3600);
+    let recent = sitemap.dates.iter().filter(|&&(_, date)| likely.contains(&Time::from_system(date)));
     let claims = recent.filter_map(|&(place, date)| {
         let url = resolver.resolve(&sitemap.urls[place]).ok()?;
         received.policy.check(&url, 0, Role::Page).ok()?;
@@ -194,6 +203,9 @@ impl Reader {
             }
             Err(failure) if received.is_wanted && response.status() < 300 => outcome.page.fail(failure),
             Err(_) => {}
+        }
+        if received.content == Content::Xml && outcome.page.content_hash.is_some() {
+            note_text(outcome, hash_of_feed(&outcome.body));
         }
         let Ticket { class, chain, .. } = &received.ticket;
         if response.is_redirect() {
@@ -293,9 +305,7 @@ impl Reader {
             None if self.hashes_every_text || !is_large_static_file(outcome, received) => Some(Visible::of(source)),
             None => None,
         };
-        if let Some(field) = &mut outcome.page.later.text_hash {
-            *field = outcome.visible.map(|visible| in_hexadecimal(visible.text));
-        }
+        note_text(outcome, outcome.visible.map(|visible| visible.text));
         #[cfg(feature = "text")]
         if let Some(field) = &mut outcome.page.later.text {
             *field = crate::extract::main_text(source, chosen_part);

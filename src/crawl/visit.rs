@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, HeaderName, REFRESH};
+use reqwest::header::{CONTENT_TYPE, HeaderName, REFRESH, SET_COOKIE};
 use serde_json::Value;
 
 use super::content::Content;
@@ -17,10 +17,10 @@ use crate::extract::{RobotsDirectives, refresh_target};
 use crate::fetch::{
     Arrival, ErrorKind, Failure, Fetcher, Logins, Response, SocketBudget, Validators, is_transient_status,
 };
-use crate::frontier::{Entry, Time};
+use crate::frontier::{Entry, RunRules, Time};
 use crate::output::{Attacher, Attachments, Exchange, Page, Sameness, Series};
 use crate::policy::Policy;
-use crate::refresh::Memo;
+use crate::refresh::{Memo, Reach};
 use crate::stats::{Counter, Finding};
 use crate::storage::spool::{Spool, SpoolQueue};
 use crate::{Refresh, Settings};
@@ -42,6 +42,7 @@ pub(super) struct Visitor {
     retries: u32,
     /// The selector of `--content`.
     content: Option<String>,
+    reach: Reach,
     /// Whether bodies that are not parsed are downloaded too.
     keeps_all: bool,
     /// Whether anybody looks at a body once it is parsed, and at the headers.
@@ -72,6 +73,7 @@ impl Visitor {
             attacher: Attacher::new(settings),
             retries: settings.retries,
             content: settings.content.clone(),
+            reach: Reach::of(&RunRules::of(settings)),
             keeps_all: settings.assets || settings.refresh != Refresh::Off,
             keeps_body: !matches!(receiver, Receiver::Nobody),
             keeps_headers: is_streamed,
@@ -91,7 +93,7 @@ impl Visitor {
         let mut page = Page::new(entry.url.clone(), entry.ticket.depth, referrer, entry.ticket.tries + 1);
         self.reader.add_null_fields(&mut page);
         let memo = Memo::in_ticket(&entry.ticket);
-        let validators = memo.as_ref().and_then(|memo| memo.validators(self.attacher.needs_every_body()));
+        let validators = memo.as_ref().and_then(|memo| memo.validators(self.reach, self.attacher.needs_every_body()));
         let conditions = validators.map(Validators::conditions).unwrap_or_default();
         let mut response = match self.fetcher.get(&entry.url, &conditions, &policy, arrival).await {
             Ok(response) => response,
@@ -237,6 +239,7 @@ impl Visitor {
     fn read_now(&self, page: Page, received: &Received, lane: &mut Lane) -> Result<Outcome, Unread> {
         let raw = received.body.load()?;
         let mut outcome = Outcome::of(page);
+        outcome.sets_cookie = received.response.headers().contains_key(SET_COOKIE);
         outcome.broke_off = received.body.failure.is_some() && received.response.status() < 300;
         self.reader.read(&mut outcome, received, raw.clone(), lane)?;
         outcome.links.counts.add(Counter::BytesReceived, raw.bytes.len() as i64);
@@ -270,7 +273,7 @@ impl Visitor {
                 outcome.attachments = self.attacher.attach_revisit(exchange, original, sameness);
             }
             // An error page or a bare 304 would hide the page in a replay.
-            (Finding::Failed, _) => outcome.attachments = Attachments::default(),
+            (Finding::Failed | Finding::Blocked, _) => outcome.attachments = Attachments::default(),
             _ if is_not_modified => outcome.attachments = Attachments::default(),
             (Finding::Unchanged | Finding::NotCompared, _) => {
                 outcome.attachments.take(Series::Links);

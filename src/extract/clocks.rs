@@ -28,6 +28,28 @@ static BARE_AGE: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
     regex::bytes::Regex::new(&pattern).expect("the pattern is valid")
 });
 
+/// A parameter whose value is a moment: 14 digits, seconds since 1970, or a date and a time.
+static MOMENT_IN_QUERY: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
+    let pattern = r"(?-u)=(?:20[0-9]{12}|[12][0-9]{9}|20[0-9]{2}-[0-9]{2}-[0-9]{2}T[^&]*)(?:&|$)";
+    regex::bytes::Regex::new(pattern).expect("the pattern is valid")
+});
+
+/// Whether `href` leads to a moment, as "changes since 11:27" does. Such a link is made anew with each page.
+pub(super) fn names_moment(href: &[u8]) -> bool {
+    href.contains(&b'=') && MOMENT_IN_QUERY.is_match(href)
+}
+
+pub(super) fn has_clock(text: &[u8]) -> bool {
+    CLOCK_OR_TIMING.is_match(&String::from_utf8_lossy(text))
+}
+
+/// `text` without its time and date.
+pub(super) fn without_clock(text: &[u8]) -> String {
+    let mut lasting = String::new();
+    push_line(&String::from_utf8_lossy(text), Zone::PageFooter, &mut lasting);
+    lasting
+}
+
 pub(super) fn is_bare_age(text: &[u8]) -> bool {
     BARE_AGE.is_match(text)
 }

@@ -6,6 +6,7 @@ mod clocks;
 pub(crate) mod css;
 mod dates;
 mod dom;
+mod feed;
 #[cfg(feature = "text")]
 mod main_text;
 mod markup;
@@ -24,6 +25,7 @@ pub(crate) use dates::parse_date;
 pub(crate) use dom::Selectors;
 #[cfg(any(test, fuzzing))]
 pub(crate) use dom::reference_links;
+pub(crate) use feed::hash_of_feed;
 #[cfg(feature = "text")]
 pub(crate) use main_text::main_text;
 pub(crate) use markup::{Markup, Wanted};

@@ -57,11 +57,18 @@ struct OpenElement<'a> {
     is_in_item: bool,
     /// An attribute gives it a date, so its text may be that date's age.
     is_dated: bool,
+    is_link_to_moment: bool,
     zone: Zone,
 }
 
-const ROOT: OpenElement =
-    OpenElement { name: b"", is_hidden: false, is_in_item: false, is_dated: false, zone: Zone::Body };
+const ROOT: OpenElement = OpenElement {
+    name: b"",
+    is_hidden: false,
+    is_in_item: false,
+    is_dated: false,
+    is_link_to_moment: false,
+    zone: Zone::Body,
+};
 
 #[derive(Default)]
 struct Reading<'a> {
@@ -82,8 +89,13 @@ impl<'a> Reading<'a> {
     }
 
     fn add_text(&mut self, text: &[u8]) {
-        let is_age = self.current().is_dated && clocks::is_bare_age(text);
-        if !self.current().is_hidden && !is_age {
+        let element = self.current();
+        if element.is_hidden || (element.is_dated && clocks::is_bare_age(text)) {
+            return;
+        }
+        if element.is_link_to_moment && clocks::has_clock(text) {
+            self.line.extend_from_slice(clocks::without_clock(text).as_bytes());
+        } else {
             self.line.extend_from_slice(text);
         }
     }
@@ -142,7 +154,10 @@ impl<'a> Reading<'a> {
                 b"id" | b"class" | b"role" if is_block => {
                     element.zone = element.zone.max(Zone::named(value, parent.is_in_item));
                 }
-                b"href" if matches!(name.get(), b"a" | b"area") => self.add_link(value),
+                b"href" if matches!(name.get(), b"a" | b"area") => {
+                    self.add_link(value);
+                    element.is_link_to_moment = clocks::names_moment(value);
+                }
                 b"data-src" | b"data" => source = Some(value),
                 b"src" | b"srcset" => source = source.or(Some(value)),
                 b"width" | b"height" => is_pixel |= matches!(value, b"0" | b"1" | b"2"),
@@ -260,9 +275,15 @@ mod tests {
             ("<td><i>@</i><td>Fix it", "1 day, 2 hours ago", "3 weeks ago"),
             ("<td><span title='2026-03-01 10:00:00 +0000'>@</span><td>Fix it", "1 min.", "3 hours"),
             ("<time datetime=2026-03-01T10:00Z>@</time> Fix it", "just now", "yesterday"),
+            (
+                "<a href='/log?from=20260301112700&amp;all'>Changes since @</a>",
+                "11:27, 1 March 2026",
+                "08:00, 2 April 2026",
+            ),
         ] {
             assert!(same_text(page, one, other), "{page}");
         }
+        assert!(!same_text("<a href='/train?id=20'>It leaves at @</a>", "10:15", "10:45"));
         assert!(!same_text("<p>Bake it for @", "5 min.", "50 min."));
         assert!(!same_text("<time datetime=2026-03-01>@</time>", "1 March", "2 March"));
     }

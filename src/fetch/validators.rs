@@ -1,10 +1,14 @@
 //! What lets a server answer that a page has not changed (RFC 9110, section 13).
 
+use std::time::{Duration, SystemTime};
+
 use reqwest::header::{ETAG, HeaderMap, HeaderName, HeaderValue, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use serde::{Deserialize, Serialize};
 
 /// A longer one is not kept.
 const MAX_BYTES: usize = 256;
+/// How far a server's clock may be ahead.
+const MAX_SKEW: Duration = Duration::from_secs(3600);
 
 /// The order of the fields is a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,11 +34,21 @@ impl Validators {
     /// The headers that make a request conditional.
     pub fn conditions(&self) -> HeaderMap {
         let mut headers = HeaderMap::new();
-        for (name, value) in [(IF_NONE_MATCH, &self.etag), (IF_MODIFIED_SINCE, &self.last_modified)] {
-            if let Some(Ok(value)) = value.as_ref().map(HeaderValue::try_from) {
+        // A server that compares dates would find no edit to be later than a date in the future.
+        let is_ahead =
+            |date: &str| httpdate::parse_http_date(date).is_ok_and(|date| date > SystemTime::now() + MAX_SKEW);
+        let last_modified = self.last_modified.as_deref().filter(|date| !is_ahead(date));
+        for (name, value) in [(IF_NONE_MATCH, self.etag.as_deref()), (IF_MODIFIED_SINCE, last_modified)] {
+            if let Some(Ok(value)) = value.map(HeaderValue::try_from) {
                 headers.insert(name, value);
             }
         }
         headers
     }
+}
+
+#[test]
+fn a_date_in_the_future_is_not_sent() {
+    let sent = |date: &str| Validators { etag: None, last_modified: Some(date.into()) }.conditions().len();
+    assert_eq!([sent("Wed, 01 Jan 2020 00:00:00 GMT"), sent("Fri, 01 Jan 2100 00:00:00 GMT")], [1, 0]);
 }

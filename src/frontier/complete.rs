@@ -30,9 +30,11 @@ impl Core {
         let chain = if links.via == Via::Redirect { entry.next_chain(self.keys()) } else { Vec::new() };
         // A redirect has one link.
         let is_return = links.links.first().is_some_and(|target| chain.contains(&target.mark));
+        // A known redirect would admit its target anew at each visit.
+        let may_return = entry.ticket.known.is_none() || links.counts.takes_back_success();
         let cause = if *is_unchanged {
             Cause::Listed(links.via)
-        } else if is_return {
+        } else if is_return && may_return {
             Cause::Return
         } else {
             Cause::Found(links.via)

@@ -70,9 +70,9 @@ pub(super) fn release_counts(pages: &[Entry]) -> Counts {
 }
 
 impl Core {
-    /// When the run began. In a job, that is when the first of the running workers joined.
-    pub fn began(&mut self) -> Result<Time> {
-        self.store.began()
+    /// When the refresh began. In a job, that is when the first of the running workers joined, unless that `is_continuous`.
+    pub fn began(&mut self, is_continuous: bool) -> Result<Time> {
+        self.store.began(is_continuous)
     }
 
     /// Adopts some of the pages that this folder had recorded by `until`, and tells whether more are left.
@@ -190,8 +190,8 @@ impl Core {
     }
 
     /// Ends the lease of a known page without a request. It joins the group that `entry` names.
-    pub fn pass_over(&mut self, entry: &Entry, now: Time) -> Result<()> {
-        let mut counts = Counts::from([(Counter::Due, -1)]);
+    pub fn pass_over(&mut self, entry: &Entry, mut counts: Counts, now: Time) -> Result<()> {
+        counts.add(Counter::Due, -1);
         counts.add_pending(entry.ticket.band, -1);
         let action = Action::Complete { entry, record: Some(Record::default()), problem: "" };
         self.end_lease(entry, Step::new(action, counts, now))
@@ -207,7 +207,7 @@ impl Core {
         self.store.journal().append(&Frame::new(host, now, Event::LastmodTried { was_true }, Counts::default()));
     }
 
-    /// Tells a run that has ended from one that was killed.
+    /// Tells a run that has ended from one that was killed or interrupted.
     pub fn note_end_of_run(&mut self, now: Time) {
         self.store.journal().append(&Frame::new("", now, Event::End, Counts::default()));
     }

@@ -52,6 +52,7 @@ pub(crate) use known::{Adoption, FirstRecord};
 pub(crate) use lease::{Demand, NextUrl};
 pub(crate) use location::Location;
 pub(crate) use open::Opening;
+pub(crate) use run_rules::RunRules;
 pub(crate) use time::Time;
 
 use self::schedule::Schedule;

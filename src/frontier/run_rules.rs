@@ -19,6 +19,8 @@ pub(crate) struct RunRules {
     /// The names of the fields from `--extract`.
     pub fields: Vec<String>,
     pub keeps_links: bool,
+    pub assets: bool,
+    pub sitemaps: bool,
     /// The selector of `--content`.
     pub content: Option<String>,
     /// `None` if it did not refresh.
@@ -38,6 +40,8 @@ impl RunRules {
             blocklist: blocklist.map(|path| path.display().to_string()),
             fields: named_selectors.map(|(name, _)| name.trim().trim_end_matches("[]").to_owned()).collect(),
             keeps_links: settings.links,
+            assets: settings.assets,
+            sitemaps: settings.sitemaps,
             content: settings.content.clone(),
             intervals: settings.intervals(),
         }

@@ -81,7 +81,7 @@ pub(super) trait Store: Any + Send {
 
     // Known pages.
 
-    fn began(&mut self) -> Result<Time>;
+    fn began(&mut self, is_continuous: bool) -> Result<Time>;
     /// How far the pages of this folder's journal have been adopted.
     fn cursor(&mut self) -> Result<Cursor>;
     /// Puts `pages` into their groups, and moves the cursor. A page that has been adopted before is passed over.

@@ -62,7 +62,7 @@ pub(crate) fn trials_in_words(parameter: &Parameter) -> String {
 
 /// `3 new, 1 changed, 0 gone, 96 unchanged`, and the rarer outcomes that have occurred.
 pub(crate) fn findings_in_words(refresh: &RefreshStats) -> String {
-    let is_shown = |&(name, count): &(&str, u64)| count > 0 || !matches!(name, "not_compared" | "failed");
+    let is_shown = |&(name, count): &(&str, u64)| count > 0 || !matches!(name, "not_compared" | "failed" | "blocked");
     let in_words = |(name, count): (&str, u64)| format!("{} {}", HumanCount(count), name.replace('_', " "));
     refresh.outcomes().into_iter().filter(is_shown).map(in_words).collect::<Vec<_>>().join(", ")
 }

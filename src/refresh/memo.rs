@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Reach;
 use super::timetable::Cadence;
 use super::version::{TextHash, Version};
 use crate::Page;
@@ -12,7 +13,7 @@ use crate::fetch::Validators;
 use crate::frontier::{FirstRecord, Group, Known, Ticket};
 use crate::learn::{ChangeHistory, Period};
 use crate::output::{Archived, Sameness, Series, payload_digest};
-use crate::policy::Role;
+use crate::policy::{Role, Skip};
 use crate::stats::{Counter, Counts, Finding, Via};
 
 /// The version of a memo's format.
@@ -29,6 +30,9 @@ pub(crate) struct Memo {
     pub bytes: u64,
     /// It is a sitemap or a feed.
     is_list: bool,
+    /// What its links were last read with, and whether the selection in that left some out.
+    reach: Reach,
+    has_skipped_links: bool,
     pub archived: Option<Archived>,
     pub changes: u32,
     validators: Validators,
@@ -47,8 +51,17 @@ pub(crate) struct Visited {
     /// All that it has counted.
     pub counts: Counts,
     pub is_list: bool,
+    pub reach: Reach,
     /// Its response record, if it has got one.
     pub archived: Option<Archived>,
+}
+
+impl Visited {
+    fn has_skipped_links(&self) -> bool {
+        let is_by_selection =
+            |counter| matches!(counter, Counter::Skipped(_, Skip::Excluded | Skip::NotIncluded | Skip::Depth));
+        self.counts.iter().any(|(counter, _)| is_by_selection(counter))
+    }
 }
 
 impl Memo {
@@ -57,6 +70,8 @@ impl Memo {
             outcome: visit.counts.outcome(),
             bytes: visit.counts.get(Counter::BytesReceived).max(0) as u64,
             is_list: visit.is_list,
+            reach: visit.reach,
+            has_skipped_links: visit.has_skipped_links(),
             archived: visit.archived,
             changes: 0,
             validators: visit.validators,
@@ -86,6 +101,7 @@ impl Memo {
             },
             counts: record.counts.clone(),
             is_list: listed.iter().any(|&counter| record.counts.get(counter) > 0),
+            reach: Reach::of(record.run),
             archived: Series::Warc
                 .find_in(record.attachments)
                 .map(|attachment| Archived { date: page.fetched_at, digest: digest_of(attachment) }),
@@ -116,10 +132,18 @@ impl Memo {
         }
     }
 
-    /// What lets the server answer 304. A run that `archives` needs the page itself, unless an archive has it.
-    pub fn validators(&self, archives: bool) -> Option<&Validators> {
-        let needs_body = archives && self.archived.is_none();
+    /// What lets the server answer 304. `None` if a run with this `reach`, or one that `archives`, needs the page itself.
+    pub fn validators(&self, reach: Reach, archives: bool) -> Option<&Validators> {
+        let may_have_more_links = (self.has_skipped_links && reach.selection != self.reach.selection)
+            || (reach.assets && !self.reach.assets)
+            || (reach.sitemaps && !self.reach.sitemaps && !self.version.is_html());
+        let needs_body = may_have_more_links || (archives && self.archived.is_none());
         if self.version.is_success() && !needs_body { Some(&self.validators) } else { None }
+    }
+
+    /// Whether its last record is of a page, and not of a redirect or an error.
+    pub fn is_success(&self) -> bool {
+        self.version.is_success()
     }
 
     pub fn compare(&self, version: &Version, validators: &Validators) -> Finding {
@@ -157,6 +181,8 @@ impl Memo {
             self.archived = visit.archived;
         }
         if visit.version.is_success() {
+            self.reach = visit.reach;
+            self.has_skipped_links = visit.has_skipped_links();
             self.validators = visit.validators;
             self.is_list = visit.is_list;
         }
@@ -176,8 +202,10 @@ fn a_memo_keeps_its_bytes() {
         validators: Validators { etag: Some("e".into()), last_modified: None },
         counts: [(Counter::Fetched, 1), (Counter::BytesReceived, 9)].into(),
         is_list: false,
+        reach: Reach::default(),
         archived: None,
     });
-    let bytes = [FORMAT, 1, 200, 1, 1, 0, 1, 0, 8, 1, 7, 1, 5, 2, 9, 0, 0, 0, 1, 1, b'e', 0, 0, 0, 0, 0, 0, 0];
+    let bytes =
+        [FORMAT, 1, 200, 1, 1, 0, 1, 0, 8, 1, 7, 1, 5, 2, 9, 0, 0, 0, 0, 0, 0, 0, 1, 1, b'e', 0, 0, 0, 0, 0, 0, 0];
     assert_eq!(memo.to_bytes(), bytes);
 }

@@ -6,10 +6,12 @@
 
 mod claims;
 mod memo;
+mod reach;
 mod timetable;
 mod version;
 
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use memo::{Memo, Visited};
+pub(crate) use reach::Reach;
 pub(crate) use timetable::{Timetable, next_due};
 pub(crate) use version::{TextHash, Version};

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use super::Reach;
 use crate::Settings;
-use crate::frontier::{Group, Time};
+use crate::frontier::{Group, RunRules, Time};
 use crate::learn::Period;
-use crate::normalize::Fingerprint;
 use crate::settings::Intervals;
 
 const FIRST_FAILED: u32 = Period::COUNT as u32;
@@ -59,13 +59,11 @@ pub(crate) struct Timetable {
 
 impl Timetable {
     pub fn new(settings: &Settings, retries_failed: bool, began: Time) -> Self {
-        let selection = (&settings.include, &settings.exclude, settings.max_depth);
-        let selection = postcard::to_stdvec(&selection).expect("writing to memory cannot fail");
         Self {
             intervals: settings.intervals(),
             is_continuous: settings.continuous,
             retries_failed,
-            left_out: Group((Fingerprint::of(&selection).bits() as u32).max(FIRST_LEFT_OUT)),
+            left_out: Group(Reach::of(&RunRules::of(settings)).selection.max(FIRST_LEFT_OUT)),
             began,
         }
     }

@@ -1,11 +1,13 @@
 //! Whether a page has changed between two visits.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 
-use crate::Page;
 use crate::fetch::Validators;
 use crate::normalize::Fingerprint;
 use crate::stats::Finding;
+use crate::{KeyRules, Page, Seed};
 
 /// The hash of a page's text, and of the `--content` selector that chose the text.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +32,15 @@ fn hash(text: &str) -> u64 {
     Fingerprint::of(text.as_bytes()).bits() as u64
 }
 
+/// A redirect may add a session or a tracking parameter. The crawl's own key rules are not used, since they can change.
+fn hash_of_target(url: &str) -> u64 {
+    static KEYS: LazyLock<KeyRules> = LazyLock::new(KeyRules::default);
+    match url.parse::<Seed>() {
+        Ok(target) => KEYS.fingerprint(target.as_str()).bits() as u64,
+        Err(_) => hash(url),
+    }
+}
+
 fn from_hexadecimal(digits: &str) -> Option<u64> {
     u128::from_str_radix(digits, 16).ok().map(|bits| bits as u64)
 }
@@ -48,11 +59,11 @@ impl Version {
     pub const FAILED: Self = Self { status: None, is_html: false, redirect: None, text: None, body: None };
 
     pub fn of(page: &Page, text: Option<TextHash>) -> Self {
-        let says_html = page.content_type.as_ref().is_some_and(|kind| kind.to_ascii_lowercase().contains("html"));
+        let content_type = page.content_type.as_deref().unwrap_or_default().to_ascii_lowercase();
         Self {
             status: page.status.filter(|_| !page.failed()),
-            is_html: says_html || text.is_some(),
-            redirect: page.redirect_to.as_deref().map(hash),
+            is_html: content_type.contains("html") || (text.is_some() && !content_type.contains("xml")),
+            redirect: page.redirect_to.as_deref().map(hash_of_target),
             text,
             // The start of a file does not speak for the rest.
             body: page.content_hash.as_deref().filter(|_| !page.truncated).and_then(from_hexadecimal),
@@ -65,6 +76,10 @@ impl Version {
 
     pub(super) fn is_success(&self) -> bool {
         matches!(self.status, Some(200..300))
+    }
+
+    pub(super) fn is_html(&self) -> bool {
+        self.is_html
     }
 
     fn is_gone(&self) -> bool {

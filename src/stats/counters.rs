@@ -74,6 +74,8 @@ pub(crate) enum Finding {
     NotCompared,
     /// The page could not be had, so its last record stands.
     Failed,
+    /// robots.txt or the blocklist has forbidden the request.
+    Blocked,
 }
 
 impl Finding {
@@ -83,7 +85,7 @@ impl Finding {
             Self::New => Some("new"),
             Self::Changed => Some("changed"),
             Self::Gone => Some("gone"),
-            Self::Unchanged | Self::NotCompared | Self::Failed => None,
+            Self::Unchanged | Self::NotCompared | Self::Failed | Self::Blocked => None,
         }
     }
 }
@@ -125,6 +127,10 @@ impl Counts {
     /// Whether these are the counts of a page that failed or is not there.
     pub fn is_of_dead_page(&self) -> bool {
         self.iter().any(|(counter, change)| change > 0 && matches!(counter, Counter::Failed | Counter::Status(400..)))
+    }
+
+    pub fn takes_back_success(&self) -> bool {
+        self.iter().any(|(counter, change)| change < 0 && matches!(counter, Counter::Status(200..300)))
     }
 
     pub fn takes_back_dead_page(&self) -> bool {

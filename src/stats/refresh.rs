@@ -24,6 +24,8 @@ pub struct RefreshStats {
     pub not_compared: u64,
     /// Pages that could not be had, and keep their last record.
     pub failed: u64,
+    /// Pages that robots.txt or the blocklist now forbids. They keep their last record too.
+    pub blocked: u64,
     /// The bytes of the bodies that a 304 has spared.
     pub bytes_saved: u64,
 }
@@ -40,12 +42,13 @@ impl RefreshStats {
             not_modified: counters.get(Counter::NotModified),
             not_compared: found(Finding::NotCompared),
             failed: found(Finding::Failed),
+            blocked: found(Finding::Blocked),
             bytes_saved: counters.get(Counter::BytesSaved),
         }
     }
 
     /// Each outcome of a visit with its count, by its name in JSON.
-    pub(crate) fn outcomes(&self) -> [(&'static str, u64); 6] {
+    pub(crate) fn outcomes(&self) -> [(&'static str, u64); 7] {
         [
             ("new", self.new),
             ("changed", self.changed),
@@ -53,6 +56,7 @@ impl RefreshStats {
             ("unchanged", self.unchanged),
             ("not_compared", self.not_compared),
             ("failed", self.failed),
+            ("blocked", self.blocked),
         ]
     }
 }

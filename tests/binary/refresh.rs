@@ -80,6 +80,8 @@ on_both_stores! {
     auto_visits_a_page_that_changes_more_often
     lastmod_brings_pages_forward_only_where_it_is_true
     an_unchanged_page_gets_a_revisit_record
+    redirects_for_cookies_and_loops_are_no_changes
+    a_wider_reach_is_not_hidden_by_304
 }
 
 fn each_kind_of_change_gets_one_line_and_is_counted(scratch: &Scratch) {
@@ -107,7 +109,7 @@ fn each_kind_of_change_gets_one_line_and_is_counted(scratch: &Scratch) {
     let stats = scratch.stats();
     assert_eq!(stats["statuses"], json!({"200": 7, "302": 1, "410": 1}));
     let expected = json!({"due": 0, "new": 2, "changed": 3, "gone": 1, "unchanged": 3, "not_modified": 1,
-        "not_compared": 0, "failed": 0, "bytes_saved": 5});
+        "not_compared": 0, "failed": 0, "blocked": 0, "bytes_saved": 5});
     assert_eq!((&stats["refresh"], &stats["pages"]["fetched"]), (&expected, &json!(9)));
     assert_eq!(scratch.run("export pages").exits(0).stdout.lines().count(), 9);
     let broken = scratch.run("export broken").exits(0).stdout;
@@ -162,7 +164,7 @@ fn patterns_order_the_due_pages_and_leave_some_for_later(scratch: &Scratch) {
 
     wiki.set("/robots.txt", text("text/plain", "User-agent: *\nDisallow: /a"));
     assert_eq!(wiki.crawl(scratch, "--refresh 0s"), "/ /d /b /c");
-    assert_eq!(wiki.changes(scratch, ""), "");
+    assert_eq!((wiki.changes(scratch, ""), &scratch.stats()["refresh"]["blocked"]), (String::new(), &json!(1)));
 }
 
 fn a_hosts_budget_does_not_hold_back_its_known_pages(scratch: &Scratch) {
@@ -179,10 +181,14 @@ fn kills_lose_no_change_and_repeat_no_line(scratch: &Scratch) {
     for number in (0..PAGES).step_by(2) {
         wiki.set(&format!("/{number}"), text("text/html", "Edited").after(2));
     }
-    for _ in 0..8 {
+    for round in 0..8 {
         let before = wiki.site.requests();
-        let _killed = scratch.start_crawl(&wiki.site, "--refresh 0s --snapshot-every 10ms");
+        let killed = scratch.start_crawl(&wiki.site, "--refresh 0s --snapshot-every 10ms");
         wait_until(|| wiki.site.requests() > before + 40);
+        if round == 0 {
+            killed.signal(rustix::process::Signal::TERM);
+            killed.wait().exits(143);
+        }
     }
     wiki.crawl(scratch, "--refresh 0s");
     assert_eq!(wiki.changes(scratch, "").matches("changed").count(), PAGES / 2);
@@ -275,6 +281,38 @@ fn an_unchanged_page_gets_a_revisit_record(scratch: &Scratch) {
         profiles.push(field(revisit, "revisit/").or(field(revisit, "revisit:")).unwrap());
     }
     assert_eq!(profiles, ["identical-payload-digest", "server-not-modified", "same-content"]);
+}
+
+fn redirects_for_cookies_and_loops_are_no_changes(scratch: &Scratch) {
+    let site = Site::new(|request| match request.path.as_str() {
+        "/robots.txt" => status(404),
+        path if request.header("cookie").is_none() => redirect(path).with("Set-Cookie", "in=1"),
+        "/loop" => redirect("/loop"),
+        "/tracked" => redirect(&format!("/a?utm_source={}", request.earlier)),
+        _ => page("/a /loop /tracked"),
+    });
+    scratch.crawl(&site, "--per-host 1");
+    // The end of the loop had an error, and is now a plain redirect.
+    scratch.crawl(&site, "--per-host 1 --refresh 0s").says("0 new, 1 changed, 0 gone, 3 unchanged");
+    for flags in ["", "--prefer /a"] {
+        scratch
+            .crawl(&site, &format!("--per-host 1 --refresh 0s {flags}"))
+            .says("0 new, 0 changed, 0 gone, 4 unchanged");
+    }
+}
+
+fn a_wider_reach_is_not_hidden_by_304(scratch: &Scratch) {
+    let wiki = Wiki::new("/plain /deep /illustrated");
+    wiki.write("/deep", "<a href=/deeper>on</a>");
+    wiki.write("/illustrated", "<img src=/image.png>");
+    wiki.crawl(scratch, "--max-depth 1");
+    wiki.crawl(scratch, "--refresh 0s");
+    assert_eq!(
+        (wiki.changes(scratch, ""), &scratch.stats()["refresh"]["not_modified"]),
+        ("/deeper new".into(), &json!(2))
+    );
+    wiki.crawl(scratch, "--refresh 0s --assets");
+    assert_eq!(wiki.changes(scratch, ""), "/image.png new");
 }
 
 #[test]

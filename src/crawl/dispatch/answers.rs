@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::health::Attempt;
 use super::origins::{LIFETIME, MAX_HOPS};
-use super::{Dispatcher, Purpose, RobotsAnswer, RobotsRequest};
+use super::{Dispatcher, Purpose, RobotsAnswer, RobotsRequest, revisits};
 use crate::ErrorKind;
 use crate::crawl::hooks;
 use crate::crawl::outcome::Outcome;
@@ -109,6 +109,8 @@ impl Dispatcher {
             return Ok(());
         } else if outcome.page.is_transient() && entry.ticket.tries < self.settings.retries {
             return self.core.retry(&entry, now + back_off(entry.ticket.tries + 1), now);
+        } else if revisits::may_need_cookie(&entry.ticket, &outcome) {
+            return self.core.retry(&entry, now, now);
         } else if !self.has_room_for_page() || self.recorder.is_abandoned() {
             // Another page has taken its place within --max-pages while it was in doubt, or nobody would receive it.
             self.core.give_back(host, &entry);

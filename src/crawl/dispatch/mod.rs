@@ -114,7 +114,7 @@ impl Dispatcher {
             allow_private: settings.allow_private,
         };
         let has_only_dead_seeds = core.counters().get(Counter::SeedsReached) == 0 && core.counters().admitted() > 0;
-        let began = if settings.intervals().is_some() { core.began()? } else { Time::now() };
+        let began = if settings.intervals().is_some() { core.began(settings.continuous)? } else { Time::now() };
         let timetable = Timetable::new(settings, settings.retry_failed || has_only_dead_seeds, began);
         let mut dispatcher = Self {
             refreshing: Refreshing::new(timetable),
@@ -243,7 +243,9 @@ impl Dispatcher {
     }
 
     pub fn bottleneck(&mut self) -> Bottleneck {
-        if self.is_waiting_for_hosts() {
+        let waits_for_ever =
+            self.stays_alive() && self.health.outages().len() > 0 && self.core.schedule.has_only_probes();
+        if self.is_waiting_for_hosts() || waits_for_ever {
             return Bottleneck::Outage;
         } else if self.core.schedule.is_drained() && self.core.has_work_elsewhere() {
             return Bottleneck::Others;

@@ -3,15 +3,15 @@
 use foldhash::HashMap;
 
 use super::revisits;
+use crate::Settings;
 use crate::crawl::hooks::Receiver;
 use crate::crawl::outcome::Outcome;
 use crate::error::Result;
 use crate::frontier::sink::Record;
-use crate::frontier::{Batch, Core, Entry, Finished, QueueId, Time};
+use crate::frontier::{Batch, Core, Entry, Finished, QueueId, RunRules, Time};
 use crate::learn::{Findings, Learner, Memory, Verdict};
 use crate::output::{Outputs, Series};
 use crate::stats::{Counter, Counters, Counts, Finding, Via};
-use crate::{Refresh, Settings};
 
 /// A pending URL, by its host and its ticket's id.
 pub(super) type UrlId = (QueueId, u64);
@@ -27,10 +27,7 @@ struct Portions {
 pub(super) struct Recorder {
     pub outputs: Outputs,
     receiver: Receiver,
-    keeps_links: bool,
-    refreshes: bool,
-    /// The selector of `--content`.
-    content: Option<String>,
+    run: RunRules,
     portions: HashMap<UrlId, Portions>,
     /// The pages that wait for [`Self::record_waiting`], and what is left of the outcome of each.
     waiting: Vec<Finished>,
@@ -45,9 +42,7 @@ impl Recorder {
         Self {
             outputs,
             receiver,
-            keeps_links: settings.links,
-            refreshes: settings.refresh != Refresh::Off,
-            content: settings.content.clone(),
+            run: RunRules::of(settings),
             portions: HashMap::default(),
             waiting: Vec::new(),
             outcomes: Vec::new(),
@@ -94,9 +89,8 @@ impl Recorder {
             );
         }
         outcome.page.count(&mut links.counts);
-        let finding =
-            revisits::compare(&mut entry.ticket, &mut outcome, &mut links.counts, self.content.as_deref(), now)
-                .or(Some(Finding::New).filter(|_| self.refreshes));
+        let finding = revisits::compare(&mut entry.ticket, &mut outcome, &mut links.counts, &self.run, now)
+            .or(Some(Finding::New).filter(|_| self.run.intervals.is_some()));
         if let Some(finding) = finding {
             links.counts.add(Counter::Refreshed(finding), 1);
             self.findings.apply(&[(Counter::Refreshed(finding), 1)].into());
@@ -133,7 +127,7 @@ impl Recorder {
         }
         let mut attachments = std::mem::take(&mut outcome.attachments);
         let links = self.receiver.links_in(attachments.get(Series::Links));
-        if !self.keeps_links {
+        if !self.run.keeps_links {
             attachments.take(Series::Links);
         }
         let record = self.outputs.attach_to(&mut outcome.page, attachments)?;

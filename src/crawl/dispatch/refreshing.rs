@@ -10,8 +10,8 @@ use crate::error::Result;
 use crate::frontier::{Adoption, Entry, FirstRecord, Group, QueueId, Time, queue_name};
 use crate::normalize::Parts;
 use crate::refresh::{Claim, Claims, Memo, Timetable};
-use crate::stats::{Counter, Finding};
-use crate::{Page, Refresh};
+use crate::stats::{Counter, Counts, Finding};
+use crate::{Page, Refresh, Seed};
 
 /// How often a run looks for pages that have come due, once it has found all so far.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -34,6 +34,8 @@ pub(super) struct Refreshing {
     /// The hosts whose robots.txt has been read since the blocked URLs were last looked at.
     with_new_rules: HashMap<Box<str>, QueueId>,
     next_pass: Time,
+    /// The run was told to stop, and the next one will finish its work.
+    is_interrupted: bool,
 }
 
 /// Why a known page gets no request.
@@ -57,6 +59,7 @@ impl Refreshing {
             claims: Claims::default(),
             with_new_rules: HashMap::default(),
             next_pass: Time::ZERO,
+            is_interrupted: false,
         }
     }
 
@@ -78,6 +81,11 @@ impl Dispatcher {
     /// Whether the run goes on when nothing is left. One whose seeds have all failed does not.
     pub fn stays_alive(&self) -> bool {
         self.settings.continuous && self.seed_problem().is_none()
+    }
+
+    /// The run was told to stop. That is how a continuous one ends.
+    pub fn note_stop(&mut self) {
+        self.refreshing.is_interrupted = !self.settings.continuous;
     }
 
     /// Call it after each commit of the frontier.
@@ -116,6 +124,13 @@ impl Dispatcher {
         };
         self.core.adopt(until, |record: &FirstRecord| {
             let page: Page = serde_json::from_slice(record.bytes).ok()?;
+            // A redirect to its own key is only the way to the page, which has the next record.
+            let key_of = |url: &str| url.parse::<Seed>().ok().map(|url| self.policy.keys.fingerprint(url.as_str()));
+            if record.counts.get(Counter::Returned) > 0
+                && page.redirect_to.as_deref().and_then(key_of) == key_of(&page.url)
+            {
+                return None;
+            }
             let memo = Memo::of_first_record(&page, record, &self.settings.state);
             Some(Adoption {
                 group: memo.group(record.ticket.class.role),
@@ -201,6 +216,11 @@ impl Dispatcher {
     /// Ends the lease of a known page without a request.
     pub(super) fn pass_over(&mut self, host: QueueId, entry: &Entry, why: Passing, now: Time) -> Result<()> {
         let mut entry = entry.clone();
+        let counts = match why {
+            Passing::Refused => Counts::from([(Counter::Refreshed(Finding::Blocked), 1)]),
+            Passing::NotDue | Passing::LeftOut => Counts::default(),
+        };
+        self.recorder.findings.apply(&counts);
         if let (Some(memo), Some(known)) = (Memo::in_ticket(&entry.ticket), &mut entry.ticket.known) {
             known.group = memo.group(entry.ticket.class.role);
             match why {
@@ -209,7 +229,7 @@ impl Dispatcher {
                 Passing::Refused => known.visited_at = now,
             }
         }
-        self.core.pass_over(&entry, now)?;
+        self.core.pass_over(&entry, counts, now)?;
         self.wake(host);
         Ok(())
     }
@@ -223,7 +243,9 @@ impl Dispatcher {
             self.commit_frontier()?;
             while self.adopt_some(Time::now())? {}
         }
-        self.core.note_end_of_run(Time::now());
+        if !self.refreshing.is_interrupted {
+            self.core.note_end_of_run(Time::now());
+        }
         Ok(())
     }
 }

@@ -1,23 +1,23 @@
 //! What the outcome of a known page means: its finding, how that is counted, and its next memo.
 
 use crate::crawl::outcome::Outcome;
-use crate::frontier::{Ticket, Time};
+use crate::frontier::{RunRules, Ticket, Time};
 use crate::output::{Archived, Series, payload_digest};
-use crate::refresh::{Memo, Visited};
+use crate::refresh::{Memo, Reach, Visited};
 use crate::stats::{Counter, Counts, Finding, Via};
 
 /// Compares `outcome` with the memo in `ticket`, and brings both up to date. `None` if the page is not known.
 ///
-/// `counts` must say how the page has ended. `selector` is that of `--content`.
+/// `counts` must say how the page has ended. `run` has the present settings.
 pub(super) fn compare(
     ticket: &mut Ticket,
     outcome: &mut Outcome,
     counts: &mut Counts,
-    selector: Option<&str>,
+    run: &RunRules,
     now: Time,
 ) -> Option<Finding> {
     let memo = Memo::in_ticket(ticket)?;
-    let version = outcome.version(selector);
+    let version = outcome.version(run.content.as_deref());
     let finding = memo.compare(&version, &outcome.validators);
     let has_revisit_record = finding == Finding::Unchanged && memo.archived.is_some();
     let warc = Some(outcome.attachments.get(Series::Warc)).filter(|warc| !warc.is_empty() && !has_revisit_record);
@@ -26,6 +26,7 @@ pub(super) fn compare(
         validators: outcome.validators.clone(),
         counts: counts.clone(),
         is_list: outcome.links.via == Via::Sitemap,
+        reach: Reach::of(run),
         archived: warc.map(|warc| Archived { date: outcome.page.fetched_at, digest: payload_digest(warc) }),
     };
 
@@ -47,4 +48,10 @@ pub(super) fn compare(
     known.visited_at = now;
     known.memo = memo.to_bytes();
     Some(finding)
+}
+
+/// Cookies last for one run. So a known page may first redirect to set one, and be there when it is asked again.
+pub(super) fn may_need_cookie(ticket: &Ticket, outcome: &Outcome) -> bool {
+    let has_redirected_with_cookie = outcome.sets_cookie && outcome.page.redirect_to.is_some();
+    has_redirected_with_cookie && ticket.tries == 0 && Memo::in_ticket(ticket).is_some_and(|memo| memo.is_success())
 }

@@ -167,7 +167,7 @@ impl Store for DiskStore {
         self.record_event("", Event::Learned(hosts), Counts::default())
     }
 
-    fn began(&mut self) -> Result<Time> {
+    fn began(&mut self, _: bool) -> Result<Time> {
         Ok(Time::now())
     }
 

@@ -110,7 +110,7 @@ pub(crate) enum Event<'a> {
     Unchanged(Unchanged),
     /// A page of the host that is named in place of a URL was fetched early, because of its `lastmod`.
     LastmodTried { was_true: bool },
-    /// The last frame of a run that has refreshed, and was not killed.
+    /// The last frame of a run that has refreshed, and was not killed or interrupted.
     End,
 }
 

@@ -47,7 +47,7 @@ pub(crate) struct Records<'a> {
     pub journal: &'a JournalView,
     /// The rules of every run, the first run's first.
     pub runs: Vec<RunRules>,
-    /// Where the last run began. A refresh that was killed counts as part of the run after it.
+    /// Where the last run began. A refresh that was killed or interrupted counts as part of the run after it.
     pub last_run_start: u64,
     undone: HashSet<u64>,
     /// By the hash of its URL, the position of the latest record of each page that has changed.

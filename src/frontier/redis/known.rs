@@ -109,7 +109,11 @@ impl Job {
 }
 
 impl RedisStore {
-    pub(super) fn first_join(&mut self) -> Result<Time> {
+    pub(super) fn first_join(&mut self, is_continuous: bool) -> Result<Time> {
+        if is_continuous {
+            self.job.connection.ask::<()>(cmd("DEL").arg(self.job.key(BEGAN)))?;
+            return Ok(Time::now());
+        }
         let stored = if self.partitions.workers() > 1 { self.job.read_json(BEGAN)? } else { None };
         if let Some(began) = stored {
             return Ok(began);

@@ -110,8 +110,8 @@ impl Store for RedisStore {
         self.job.write_rules(&hosts)
     }
 
-    fn began(&mut self) -> Result<Time> {
-        self.first_join()
+    fn began(&mut self, is_continuous: bool) -> Result<Time> {
+        self.first_join(is_continuous)
     }
 
     fn cursor(&mut self) -> Result<Cursor> {

@@ -105,8 +105,8 @@ fn headlines(stats: &Stats) -> Markup {
 /// Nothing for a crawl that has never refreshed.
 fn freshness(refresh: &RefreshStats) -> Markup {
     let not_modified = format!("by {} with 304", counted(refresh.not_modified, "answer"));
-    let unchanged =
-        format!("besides {} not compared, {} failed", HumanCount(refresh.not_compared), HumanCount(refresh.failed));
+    let [not_compared, failed, blocked] = [refresh.not_compared, refresh.failed, refresh.blocked].map(HumanCount);
+    let unchanged = format!("besides {not_compared} not compared, {failed} failed, {blocked} blocked");
     html! {
         @if *refresh != RefreshStats::default() {
             h2 { "What refreshing has found" }

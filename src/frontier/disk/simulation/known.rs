@@ -66,7 +66,7 @@ impl Run {
             self.finish(entry);
         } else {
             self.model.pending.remove(&entry.url);
-            self.core.pass_over(&entry, Time::now()).unwrap();
+            self.core.pass_over(&entry, Counts::default(), Time::now()).unwrap();
         }
     }
 
