@@ -11,7 +11,7 @@ use crate::filter::remote::RemoteFilter;
 use crate::filter::{FilterStatus, OpenMode, Part};
 use crate::remote::Server;
 use crate::stats::ratio;
-use crate::{Error, Filter, FilterInfo, KeyRules};
+use crate::{Error, Filter, FilterInfo, FilterKind, KeyRules};
 
 // The ids differ from those of a crawl's flags, so that the settings file does not move every filter to Redis.
 #[derive(Args)]
@@ -89,6 +89,11 @@ impl AnyFilter {
             FilterLocation::Local(filter) => filter.rules(),
             FilterLocation::Redis(filter) => filter.rules(),
         }
+    }
+
+    /// A scalable filter in memory takes many keys at once much faster than few.
+    pub fn wants_large_batches(&self) -> bool {
+        matches!(&self.location, FilterLocation::Local(filter) if filter.info().kind == FilterKind::Scalable)
     }
 
     pub fn narrow(&mut self, part: Part) {

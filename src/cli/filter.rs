@@ -203,7 +203,7 @@ impl Target {
             files.push("-".into());
         }
         let input = Input { arguments, files, layout: self.layout, keeps_blanks: false };
-        let stream = KeyStream::start(input, filter.rules().cloned(), self.part, !to_write)?;
+        let stream = KeyStream::start(input, &filter, self.part, !to_write)?;
         Ok((filter, stream))
     }
 }
@@ -362,7 +362,7 @@ pub(super) fn dedup(args: DedupArgs) -> Result<ExitCode, Failure> {
         tracing::warn!("the filter exists, and keeps the size, kind and key rules that it was made with");
     }
     let input = Input { arguments: Vec::new(), files: args.files, layout: args.layout, keeps_blanks: args.mark };
-    let mut stream = KeyStream::start(input, filter.rules().cloned(), Part::WHOLE, true)?;
+    let mut stream = KeyStream::start(input, &filter, Part::WHOLE, true)?;
     let output = if args.mark { LineOutput::Marks } else { LineOutput::NewLines };
     let report = fill(&mut filter, &mut stream, output)?;
     if args.json {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use rayon::prelude::*;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -19,6 +20,8 @@ use crate::normalize::Fingerprint;
 
 const BATCH_LINES: usize = 4096;
 const BATCH_BYTES: usize = 4 << 20;
+/// The fewest lines that are worth giving to another core.
+const LINES_PER_TASK: usize = 256;
 /// A line of JSON may hold a whole page's text besides its URL.
 const MAX_JSON_BYTES: usize = 64 << 20;
 /// Further lines that are not keys are only counted.
@@ -50,6 +53,8 @@ enum LineKind {
     Key,
     Invalid,
     Blank,
+    /// It is taken out before its batch is sent.
+    OfOtherPart,
     /// A table's heading or title, which is printed unless an earlier table had the same.
     Heading {
         is_new: bool,
@@ -127,6 +132,19 @@ impl Batch {
         texts
     }
 
+    /// Adds the lines of the `next` batch.
+    pub fn append(&mut self, next: Self) {
+        let shift = |place: Range<usize>| place.start + self.text.len()..place.end + self.text.len();
+        let shifted = |InputLine { kind, whole, key }| InputLine { kind, whole: shift(whole), key: shift(key) };
+        self.lines.extend(next.lines.into_iter().map(shifted));
+        self.text.extend_from_slice(&next.text);
+        self.keys.extend_from_slice(&next.keys);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
     fn push(&mut self, kind: LineKind, line: &[u8]) {
         let start = self.text.len();
         self.text.extend_from_slice(line);
@@ -151,12 +169,39 @@ fn json_field(line: &[u8], field: &str) -> Result<String, String> {
     }
 }
 
+fn fingerprint(key: &[u8], rules: Option<&KeyRules>) -> Result<Fingerprint, String> {
+    if key.len() > MAX_LINE_BYTES {
+        return Err("longer than the limit of 64 KiB".into());
+    }
+    let Some(rules) = rules else { return Ok(Fingerprint::of(key)) };
+    if let Some(fingerprint) = str::from_utf8(key).ok().and_then(|text| rules.fingerprint_canonical(text)) {
+        return Ok(fingerprint);
+    }
+    if key.starts_with(b"{") {
+        return Err("it looks like JSON; name the field with --field".into());
+    }
+    let seed = seeds::parse(&String::from_utf8_lossy(key)).ok_or("it is empty or a comment")??;
+    Ok(rules.fingerprint(seed.as_str()))
+}
+
+/// A line of the batch that should hold a key. Its fingerprint is made when the batch is sent.
+struct Unchecked {
+    /// Its place in the batch, and its number in its source.
+    place: usize,
+    number: u64,
+    /// Why it has no key, if that is known already.
+    problem: Option<Box<str>>,
+}
+
 /// Reads input into batches and gives each to `send`, which returns false once the receiver has gone.
 pub(super) struct KeyReader<F> {
     rules: Option<KeyRules>,
     part: Part,
     keeps_blanks: bool,
     batch: Batch,
+    unchecked: Vec<Unchecked>,
+    /// What stands before the number of a line of the batch, in a message.
+    source: String,
     bad_lines: u64,
     headings: HashSet<Vec<u8>>,
     send: F,
@@ -170,6 +215,8 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
             part,
             keeps_blanks: input.keeps_blanks,
             batch: Batch::default(),
+            unchecked: Vec::new(),
+            source: "key".into(),
             bad_lines: 0,
             headings: HashSet::new(),
             send,
@@ -182,7 +229,7 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
 
     fn read_all(&mut self, input: &Input) -> Result<(), Failure> {
         for (number, key) in (1u64..).zip(&input.arguments) {
-            self.add_line(key.as_bytes(), None, || format!("key {number}"));
+            self.add_line(key.as_bytes(), None, number);
         }
         for path in &input.files {
             self.read_file(path, &input.layout)?;
@@ -193,13 +240,17 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     fn read_file(&mut self, path: &Path, layout: &LayoutArgs) -> Result<(), Failure> {
         let LayoutArgs { column, field } = layout;
         let name = input::name_of(path);
+        if !self.batch.lines.is_empty() {
+            self.send_batch();
+        }
+        self.source = format!("{}, line", name.display());
         let holds_urls = self.rules.is_some();
         let mut source = input::open(path).or_cannot("read", name)?;
         // A raw key may be any line, so there a file's name decides nothing.
         let is_json = holds_urls && input::has_ending(path, &[".jsonl", ".ndjson"]);
         if column.is_some() || (field.is_none() && holds_urls && table::is_named_as_one(path)) {
             let choice = Choice { column: column.as_deref(), flag: COLUMN_FLAG, holds_urls, is_live: !path.is_file() };
-            return self.read_table(Table::open(source, name, choice)?, name);
+            return self.read_table(Table::open(source, name, choice)?);
         }
         let field = match field {
             Some(field) => Some(field.as_str()),
@@ -216,13 +267,13 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
         while self.has_receiver
             && let Some((number, line)) = lines.next().or_cannot("read", name)?
         {
-            self.add_line(line, field, || format!("{}, line {number}", name.display()));
+            self.add_line(line, field, number);
             self.send_if_due(lines.may_wait());
         }
         Ok(())
     }
 
-    fn read_table(&mut self, mut table: Table<impl BufRead>, name: &Path) -> Result<(), Failure> {
+    fn read_table(&mut self, mut table: Table<impl BufRead>) -> Result<(), Failure> {
         for row in std::mem::take(&mut table.head) {
             let is_new = self.part.index == 0 && self.headings.insert(row.text.clone());
             self.batch.push(LineKind::Heading { is_new }, &row.text);
@@ -234,7 +285,7 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
             if row.is_blank() {
                 self.add_blank();
             } else {
-                self.add_record(&row.text, Ok(cell), || format!("{}, line {}", name.display(), row.line));
+                self.add_record(&row.text, Ok(cell), row.line);
             }
             self.send_if_due(table.may_wait());
         }
@@ -250,26 +301,42 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     }
 
     fn send_batch(&mut self) {
-        let next = Batch { text: Vec::with_capacity(self.batch.text.len()), ..Batch::default() };
+        self.make_keys();
+        let Batch { text, lines, .. } = &self.batch;
+        let next =
+            Batch { text: Vec::with_capacity(text.len()), lines: Vec::with_capacity(lines.len()), keys: Vec::new() };
         let batch = std::mem::replace(&mut self.batch, next);
         if !(self.send)(batch) {
             self.has_receiver = false;
         }
     }
 
-    fn fingerprint(&self, key: &[u8]) -> Result<Fingerprint, String> {
-        if key.len() > MAX_LINE_BYTES {
-            return Err("longer than the limit of 64 KiB".into());
+    /// Makes the fingerprints of the batch, on all cores. An invalid line belongs to the first `--part`.
+    fn make_keys(&mut self) {
+        let Batch { text, lines, keys } = &mut self.batch;
+        let rules = self.rules.as_ref();
+        let key_of = |line: &Unchecked| match &line.problem {
+            Some(problem) => Err(problem.to_string()),
+            None => fingerprint(&text[lines[line.place].key.clone()], rules),
+        };
+        let results: Vec<_> = self.unchecked.par_iter().with_min_len(LINES_PER_TASK).map(key_of).collect();
+        keys.reserve(results.len());
+        for (Unchecked { place, number, .. }, result) in self.unchecked.drain(..).zip(results) {
+            let line = &mut lines[place];
+            match result {
+                Ok(key) if self.part.has(key) => keys.push(key),
+                Err(problem) if self.part.index == 0 => {
+                    line.kind = LineKind::Invalid;
+                    self.bad_lines += 1;
+                    if self.bad_lines <= MAX_REPORTS {
+                        let typed = String::from_utf8_lossy(&text[line.whole.start..line.whole.end - 1]);
+                        tracing::warn!("{} {number}: `{}` is not a key: {problem}", self.source, seeds::shown(&typed));
+                    }
+                }
+                _ => line.kind = LineKind::OfOtherPart,
+            }
         }
-        let Some(rules) = &self.rules else { return Ok(Fingerprint::of(key)) };
-        if let Some(fingerprint) = str::from_utf8(key).ok().and_then(|text| rules.fingerprint_canonical(text)) {
-            return Ok(fingerprint);
-        }
-        if key.starts_with(b"{") {
-            return Err("it looks like JSON; name the field with --field".into());
-        }
-        let seed = seeds::parse(&String::from_utf8_lossy(key)).ok_or("it is empty or a comment")??;
-        Ok(rules.fingerprint(seed.as_str()))
+        lines.retain(|line| line.kind != LineKind::OfOtherPart);
     }
 
     fn add_blank(&mut self) {
@@ -279,30 +346,27 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     }
 
     #[inline]
-    fn add_line(&mut self, line: &[u8], field: Option<&str>, location: impl Fn() -> String) {
+    fn add_line(&mut self, line: &[u8], field: Option<&str>, number: u64) {
         // A raw key may consist of spaces.
         let is_raw = self.rules.is_none() && field.is_none();
         let is_blank = if is_raw { line.is_empty() } else { line.trim_ascii_start().is_empty() };
         if is_blank {
             self.add_blank();
         } else if let Some(field) = field {
-            self.add_record(line, json_field(line, field), location);
+            self.add_record(line, json_field(line, field), number);
         } else {
-            self.add(line, self.fingerprint(line), location);
+            self.add(line, number, None);
         }
     }
 
     /// Adds a table's row or a line of JSON, whose `key` is one of its cells or fields.
-    fn add_record(&mut self, line: &[u8], key: Result<String, String>, location: impl Fn() -> String) {
+    fn add_record(&mut self, line: &[u8], key: Result<String, String>, number: u64) {
         let key = match key {
             Ok(key) => key,
-            Err(problem) => {
-                self.add(line, Err(problem), location);
-                return;
-            }
+            Err(problem) => return self.add(line, number, Some(problem.into())),
         };
-        let was_added = self.add(line, self.fingerprint(key.as_bytes()), location);
-        if was_added && let Some(added) = self.batch.lines.last_mut() {
+        self.add(line, number, None);
+        if let Some(added) = self.batch.lines.last_mut() {
             // The key may be quoted or escaped in the line, so its plain text is stored after the line.
             let start = self.batch.text.len();
             self.batch.text.extend(key.bytes());
@@ -310,27 +374,9 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
         }
     }
 
-    /// Adds the line, or returns false if it belongs to another `--part`. An invalid line belongs to the first part.
     #[inline]
-    fn add(&mut self, line: &[u8], key: Result<Fingerprint, String>, location: impl Fn() -> String) -> bool {
-        match key {
-            Ok(key) if self.part.has(key) => {
-                self.batch.push(LineKind::Key, line);
-                self.batch.keys.push(key);
-            }
-            Err(problem) if self.part.index == 0 => {
-                self.bad_lines += 1;
-                if self.bad_lines <= MAX_REPORTS {
-                    tracing::warn!(
-                        "{}: `{}` is not a key: {problem}",
-                        location(),
-                        seeds::shown(&String::from_utf8_lossy(line))
-                    );
-                }
-                self.batch.push(LineKind::Invalid, line);
-            }
-            _ => return false,
-        }
-        true
+    fn add(&mut self, line: &[u8], number: u64, problem: Option<Box<str>>) {
+        self.unchecked.push(Unchecked { place: self.batch.lines.len(), number, problem });
+        self.batch.push(LineKind::Key, line);
     }
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 
+use super::any_filter::AnyFilter;
 use super::key_reader::{Batch, Input, KeyReader};
 use super::terminal::{BARS, say};
 use super::{Failure, signals};
-use crate::KeyRules;
 use crate::filter::Part;
 use crate::inspect::figures::counted;
 
@@ -17,6 +17,11 @@ use crate::inspect::figures::counted;
 const TICK: Duration = Duration::from_millis(200);
 /// How often progress is printed when there is no live line.
 const PLAIN_EVERY: Duration = Duration::from_secs(10);
+
+/// How many batches may wait, and so at most be joined into one.
+const WAITING_BATCHES: usize = 4;
+const WAITING_BATCHES_TO_JOIN: usize = 48;
+const MAX_JOINED_BYTES: usize = 12 << 20;
 
 enum ReaderMessage {
     Batch(Batch),
@@ -26,6 +31,9 @@ enum ReaderMessage {
 
 pub(super) struct KeyStream {
     batches: Receiver<ReaderMessage>,
+    /// Whether the batches that wait are given as one, and the message that has ended the last such.
+    joins_batches: bool,
+    next_message: Option<ReaderMessage>,
     bar: ProgressBar,
     started: Instant,
     last_shown: Instant,
@@ -40,9 +48,12 @@ pub(super) struct KeyStream {
 
 impl KeyStream {
     /// Starts reading. A command that `prints` lines gets no live line if they go to the terminal.
-    pub fn start(input: Input, rules: Option<KeyRules>, part: Part, prints: bool) -> Result<Self, Failure> {
+    pub fn start(input: Input, filter: &AnyFilter, part: Part, prints: bool) -> Result<Self, Failure> {
+        let rules = filter.rules().cloned();
+        let joins_batches = filter.wants_large_batches();
         let holds_urls = rules.is_some();
-        let (sender, batches) = mpsc::sync_channel(4);
+        let (sender, batches) =
+            mpsc::sync_channel(if joins_batches { WAITING_BATCHES_TO_JOIN } else { WAITING_BATCHES });
         let signal_sender = sender.clone();
         signals::in_background(move |code| {
             let _ = signal_sender.send(ReaderMessage::Signal(code));
@@ -56,6 +67,8 @@ impl KeyStream {
             if prints && io::IsTerminal::is_terminal(&io::stdout()) { ProgressBar::hidden() } else { BARS.add(bar) };
         Ok(Self {
             batches,
+            joins_batches,
+            next_message: None,
             bar,
             started: Instant::now(),
             last_shown: Instant::now(),
@@ -69,7 +82,7 @@ impl KeyStream {
 
     /// The next batch, or `None` at the end. While no input comes, there is an empty batch now and then.
     pub fn next(&mut self) -> Result<Option<Batch>, Failure> {
-        let batch = match self.batches.recv_timeout(TICK) {
+        let mut batch = match self.next_message.take().map_or_else(|| self.batches.recv_timeout(TICK), Ok) {
             Ok(ReaderMessage::Batch(batch)) => batch,
             Err(RecvTimeoutError::Timeout) => return Ok(Some(Batch::default())),
             Ok(ReaderMessage::End(result)) => return result.map(|()| None),
@@ -79,6 +92,13 @@ impl KeyStream {
             }
             Err(RecvTimeoutError::Disconnected) => return Ok(None),
         };
+        while self.joins_batches && self.next_message.is_none() && batch.bytes() < MAX_JOINED_BYTES {
+            match self.batches.try_recv() {
+                Ok(ReaderMessage::Batch(next)) => batch.append(next),
+                Ok(other) => self.next_message = Some(other),
+                Err(_) => break,
+            }
+        }
         self.keys += batch.keys.len() as u64;
         self.bad_lines += batch.bad_lines() as u64;
         self.show_progress();

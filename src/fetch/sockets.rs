@@ -7,8 +7,8 @@ use rustix::process::{Resource, getrlimit};
 
 /// How long an idle connection is kept. The pool may take as long again to notice.
 pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The most idle connections, over all hosts.
-const MAX_IDLE: u64 = 1024;
+/// The most idle connections, over all hosts. Each keeps its buffers, so this bounds memory too.
+const MAX_IDLE: u64 = 8192;
 /// The open files that are reserved for the state folder, the runtime and the standard streams.
 const OTHER_FILES: u64 = 40;
 const SWEEP_EVERY: Duration = Duration::from_secs(1);

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -15,6 +15,9 @@ use x509_cert::ext::pkix::SubjectAltName;
 
 use crate::error::{IoContext, Result};
 use crate::{Error, Settings};
+
+/// rustls keeps eight sessions for a server, so this is for the last 4,096 servers.
+const SESSIONS: usize = 8 * 4096;
 
 /// The faults that rustls has no name for.
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +45,13 @@ struct Verifier {
     provider: Arc<CryptoProvider>,
 }
 
+/// ring itself offers P-384 first, which costs both sides twenty times as much as X25519.
+#[allow(deprecated, reason = "ring lacks only post-quantum key exchange, and builds several times faster than aws-lc")]
+fn provider() -> CryptoProvider {
+    use rustls::crypto::ring::{default_provider, kx_group};
+    CryptoProvider { kx_groups: vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1], ..default_provider() }
+}
+
 pub(super) fn config(settings: &Settings) -> Result<ClientConfig> {
     let mut roots = rustls::RootCertStore::empty();
     let (system_roots, _) = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -62,11 +72,7 @@ pub(super) fn config(settings: &Settings) -> Result<ClientConfig> {
             "--insecure: certificates are not checked, so others on the way can read and change https traffic"
         );
     }
-    #[allow(
-        deprecated,
-        reason = "ring lacks only post-quantum key exchange, and builds several times faster than aws-lc"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(provider());
     let verifier = Verifier {
         chains: WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().ok(),
         user_certificates,
@@ -74,12 +80,14 @@ pub(super) fn config(settings: &Settings) -> Result<ClientConfig> {
         is_insecure: settings.insecure,
         provider: provider.clone(),
     };
-    Ok(ClientConfig::builder_with_provider(provider)
+    let mut config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| Error::setting("ca-cert", error))?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth())
+        .with_no_client_auth();
+    config.resumption = Resumption::in_memory_sessions(SESSIONS);
+    Ok(config)
 }
 
 /// Checks the dates and the name of a certificate that the user trusts as it is.

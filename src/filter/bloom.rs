@@ -117,11 +117,7 @@ impl Bloom {
 
     pub fn insert_all(&mut self, keys: &[Fingerprint], new: &mut [bool]) {
         match self {
-            Self::Scalable(filter) => {
-                for (&key, is_new) in keys.iter().zip(new) {
-                    *is_new = filter.insert(key);
-                }
-            }
+            Self::Scalable(filter) => filter.insert_all(keys, new),
             Self::Fixed(filter) => filter.insert_all(keys, new),
         }
     }

@@ -1,11 +1,17 @@
 //! A Bloom filter that grows: shards of growable-bloom-filter, sized by a [`ScalableLayout`].
 
+use std::ops::Range;
+
 use growable_bloom_filter::GrowableBloom;
+use rayon::prelude::*;
 
 use super::memory;
 use super::scalable_layout::ScalableLayout;
 use crate::error::Result;
 use crate::normalize::Fingerprint;
+
+/// Fewer keys than this are not worth sorting by shard.
+const MANY_KEYS: usize = 8192;
 
 pub(crate) struct Scalable {
     layout: ScalableLayout,
@@ -15,6 +21,19 @@ pub(crate) struct Scalable {
     checked_capacity: usize,
     /// This many more keys stay within `checked_capacity`, even if they all fall in one shard.
     spare: usize,
+}
+
+/// What stands for `key` in each subfilter. An integer keeps stored filters independent of how `std` hashes strings.
+fn items(key: Fingerprint) -> impl Iterator<Item = u128> {
+    (0..).map(move |subfilter| key.bits() ^ subfilter)
+}
+
+fn insert(shard: &mut [GrowableBloom], key: Fingerprint) -> bool {
+    let mut is_new = false;
+    for (subfilter, item) in shard.iter_mut().zip(items(key)) {
+        is_new |= subfilter.insert(item);
+    }
+    is_new
 }
 
 impl Scalable {
@@ -51,23 +70,42 @@ impl Scalable {
 
     /// Marks `key`, and tells whether it was certainly absent before.
     pub fn insert(&mut self, key: Fingerprint) -> bool {
-        let mut is_new = false;
-        for (piece, item) in self.subfilters(key) {
-            is_new |= self.pieces[piece].insert(item);
+        let shard = self.shard_of(key);
+        insert(&mut self.pieces[shard], key)
+    }
+
+    /// As [`Self::insert`] for each key in turn. Many keys go in shard by shard, so that the shard stays in the
+    /// processor's cache, and on all cores.
+    pub fn insert_all(&mut self, keys: &[Fingerprint], new: &mut [bool]) {
+        if keys.len() < MANY_KEYS {
+            for (&key, is_new) in keys.iter().zip(new) {
+                *is_new = self.insert(key);
+            }
+            return;
         }
-        is_new
+        let mut by_shard: Vec<_> =
+            (0..self.layout.shards).map(|_| Vec::with_capacity(keys.len() / self.layout.shards * 9 / 8)).collect();
+        for &key in keys {
+            by_shard[self.layout.shard_of(key)].push(key);
+        }
+        let shards = self.pieces.par_chunks_mut(self.layout.subfilters).zip(by_shard);
+        let insert_into = |(shard, keys): (&mut [_], Vec<_>)| {
+            Vec::from_iter(keys.into_iter().map(|key| insert(shard, key))).into_iter()
+        };
+        let mut answers: Vec<_> = shards.map(insert_into).collect();
+        for (&key, is_new) in keys.iter().zip(new) {
+            *is_new = answers[self.layout.shard_of(key)].next().expect("each key has an answer");
+        }
     }
 
     pub fn contains(&self, key: Fingerprint) -> bool {
-        self.subfilters(key).all(|(piece, item)| self.pieces[piece].contains(item))
+        self.pieces[self.shard_of(key)].iter().zip(items(key)).all(|(subfilter, item)| subfilter.contains(item))
     }
 
-    /// For each subfilter of the key's shard: its index in `pieces`, and the item that stands for `key` there.
-    ///
-    /// The item is an integer, which keeps stored filters independent of how `std` hashes strings.
-    fn subfilters(&self, key: Fingerprint) -> impl Iterator<Item = (usize, u128)> + use<> {
+    /// Where the subfilters of the key's shard are in `pieces`.
+    fn shard_of(&self, key: Fingerprint) -> Range<usize> {
         let first = self.layout.shard_of(key) * self.layout.subfilters;
-        (0..self.layout.subfilters).map(move |subfilter| (first + subfilter, key.bits() ^ subfilter as u128))
+        first..first + self.layout.subfilters
     }
 
     pub fn layout(&self) -> ScalableLayout {
@@ -127,6 +165,15 @@ mod tests {
             );
             assert!((0..KEYS).step_by(7).all(|number| !filter.insert(key(number))), "a key was forgotten");
         }
+    }
+
+    #[test]
+    fn many_keys_at_once_give_the_same_answers_and_bits_as_one_by_one() {
+        let keys: Vec<_> = (0..3 * MANY_KEYS as u64).map(|number| key(number * number % 20_011)).collect();
+        let [mut at_once, mut one_by_one] = [filter(9000, 0.1), filter(9000, 0.1)];
+        let mut new = vec![false; keys.len()];
+        at_once.insert_all(&keys, &mut new);
+        assert!(keys.iter().map(|&key| one_by_one.insert(key)).eq(new) && at_once.pieces == one_by_one.pieces);
     }
 
     /// One filter of this size, however many bits it had, would lose about ten of these keys.

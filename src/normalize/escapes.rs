@@ -15,11 +15,29 @@ fn hex_pair(bytes: &[u8]) -> Option<u8> {
     Some((digit(0)? * 16 + digit(1)?) as u8)
 }
 
+/// `text`, if it has no escape and needs none, as most do.
+pub(super) fn as_uniform(text: &[u8]) -> Option<&str> {
+    const STAYS: [bool; 256] = {
+        let mut table = [false; 256];
+        let mut byte = 0;
+        while byte < 128 {
+            table[byte as usize] = is_unreserved(byte) || is_delimiter(byte);
+            byte += 1;
+        }
+        table
+    };
+    let stays = text.iter().fold(true, |stays, &byte| stays & STAYS[usize::from(byte)]);
+    if stays { str::from_utf8(text).ok() } else { None }
+}
+
 /// Appends `text` with unreserved bytes unescaped, delimiters left in the form they have, and
 /// every other byte escaped in upper case.
 pub(crate) fn push_uniform(out: &mut String, text: &[u8]) {
     const HEX: &[u8; 16] = b"0123456789ABCDEF";
     let mut rest = text;
+    if let Some(text) = as_uniform(text) {
+        return out.push_str(text);
+    }
     while let [first, after @ ..] = rest {
         let escaped = if *first == b'%' { hex_pair(after) } else { None };
         let byte = escaped.unwrap_or(*first);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::escapes::{is_plain, push_uniform};
+use super::escapes::{as_uniform, is_plain, push_uniform};
 use super::resolve::canonical_query;
 use super::{Fingerprint, MAX_URL_BYTES, Parts, Rewrite, Rewrites};
 
@@ -226,23 +226,31 @@ impl KeyRules {
     }
 
     fn push_query(&self, query: &str, key: &mut String, rewrites: &mut Rewrites) {
-        let mut uniform = String::with_capacity(query.len());
-        push_uniform(&mut uniform, query.as_bytes());
+        let mut rewritten = String::new();
+        let uniform = as_uniform(query.as_bytes()).unwrap_or_else(|| {
+            push_uniform(&mut rewritten, query.as_bytes());
+            &rewritten
+        });
         rewrites.note(Rewrite::Escapes, uniform != query);
+        // Each with its name.
         let mut params = Vec::new();
         for param in uniform.split('&') {
+            let name = param_name(param);
             if param.is_empty() {
                 rewrites.note(Rewrite::EmptyQuery, true);
-            } else if self.drops(param) {
+            } else if self.drops_name(name) {
                 rewrites.note(Rewrite::DroppedParams, true);
             } else {
-                params.push(param);
+                params.push((name, param));
             }
         }
-        rewrites.note(Rewrite::SortedParams, !params.is_sorted_by_key(|param| param_name(param)));
-        params.sort_by_key(|param| param_name(param));
-        for (at, param) in params.into_iter().enumerate() {
-            key.extend([if at == 0 { "?" } else { "&" }, param]);
+        if !params.is_sorted_by_key(|&(name, _)| name) {
+            rewrites.note(Rewrite::SortedParams, true);
+            params.sort_by_key(|&(name, _)| name);
+        }
+        for (at, (_, param)) in params.into_iter().enumerate() {
+            key.push(if at == 0 { '?' } else { '&' });
+            key.push_str(param);
         }
     }
 
@@ -252,16 +260,21 @@ impl KeyRules {
 
     /// Whether `param`, a name with or without a value, is left out of keys.
     pub(crate) fn drops(&self, param: &str) -> bool {
-        let name = param_name(param);
-        self.drop_params.iter().any(|pattern| match pattern.strip_suffix('*') {
-            Some(start) => name.get(..start.len()).is_some_and(|name| name.eq_ignore_ascii_case(start)),
-            None => name.eq_ignore_ascii_case(pattern),
+        self.drops_name(param_name(param))
+    }
+
+    fn drops_name(&self, name: &str) -> bool {
+        let name = name.as_bytes();
+        self.drop_params.iter().any(|pattern| match pattern.as_bytes() {
+            [start @ .., b'*'] => name.get(..start.len()).is_some_and(|name| name.eq_ignore_ascii_case(start)),
+            pattern => name.eq_ignore_ascii_case(pattern),
         })
     }
 }
 
+/// Names are too short for a search by `memchr` to pay.
 fn param_name(param: &str) -> &str {
-    param.split_once('=').map_or(param, |(name, _)| name)
+    param.bytes().position(|byte| byte == b'=').map_or(param, |end| &param[..end])
 }
 
 fn has_userinfo(url: &str, parts: Parts) -> bool {
