@@ -1,5 +1,7 @@
 //! One spelling for each percent-escape (RFC 3986, section 6.2.2).
 
+use std::borrow::Cow;
+
 const fn is_unreserved(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')
 }
@@ -15,8 +17,8 @@ fn hex_pair(bytes: &[u8]) -> Option<u8> {
     Some((digit(0)? * 16 + digit(1)?) as u8)
 }
 
-/// `text`, if it has no escape and needs none, as most do.
-pub(super) fn as_uniform(text: &[u8]) -> Option<&str> {
+/// `text` as [`push_uniform`] would write it. Most have no escape and need none.
+pub(super) fn uniform(text: &str) -> Cow<'_, str> {
     const STAYS: [bool; 256] = {
         let mut table = [false; 256];
         let mut byte = 0;
@@ -26,8 +28,12 @@ pub(super) fn as_uniform(text: &[u8]) -> Option<&str> {
         }
         table
     };
-    let stays = text.iter().fold(true, |stays, &byte| stays & STAYS[usize::from(byte)]);
-    if stays { str::from_utf8(text).ok() } else { None }
+    if text.bytes().fold(true, |stays, byte| stays & STAYS[usize::from(byte)]) {
+        return text.into();
+    }
+    let mut rewritten = String::with_capacity(text.len());
+    push_uniform(&mut rewritten, text.as_bytes());
+    rewritten.into()
 }
 
 /// Appends `text` with unreserved bytes unescaped, delimiters left in the form they have, and
@@ -35,9 +41,6 @@ pub(super) fn as_uniform(text: &[u8]) -> Option<&str> {
 pub(crate) fn push_uniform(out: &mut String, text: &[u8]) {
     const HEX: &[u8; 16] = b"0123456789ABCDEF";
     let mut rest = text;
-    if let Some(text) = as_uniform(text) {
-        return out.push_str(text);
-    }
     while let [first, after @ ..] = rest {
         let escaped = if *first == b'%' { hex_pair(after) } else { None };
         let byte = escaped.unwrap_or(*first);

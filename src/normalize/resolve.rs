@@ -179,9 +179,10 @@ fn after_plain_origin(href: &str) -> Option<&str> {
     let rest = href.strip_prefix("https://").or_else(|| href.strip_prefix("http://"))?;
     let end = rest.bytes().position(|byte| !matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-'))?;
     let (name, rest) = rest.split_at(end);
-    let last_label = name.rsplit('.').next()?;
+    let last_label = &name[name.bytes().rposition(|byte| byte == b'.').map_or(0, |dot| dot + 1)..];
+    let may_be_punycode = has_pair(name, b'-', b'-') && name.contains("xn--");
     // A name that ends in a number may be an IPv4 address, and one in Punycode must be validated.
-    if !last_label.starts_with(|first: char| first.is_ascii_lowercase()) || name.contains("xn--") {
+    if !last_label.starts_with(|first: char| first.is_ascii_lowercase()) || may_be_punycode {
         return None;
     }
     rest.strip_prefix('/')

@@ -1,8 +1,10 @@
 //! The rules that turn a URL into its key.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
-use super::escapes::{as_uniform, is_plain, push_uniform};
+use super::escapes::{is_plain, push_uniform, uniform};
 use super::resolve::canonical_query;
 use super::{Fingerprint, MAX_URL_BYTES, Parts, Rewrite, Rewrites};
 
@@ -114,8 +116,11 @@ impl KeyRules {
             return None;
         }
         let query = canonical_query(text)?;
-        let is_key = self.merge.is_empty() && query.is_empty();
-        Some(if is_key { Fingerprint::of(text.as_bytes()) } else { self.fingerprint(text) })
+        if self.merge.is_empty() && query.is_empty() {
+            return Some(Fingerprint::of(text.as_bytes()));
+        }
+        let (key, _) = self.explain(text);
+        Some(Fingerprint::of(key.as_bytes()))
     }
 
     /// The fingerprint of a URL as a person types it.
@@ -182,8 +187,9 @@ impl KeyRules {
 
     fn push_path(&self, path: &str, key: &mut String, rewrites: &mut Rewrites) {
         let start = key.len();
-        push_uniform(key, path.as_bytes());
-        rewrites.note(Rewrite::Escapes, key[start..] != *path);
+        let uniform = uniform(path);
+        key.push_str(&uniform);
+        rewrites.note(Rewrite::Escapes, matches!(&uniform, Cow::Owned(rewritten) if rewritten != path));
         if key[start..].contains(';') {
             let path = key.split_off(start);
             for segment in path.split('/').skip(1) {
@@ -226,12 +232,8 @@ impl KeyRules {
     }
 
     fn push_query(&self, query: &str, key: &mut String, rewrites: &mut Rewrites) {
-        let mut rewritten = String::new();
-        let uniform = as_uniform(query.as_bytes()).unwrap_or_else(|| {
-            push_uniform(&mut rewritten, query.as_bytes());
-            &rewritten
-        });
-        rewrites.note(Rewrite::Escapes, uniform != query);
+        let uniform = uniform(query);
+        rewrites.note(Rewrite::Escapes, matches!(&uniform, Cow::Owned(rewritten) if rewritten != query));
         // Each with its name.
         let mut params = Vec::new();
         for param in uniform.split('&') {
@@ -265,7 +267,10 @@ impl KeyRules {
 
     fn drops_name(&self, name: &str) -> bool {
         let name = name.as_bytes();
+        let initial = name.first().map(u8::to_ascii_lowercase);
         self.drop_params.iter().any(|pattern| match pattern.as_bytes() {
+            // This settles nearly all of them.
+            [first, _, ..] if Some(first.to_ascii_lowercase()) != initial => false,
             [start @ .., b'*'] => name.get(..start.len()).is_some_and(|name| name.eq_ignore_ascii_case(start)),
             pattern => name.eq_ignore_ascii_case(pattern),
         })
