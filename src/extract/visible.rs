@@ -221,7 +221,9 @@ impl<'a> Reading<'a> {
         let links = if has_little_text { &self.links[..] } else { &[] };
         let whole = Fingerprint::of(&[&text.bits().to_le_bytes(), &self.media[..], b"\0", links].concat());
         let says_nothing = self.has_script && length < NO_TEXT_BYTES;
-        Visible { text, whole: Some(whole).filter(|_| !says_nothing), may_be_shell: has_little_text && self.has_script }
+        // Blank pages are alike for want of content, which says as little of their URLs as a shell does.
+        let may_be_shell = length < NO_TEXT_BYTES || (has_little_text && self.has_script);
+        Visible { text, whole: Some(whole).filter(|_| !says_nothing), may_be_shell }
     }
 }
 
@@ -316,6 +318,7 @@ mod tests {
         assert!(differs(&format!("{long}<video><source src=@.mp4></video>")));
         assert!(!differs(&format!("{long}<a href=/next?session=@>next</a><img src=count?t=@ width=1>")));
         assert!(of("<p>Loading…<script src=app.js></script>").may_be_shell);
+        assert!(of("<html><body></body></html>").may_be_shell && !of("<p>Sold out").may_be_shell);
         assert_eq!(of("<div id=app></div><script>data = 1</script>").whole, None);
     }
 

@@ -58,7 +58,7 @@ pub(crate) struct Content {
     pub body: Label,
     /// The hash of what a reader sees, if that was read.
     pub visible: Option<Label>,
-    /// It has a script and little text, or was not read, so a browser may show more than the crawler sees.
+    /// It is blank, or has a script and little text, or was not read, so a browser may show more than the crawler sees.
     pub may_be_shell: bool,
 }
 

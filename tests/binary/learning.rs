@@ -182,6 +182,13 @@ fn another_worker_goes_on_with_the_rules_and_the_key_rules_of_a_job() {
 }
 
 #[test]
+fn preferred_urls_keep_their_turn_although_they_repeat_a_page() {
+    let (scratch, site) = (Scratch::new(), shop(|_, _| false));
+    scratch.crawl(&site, "--per-host 1 --prefer ref= --max-pages 500");
+    assert!(site.hits()[2..].iter().all(|path| path.contains("ref=")));
+}
+
+#[test]
 fn records_tell_which_page_they_repeat() {
     let article =
         |price: u32, rest: &str| text("text/html", format!("<main><h1>Hat</h1><p>It costs ${price}.</main>{rest}"));

@@ -109,7 +109,8 @@ impl Dispatcher {
         // Links take their depth from the page that is fetched first, so another order could put some beyond the limit.
         let may_change_depths = self.settings.max_depth.is_some_and(|most| ticket.depth < most);
         let is_wanted = match self.settings.learn {
-            Learn::Order => !may_change_depths,
+            // What the user prefers goes before what is guessed.
+            Learn::Order => !may_change_depths && ticket.band != Band::Preferred,
             Learn::Skip => true,
             Learn::Off => false,
         };
