@@ -222,6 +222,10 @@ impl Journal {
         self.compression.job.finish().transpose()?;
         // The segment that has the last byte stays open.
         let numbers = self.compression.segments..self.file.unsynced().start.saturating_sub(1) / SEGMENT_BYTES;
+        // A small crawl is spared the time, until refreshes make it grow.
+        if numbers.end < 2 && self.totals.last_run.intervals.is_none() {
+            return Ok(());
+        }
         // A long file of version 1 can be removed only when all of it is compressed, so until then that would save nothing.
         if !numbers.is_empty() && self.file.segments().first_file_length() <= numbers.end * SEGMENT_BYTES {
             self.compression.segments = numbers.end;
