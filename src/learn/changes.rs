@@ -36,8 +36,8 @@ impl ChangeHistory {
         self.tenths = self.tenths.saturating_add((gap.as_millis() / 100) as u64);
     }
 
-    /// A visit sees only whether there were changes, and not how many. This is Cho and Garcia-Molina's estimator for
-    /// that, with half a change added so that a page which has never changed may yet do so.
+    /// A visit sees only whether there were changes, and not how many. So the rate is taken from the share of visits
+    /// without any, with half a change added so that a page which has never changed may yet do so.
     pub fn period(&self) -> Period {
         if self.visits == 0 {
             return Period::SHORTEST;

@@ -57,6 +57,10 @@ pub(crate) struct Visited {
 }
 
 impl Visited {
+    fn bytes(&self) -> u64 {
+        self.counts.get(Counter::BytesReceived).max(0) as u64
+    }
+
     fn has_skipped_links(&self) -> bool {
         let is_by_selection =
             |counter| matches!(counter, Counter::Skipped(_, Skip::Excluded | Skip::NotIncluded | Skip::Depth));
@@ -68,7 +72,7 @@ impl Memo {
     fn new(visit: Visited) -> Self {
         Self {
             outcome: visit.counts.outcome(),
-            bytes: visit.counts.get(Counter::BytesReceived).max(0) as u64,
+            bytes: visit.bytes(),
             is_list: visit.is_list,
             reach: visit.reach,
             has_skipped_links: visit.has_skipped_links(),
@@ -158,6 +162,7 @@ impl Memo {
     /// The memo after a `visit` with this `finding`, which came `gap` after the last try.
     pub fn after(mut self, visit: Visited, finding: Finding, gap: Duration) -> Self {
         let has_changed = finding.change().is_some();
+        let bytes = visit.bytes();
         let gap = gap.saturating_add(Duration::from_secs(std::mem::take(&mut self.unobserved)));
         match finding {
             // Only a page that has never been had is tried less and less often.
@@ -187,8 +192,8 @@ impl Memo {
             self.is_list = visit.is_list;
         }
         if self.version.tells_less_than(&visit.version) || finding == Finding::NotCompared {
+            self.bytes = bytes;
             self.version = visit.version;
-            self.bytes = visit.counts.get(Counter::BytesReceived).max(0) as u64;
         }
         self
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::fetch::Validators;
 use crate::normalize::Fingerprint;
 use crate::stats::Finding;
-use crate::{KeyRules, Page, Seed};
+use crate::{KeyRules, Page};
 
 /// The hash of a page's text, and of the `--content` selector that chose the text.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,10 +35,7 @@ fn hash(text: &str) -> u64 {
 /// A redirect may add a session or a tracking parameter. The crawl's own key rules are not used, since they can change.
 fn hash_of_target(url: &str) -> u64 {
     static KEYS: LazyLock<KeyRules> = LazyLock::new(KeyRules::default);
-    match url.parse::<Seed>() {
-        Ok(target) => KEYS.fingerprint(target.as_str()).bits() as u64,
-        Err(_) => hash(url),
-    }
+    KEYS.fingerprint_text(url).map_or_else(|| hash(url), |key| key.bits() as u64)
 }
 
 fn from_hexadecimal(digits: &str) -> Option<u64> {

@@ -89,7 +89,7 @@ impl Recorder {
             );
         }
         outcome.page.count(&mut links.counts);
-        let finding = revisits::compare(&mut entry.ticket, &mut outcome, &mut links.counts, &self.run, now)
+        let finding = revisits::compare(&mut entry.ticket, &outcome, &mut links.counts, &self.run, now)
             .or(Some(Finding::New).filter(|_| self.run.intervals.is_some()));
         if let Some(finding) = finding {
             links.counts.add(Counter::Refreshed(finding), 1);

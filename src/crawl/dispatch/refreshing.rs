@@ -11,7 +11,7 @@ use crate::frontier::{Adoption, Entry, FirstRecord, Group, QueueId, Time, queue_
 use crate::normalize::Parts;
 use crate::refresh::{Claim, Claims, Memo, Timetable};
 use crate::stats::{Counter, Counts, Finding};
-use crate::{Page, Refresh, Seed};
+use crate::{Page, Refresh};
 
 /// How often a run looks for pages that have come due, once it has found all so far.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -125,7 +125,7 @@ impl Dispatcher {
         self.core.adopt(until, |record: &FirstRecord| {
             let page: Page = serde_json::from_slice(record.bytes).ok()?;
             // A redirect to its own key is only the way to the page, which has the next record.
-            let key_of = |url: &str| url.parse::<Seed>().ok().map(|url| self.policy.keys.fingerprint(url.as_str()));
+            let key_of = |url: &str| self.policy.keys.fingerprint_text(url);
             if record.counts.get(Counter::Returned) > 0
                 && page.redirect_to.as_deref().and_then(key_of) == key_of(&page.url)
             {

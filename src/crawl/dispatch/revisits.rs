@@ -6,12 +6,12 @@ use crate::output::{Archived, Series, payload_digest};
 use crate::refresh::{Memo, Reach, Visited};
 use crate::stats::{Counter, Counts, Finding, Via};
 
-/// Compares `outcome` with the memo in `ticket`, and brings both up to date. `None` if the page is not known.
+/// Compares `outcome` with the memo in `ticket`, and brings that and `counts` up to date. `None` if the page is not known.
 ///
 /// `counts` must say how the page has ended. `run` has the present settings.
 pub(super) fn compare(
     ticket: &mut Ticket,
-    outcome: &mut Outcome,
+    outcome: &Outcome,
     counts: &mut Counts,
     run: &RunRules,
     now: Time,
