@@ -1,8 +1,7 @@
-//! Benchmarks of the real binary. They need GNU time and GNU sort.
+//! A filter of ten billion URLs, through the real binary.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -37,30 +36,6 @@ fn write_lines(mut out: impl Write, lines: impl Iterator<Item = [u8; 54]>) {
         }
     }
     out.write_all(&buffer).unwrap();
-}
-
-/// The seconds and the peak bytes that `line` takes in `sh`, and the number of lines that it prints.
-fn measure(folder: &Path, line: &str) -> (f64, u64, String) {
-    let (started, line) = (Instant::now(), format!("LC_ALL=C /usr/bin/time -o peak -f %M {line} 2>/dev/null | wc -l"));
-    let output = Command::new("sh").args(["-c", &line]).current_dir(folder).output().unwrap();
-    let peak: u64 = fs::read_to_string(folder.join("peak")).unwrap().trim().parse().unwrap();
-    (started.elapsed().as_secs_f64(), peak * 1024, String::from_utf8(output.stdout).unwrap().trim().to_owned())
-}
-
-pub fn dedup() {
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let mut numbers: Vec<u32> = (0..50_000_000).map(|number| number / 2).collect();
-    fastrand::Rng::with_seed(1).shuffle(&mut numbers);
-    write_lines(
-        File::create(folder.path().join("urls")).unwrap(),
-        numbers.into_iter().map(|number| url(number.into())),
-    );
-    let [ours, theirs] = [&format!("{CRAWLER} dedup --fixed --capacity 50M urls"), "sort -u urls"]
-        .map(|line| measure(folder.path(), line));
-    for (name, (seconds, peak, lines)) in [("dedup --fixed", &ours), ("sort -u", &theirs)] {
-        println!("{name}: {lines} lines in {seconds:.1}s and {}", HumanBytes(*peak));
-    }
-    println!("{:.1} times as fast, in {:.3} of the memory", theirs.0 / ours.0, ours.1 as f64 / theirs.1 as f64);
 }
 
 /// Like [`url`], and never inserted.

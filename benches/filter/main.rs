@@ -1,6 +1,6 @@
 //! The filters, beside their peers.
 //!
-//! `cargo bench --bench filter -- speed|rates|dedup|huge [URLS]`
+//! `cargo bench --bench filter -- speed|rates|huge [URLS]`
 
 mod commands;
 
@@ -80,9 +80,8 @@ fn main() {
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["speed"] => speed(),
         ["rates"] => rates(),
-        ["dedup"] => commands::dedup(),
         ["huge"] => commands::huge(10_000_000_000),
         ["huge", urls] => commands::huge(urls.parse::<f64>().unwrap() as u64),
-        _ => println!("usage: cargo bench --bench filter -- speed|rates|dedup|huge [URLS]"),
+        _ => println!("usage: cargo bench --bench filter -- speed|rates|huge [URLS]"),
     }
 }

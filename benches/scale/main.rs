@@ -1,9 +1,10 @@
 //! The crawler at scale, against a generated web. It needs Linux.
 //!
-//! `cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers|known|growth`
+//! `cargo bench --bench scale -- https|polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers|known|growth`
 
 mod awkward;
 mod due;
+mod named;
 mod process;
 mod refresh;
 mod shared;
@@ -77,9 +78,12 @@ fn pending(urls: u64, hosts: u32) -> f64 {
         ..Shape::default()
     });
     let scratch = Scratch::new(&web.seeds(hosts));
-    let (started, mut crawler) = (Instant::now(), scratch.start(OPEN_FILES, "--delay 0s"));
-    while web.peek().pages < urls / FAN || scratch.stats().pages.pending < urls {
-        assert!(crawler.is_running() && web.peek().pages < 5 * urls / FAN, "{}", scratch.log());
+    // Each host gives just the pages that have 100 links, so that the URLs spread over all hosts.
+    let flags = format!("--delay 0s --seeds - --max-pages-per-host {}", per_host / FAN);
+    let started = Instant::now();
+    let mut crawler = scratch.start(OPEN_FILES, &flags);
+    while web.peek().pages < urls / FAN || scratch.stats().pages.fetched < urls / FAN {
+        assert!(crawler.is_running(), "{}", scratch.log());
         sleep(Duration::from_secs(1));
     }
     let (cpu, peak, elapsed) = (crawler.cpu(), crawler.peak(), started.elapsed());
@@ -160,6 +164,8 @@ fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     match &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [web::SERVE, shape] => web::serve(serde_json::from_str(shape).unwrap()),
+        [named::INSIDE] => named::run_inside(),
+        ["https"] => named::run(),
         ["polite"] => _ = polite(false, OPEN_FILES, Duration::MAX),
         ["stalling"] => {
             let [healthy, stalling] = [false, true].map(|stalls| polite(stalls, OPEN_FILES, Duration::MAX));
@@ -183,7 +189,7 @@ fn main() {
         ["workers"] => shared::workers(),
         _ => {
             println!(
-                "usage: cargo bench --bench scale -- polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers|known|growth"
+                "usage: cargo bench --bench scale -- https|polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers|known|growth"
             )
         }
     }

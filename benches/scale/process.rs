@@ -38,10 +38,17 @@ impl Scratch {
         Self(folder)
     }
 
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.0.path().join(name), text).unwrap();
+    }
+
+    /// Standard input stays open, so with `--seeds -` the run does not end by itself.
     pub fn start(&self, open_files: u32, flags: &str) -> Crawler {
         let line = format!("ulimit -n {open_files} && exec \"$0\" run --seeds seeds.txt {flags} 2>>log");
         let mut command = Command::new("sh");
-        Crawler(command.args(["-c", &line, &binary()]).current_dir(self.0.path()).stdin(Stdio::null()).spawn().unwrap())
+        Crawler(
+            command.args(["-c", &line, &binary()]).current_dir(self.0.path()).stdin(Stdio::piped()).spawn().unwrap(),
+        )
     }
 
     pub fn time(&self, arguments: &[&str]) -> Duration {

@@ -1,6 +1,6 @@
 //! A generated web on loopback. It runs as its own process, and keeps its own count of the requests.
 //!
-//! Every address of 127.0.0.0/8 is a host. Page `n` of a host links to the pages `fan * n + 1` to
+//! Every address of 127.0.0.0/8 is a host, and in a [named](crate::named) web each has a name. Page `n` of a host links to the pages `fan * n + 1` to
 //! `fan * n + fan`, as far as the host has them, and back to its root.
 
 use std::collections::HashMap;
@@ -15,12 +15,13 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use nix::sys::time::{TimeVal, TimeValLike};
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncWriteExt, Interest};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio_rustls::TlsAcceptor;
 
 /// The first argument of this program when it is the web.
 pub const SERVE: &str = "--serve";
-const FIRST_HOST: u32 = Ipv4Addr::new(127, 1, 0, 0).to_bits();
+pub const FIRST_HOST: u32 = Ipv4Addr::new(127, 1, 0, 0).to_bits();
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Shape {
@@ -33,8 +34,11 @@ pub struct Shape {
     pub endless: bool,
     /// How many links a page has to random pages that were linked before.
     pub old_links: u64,
-    /// How many bytes of text a page has besides its links.
+    /// How many spaces a page has besides its links.
     pub padding: usize,
+    /// How many paragraphs of text a page has, each with some markup and a link to the host's root.
+    pub paragraphs: usize,
+    pub is_https: bool,
 }
 
 /// What the web saw since it was last asked.
@@ -42,6 +46,7 @@ pub struct Shape {
 pub struct Report {
     /// Requests for pages that were answered.
     pub pages: u64,
+    pub connections: u64,
     /// When the first and the last of those came, counted from the last report.
     pub first: Option<Duration>,
     pub last: Duration,
@@ -62,7 +67,15 @@ struct Log {
 pub struct Web {
     process: Child,
     answers: BufReader<ChildStdout>,
-    port: u16,
+    pub port: u16,
+    /// What an HTTPS web presents, as PEM.
+    pub certificate: String,
+}
+
+fn read_json<T: serde::de::DeserializeOwned>(source: &mut impl BufRead) -> T {
+    let mut line = String::new();
+    source.read_line(&mut line).unwrap();
+    serde_json::from_str(&line).unwrap()
 }
 
 impl Web {
@@ -70,20 +83,14 @@ impl Web {
         let mut command = Command::new(std::env::current_exe().unwrap());
         command.args([SERVE, &serde_json::to_string(&shape).unwrap()]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
-        let mut web = Self { answers: BufReader::new(process.stdout.take().unwrap()), process, port: 0 };
-        web.port = web.read();
-        web
-    }
-
-    fn read<T: serde::de::DeserializeOwned>(&mut self) -> T {
-        let mut line = String::new();
-        self.answers.read_line(&mut line).unwrap();
-        serde_json::from_str(&line).unwrap()
+        let mut answers = BufReader::new(process.stdout.take().unwrap());
+        let (port, certificate) = read_json(&mut answers);
+        Self { process, answers, port, certificate }
     }
 
     fn ask(&mut self, question: &str) -> Report {
         writeln!(self.process.stdin.as_mut().unwrap(), "{question}").unwrap();
-        self.read()
+        read_json(&mut self.answers)
     }
 
     pub fn peek(&mut self) -> Report {
@@ -121,6 +128,13 @@ fn page(shape: Shape, number: u64) -> String {
     for child in below.take(shape.fan as usize).chain(next).chain(old) {
         _ = write!(html, "<li><a href=\"{}\">Read on</a>", path(child));
     }
+    for paragraph in 0..shape.paragraphs {
+        _ = write!(
+            html,
+            "<div class=\"block\"><p>Paragraph {paragraph} of page {number} says what pages say, at about the length \
+            at which they say it, with <em>one phrase</em> set off and <a href=\"/\">a link</a> home.</p></div>\n"
+        );
+    }
     html + &" ".repeat(shape.padding)
 }
 
@@ -138,31 +152,60 @@ fn receive(stream: &TcpStream, buffer: &mut [u8]) -> std::io::Result<(usize, Opt
     Ok((message.bytes, arrival))
 }
 
+/// The response to `request`, which is empty if the host stalls. `None` at the end of a connection.
+async fn respond(request: &[u8], host: IpAddr, arrival: SystemTime, shape: Shape, log: &Mutex<Log>) -> Option<String> {
+    let path = str::from_utf8(request).ok()?.split(' ').nth(1)?;
+    let is_page = path != "/robots.txt";
+    let stalls = shape.stalls && matches!(host, IpAddr::V4(host) if host.to_bits() % 10 == 0);
+    log.lock().unwrap().note(host, arrival, is_page && !stalls);
+    if is_page && stalls {
+        return Some(String::new());
+    }
+    let body = if is_page { page(shape, path.rsplit('-').next()?.parse().unwrap_or(0)) } else { String::new() };
+    if !shape.latency.is_zero() {
+        tokio::time::sleep(shape.latency).await;
+    }
+    let length = body.len();
+    Some(format!("HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\nContent-Length: {length}\r\n\r\n{body}"))
+}
+
 async fn answer(mut stream: TcpStream, shape: Shape, log: Arc<Mutex<Log>>) -> std::io::Result<()> {
     let host = stream.local_addr()?.ip();
-    let stalls = shape.stalls && matches!(host, IpAddr::V4(host) if host.to_bits() % 10 == 0);
     let mut request = [0; 1024];
     loop {
         let (length, arrival) = stream.async_io(Interest::READABLE, || receive(&stream, &mut request)).await?;
-        let Some(path) = str::from_utf8(&request[..length]).ok().and_then(|head| head.split(' ').nth(1)) else {
+        if length == 0 {
+            return Ok(());
+        }
+        let arrival = arrival.expect("a request has no time stamp");
+        let Some(response) = respond(&request[..length], host, arrival, shape, &log).await else { return Ok(()) };
+        stream.write_all(response.as_bytes()).await?;
+    }
+}
+
+async fn answer_tls(stream: TcpStream, tls: TlsAcceptor, shape: Shape, log: Arc<Mutex<Log>>) -> std::io::Result<()> {
+    let host = stream.local_addr()?.ip();
+    stream.set_nodelay(true)?;
+    let mut stream = tls.accept(stream).await?;
+    let mut request = [0; 1024];
+    loop {
+        let length = stream.read(&mut request).await?;
+        let Some(response) = respond(&request[..length], host, SystemTime::now(), shape, &log).await else {
             return Ok(());
         };
-        let is_page = path != "/robots.txt";
-        log.lock().unwrap().note(host, arrival.expect("a request has no time stamp"), is_page && !stalls);
-        if is_page && stalls {
-            continue;
-        }
-        let body =
-            if is_page { page(shape, path.rsplit('-').next().unwrap().parse().unwrap_or(0)) } else { String::new() };
-        if !shape.latency.is_zero() {
-            tokio::time::sleep(shape.latency).await;
-        }
-        let head = format!(
-            "HTTP/1.1 200 OK\r\nContent-Type: text/html; charset=utf-8\r\nContent-Length: {}\r\n\r\n",
-            body.len()
-        );
-        stream.write_all((head + &body).as_bytes()).await?;
+        stream.write_all(response.as_bytes()).await?;
+        stream.flush().await?;
     }
+}
+
+/// A server for every host's name, and its certificate as PEM.
+fn tls_server() -> (TlsAcceptor, String) {
+    let made = rcgen::generate_simple_self_signed([format!("*.{}", crate::named::DOMAIN)]).unwrap();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+    #[allow(deprecated, reason = "ring is the provider that the crawler uses")]
+    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    let config = config.with_single_cert(vec![made.cert.der().clone()], key.into()).unwrap();
+    (Arc::new(config).into(), made.cert.pem())
 }
 
 impl Log {
@@ -205,10 +248,17 @@ pub fn serve(shape: Shape) {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let _inside = runtime.enter();
     let (listener, shared) = (listen(), log.clone());
-    println!("{}", listener.local_addr().unwrap().port());
+    let (tls, certificate) = tls_server();
+    println!("{}", serde_json::json!([listener.local_addr().unwrap().port(), certificate]));
     runtime.spawn(async move {
         loop {
-            tokio::spawn(answer(listener.accept().await.unwrap().0, shape, shared.clone()));
+            let (stream, _) = listener.accept().await.unwrap();
+            shared.lock().unwrap().report.connections += 1;
+            if shape.is_https {
+                tokio::spawn(answer_tls(stream, tls.clone(), shape, shared.clone()));
+            } else {
+                tokio::spawn(answer(stream, shape, shared.clone()));
+            }
         }
     });
     for question in std::io::stdin().lines().map_while(Result::ok) {

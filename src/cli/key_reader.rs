@@ -16,7 +16,7 @@ use super::{Failure, seeds};
 use crate::KeyRules;
 use crate::error::IoContext;
 use crate::filter::Part;
-use crate::normalize::Fingerprint;
+use crate::normalize::{Fingerprint, ListKeys};
 
 const BATCH_LINES: usize = 4096;
 const BATCH_BYTES: usize = 4 << 20;
@@ -169,19 +169,20 @@ fn json_field(line: &[u8], field: &str) -> Result<String, String> {
     }
 }
 
-fn fingerprint(key: &[u8], rules: Option<&KeyRules>) -> Result<Fingerprint, String> {
+/// `scratch` is room to work in.
+fn fingerprint(key: &[u8], rules: Option<&ListKeys>, scratch: &mut String) -> Result<Fingerprint, String> {
     if key.len() > MAX_LINE_BYTES {
         return Err("longer than the limit of 64 KiB".into());
     }
-    let Some(rules) = rules else { return Ok(Fingerprint::of(key)) };
-    if let Some(fingerprint) = str::from_utf8(key).ok().and_then(|text| rules.fingerprint_canonical(text)) {
+    let Some(keys) = rules else { return Ok(Fingerprint::of(key)) };
+    if let Some(fingerprint) = str::from_utf8(key).ok().and_then(|text| keys.fingerprint(text, scratch)) {
         return Ok(fingerprint);
     }
     if key.starts_with(b"{") {
         return Err("it looks like JSON; name the field with --field".into());
     }
     let seed = seeds::parse(&String::from_utf8_lossy(key)).ok_or("it is empty or a comment")??;
-    Ok(rules.fingerprint(seed.as_str()))
+    Ok(keys.rules.fingerprint(seed.as_str()))
 }
 
 /// A line of the batch that should hold a key. Its fingerprint is made when the batch is sent.
@@ -195,7 +196,7 @@ struct Unchecked {
 
 /// Reads input into batches and gives each to `send`, which returns false once the receiver has gone.
 pub(super) struct KeyReader<F> {
-    rules: Option<KeyRules>,
+    rules: Option<ListKeys>,
     part: Part,
     keeps_blanks: bool,
     batch: Batch,
@@ -211,7 +212,7 @@ pub(super) struct KeyReader<F> {
 impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     pub fn read(input: Input, rules: Option<KeyRules>, part: Part, send: F) -> Result<(), Failure> {
         let mut reader = Self {
-            rules,
+            rules: rules.map(ListKeys::new),
             part,
             keeps_blanks: input.keeps_blanks,
             batch: Batch::default(),
@@ -315,11 +316,12 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     fn make_keys(&mut self) {
         let Batch { text, lines, keys } = &mut self.batch;
         let rules = self.rules.as_ref();
-        let key_of = |line: &Unchecked| match &line.problem {
+        let key_of = |scratch: &mut String, line: &Unchecked| match &line.problem {
             Some(problem) => Err(problem.to_string()),
-            None => fingerprint(&text[lines[line.place].key.clone()], rules),
+            None => fingerprint(&text[lines[line.place].key.clone()], rules, scratch),
         };
-        let results: Vec<_> = self.unchecked.par_iter().with_min_len(LINES_PER_TASK).map(key_of).collect();
+        let results: Vec<_> =
+            self.unchecked.par_iter().with_min_len(LINES_PER_TASK).map_init(String::new, key_of).collect();
         keys.reserve(results.len());
         for (Unchecked { place, number, .. }, result) in self.unchecked.drain(..).zip(results) {
             let line = &mut lines[place];

@@ -118,6 +118,14 @@ fn allow_huge_pages() {
     let _ = rustix::thread::disable_transparent_huge_pages(false);
 }
 
+/// Has the allocator return freed memory within 10 ms, and not after seconds. That takes a sixth off a small crawl's
+/// peak. A user's `MIMALLOC_PURGE_DELAY` still decides.
+fn return_memory_promptly() {
+    if std::env::var_os("MIMALLOC_PURGE_DELAY").is_none() {
+        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
+    }
+}
+
 fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
     // The generator panics if it cannot write, as on a closed pipe.
     let mut script = Vec::new();

@@ -18,7 +18,7 @@ use super::{Crawl, End, Summary};
 use crate::error::Result;
 use crate::fetch::{Logins, SocketBudget};
 use crate::frontier::schedule::{Bottleneck, FlightId};
-use crate::frontier::{Opening, Time};
+use crate::frontier::{Opening, QueueId, Time};
 use crate::{Error, Seed};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
@@ -38,8 +38,9 @@ struct Coordinator {
     visitor: Arc<Visitor>,
     runtime: Handle,
     events: UnboundedSender<Event>,
-    /// Dropping a task's sender withdraws it.
-    tasks: HashMap<FlightId, oneshot::Sender<()>>,
+    tasks: HashMap<FlightId, RunningTask>,
+    /// The hosts whose tasks have ended in this round.
+    answered_hosts: Vec<QueueId>,
     later_seeds: SeedFeed,
     on_progress: OnProgress,
     deadline: Time,
@@ -47,6 +48,12 @@ struct Coordinator {
     is_aborted: bool,
     grace: Duration,
     last_page: Time,
+}
+
+struct RunningTask {
+    host: QueueId,
+    /// Dropping it withdraws the task.
+    _wants: oneshot::Sender<()>,
 }
 
 pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Summary> {
@@ -57,6 +64,7 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
     let opening =
         Opening { concurrency: sockets.in_flight, may_begin: !seeds.is_empty(), stop: inbox.is_stopped.clone() };
     let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter)?;
+    dispatcher.limit_working_set(sockets.kept_hosts(settings.per_host));
     let earlier_seeds = Some(&dispatcher.policy().seeds).filter(|earlier| !earlier.is_empty());
     let seed_of_other_site =
         earlier_seeds.and_then(|earlier| earlier.first_of_other_site(seeds.iter().map(Seed::as_str))).map(String::from);
@@ -79,6 +87,7 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
         runtime,
         events: inbox.events.clone(),
         tasks: HashMap::default(),
+        answered_hosts: Vec::new(),
         later_seeds,
         on_progress,
         deadline: settings.max_time.map_or(Time::NEVER, |time| Time::now() + time),
@@ -107,6 +116,7 @@ impl Coordinator {
             self.handle_some(inbox)?;
             self.take_seeds()?;
             self.dispatcher.commit()?;
+            self.rest_hosts();
             let now = Time::now();
             wake_at = if self.limit(now).is_none() { self.start_tasks(now)? } else { self.wind_down(now) };
             if let Some(end) = self.end(now) {
@@ -219,29 +229,29 @@ impl Coordinator {
                 _ = done.send(if is_busy { Time::now().since(now) * PORTION_PAUSE } else { Duration::ZERO });
             }
             Event::Page(lease, entry, visited) => {
-                self.tasks.remove(&lease);
+                self.end_task(lease);
                 self.last_page = now;
                 self.dispatcher.complete(lease, entry, visited.outcome, now)?;
             }
             Event::Robots(lease, request, answer, attachments) => {
-                self.tasks.remove(&lease);
+                self.end_task(lease);
                 self.dispatcher.attach(&request.url, attachments, now)?;
                 self.dispatcher.answer(lease, request, answer, now)?;
             }
             Event::Resolved(lease, address) => {
-                self.tasks.remove(&lease);
+                self.end_task(lease);
                 self.dispatcher.resolved(lease, address, now);
             }
             Event::Checked(lease, entry, forbidding_rule) => {
-                self.tasks.remove(&lease);
+                self.end_task(lease);
                 self.dispatcher.checked(lease, entry, forbidding_rule, now)?;
             }
             Event::Withdrawn(lease, kind) => {
-                self.tasks.remove(&lease);
+                self.end_task(lease);
                 self.dispatcher.withdraw(lease, kind, now);
             }
             Event::Lost(lease) => {
-                self.tasks.remove(&lease);
+                self.end_task(lease);
                 self.dispatcher.abandon(lease, now);
             }
             Event::Failed(error) => {
@@ -257,10 +267,25 @@ impl Coordinator {
         Ok(())
     }
 
+    fn end_task(&mut self, lease: FlightId) {
+        if let Some(task) = self.tasks.remove(&lease) {
+            self.answered_hosts.push(task.host);
+        }
+    }
+
+    /// Tells the fetcher which hosts need their connections no longer. Only a commit shows whether a host has more URLs.
+    fn rest_hosts(&mut self) {
+        for host in self.answered_hosts.drain(..) {
+            if let Some(name) = self.dispatcher.name_if_resting(host) {
+                self.visitor.fetcher.rest(name);
+            }
+        }
+    }
+
     /// Starts what may start, and tells when more may.
     fn start_tasks(&mut self, now: Time) -> Result<Time> {
         for lease in self.dispatcher.withdraw_slow(now) {
-            self.tasks.remove(&lease);
+            self.end_task(lease);
         }
         let next_probe = self.dispatcher.watch_outages(now);
         self.start_assigned(now)?;
@@ -278,7 +303,7 @@ impl Coordinator {
             && let Some(assignment) = self.dispatcher.assign(now)?
         {
             let (wants, is_wanted) = oneshot::channel();
-            self.tasks.insert(assignment.id, wants);
+            self.tasks.insert(assignment.id, RunningTask { host: assignment.host, _wants: wants });
             let policy = self.dispatcher.policy().clone();
             tasks.push(Task {
                 visitor: self.visitor.clone(),

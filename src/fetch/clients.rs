@@ -1,12 +1,14 @@
 //! The reqwest clients, and the settings that go into them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, HeaderMap, HeaderValue, USER_AGENT};
 use reqwest::{Client, Proxy};
 
-use super::{arrival, coding, dns, sockets, tls};
+use super::pools::Pools;
+use super::{SocketBudget, arrival, coding, dns, lock, sockets, tls};
 use crate::error::Result;
 use crate::{Error, Secret, Settings};
 
@@ -18,12 +20,29 @@ const MAX_HEAD_BYTES: u32 = 256 << 10;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ClientOptions {
     pub allow_private: bool,
-    pub keep_alive: bool,
     pub allow_http2: bool,
 }
 
-/// One client for each combination of options.
-pub(super) struct Clients(HashMap<ClientOptions, Client>);
+pub(super) struct Clients {
+    builder: ClientBuilder,
+    /// A client for each combination of options, which closes each connection after its response.
+    closing: HashMap<ClientOptions, Client>,
+    /// The clients of the hosts that keep their connections.
+    of_hosts: Mutex<Pools<HostClient>>,
+}
+
+struct HostClient {
+    client: Client,
+    options: ClientOptions,
+}
+
+/// What all clients have in common.
+struct ClientBuilder {
+    tls: rustls::ClientConfig,
+    proxy: Option<UserProxy>,
+    dns: Arc<dns::Cache>,
+    timeout: Duration,
+}
 
 /// The proxy that the user has chosen.
 struct UserProxy {
@@ -32,75 +51,81 @@ struct UserProxy {
 }
 
 impl Clients {
-    pub fn new(settings: &Settings, cache: &Arc<dns::Cache>) -> Result<Self> {
-        let tls = tls::config(settings)?;
-        let proxy = settings.proxy.as_ref().map(parse_proxy).transpose()?;
-        let mut clients = HashMap::default();
+    pub fn new(settings: &Settings, sockets: &SocketBudget, dns: &Arc<dns::Cache>) -> Result<Self> {
+        let builder = ClientBuilder {
+            tls: tls::config(settings)?,
+            proxy: settings.proxy.as_ref().map(parse_proxy).transpose()?,
+            dns: dns.clone(),
+            timeout: settings.timeout,
+        };
+        let mut closing = HashMap::default();
         for allow_private in [false, true] {
-            for keep_alive in [false, true] {
-                for allow_http2 in [false, true] {
-                    let options = ClientOptions { allow_private, keep_alive, allow_http2 };
-                    clients.insert(options, build_client(options, settings, tls.clone(), proxy.as_ref(), cache)?);
-                }
+            for allow_http2 in [false, true] {
+                let options = ClientOptions { allow_private, allow_http2 };
+                closing.insert(options, builder.build(options, 0)?);
             }
         }
-        Ok(Self(clients))
+        Ok(Self { builder, closing, of_hosts: Mutex::new(Pools::new(sockets.idle)) })
     }
 
-    pub fn get(&self, options: ClientOptions) -> &Client {
-        &self.0[&options]
+    /// The client for a request to `host`, which may have `connections` at once.
+    pub fn get(&self, host: &str, connections: u32, options: ClientOptions) -> Client {
+        let deadline = Instant::now() + self.builder.timeout;
+        // The same options have built a closing client, so this does not fail.
+        let make = || Some(HostClient { client: self.builder.build(options, connections).ok()?, options });
+        let mut of_hosts = lock(&self.of_hosts);
+        match of_hosts.get(host, connections, deadline, make) {
+            Some(own) if own.options == options => return own.client.clone(),
+            Some(_outdated) => of_hosts.close(host),
+            None => {}
+        }
+        self.closing[&options].clone()
+    }
+
+    /// No further request to `host` is expected, so its connections may make way for another's.
+    pub fn rest(&self, host: &str) {
+        lock(&self.of_hosts).rest(host);
     }
 }
 
-fn build_client(
-    options: ClientOptions,
-    settings: &Settings,
-    mut tls: rustls::ClientConfig,
-    proxy: Option<&UserProxy>,
-    cache: &Arc<dns::Cache>,
-) -> Result<Client> {
-    tls.alpn_protocols = vec![b"http/1.1".into()];
-    if options.allow_http2 {
-        tls.alpn_protocols.insert(0, b"h2".into());
+impl ClientBuilder {
+    fn build(&self, options: ClientOptions, max_idle: u32) -> Result<Client> {
+        let mut tls = self.tls.clone();
+        tls.alpn_protocols = vec![b"http/1.1".into()];
+        if options.allow_http2 {
+            tls.alpn_protocols.insert(0, b"h2".into());
+        }
+        let resolver = dns::Resolver {
+            cache: self.dns.clone(),
+            allow_private: options.allow_private,
+            proxy_name: self.proxy.as_ref().map(|proxy| proxy.host_name.clone()),
+        };
+        let mut builder = Client::builder()
+            .tls_backend_preconfigured(tls)
+            .dns_resolver(resolver)
+            .connector_layer(tower::layer::layer_fn(arrival::Connector))
+            // Redirects and retries are requests too, and must wait their turn.
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .connect_timeout(self.timeout)
+            .pool_idle_timeout(sockets::IDLE_TIMEOUT)
+            .pool_max_idle_per_host(max_idle as usize)
+            .http1_max_headers(MAX_HEADERS)
+            .http2_max_header_list_size(MAX_HEAD_BYTES)
+            .http1_title_case_headers()
+            .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .http1_allow_spaces_after_header_name_in_responses(true)
+            .http1_ignore_invalid_headers_in_responses(true)
+            .no_gzip()
+            .no_deflate()
+            .no_brotli()
+            .no_zstd()
+            .no_proxy();
+        if let Some(UserProxy { proxy, .. }) = &self.proxy {
+            builder = builder.proxy(proxy.clone());
+        }
+        builder.build().map_err(|error| Error::setting("proxy", error.without_url()))
     }
-    let resolver = dns::Resolver {
-        cache: cache.clone(),
-        allow_private: options.allow_private,
-        proxy_name: proxy.map(|proxy| proxy.host_name.clone()),
-    };
-    let max_idle_per_host = if options.keep_alive { largest_per_host(settings) } else { 0 };
-
-    let mut builder = Client::builder()
-        .tls_backend_preconfigured(tls)
-        .dns_resolver(resolver)
-        .connector_layer(tower::layer::layer_fn(arrival::Connector))
-        // Redirects and retries are requests too, and must wait their turn.
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        .connect_timeout(settings.timeout)
-        .pool_idle_timeout(sockets::IDLE_TIMEOUT)
-        .pool_max_idle_per_host(max_idle_per_host as usize)
-        .http1_max_headers(MAX_HEADERS)
-        .http2_max_header_list_size(MAX_HEAD_BYTES)
-        .http1_title_case_headers()
-        .http1_allow_obsolete_multiline_headers_in_responses(true)
-        .http1_allow_spaces_after_header_name_in_responses(true)
-        .http1_ignore_invalid_headers_in_responses(true)
-        .no_gzip()
-        .no_deflate()
-        .no_brotli()
-        .no_zstd()
-        .no_proxy();
-    if let Some(UserProxy { proxy, .. }) = proxy {
-        builder = builder.proxy(proxy.clone());
-    }
-    builder.build().map_err(|error| Error::setting("proxy", error.without_url()))
-}
-
-/// The most requests that any one host may have in flight.
-fn largest_per_host(settings: &Settings) -> u32 {
-    let largest_in_tables = settings.hosts.values().filter_map(|table| table.per_host).max();
-    settings.per_host.max(largest_in_tables.unwrap_or(0))
 }
 
 /// The error leaves out `url`, which may hold a password.

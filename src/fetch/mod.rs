@@ -8,6 +8,7 @@ mod cookies;
 mod dns;
 mod failure;
 mod logins;
+mod pools;
 mod recent;
 mod sockets;
 mod tls;
@@ -71,7 +72,6 @@ pub(crate) struct Fetcher {
     per_host: u32,
     timeout: Duration,
     cookies: cookies::Cookies,
-    kept_hosts: Mutex<sockets::KeptHosts>,
     /// The hosts that have said `HTTP_1_1_REQUIRED`.
     http1_hosts: Mutex<Recent<()>>,
     body_budget: body::Budget,
@@ -99,7 +99,7 @@ impl Fetcher {
         let user_headers = UserHeaders::new(settings)?;
         let host_tables = HostTables::new(&settings.hosts)?;
         Ok(Self {
-            clients: clients::Clients::new(settings, &dns)?,
+            clients: clients::Clients::new(settings, sockets, &dns)?,
             dns: if settings.proxy.is_some() { None } else { Some(dns) },
             common_headers: clients::common_headers(settings)?,
             user_headers,
@@ -108,7 +108,6 @@ impl Fetcher {
             per_host: settings.per_host,
             timeout: settings.timeout,
             cookies: cookies::Cookies::new(&user_headers::all_cookies(settings)),
-            kept_hosts: Mutex::new(sockets::KeptHosts::new(sockets)),
             http1_hosts: Mutex::new(Recent::new(REMEMBERED_HTTP1_HOSTS, |()| 1)),
             body_budget: body::Budget::new(Spool::new(&settings.state)),
         })
@@ -215,10 +214,14 @@ impl Fetcher {
         let connections = host_settings.per_host.unwrap_or(self.per_host);
         let options = ClientOptions {
             allow_private: policy.may_be_private(parts),
-            keep_alive: lock(&self.kept_hosts).keeps(parts.host, connections, self.timeout),
-            allow_http2: !parts.secure || lock(&self.http1_hosts).get(parts.host).is_none(),
+            allow_http2: lock(&self.http1_hosts).get(parts.host).is_none(),
         };
-        Ok(self.clients.get(options).get(url).headers(headers))
+        Ok(self.clients.get(parts.host, connections, options).get(url).headers(headers))
+    }
+
+    /// No further request to `host` is expected soon, so its connections may make way for another's.
+    pub fn rest(&self, host: &str) {
+        self.clients.rest(host);
     }
 
     /// The common headers, the user's, the host's login and the cookies. Each replaces earlier ones of its name.

@@ -1,5 +1,6 @@
 //! A Bloom filter that grows: shards of growable-bloom-filter, sized by a [`ScalableLayout`].
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use growable_bloom_filter::GrowableBloom;
@@ -12,6 +13,8 @@ use crate::normalize::Fingerprint;
 
 /// Fewer keys than this are not worth sorting by shard.
 const MANY_KEYS: usize = 8192;
+/// Reading this much of a shard in order takes less time than one key's waits for memory.
+const PRELOAD_BYTES_PER_KEY: u64 = 1024;
 
 pub(crate) struct Scalable {
     layout: ScalableLayout,
@@ -34,6 +37,11 @@ fn insert(shard: &mut [GrowableBloom], key: Fingerprint) -> bool {
         is_new |= subfilter.insert(item);
     }
     is_new
+}
+
+/// Brings `shard` into the processor's cache. growable-bloom-filter hides its bytes, but a comparison reads them all.
+fn preload(shard: &[GrowableBloom]) {
+    black_box(black_box(shard) == shard);
 }
 
 impl Scalable {
@@ -88,8 +96,12 @@ impl Scalable {
         for &key in keys {
             by_shard[self.layout.shard_of(key)].push(key);
         }
+        let is_worth_preloading = self.layout.bytes(self.held()) <= keys.len() as u64 * PRELOAD_BYTES_PER_KEY;
         let shards = self.pieces.par_chunks_mut(self.layout.subfilters).zip(by_shard);
         let insert_into = |(shard, keys): (&mut [_], Vec<_>)| {
+            if is_worth_preloading {
+                preload(shard);
+            }
             Vec::from_iter(keys.into_iter().map(|key| insert(shard, key))).into_iter()
         };
         let mut answers: Vec<_> = shards.map(insert_into).collect();

@@ -5,7 +5,10 @@
 
 mod escapes;
 mod history;
+#[cfg(feature = "cli")]
+mod list_keys;
 mod parts;
+mod query;
 mod resolve;
 mod rewrites;
 mod rules;
@@ -17,6 +20,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use escapes::push_uniform;
 pub(crate) use history::KeyHistory;
+#[cfg(feature = "cli")]
+pub(crate) use list_keys::ListKeys;
 pub(crate) use parts::Parts;
 pub(crate) use resolve::{Resolver, Unresolved};
 pub(crate) use rewrites::{Rewrite, Rewrites};

@@ -146,10 +146,12 @@ fn split_query(text: &str) -> (&str, &str) {
     text.split_at(memchr::memchr(b'?', text.as_bytes()).unwrap_or(text.len()))
 }
 
-/// Whether `first` is directly followed by `second` anywhere in `text`. It has no branch, so that it is vectorized.
+/// Whether a dot follows a dot or a slash in `text`, as in an empty label or a dot segment. It has no branch, so that it
+/// is vectorized.
 #[inline]
-fn has_pair(text: &str, first: u8, second: u8) -> bool {
-    text.bytes().zip(text.bytes().skip(1)).fold(false, |has, pair| has | (pair == (first, second)))
+fn has_stray_dot(text: &str) -> bool {
+    let pairs = text.bytes().zip(text.bytes().skip(1));
+    pairs.fold(false, |has, (first, second)| has | (matches!(first, b'.' | b'/') & (second == b'.')))
 }
 
 /// The query of `text`, with its `?` or empty, if `text` is a URL that parsing would leave as it is.
@@ -157,10 +159,8 @@ fn has_pair(text: &str, first: u8, second: u8) -> bool {
 /// `None` means that the URL must be parsed to tell.
 #[inline]
 pub(super) fn canonical_query(text: &str) -> Option<&str> {
-    let (origin, target) = text.split_at(text.len() - after_plain_origin(text)?.len() - 1);
-    let (path, query) = split_query(target);
-    let has_empty_label = has_pair(origin, b'.', b'.') || has_pair(origin, b'/', b'.');
-    if has_empty_label || has_pair(path, b'/', b'.') || !is_plain(path) || !stays_in_query(query) {
+    let (path, query) = split_query(after_plain_origin(text)?);
+    if has_stray_dot(&text[..text.len() - query.len()]) || !is_plain(path) || !stays_in_query(query) {
         return None;
     }
     Some(query)
@@ -177,15 +177,19 @@ fn stays_in_query(query: &str) -> bool {
 /// What follows `http(s)://name/`, if the name is one that parsing leaves as it is.
 fn after_plain_origin(href: &str) -> Option<&str> {
     let rest = href.strip_prefix("https://").or_else(|| href.strip_prefix("http://"))?;
-    let end = rest.bytes().position(|byte| !matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-'))?;
-    let (name, rest) = rest.split_at(end);
-    let last_label = &name[name.bytes().rposition(|byte| byte == b'.').map_or(0, |dot| dot + 1)..];
-    let may_be_punycode = has_pair(name, b'-', b'-') && name.contains("xn--");
-    // A name that ends in a number may be an IPv4 address, and one in Punycode must be validated.
-    if !last_label.starts_with(|first: char| first.is_ascii_lowercase()) || may_be_punycode {
-        return None;
+    let (name, rest) = rest.split_at(memchr::memchr(b'/', rest.as_bytes())?);
+    let mut is_plain = true;
+    let mut last_label = 0;
+    let mut hyphens = 0;
+    for (at, byte) in name.bytes().enumerate() {
+        is_plain &= byte.is_ascii_lowercase() | byte.is_ascii_digit() | matches!(byte, b'.' | b'-');
+        last_label = if byte == b'.' { at + 1 } else { last_label };
+        hyphens += usize::from(byte == b'-');
     }
-    rest.strip_prefix('/')
+    // A name that ends in a number may be an IPv4 address, and one in Punycode must be validated.
+    let ends_in_word = name.as_bytes().get(last_label).is_some_and(u8::is_ascii_lowercase);
+    let may_be_punycode = hyphens >= 2 && name.contains("xn--");
+    if is_plain && ends_in_word && !may_be_punycode { Some(&rest[1..]) } else { None }
 }
 
 /// The URL Standard writes a character that the encoding lacks as an escaped `&#N;`.

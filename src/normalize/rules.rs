@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use super::escapes::{is_plain, push_uniform, uniform};
+use super::query::{param_name, push_query};
 use super::resolve::canonical_query;
 use super::{Fingerprint, MAX_URL_BYTES, Parts, Rewrite, Rewrites};
 
@@ -109,24 +110,10 @@ impl KeyRules {
         (Fingerprint::of(key.as_bytes()), rewrites)
     }
 
-    /// As [`Self::fingerprint`], if `text` is visibly in WHATWG form without parsing, as most lines of a list are.
-    #[inline]
-    pub(crate) fn fingerprint_canonical(&self, text: &str) -> Option<Fingerprint> {
-        if text.len() > MAX_URL_BYTES {
-            return None;
-        }
-        let query = canonical_query(text)?;
-        if self.merge.is_empty() && query.is_empty() {
-            return Some(Fingerprint::of(text.as_bytes()));
-        }
-        let (key, _) = self.explain(text);
-        Some(Fingerprint::of(key.as_bytes()))
-    }
-
     /// The fingerprint of a URL as a person types it.
     pub(crate) fn fingerprint_text(&self, text: &str) -> Option<Fingerprint> {
-        if let Some(fingerprint) = self.fingerprint_canonical(text) {
-            return Some(fingerprint);
+        if text.len() <= MAX_URL_BYTES && canonical_query(text).is_some() {
+            return Some(self.fingerprint(text));
         }
         let url: super::Seed = text.parse().ok()?;
         Some(self.fingerprint(url.as_str()))
@@ -180,7 +167,7 @@ impl KeyRules {
         key.extend([parts.scheme(), "://", host]);
         self.push_path(parts.path(), &mut key, &mut rewrites);
         if let Some(query) = parts.query() {
-            self.push_query(query, &mut key, &mut rewrites);
+            push_query(query, |name| self.drops_name(name), &mut key, &mut rewrites);
         }
         (key, rewrites)
     }
@@ -231,31 +218,6 @@ impl KeyRules {
         }
     }
 
-    fn push_query(&self, query: &str, key: &mut String, rewrites: &mut Rewrites) {
-        let uniform = uniform(query);
-        rewrites.note(Rewrite::Escapes, matches!(&uniform, Cow::Owned(rewritten) if rewritten != query));
-        // Each with its name.
-        let mut params = Vec::new();
-        for param in uniform.split('&') {
-            let name = param_name(param);
-            if param.is_empty() {
-                rewrites.note(Rewrite::EmptyQuery, true);
-            } else if self.drops_name(name) {
-                rewrites.note(Rewrite::DroppedParams, true);
-            } else {
-                params.push((name, param));
-            }
-        }
-        if !params.is_sorted_by_key(|&(name, _)| name) {
-            rewrites.note(Rewrite::SortedParams, true);
-            params.sort_by_key(|&(name, _)| name);
-        }
-        for (at, (_, param)) in params.into_iter().enumerate() {
-            key.push(if at == 0 { '?' } else { '&' });
-            key.push_str(param);
-        }
-    }
-
     fn merges(&self, rule: Merge) -> bool {
         self.merge.contains(&rule)
     }
@@ -265,7 +227,7 @@ impl KeyRules {
         self.drops_name(param_name(param))
     }
 
-    fn drops_name(&self, name: &str) -> bool {
+    pub(super) fn drops_name(&self, name: &str) -> bool {
         let name = name.as_bytes();
         let initial = name.first().map(u8::to_ascii_lowercase);
         self.drop_params.iter().any(|pattern| match pattern.as_bytes() {
@@ -275,11 +237,6 @@ impl KeyRules {
             pattern => name.eq_ignore_ascii_case(pattern),
         })
     }
-}
-
-/// Names are too short for a search by `memchr` to pay.
-fn param_name(param: &str) -> &str {
-    param.bytes().position(|byte| byte == b'=').map_or(param, |end| &param[..end])
 }
 
 fn has_userinfo(url: &str, parts: Parts) -> bool {

@@ -253,19 +253,31 @@ fn shared_crawler_commons_links_resolve() {
 }
 
 #[test]
-fn a_canonical_url_has_the_fingerprint_that_parsing_gives() {
-    let (mut rng, rules, mut quick) = (fastrand::Rng::with_seed(8), KeyRules::default(), 0);
+#[cfg(feature = "cli")]
+fn a_line_of_a_list_has_the_fingerprint_that_parsing_gives() {
+    let mut rng = fastrand::Rng::with_seed(8);
     let pieces = [
-        "a", "b.c", "x-", ".", "/", "/", "?", "&", "=", "utm_x", "%7e", "%2e", "#", "'", " ", "1", "xn--", "A", ";",
-        "\\", "|",
+        "a", "b.c", "x-", ".", "/", "/", "?", "?", "&", "=", "utm_x", "GCLID", "%7e", "%2e", "#", "'", " ", "1",
+        "xn--", "A", ";", "\\", "|",
     ];
-    for _ in 0..50_000 {
-        let mut text = || (0..rng.usize(..5)).map(|_| pick(&mut rng, &pieces)).collect::<String>();
-        let url = format!("https://{}a.test/{}{}", text(), text(), text());
-        if let Some(fingerprint) = rules.fingerprint_canonical(&url) {
-            assert_eq!(url.parse::<Seed>().map(|url| rules.fingerprint(url.as_str())), Ok(fingerprint), "{url}");
-            quick += 1;
+    let dropping = |names: &[&str]| KeyRules {
+        drop_params: names.iter().map(|name| name.to_string()).collect(),
+        merge: Vec::new(),
+    };
+    let merging = KeyRules { merge: vec![Merge::PathCase, Merge::TrailingSlash], ..KeyRules::default() };
+    for rules in [KeyRules::default(), dropping(&["*"]), dropping(&["", "A", "b*"]), merging] {
+        let keys = ListKeys::new(rules.clone());
+        let mut unparsed = 0;
+        for _ in 0..30_000 {
+            let mut text = || (0..rng.usize(..5)).map(|_| pick(&mut rng, &pieces)).collect::<String>();
+            let url = format!("https://{}a.test/{}{}", text(), text(), text());
+            let parsed = url.parse::<Seed>().ok().map(|url| rules.fingerprint(url.as_str()));
+            assert_eq!(rules.fingerprint_text(&url), parsed, "{url}");
+            if let Some(fingerprint) = keys.fingerprint(&url, &mut String::new()) {
+                assert_eq!(Some(fingerprint), parsed, "{url}");
+                unparsed += 1;
+            }
         }
+        assert!(unparsed > 1000, "{unparsed}");
     }
-    assert!(quick > 2000, "{quick}");
 }

@@ -102,3 +102,15 @@ fn a_filter_that_finds_no_memory_is_an_error() {
         }
     }
 }
+
+on_both_stores!(more_hosts_than_sockets_are_worked_through_a_set_at_a_time);
+
+/// 120 open files leave room for the connections of 26 hosts.
+fn more_hosts_than_sockets_are_worked_through_a_set_at_a_time(scratch: &Scratch) {
+    let sites: Vec<_> = (0..100).map(|_| Mesh::new(20).site).collect();
+    let flags = "--delay 0s --concurrency 8";
+    scratch.shell(&format!("ulimit -n 120 && $CRAWLER run {} {flags}", seeds(&sites))).exits(0);
+    assert!(sites.iter().all(|site| site.hits().len() == 20));
+    let connections: usize = sites.iter().map(Site::connections).sum();
+    assert!(connections < 400, "{connections} connections for 2,100 requests");
+}

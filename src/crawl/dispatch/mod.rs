@@ -39,7 +39,7 @@ use super::hooks::{LinkFilter, Receiver};
 use crate::error::Result;
 use crate::frontier::schedule::Bottleneck;
 use crate::frontier::sink::Sink;
-use crate::frontier::{Batch, Core, Entry, Opening, QueueFacts, Time, Wait, queue_name};
+use crate::frontier::{Batch, Core, Entry, Opening, QueueFacts, QueueId, Time, Wait, queue_name};
 use crate::output::{Attachments, Outputs};
 use crate::policy::{Policy, Role, Selection};
 use crate::refresh::Timetable;
@@ -210,6 +210,16 @@ impl Dispatcher {
     /// When [`Self::assign`] next has something, unless a request has to end first.
     pub fn next_due(&mut self) -> Option<Time> {
         self.core.schedule.next_due().filter(|_| self.has_room_for_page())
+    }
+
+    /// Says how many hosts can keep their connections.
+    pub fn limit_working_set(&mut self, hosts: usize) {
+        self.core.schedule.limit_working_set(hosts);
+    }
+
+    /// The name of `host`, if no further request to it is expected soon.
+    pub fn name_if_resting(&self, host: QueueId) -> Option<&str> {
+        if self.core.schedule.is_working(host) { None } else { Some(self.core.queue_name(host)) }
     }
 
     pub fn in_flight(&self) -> u32 {

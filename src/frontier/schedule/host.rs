@@ -53,7 +53,9 @@ impl Limits {
 pub(super) enum Line {
     /// Hosts that have not started in this run.
     New,
-    /// Those that have, and are in none of the lines below.
+    /// Those that have had their stint, and wait for another.
+    Resting,
+    /// Those that are in their stint, and in none of the lines below.
     Started,
     Quick,
     Suspect,
@@ -96,6 +98,8 @@ pub(super) struct Host {
     /// Its last request has started, and is not known to have arrived.
     pub is_arriving: bool,
     pub has_started: bool,
+    /// Zero before its first request, and between its stints.
+    pub requests_in_stint: u8,
     pub speed: Speed,
     pub is_parked: bool,
     /// Answers of 429 in a row, and back-offs in a row that ended with another.
@@ -108,12 +112,17 @@ impl Host {
         self.place != Place::Nowhere || self.in_flight > 0
     }
 
+    pub fn is_working(&self) -> bool {
+        self.is_active() && self.requests_in_stint > 0
+    }
+
     /// Quick hosts need a line of their own only beside slow ones.
     pub fn line(&self, has_slow_hosts: bool) -> Line {
         match self.speed {
             Speed::Slow => Line::Slow,
-            Speed::Quick if has_slow_hosts => Line::Quick,
             Speed::Suspect => Line::Suspect,
+            _ if self.has_started && self.requests_in_stint == 0 => Line::Resting,
+            Speed::Quick if has_slow_hosts => Line::Quick,
             _ if self.has_started => Line::Started,
             _ => Line::New,
         }
@@ -150,6 +159,7 @@ pub(super) struct HostCounts {
     pub active_and_suspect: usize,
     pub active_and_slow: usize,
     pub active_and_parked: usize,
+    pub working: usize,
     pub in_flight: usize,
 }
 
@@ -162,6 +172,7 @@ impl HostCounts {
         add(&mut self.active_and_quick, host.is_active() && host.speed == Speed::Quick);
         add(&mut self.active_and_suspect, host.is_active() && host.speed == Speed::Suspect);
         add(&mut self.active_and_parked, host.is_active() && host.is_parked);
+        add(&mut self.working, host.is_working());
         add(&mut self.in_flight, host.in_flight > 0);
     }
 

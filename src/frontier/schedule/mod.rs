@@ -9,6 +9,7 @@ mod flights;
 mod host;
 #[cfg(test)]
 mod tests;
+mod working_set;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -31,16 +32,18 @@ pub(crate) const MAX_PAUSE: Duration = Duration::from_secs(600);
 const MAX_CRAWL_DELAY: Duration = Duration::from_secs(60);
 const WITHDRAW_EVERY: Duration = Duration::from_millis(100);
 
-const LINES: [Line; 5] = [Line::New, Line::Started, Line::Quick, Line::Suspect, Line::Slow];
+const LINES: [Line; 6] = [Line::New, Line::Resting, Line::Started, Line::Quick, Line::Suspect, Line::Slow];
 
-/// Hosts that have taken long get fewer turns.
-const TURNS: [Line; 11] = {
+/// Hosts that have taken long, or have had their stint, get fewer turns.
+const TURNS: [Line; 12] = {
     use Line::*;
-    [New, Started, Quick, New, Started, Quick, New, Started, Quick, Suspect, Slow]
+    [New, Started, Quick, New, Started, Quick, New, Started, Quick, Resting, Suspect, Slow]
 };
 
 pub(crate) struct Schedule {
     concurrency: u32,
+    /// How many hosts can keep their connections.
+    max_working: usize,
     settings: Settings,
     /// Each that some host has. The first are those of a host without a table.
     limits: Vec<Limits>,
@@ -60,6 +63,7 @@ impl Schedule {
     pub fn new(settings: &Settings, concurrency: u32, is_shared: bool) -> Self {
         Self {
             concurrency,
+            max_working: usize::MAX,
             settings: settings.clone(),
             limits: vec![Limits::new(settings, &HostSettings::default())],
             hosts: Vec::new(),
@@ -159,7 +163,7 @@ impl Schedule {
         };
         match line {
             Line::Quick => free > 0,
-            Line::New | Line::Started | Line::Suspect => free > kept,
+            Line::New | Line::Resting | Line::Started | Line::Suspect => free > kept,
             Line::Slow => {
                 let usable_by_others =
                     self.counts.active_and_not_slow().saturating_mul(self.settings.per_host as usize);
@@ -229,9 +233,14 @@ impl Schedule {
 
     /// The first host that is due, in the next line that has one.
     fn next_in_turn(&mut self, now: Time) -> Option<QueueId> {
+        let is_full = self.is_working_set_full(now);
         for _ in TURNS {
             self.turn = (self.turn + 1) % TURNS.len();
-            if let Some((due, queue)) = self.first_if_open(TURNS[self.turn])
+            let line = TURNS[self.turn];
+            if is_full && matches!(line, Line::New | Line::Resting) {
+                continue;
+            }
+            if let Some((due, queue)) = self.first_if_open(line)
                 && due <= now
             {
                 return Some(queue);
@@ -332,14 +341,14 @@ impl Schedule {
             }
             Work::Page | Work::Robots => {}
         }
-        host.has_started = true;
         host.has_waited = false;
         host.last_start = now;
         host.is_arriving = !delay.is_zero();
         if let HostAddress::Known(address) = host.address {
             self.addresses.note_start(address, address_delay, now);
         }
-        (lease, host.is_arriving.then_some(delay / 10))
+        self.count_in_stint(queue);
+        (lease, if delay.is_zero() { None } else { Some(delay / 10) })
     }
 
     pub fn arrived(&mut self, queue: QueueId, at: Time) {
@@ -374,7 +383,7 @@ impl Schedule {
         self.flights.fade_demand();
         self.release_from_addresses(now);
         let is_held_up = |line| !self.is_open(line) && self.first_in(line).is_some_and(|(due, _)| due <= now);
-        if ![Line::New, Line::Started, Line::Quick, Line::Suspect].into_iter().any(is_held_up) {
+        if !LINES.into_iter().filter(|&line| line != Line::Slow).any(is_held_up) {
             return Vec::new();
         }
         let waiting = self.counts.active - self.counts.in_flight;

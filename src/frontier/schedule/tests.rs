@@ -161,3 +161,41 @@ fn in_a_job_each_request_needs_a_claim_on_its_address() {
     schedule.start(0, Work::Page, at(1));
     assert_eq!((schedule.next(at(2)), schedule.take_address_claims().len()), (None, 1));
 }
+
+/// The hosts of `requests` in turn, which are sent one at a time to 40 hosts that never run out of URLs.
+fn turns_with_working_set(hosts: usize, latency: Duration, requests: u32) -> Vec<QueueId> {
+    let mut schedule = schedule(1, 1, Duration::ZERO);
+    schedule.limit_working_set(hosts);
+    (0..40).for_each(|id| schedule.line_up(id, Time::ZERO));
+    let send = |request| {
+        let now = at(0) + latency * request;
+        let id = schedule.next(now).unwrap();
+        let (flight, _) = schedule.start(id, Work::Page, now);
+        schedule.end(flight, now + latency);
+        schedule.line_up(id, Time::ZERO);
+        id
+    };
+    (0..requests).map(send).collect()
+}
+
+fn distinct(hosts: &[QueueId]) -> usize {
+    hosts.iter().collect::<std::collections::HashSet<_>>().len()
+}
+
+#[test]
+fn a_set_of_hosts_works_at_a_time_and_endless_ones_make_way() {
+    let turns = turns_with_working_set(4, SECOND / 100, 6000);
+    assert_eq!(distinct(&turns[..150]), 4);
+    assert!(turns.windows(40).all(|window| distinct(window) <= 8));
+    assert_eq!(distinct(&turns[..4000]), 40);
+}
+
+#[test]
+fn the_working_set_stays_small_enough_for_its_connections_to_last() {
+    assert!(distinct(&turns_with_working_set(30, SECOND / 4, 200)) <= 10);
+}
+
+#[test]
+fn hosts_that_all_have_a_connection_all_take_turns() {
+    assert_eq!(distinct(&turns_with_working_set(40, SECOND / 4, 80)), 40);
+}

@@ -74,6 +74,7 @@ impl Reply {
 struct Log {
     requests: Vec<Request>,
     counts: std::collections::HashMap<String, usize>,
+    connections: usize,
 }
 
 pub struct Site {
@@ -82,6 +83,7 @@ pub struct Site {
 }
 
 fn serve(mut stream: TcpStream, log: &Mutex<Log>, answer: &dyn Fn(&Request) -> Reply) -> io::Result<()> {
+    log.lock().unwrap().connections += 1;
     stream.set_nodelay(true)?;
     let mut reader = BufReader::new(stream.try_clone()?);
     if reader.fill_buf()?.first().is_some_and(|first| !first.is_ascii_uppercase()) {
@@ -141,6 +143,10 @@ impl Site {
 
     pub fn requests(&self) -> usize {
         self.log.lock().unwrap().requests.len()
+    }
+
+    pub fn connections(&self) -> usize {
+        self.log.lock().unwrap().connections
     }
 
     /// The paths asked for, in order, but for robots.txt.

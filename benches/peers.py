@@ -1,0 +1,139 @@
+#!/usr/bin/env python3
+"""Measures the binary on input of your own, beside what you would use otherwise.
+
+Usage:
+  peers.py BINARY site [FOLDER]   crawl a folder of HTML behind nginx, beside wget2 (default: the Rust documentation)
+  peers.py BINARY list FILE       deduplicate a list of URLs, beside sort -u
+  peers.py BINARY learn URL       crawl a site that you run, with and without --learn skip
+"""
+
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROUNDS = 5
+NGINX_CONFIG = """
+daemon off;
+master_process off;
+pid {scratch}/nginx.pid;
+events {{}}
+http {{
+    include /etc/nginx/mime.types;
+    access_log off;
+    sendfile on;
+    tcp_nopush on;
+    keepalive_requests 1000000;
+    server {{
+        listen 127.0.0.1:{port};
+        root {site};
+        # A site's own robots.txt may name sitemaps on other hosts.
+        location = /robots.txt {{ return 204; }}
+    }}
+}}
+"""
+# As crawler does by default, wget2 follows links to pages only, and keeps no bodies.
+WGET2 = [
+    *"wget2 --quiet --recursive --level=0 --delete-after --max-threads=5".split(),
+    *"--no-robots --no-proxy --no-hsts --no-hpkp --no-ocsp --no-metalink --no-local-db".split(),
+    "--ignore-tags=audio,embed,form,iframe,img,link,meta,object,script,source,use,video",
+]
+
+
+@dataclass
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    mebibytes: float
+
+
+def measure(command, inside=None):
+    """Runs `command` in an empty folder."""
+    with tempfile.TemporaryDirectory(dir=inside) as folder:
+        started = time.monotonic()
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(command, cwd=folder, env={**os.environ, "LC_ALL": "C"}, **quiet)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            sys.exit(f"`{' '.join(command)}` has failed")
+        return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def compare(label, pairs, figure):
+    """Prints the medians of one figure of (ours, theirs) pairs, and of their ratios."""
+    ours = [getattr(pair[0], figure) for pair in pairs]
+    theirs = [getattr(pair[1], figure) for pair in pairs]
+    ratios = sorted(our / their for our, their in zip(ours, theirs))
+    print(
+        f"{label}, {figure.replace('_', ' ')}: {statistics.median(ours):.1f} against {statistics.median(theirs):.1f}; "
+        f"ratio {statistics.median(ratios):.2f}, from {ratios[0]:.2f} to {ratios[-1]:.2f}"
+    )
+
+
+def site(binary, folder=None):
+    if folder is None:
+        sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
+        folder = f"{sysroot}/share/doc/rust/html"
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    url = f"http://127.0.0.1:{port}/index.html"
+    on_one_core = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
+    ours = [*on_one_core, binary, "run", url, "--delay", "0s", "--per-host", "32"]
+    theirs = [*on_one_core, *WGET2, url]
+    with tempfile.TemporaryDirectory() as scratch:
+        config = Path(scratch, "nginx.conf")
+        config.write_text(NGINX_CONFIG.format(scratch=scratch, port=port, site=Path(folder).resolve()))
+        nginx = subprocess.Popen(["/usr/sbin/nginx", "-e", "/dev/null", "-c", config])
+        try:
+            time.sleep(1)
+            pairs = [(measure(ours), measure(theirs, inside="/dev/shm")) for _ in range(ROUNDS)]
+        finally:
+            nginx.terminate()
+            nginx.wait()
+    compare("crawler beside wget2", pairs, "cpu_seconds")
+    compare("crawler beside wget2", pairs, "mebibytes")
+
+
+def url_list(binary, file):
+    file = os.path.abspath(file)
+    with open(file, "rb") as lines:
+        capacity = sum(1 for _ in lines)
+    for flags in ([], ["--fixed", "--capacity", str(capacity)]):
+        pairs = [(measure([binary, "dedup", *flags, file]), measure(["sort", "-u", file])) for _ in range(ROUNDS)]
+        label = " ".join(["dedup", *flags, "beside sort -u"])
+        compare(label, pairs, "seconds")
+        compare(label, pairs, "mebibytes")
+
+
+def crawl(binary, url, mode):
+    """The number of requests for pages, and the distinct texts that they gave."""
+    with tempfile.TemporaryDirectory() as state:
+        flags = ["--state", state, "--learn", mode, "--delay", "0s", "--per-host", "1"]
+        subprocess.run([binary, "run", url, *flags], check=True, capture_output=True)
+        with open(f"{state}/pages.jsonl", encoding="utf-8") as lines:
+            records = [json.loads(line) for line in lines]
+    texts = {record["text_hash"] or record["content_hash"] for record in records if record["status"] == 200}
+    return len(records), texts
+
+
+def learn(binary, url):
+    all_requests, all_texts = crawl(binary, url, "order")
+    requests, texts = crawl(binary, url, "skip")
+    print(f"{requests} of {all_requests} requests gave {len(texts & all_texts)} of {len(all_texts)} texts")
+
+
+match sys.argv[1:]:
+    case [binary, "site", *folder] if len(folder) <= 1:
+        site(os.path.abspath(binary), *folder)
+    case [binary, "list", file]:
+        url_list(os.path.abspath(binary), file)
+    case [binary, "learn", url]:
+        learn(os.path.abspath(binary), url)
+    case _:
+        sys.exit(__doc__)
