@@ -28,10 +28,20 @@ pub enum Error {
     #[error("no crawl in {0}; name its folder with --state, or start one with `crawler run`")]
     NoCrawl(PathBuf),
     /// The state folder holds files that are not a crawl's.
-    #[error(
-        "{0} holds something other than a crawl, and was left alone; choose a new or empty folder with --state (or, if it is a crawl, restore its `format` file)"
-    )]
+    #[error("{0} holds something other than a crawl, and was left alone; choose a new or empty folder with --state")]
     ForeignFolder(PathBuf),
+    /// The state folder has a crawl's journal, but not the file that names its format.
+    #[error(
+        "{path} is missing or damaged, so the crawl beside it was left alone; restore the file or, unless a later \
+         release has run there, make it anew with the one line `{line}`"
+    )]
+    #[non_exhaustive]
+    FormatMissing {
+        /// The file.
+        path: PathBuf,
+        /// What this release writes into it.
+        line: String,
+    },
     /// Another process is using the state folder.
     #[error("another crawler is running in {0}; wait for it, stop it, or choose another folder with --state")]
     Locked(PathBuf),

@@ -1,6 +1,6 @@
 //! A filter of ten billion URLs, through the real binary.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::time::Instant;

@@ -17,7 +17,7 @@ use super::key_reader::{Input, LayoutArgs};
 use super::key_stream::KeyStream;
 use super::plan::{self, PlanArgs};
 use super::run_args::KeyArgs;
-use super::terminal::{print_json, say};
+use super::terminal::{inform, print_json, say};
 use super::values::{count, part, rate};
 use crate::filter::{OpenMode, Part, Spec};
 use crate::inspect::figures::{counted, percent, small};
@@ -344,7 +344,7 @@ fn add(target: Target, json: bool) -> Result<ExitCode, Failure> {
     if json {
         print_json(&report)?;
     } else {
-        say(report);
+        inform(report);
     }
     Ok(stream.exit_code.into())
 }
@@ -368,7 +368,7 @@ pub(super) fn dedup(args: DedupArgs) -> Result<ExitCode, Failure> {
     if args.json {
         say(json!(report));
     } else {
-        say(report);
+        inform(report);
     }
     Ok(stream.exit_code.into())
 }

@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::Failure;
 use super::run_args::SourceArgs;
-use super::terminal::{print_json, say};
+use super::terminal::{inform, print_json};
 use super::values::moment;
 use crate::error::IoContext;
 use crate::frontier::Time;
@@ -38,7 +38,7 @@ pub(super) struct ExplainArgs {
 /// Print a list of a crawl's URLs, records or links
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  crawler export pages --format csv > pages.csv\n  crawler export seen | crawler filter add known\n  crawler export changes --since 7d\n  crawler export broken"
+    after_help = "Examples:\n  crawler export pages --format csv > pages.csv\n  crawler export seen | crawler filter add known\n  crawler export changes --since 7d\n  crawler export broken --fail"
 )]
 pub(super) struct ExportArgs {
     /// What to list
@@ -49,6 +49,9 @@ pub(super) struct ExportArgs {
     /// For changes: list all since this time, such as 2026-03-01T08:00:00Z, or since this long ago, such as 12h
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<SystemTime>,
+    /// Exit with 1 if the list is not empty, as a check for broken links should
+    #[arg(long)]
+    fail: bool,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -65,12 +68,12 @@ pub(super) struct ReportArgs {
 }
 
 pub(super) fn report(args: ReportArgs) -> Result<ExitCode, Failure> {
-    let page = inspect::render(&Overview::read(&args.source.location()?)?, false);
+    let page = inspect::render(&Overview::read(&args.source.location()?)?);
     if args.output.as_os_str() == "-" {
         io::stdout().write_all(page.as_bytes())?;
     } else {
         std::fs::write(&args.output, page).or_cannot("write", &args.output)?;
-        say(format_args!("Wrote {}", args.output.display()));
+        inform(format_args!("Wrote {}", args.output.display()));
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -81,12 +84,21 @@ pub(super) fn export(args: ExportArgs) -> Result<ExitCode, Failure> {
     }
     let mut table = Table::new(io::stdout().lock(), args.format);
     let exported = export::export(&args.source.location()?, args.list, args.since.map(Time::from_system), &mut table);
-    table.finish()?;
-    match exported {
-        Err(VisitError::Read(error)) => Err(error.into()),
-        Err(VisitError::Write(error)) => Err(error.into()),
-        Ok(()) => Ok(ExitCode::SUCCESS),
+    let has_failed = args.fail && table.rows > 0;
+    let written = match exported {
+        Err(VisitError::Read(error)) => {
+            table.finish()?;
+            return Err(error.into());
+        }
+        Err(VisitError::Write(error)) => Err(error),
+        Ok(()) | Err(VisitError::Enough) => table.finish(),
+    };
+    // A reader that stops early must not turn a failed check into a passed one.
+    if has_failed {
+        return Ok(ExitCode::FAILURE);
     }
+    written?;
+    Ok(ExitCode::SUCCESS)
 }
 
 pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {

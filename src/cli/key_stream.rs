@@ -8,7 +8,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressFinish};
 
 use super::any_filter::AnyFilter;
 use super::key_reader::{Batch, Input, KeyReader};
-use super::terminal::{BARS, say};
+use super::terminal::{BARS, inform};
 use super::{Failure, signals};
 use crate::filter::Part;
 use crate::inspect::figures::counted;
@@ -113,10 +113,10 @@ impl KeyStream {
         self.last_shown = Instant::now();
         let keys_per_second = self.keys as f64 / self.started.elapsed().as_secs_f64();
         let line = format!("{}, {}/s", counted(self.keys, "key"), HumanCount(keys_per_second as u64));
-        if self.bar.is_hidden() { say(line) } else { self.bar.set_message(line) }
+        if self.bar.is_hidden() { inform(line) } else { self.bar.set_message(line) }
     }
 
-    /// Clears the live line, and says how many lines were not keys. It fails if none was.
+    /// Clears the live line, and informs how many lines were not keys. It fails if none was.
     pub fn finish(&self) -> Result<(), Failure> {
         self.bar.finish_and_clear();
         if self.bad_lines > 0 && self.keys == 0 && self.is_whole {

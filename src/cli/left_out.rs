@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::last_run::LastRun;
-use super::values::shell_word;
+use crate::inspect::figures::shell_word;
 
 /// The flags that can be repeated. Giving one replaces the whole list.
 const LIST_FLAGS: [&str; 5] = ["extract", "include", "exclude", "prefer", "defer"];

@@ -11,13 +11,16 @@ mod last_run;
 mod left_out;
 mod plan;
 mod progress;
+mod record_stream;
 mod resume;
 mod run;
 mod run_args;
 mod seeds;
 mod settings_file;
 mod signals;
+mod spellings;
 mod stats;
+mod summary;
 mod table;
 mod terminal;
 mod values;
@@ -38,6 +41,9 @@ use crate::Error;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Print no progress and no summary, only warnings and errors
+    #[arg(short, long, global = true)]
+    quiet: bool,
 }
 
 #[derive(Subcommand)]
@@ -78,7 +84,6 @@ enum Failure {
 
 /// Runs the command in the process's arguments.
 pub fn main() -> ExitCode {
-    terminal::show_warnings();
     match execute() {
         Ok(code) => code,
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
@@ -94,7 +99,10 @@ pub fn main() -> ExitCode {
 
 fn execute() -> Result<ExitCode, Failure> {
     // The arguments are parsed twice: to find the settings file, and then with its values as the defaults.
-    let config = config::Config::for_command(&Cli::command().get_matches())?;
+    let typed = Cli::command().try_get_matches().unwrap_or_else(|error| spellings::advise(error).exit());
+    let is_verbose = matches!(config::innermost(&typed).try_get_one("verbose"), Ok(Some(true)));
+    terminal::set_up(typed.get_flag("quiet"), is_verbose);
+    let config = config::Config::for_command(&typed)?;
     let matches = config.apply(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let result = match cli.command {

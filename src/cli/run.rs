@@ -1,35 +1,33 @@
 //! `crawler run`, and the running of a crawl that `crawler resume` shares with it.
 
 use std::cell::Cell;
-use std::cmp::Reverse;
 use std::io::{self, ErrorKind};
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use clap::ArgMatches;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
 use tokio::runtime::{self, Runtime};
+use tokio::sync::oneshot;
 
 use super::config::{Config, FlagValues, innermost};
 use super::last_run::{self, LastRun, ReadError};
 use super::progress::ProgressLine;
+use super::record_stream::RecordStream;
 use super::run_args::{DEFAULT_STATE, RunArgs};
 use super::seeds::PipedSeeds;
-use super::terminal::say;
-use super::values::shell_word;
-use super::{Failure, left_out, seeds, signals, stats};
-use crate::crawl::{LeftHost, Opened};
+use super::summary::{self, Commands};
+use super::terminal::{inform, say};
+use super::{Failure, left_out, seeds, signals};
+use crate::crawl::Opened;
 use crate::error::IoContext;
 use crate::frontier::Location;
-use crate::inspect::figures::{counted, findings_in_words};
-use crate::inspect::server;
-use crate::output::PAGES_FILE;
-use crate::{Crawl, End, Error, FilterKind, Refresh, Seed, Settings, Stats, Summary};
-
-/// The summary names this many hosts of each kind.
-const HOSTS_SHOWN: usize = 5;
+use crate::inspect::figures::shell_word;
+use crate::inspect::flags_for;
+use crate::inspect::server::LiveServer;
+use crate::{Crawl, Error, FilterKind, Seed, Settings, Summary};
 
 /// A run that is ready to start.
 pub(super) struct Run {
@@ -41,6 +39,8 @@ pub(super) struct Run {
     given: FlagValues,
     /// The address of the live report.
     listen: Option<String>,
+    /// Whether each record also goes to standard output.
+    prints_records: bool,
     /// The command that goes on from where this run ends.
     pub resume_command: String,
     /// What to warn of once the folder is open, and so the run is known to take place.
@@ -71,6 +71,7 @@ impl Run {
             given: config.given_values(matches),
             // `--listen ''` turns off what the settings file or the last run turned on.
             listen: args.listen.clone().filter(|address| !address.is_empty()),
+            prints_records: args.output.is_some(),
             resume_command: resume_command(args.state(), config, matches),
             warnings: Vec::new(),
             settings: args.into_settings(config.hosts.clone()),
@@ -86,17 +87,18 @@ impl Run {
     pub fn start(self) -> Result<ExitCode, Failure> {
         let this_run = self.to_last_run();
         let mut with_later_logins = self.to_last_run();
-        let Self { settings, seeds, piped_seeds, listen, resume_command, warnings, .. } = self;
-        let listener = listen.as_deref().map(bind).transpose()?;
+        let Self { settings, seeds, piped_seeds, listen, prints_records, resume_command, warnings, .. } = self;
+        let location = Location::of(&settings)?;
         if settings.filter_kind == Some(FilterKind::Fixed) {
             super::allow_huge_pages();
         }
         super::return_memory_promptly();
         raise_open_file_limit();
         let runtime = build_runtime().or_cannot("start threads for", &settings.state)?;
+        let live_server = runtime.block_on(start_live_server(listen.as_deref(), &location))?;
 
         let state = settings.state.clone();
-        let mut progress_line = ProgressLine::new(&settings);
+        let mut progress_line = ProgressLine::new(&settings, live_server.as_ref().map(LiveServer::reporter));
         let mut crawl = Crawl::new(settings.clone())
             .seeds(seeds)
             .on_open(move |opened| on_open(&opened, &state, &this_run, &warnings))
@@ -107,37 +109,70 @@ impl Run {
             crawl = crawl.later_seeds(seeds, move |seeds| with_later_logins.add_logins(seeds, &state));
             seed_reader = Some(reader);
         }
+        let (mut records, output_failure) = RecordStream::new();
+        if prints_records {
+            crawl = crawl.on_page(move |page, _| records.write(page));
+        }
 
         let started = Instant::now();
-        // It stays 0 unless a signal stops the run.
-        let exit_code = Cell::new(0);
-        let result = runtime.block_on(async {
-            let signal = signals::first()?;
-            if let Some(listener) = listener {
-                let listener =
-                    tokio::net::TcpListener::from_std(listener).map_err(|error| Error::setting("listen", error))?;
-                tokio::spawn(server::serve(listener, Location::of(&settings)?));
-            }
-            let stop = async {
-                exit_code.set(signal.await);
-                say("stopping when the requests in flight have ended; a second signal stops at once");
-            };
-            crawl.run(stop).await
-        });
+        let (result, interruption) = runtime.block_on(run_until_interrupted(crawl, output_failure))?;
+        let elapsed = started.elapsed();
+        if let Some(server) = live_server {
+            runtime.block_on(server.finish(match &result {
+                Ok(summary) => format!("This run has ended ({}).", summary::ending_in_words(summary).to_lowercase()),
+                Err(error) => format!("This run has ended: {error}."),
+            }));
+        }
         // A look-up that hangs must not hold up the exit.
         runtime.shutdown_background();
 
-        let was_signalled = exit_code.get() != 0;
-        match result {
-            Ok(summary) => summarize(&summary, &settings, started.elapsed(), &resume_command),
-            Err(error @ Error::Redis { .. }) if was_signalled => say(format_args!("Stopped, and {error}")),
-            Err(error) => return Err(error.into()),
+        match (result, &interruption) {
+            (Ok(summary), _) => {
+                let commands = Commands { resume: &resume_command, flags: &flags_for(&location) };
+                summary::print(&summary, &settings, elapsed, &commands);
+            }
+            (Err(error @ Error::Redis { .. }), Some(Interruption::Signal(_))) => {
+                say(format_args!("Stopped, and {error}"))
+            }
+            (Err(error), _) => return Err(error.into()),
         }
         if let Some(reader) = seed_reader {
             reader.result_so_far()?;
         }
-        Ok(ExitCode::from(exit_code.get()))
+        match interruption {
+            None => Ok(ExitCode::SUCCESS),
+            Some(Interruption::Signal(exit_code)) => Ok(exit_code.into()),
+            Some(Interruption::Output(error)) => Err(error.into()),
+        }
     }
+}
+
+/// Why a run was told to stop.
+enum Interruption {
+    /// With the exit code for it.
+    Signal(u8),
+    /// Standard output takes no more records.
+    Output(io::Error),
+}
+
+async fn run_until_interrupted(
+    crawl: Crawl,
+    mut output_failure: oneshot::Receiver<io::Error>,
+) -> Result<(Result<Summary, Error>, Option<Interruption>), Failure> {
+    let signal = signals::first()?;
+    let interruption = Cell::new(None);
+    let stop = async {
+        tokio::select! {
+            exit_code = signal => {
+                interruption.set(Some(Interruption::Signal(exit_code)));
+                inform("stopping when the requests in flight have ended; a second signal stops at once");
+            }
+            Ok(error) = &mut output_failure => interruption.set(Some(Interruption::Output(error))),
+        }
+    };
+    let result = crawl.run(stop).await;
+    let last_write = output_failure.try_recv().ok().map(Interruption::Output);
+    Ok((result, interruption.take().or(last_write)))
 }
 
 fn read_seeds(args: &RunArgs) -> Result<(Vec<Seed>, Option<PipedSeeds>), Failure> {
@@ -203,115 +238,25 @@ fn build_runtime() -> io::Result<Runtime> {
     builder.enable_all().build()
 }
 
-/// Opens the port of the live report, and says where it is.
-fn bind(address: &str) -> Result<TcpListener, Failure> {
-    let cannot_listen = |error: io::Error| match error.kind() {
+/// Starts the live report if it has an `address`, and says where it is.
+pub(super) async fn start_live_server(
+    address: Option<&str>,
+    location: &Location,
+) -> Result<Option<LiveServer>, Failure> {
+    let Some(address) = address else { return Ok(None) };
+    let listener = bind(address, "listen", "127.0.0.1:9090").await?;
+    if let Ok(address) = listener.local_addr() {
+        inform(format_args!("The live report is at http://{address}/"));
+    }
+    Ok(Some(LiveServer::start(listener, location.clone())))
+}
+
+/// Opens the port at `address`, which is the value of `flag` and should look like `example`.
+pub(super) async fn bind(address: &str, flag: &'static str, example: &str) -> Result<TcpListener, Failure> {
+    TcpListener::bind(address).await.map_err(|error| match error.kind() {
         ErrorKind::InvalidInput => {
-            Error::setting("listen", "write an address and a port, such as 127.0.0.1:9090").into()
+            Error::setting(flag, format!("write an address and a port, such as {example}")).into()
         }
-        _ => Failure::Input(format!("cannot listen at {address}: {error}; choose another address with --listen")),
-    };
-    let listener = TcpListener::bind(address).map_err(cannot_listen)?;
-    listener.set_nonblocking(true).map_err(cannot_listen)?;
-    let bound_address = listener.local_addr().map_err(cannot_listen)?;
-    say(format_args!("The live report is at http://{bound_address}/"));
-    Ok(listener)
-}
-
-fn summarize(summary: &Summary, settings: &Settings, elapsed: Duration, resume_command: &str) {
-    let pending = summary.stats.pages.pending;
-    let ending = match summary.end {
-        End::Drained if pending == 0 => "Done",
-        End::Drained => "Ended with URLs pending",
-        End::MaxPages => "Reached --max-pages",
-        End::MaxTime => "Reached --max-time",
-        End::Stopped => "Stopped",
-    };
-    let pages = counted(summary.pages_this_run, "page");
-    say(format_args!(
-        "{ending}: {pages} in {:.1}s. Records are in {}",
-        elapsed.as_secs_f64(),
-        settings.state.join(PAGES_FILE).display()
-    ));
-    let refreshes = settings.refresh != Refresh::Off;
-    if refreshes {
-        say(format_args!("This run   {}", findings_in_words(&summary.findings)));
-    }
-    for line in stats::lines(&summary.stats) {
-        say(line);
-    }
-
-    let left = &summary.leftovers;
-    list_hosts(&left.parked, "that are down, and were parked; their URLs stay pending for the next run");
-    list_hosts(&left.over_budget, over_budget_heading(settings));
-    list_hosts(&left.endless, "that may be endless; limit them with --exclude, --max-depth or --max-pages-per-host");
-    let listed: u64 = left.parked.iter().chain(&left.over_budget).map(|host| host.facts.pending).sum();
-    if summary.end == End::Drained && settings.job.is_some() && pending > listed {
-        say(
-            "Other workers have parked hosts, for being down or at their budget; `crawler stats --by-host --sort pending` lists them.",
-        );
-    }
-
-    advise_retry(&summary.stats);
-    if summary.stats.pages.skipped_as_duplicates > 0 {
-        let skipped = counted(summary.stats.pages.skipped_as_duplicates, "likely duplicate");
-        say(format_args!("To fetch the {skipped} too, run `{resume_command} --learn order`."));
-    }
-    if summary.end != End::Drained {
-        say(format_args!("To resume, run `{resume_command}`."));
-    } else if summary.findings.blocked > 0 {
-        say(format_args!(
-            "robots.txt or the blocklist now forbids {}.",
-            counted(summary.findings.blocked, "known page")
-        ));
-    } else if summary.pages_this_run == 0 && pending == 0 && refreshes {
-        say("No page was due.");
-        if settings.job.is_some() {
-            say("If workers have crawled without --refresh, start each of their folders once with it.");
-        }
-    } else if summary.pages_this_run == 0 && pending == 0 {
-        let place = if settings.job.is_some() { "a new --job and --state" } else { "a new folder with --state" };
-        say(format_args!(
-            "This crawl was already complete. To see what has changed, add --refresh with an age such as 1d. To crawl afresh, choose {place}."
-        ));
-    }
-}
-
-fn over_budget_heading(settings: &Settings) -> &'static str {
-    if settings.hosts.values().any(|table| table.max_pages.is_some()) {
-        "at --max-pages-per-host or their table's max_pages; their URLs stay pending until it is raised"
-    } else {
-        "at --max-pages-per-host; their URLs stay pending until it is raised"
-    }
-}
-
-fn advise_retry(stats: &Stats) {
-    let refused: u64 = [401, 403].iter().filter_map(|status| stats.statuses.get(status)).sum();
-    if stats.pages.failed > 0 {
-        say(format_args!("{} failed. To try again, run with --retry-failed.", counted(stats.pages.failed, "page")));
-    }
-    if refused > 0 {
-        let pages = counted(refused, "page");
-        say(format_args!("{pages} got 401 or 403. If a login was missing or has lapsed, give it and --retry-failed."));
-    }
-}
-
-/// Prints the first few of `hosts`: those with a known problem, and then those with the most URLs pending.
-fn list_hosts(hosts: &[LeftHost], heading: &str) {
-    if hosts.is_empty() {
-        return;
-    }
-    say(format_args!("Hosts {heading}:"));
-    let mut hosts: Vec<_> = hosts.iter().collect();
-    hosts.sort_by_key(|host| (host.problem.is_none(), Reverse(host.facts.pending)));
-    for LeftHost { name, facts, problem } in hosts.iter().take(HOSTS_SHOWN) {
-        let detail = match problem {
-            Some(problem) => problem.clone(),
-            None => format!("{} fetched, down to depth {}", facts.finished, facts.deepest),
-        };
-        say(format_args!("  {name}: {} pending; {detail}", counted(facts.pending, "URL")));
-    }
-    if hosts.len() > HOSTS_SHOWN {
-        say(format_args!("  and {} more", hosts.len() - HOSTS_SHOWN));
-    }
+        _ => Failure::Input(format!("cannot listen at {address}: {error}; choose another address with --{flag}")),
+    })
 }

@@ -103,7 +103,7 @@ impl KeyArgs {
 
 /// Lets a switch take a value: `--name` turns it on, and `--name=false` turns off what the settings file turned on.
 fn allow_false(flag: Arg) -> Arg {
-    if !matches!(flag.get_action(), ArgAction::SetTrue) {
+    if !matches!(flag.get_action(), ArgAction::SetTrue) || flag.get_id() == "verbose" {
         return flag;
     }
     flag.action(ArgAction::Set)
@@ -116,10 +116,11 @@ fn allow_false(flag: Arg) -> Arg {
         .hide_possible_values(true)
 }
 
-/// The flags of `crawler run` that are settings, which are all but `--config`.
+/// The flags of `crawler run` that are settings. The others hold for one command.
 pub(super) fn run_flags() -> Vec<Arg> {
     let run = RunArgs::augment_args(Command::new("run"));
-    run.get_arguments().filter(|flag| flag.get_long().is_some_and(|name| name != "config")).cloned().collect()
+    let is_setting = |name| !matches!(name, "config" | "output" | "verbose");
+    run.get_arguments().filter(|flag| flag.get_long().is_some_and(is_setting)).cloned().collect()
 }
 
 /// Checks that `value` could be typed after `flag`. The error does not quote the value, which may be a password.
@@ -137,6 +138,13 @@ pub(super) fn check_value(flag: &Arg, value: &OsStr) -> Result<(), String> {
         return Err("it may not be empty".into());
     }
     Err(format!("write one of: {}", choices.join(", ")))
+}
+
+fn standard_output(text: &str) -> Result<(), &'static str> {
+    if text == "-" {
+        return Ok(());
+    }
+    Err("records are kept in pages.jsonl, in the folder that --state names; for a copy, write `--output - > FILE`")
 }
 
 /// Start a crawl, or go on with one under the settings given now
@@ -259,13 +267,19 @@ pub(super) struct RunArgs {
     #[arg(long, help_heading = "Requests")]
     insecure: bool,
 
+    /// With -, also print each record on standard output as it comes
+    #[arg(short, long, value_name = "-", value_parser = standard_output, help_heading = "Output")]
+    pub output: Option<()>,
+    /// Print a line for each request: its status, the time until that came, and its URL
+    #[arg(short, long, help_heading = "Output")]
+    verbose: bool,
     /// Add a field to each record: NAME=CSS for text, NAME=CSS@attribute, NAME[]=CSS for every match
     #[arg(long, value_name = "NAME=CSS", help_heading = "Output")]
     extract: Vec<String>,
     /// Add each page's main content to its record, as Markdown
     #[arg(long, help_heading = "Output")]
     text: bool,
-    /// Keep the link graph, for `export links` and `export broken`
+    /// Keep the link graph, for `export links`, and so that `export broken` has every page that links to a URL
     #[arg(long, help_heading = "Output")]
     links: bool,
     /// Serve the live report, /stats.json and /metrics at this address, such as 127.0.0.1:9090

@@ -15,9 +15,9 @@ use super::terminal::print_json;
 use super::values::count;
 use crate::frontier::Location;
 use crate::inspect::figures::{
-    counted, evidence_in_words, findings_in_words, inert, inert_json, percent, small, trials_in_words,
+    counted, evidence_in_words, findings_in_words, inert, inert_json, loss_in_words, percent, small, trials_in_words,
 };
-use crate::inspect::{HostOrder, HostRow, top_hosts};
+use crate::inspect::{HostOrder, HostRow, Hosts};
 use crate::{FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, Stats, UrlStats};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
@@ -69,10 +69,8 @@ impl Figures {
             return Ok(Self { stats: view.stats()?, hosts: None, host_count: 0 });
         }
         let limit = if args.limit == 0 { usize::MAX } else { args.limit };
-        let queues = view.queues()?;
-        let host_count = queues.len();
-        let hosts = top_hosts(queues, args.sort, limit);
-        Ok(Self { stats: view.stats()?, hosts: Some(hosts), host_count })
+        let hosts = Hosts::read(&mut *view)?;
+        Ok(Self { stats: view.stats()?, hosts: Some(hosts.top(args.sort, limit)), host_count: hosts.count() })
     }
 
     fn text(&self) -> String {
@@ -122,13 +120,11 @@ fn host_lines(hosts: &[HostRow], host_count: usize) -> Vec<String> {
     };
     let mut lines = vec![line("Pages", "Pending", "Hit rate", "Errors", "Host")];
     for row in hosts {
-        lines.push(line(
-            &number(row.pages),
-            &number(row.pending),
-            &percent(row.hit_rate),
-            &number(row.errors),
-            &row.host,
-        ));
+        let host = match &row.down {
+            Some(problem) => format!("{} is down: {}", row.host, inert(problem)),
+            None => row.host.clone(),
+        };
+        lines.push(line(&number(row.pages), &number(row.pending), &percent(row.hit_rate), &number(row.errors), &host));
     }
     if host_count > hosts.len() {
         lines.push(format!("and {} more; see them with --limit 0", number((host_count - hosts.len()) as u64)));
@@ -206,7 +202,7 @@ fn section(title: &str, tallies: &[Tally]) -> Vec<String> {
 }
 
 /// The figures as a table. A row that has nothing to say is left out.
-pub(super) fn lines(stats: &Stats) -> Vec<String> {
+fn lines(stats: &Stats) -> Vec<String> {
     let Stats { pages, links, filter, .. } = stats;
     let statuses = stats.statuses.iter().map(|(status, &count)| (status.to_string(), count));
     let errors = stats.errors.iter().map(|(kind, &count)| (kind.name().to_owned(), count));
@@ -218,7 +214,7 @@ pub(super) fn lines(stats: &Stats) -> Vec<String> {
         ("Outages", outages(pages)),
         ("Received", HumanBytes(pages.bytes_received).to_string()),
         ("Links", checked(links)),
-        ("Hit rate", percent(links.hit_rate)),
+        ("Hit rate", hit_rate(links)),
         ("New pages", new_pages(pages)),
         ("Learned", learned(&stats.rules)),
         ("Refreshes", refreshes(&stats.refresh)),
@@ -228,6 +224,7 @@ pub(super) fn lines(stats: &Stats) -> Vec<String> {
         ("Sitemaps", checked_and_skipped(&stats.sitemaps)),
         ("Filter", filter_size(filter)),
         ("", filter_errors(filter)),
+        ("", loss_in_words(filter)),
         ("Exact set", exact_set(filter)),
     ];
     let mut lines = Vec::new();
@@ -319,7 +316,14 @@ fn checked(urls: &UrlStats) -> String {
     format!("{} checked: {} new, {} duplicate", number(urls.checked), number(urls.new), number(urls.duplicate))
 }
 
-fn skipped(urls: &UrlStats) -> String {
+fn hit_rate(links: &UrlStats) -> String {
+    if links.checked == 0 {
+        return String::new();
+    }
+    format!("{} of those led to a known URL", percent(links.hit_rate))
+}
+
+pub(super) fn skipped(urls: &UrlStats) -> String {
     counts_by_name(urls.skipped.iter().map(|(reason, &count)| (reason.replace('_', " "), count)))
 }
 
@@ -342,12 +346,7 @@ fn filter_size(filter: &FilterStats) -> String {
 }
 
 fn filter_errors(filter: &FilterStats) -> String {
-    format!(
-        "false-positive rate {} (at most {}); {} URLs wrongly skipped, by expectation",
-        small(filter.false_positive_rate),
-        small(filter.error_rate),
-        small(filter.expected_wrongly_skipped)
-    )
+    format!("false-positive rate {} (at most {})", small(filter.false_positive_rate), small(filter.error_rate))
 }
 
 fn exact_set(filter: &FilterStats) -> String {

@@ -3,8 +3,10 @@
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write as _};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use indicatif::MultiProgress;
+use indicatif::{MultiProgress, ProgressDrawTarget};
+use tracing::Level;
 use tracing::field::Field;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
@@ -12,6 +14,8 @@ use crate::inspect::figures::{inert, inert_json};
 
 /// The live lines. Messages are printed above them.
 pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
 /// Prints one line on standard error, with its control characters escaped.
 pub(super) fn say(message: impl Display) {
@@ -24,16 +28,29 @@ pub(super) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", inert_json(serde_json::to_string_pretty(value)?))
 }
 
-/// Prints this crate's `tracing` warnings.
-struct WarningPrinter;
+/// As [`say`], for progress and summaries, which `--quiet` leaves out.
+pub(super) fn inform(message: impl Display) {
+    if !is_quiet() {
+        say(message);
+    }
+}
 
-impl<S: tracing::Subscriber> Layer<S> for WarningPrinter {
+pub(super) fn is_quiet() -> bool {
+    IS_QUIET.load(Ordering::Relaxed)
+}
+
+/// Prints this crate's `tracing` events down to `level`. Each request is one of the level `INFO`.
+struct EventPrinter {
+    level: Level,
+}
+
+impl<S: tracing::Subscriber> Layer<S> for EventPrinter {
     fn enabled(&self, metadata: &tracing::Metadata, _: Context<S>) -> bool {
-        *metadata.level() <= tracing::Level::WARN && metadata.target().starts_with("crawler")
+        *metadata.level() <= self.level && metadata.target().starts_with("crawler")
     }
 
     fn on_event(&self, event: &tracing::Event, _: Context<S>) {
-        let mut message = String::from("warning: ");
+        let mut message = String::from(if *event.metadata().level() <= Level::WARN { "warning: " } else { "" });
         event.record(&mut |_: &Field, value: &dyn fmt::Debug| {
             let _ = write!(message, "{value:?}");
         });
@@ -41,6 +58,12 @@ impl<S: tracing::Subscriber> Layer<S> for WarningPrinter {
     }
 }
 
-pub(super) fn show_warnings() {
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(WarningPrinter));
+/// Call it once, before anything is printed.
+pub(super) fn set_up(is_quiet: bool, is_verbose: bool) {
+    if is_quiet {
+        IS_QUIET.store(true, Ordering::Relaxed);
+        BARS.set_draw_target(ProgressDrawTarget::hidden());
+    }
+    let printer = EventPrinter { level: if is_verbose { Level::INFO } else { Level::WARN } };
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(printer));
 }

@@ -103,15 +103,6 @@ pub(super) fn part(text: &str) -> Result<Part, String> {
     Err("write which part of how many, such as 2/3".into())
 }
 
-/// `text` as it must be typed for a shell to take it as one word.
-pub(super) fn shell_word(text: &str) -> String {
-    let is_ordinary = |letter: char| letter.is_ascii_alphanumeric() || "_-./:=,@%+".contains(letter);
-    if !text.is_empty() && text.chars().all(is_ordinary) {
-        return text.to_owned();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
-
 /// Gives a library type its spelling on the command line, without making clap part of the library's interface.
 #[derive(Clone, Copy)]
 pub(super) struct Named<T>(pub T);

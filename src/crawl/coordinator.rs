@@ -199,10 +199,7 @@ impl Coordinator {
     }
 
     fn show_progress(&mut self, bottleneck: Option<Bottleneck>) {
-        let dispatcher = &self.dispatcher;
-        let progress =
-            Progress::new(dispatcher.counters(), dispatcher.pages_finished(), dispatcher.in_flight(), bottleneck);
-        (self.on_progress)(&progress);
+        (self.on_progress)(&Progress::new(&self.dispatcher, bottleneck));
     }
 
     fn handle_some(&mut self, inbox: &mut Inbox) -> Result<()> {

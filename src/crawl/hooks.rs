@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use super::dispatch::Dispatcher;
 use super::outcome::Outcome;
 use super::pages::{FetchedPage, PageSender};
 use crate::Page;
@@ -99,23 +100,22 @@ pub struct Progress {
     pub hit_rate: f64,
     /// `None` once no more requests are started.
     pub(crate) bottleneck: Option<Bottleneck>,
+    /// In a job, what this run has added to the counters.
+    pub(crate) own_counts: Option<Counters>,
 }
 
 impl Progress {
-    pub(super) fn new(
-        counters: &Counters,
-        pages_this_run: u64,
-        in_flight: u32,
-        bottleneck: Option<Bottleneck>,
-    ) -> Self {
+    pub(super) fn new(dispatcher: &Dispatcher, bottleneck: Option<Bottleneck>) -> Self {
+        let counters = dispatcher.counters();
         let duplicates = counters.get(Counter::Duplicate(Via::Link));
         Self {
-            pages_this_run,
+            pages_this_run: dispatcher.pages_finished(),
             pages: counters.get(Counter::Fetched) + counters.get(Counter::Failed),
             pending: counters.get(Counter::Pending),
-            in_flight,
+            in_flight: dispatcher.in_flight(),
             hit_rate: ratio(duplicates, duplicates + counters.get(Counter::New(Via::Link))),
             bottleneck,
+            own_counts: dispatcher.own_counts().cloned(),
         }
     }
 }

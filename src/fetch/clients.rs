@@ -153,7 +153,7 @@ pub(super) fn common_headers(settings: &Settings) -> Result<HeaderMap> {
 }
 
 fn parse_user_agent(text: &str) -> Result<HeaderValue> {
-    match HeaderValue::from_str(text.trim()) {
+    match HeaderValue::from_bytes(text.trim().as_bytes()) {
         Ok(value) if !value.is_empty() => Ok(value),
         _ => Err(Error::setting(
             "user-agent",

@@ -131,17 +131,23 @@ impl Fetcher {
         policy: &Policy,
         arrival: Option<Arrival<impl FnOnce()>>,
     ) -> Result<Response, Failure> {
-        let deadline = Instant::now() + self.timeout;
+        let started = Instant::now();
+        let deadline = started + self.timeout;
         let request = async {
             match timeout_at(deadline, self.send(url, conditions, policy)).await {
                 Ok(result) => result,
                 Err(_elapsed) => Err(self.timed_out()),
             }
         };
-        let inner = match arrival {
-            Some(Arrival { grace, notify }) => Box::pin(arrival::watch(request, grace, notify)).await?,
-            None => request.await?,
+        let result = match arrival {
+            Some(Arrival { grace, notify }) => Box::pin(arrival::watch(request, grace, notify)).await,
+            None => request.await,
         };
+        match &result {
+            Ok(head) => tracing::info!("{} {:>5} ms  {url}", head.status().as_u16(), started.elapsed().as_millis()),
+            Err(failure) => tracing::info!("--- {:>5} ms  {url}  {failure}", started.elapsed().as_millis()),
+        }
+        let inner = result?;
         self.cookies.store(inner.url(), inner.headers());
         let is_behind_proxy = self.dns.is_none();
         let server_address = if is_behind_proxy { None } else { inner.remote_addr().map(|address| address.ip()) };
@@ -233,7 +239,7 @@ impl Fetcher {
             headers.insert(header::AUTHORIZATION, login.clone());
         }
         if let Some(cookies) = self.cookies.header(url, &user_cookies)
-            && let Ok(cookies) = HeaderValue::try_from(cookies)
+            && let Ok(cookies) = HeaderValue::from_bytes(cookies.as_bytes())
         {
             headers.insert(header::COOKIE, cookies);
         }

@@ -39,7 +39,7 @@ impl Validators {
             |date: &str| httpdate::parse_http_date(date).is_ok_and(|date| date > SystemTime::now() + MAX_SKEW);
         let last_modified = self.last_modified.as_deref().filter(|date| !is_ahead(date));
         for (name, value) in [(IF_NONE_MATCH, self.etag.as_deref()), (IF_MODIFIED_SINCE, last_modified)] {
-            if let Some(Ok(value)) = value.map(HeaderValue::try_from) {
+            if let Some(Ok(value)) = value.map(|text| HeaderValue::from_bytes(text.as_bytes())) {
                 headers.insert(name, value);
             }
         }

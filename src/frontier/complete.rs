@@ -79,7 +79,7 @@ impl Core {
                 // A short frame then has to hold only one time.
                 let visited_at = page.entry.ticket.known.as_ref().map(|known| known.visited_at);
                 let time = visited_at.filter(|_| page.is_unchanged).unwrap_or(now);
-                self.store.apply(Step { action, admitted: admitted.candidates, counts, time })?;
+                self.apply_ending(Step { action, admitted: admitted.candidates, counts, time })?;
             }
         }
         Ok(())
@@ -113,7 +113,15 @@ impl Core {
     }
 
     pub(super) fn end_lease(&mut self, entry: &Entry, step: Step) -> Result<()> {
-        if self.is_leased(entry) { self.store.apply(step) } else { Ok(()) }
+        if self.is_leased(entry) { self.apply_ending(step) } else { Ok(()) }
+    }
+
+    /// Applies a step that ends a lease.
+    fn apply_ending(&mut self, step: Step) -> Result<()> {
+        if let Some(own_counts) = &mut self.own_counts {
+            own_counts.apply(&step.all_counts().iter().filter(|&(_, change)| change > 0).collect());
+        }
+        self.store.apply(step)
     }
 
     /// Keeps the attachments of a response for `url` that completes no lease.

@@ -74,6 +74,8 @@ pub(crate) struct Core {
     pub seeds: Arc<SeedHosts>,
     /// In a job, the seeds that this worker's runs were given. `seeds` has those of all workers.
     pub own_seeds: Option<Arc<SeedHosts>>,
+    /// In a job, what the leases of this run have added to the counters. None of them ever falls.
+    pub own_counts: Option<Counters>,
     /// The positions of the records that `--retry-failed` has taken back, once adoption has needed them.
     undone_records: Option<foldhash::HashSet<u64>>,
 }

@@ -15,7 +15,7 @@ use crate::Settings;
 use crate::error::Result;
 use crate::policy::{Band, Order, Role, SeedHosts, Selection};
 use crate::settings::HostTables;
-use crate::stats::Counter;
+use crate::stats::{Counter, Counters};
 
 /// What a run brings along, besides its settings.
 pub(crate) struct Opening {
@@ -44,7 +44,9 @@ impl Core {
             }
         };
         let schedule = Schedule::new(settings, opening.concurrency, store.ownership().is_some());
-        let mut core = Self { store, schedule, order, tables, seeds: Arc::new(seeds), own_seeds, undone_records: None };
+        let own_counts = store.ownership().map(|_| Counters::default());
+        let seeds = Arc::new(seeds);
+        let mut core = Self { store, schedule, order, tables, seeds, own_seeds, own_counts, undone_records: None };
         core.mark_new_keys()?;
         core.reorder()?;
         core.requeue(settings, &selection)?;

@@ -26,6 +26,9 @@ pub(crate) enum VisitError {
     /// The visitor could not write its output.
     #[error(transparent)]
     Write(#[from] io::Error),
+    /// The visitor needs no more.
+    #[error("the visit was ended")]
+    Enough,
 }
 
 pub(crate) type VisitResult<T = ()> = std::result::Result<T, VisitError>;
@@ -117,6 +120,8 @@ pub(crate) struct FilterRate {
 pub(crate) trait View {
     /// Whether it knows every URL that was admitted. Of the pages that were fetched, Redis has only marks in the filter.
     fn knows_every_url(&self) -> bool;
+    /// Whether a run has the crawl open. A killed worker counts until its lease has run out.
+    fn is_running(&mut self) -> Result<bool>;
     fn keys(&self) -> &KeyRules;
     fn counters(&self) -> &Counters;
     fn stats(&mut self) -> Result<Stats>;
@@ -142,6 +147,8 @@ pub(crate) trait View {
 
     fn visit_urls(&mut self, urls: Urls, visit: &mut dyn FnMut(ListedUrl) -> VisitResult) -> VisitResult;
     fn visit_dead(&mut self, visit: &mut dyn FnMut(DeadUrl) -> VisitResult) -> VisitResult;
+    /// As [`Self::visit_dead`], but quickly, and so only for some URLs.
+    fn visit_some_dead(&mut self, visit: &mut dyn FnMut(DeadUrl)) -> Result<()>;
     /// The journal with the records: the crawl's, or that of one worker, if its folder was named.
     fn journal(&mut self) -> Result<Option<&JournalView>>;
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{Table, broken, duplicates};
 use crate::frontier::view::{JournalView, ListedUrl, Records, StoredRecord, Urls, View, VisitResult};
 use crate::frontier::{Location, Time};
+use crate::normalize::Fingerprint;
 use crate::output::{LaterFields, Series, graph};
 use crate::stats::{Counter, Finding};
 use crate::{Error, Page};
@@ -28,7 +29,7 @@ pub(crate) enum List {
     Changes,
     /// Each link, as its page and its target (needs a crawl with --links)
     Links,
-    /// Each URL that is dead or whose host is down, with the pages that link to it (needs a crawl with --links)
+    /// Each URL that is dead or whose host is down, with the first page that links to it, or after --links all
     Broken,
     /// Each page that repeats another, after the first URL of its group
     Duplicates,
@@ -124,20 +125,31 @@ fn export_changes(records: &Records, since: Option<Time>, table: &mut Table<impl
 }
 
 fn export_links(records: &Records, table: &mut Table<impl Write>) -> VisitResult {
-    require_link_graph(records)?;
+    if !keeps_links(records) {
+        return Err(Error::NoLinks(records.journal.state.clone()).into());
+    }
     table.begin(&["from", "to"], 2)?;
-    let unreadable = visit_links(records, |page, target| Ok(table.row(&json!({"from": page.url, "to": target}))?))?;
+    // A loop of redirects has several records of each of its URLs.
+    let has_loops = records.journal.counters().get(Counter::Returned) > 0;
+    let mut redirects = foldhash::HashSet::default();
+    let unreadable = visit_links(records, |page, target| {
+        let is_redirect = || page.counts.iter().any(|(counter, _)| matches!(counter, Counter::Status(300..400)));
+        if has_loops && is_redirect() && !redirects.insert(Fingerprint::of(format!("{} {target}", page.url).as_bytes()))
+        {
+            return Ok(());
+        }
+        Ok(table.row(&json!({"from": page.url, "to": target}))?)
+    })?;
     unreadable.into_result()
 }
 
-/// Fails if no run has kept links, and warns if some have not.
-pub(super) fn require_link_graph(records: &Records) -> Result<(), Error> {
-    if !records.runs.iter().any(|run| run.keeps_links) {
-        return Err(Error::NoLinks(records.journal.state.clone()));
-    } else if !records.runs.iter().all(|run| run.keeps_links) {
+/// Whether any run has kept links. It warns if only some have.
+pub(super) fn keeps_links(records: &Records) -> bool {
+    let keeping = records.runs.iter().filter(|run| run.keeps_links).count();
+    if 0 < keeping && keeping < records.runs.len() {
         tracing::warn!("some runs had no --links, so the links on their pages are missing");
     }
-    Ok(())
+    keeping > 0
 }
 
 /// The error for pages whose links could not be read. It is to come after all rows that could.

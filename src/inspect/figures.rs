@@ -2,7 +2,7 @@
 
 use indicatif::HumanCount;
 
-use crate::{LearnedRule, Parameter, RefreshStats};
+use crate::{Dedup, FilterStats, LearnedRule, Parameter, RefreshStats};
 
 /// Whether `letter` changes the direction of the text around it.
 fn is_bidi_control(letter: char) -> bool {
@@ -82,4 +82,22 @@ pub(crate) fn inert_json(json: String) -> String {
         }
     }
     escaped
+}
+
+/// `text` as it must be typed for a shell to take it as one word.
+pub(crate) fn shell_word(text: &str) -> String {
+    let is_ordinary = |letter: char| letter.is_ascii_alphanumeric() || "_-./:=,@%+".contains(letter);
+    if !text.is_empty() && text.chars().all(is_ordinary) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// What the filter's false positives have cost.
+pub(crate) fn loss_in_words(filter: &FilterStats) -> String {
+    match filter.expected_wrongly_skipped {
+        0.0 if filter.dedup == Dedup::Exact => "none wrongly skipped".into(),
+        ..0.05 => "very likely none wrongly skipped".into(),
+        lost => format!("about {lost:.1} wrongly skipped"),
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use crate::stats::{Counter, Counters, Via};
 use crate::{FilterStats, RefreshStats, Stats};
 
 /// The text of the metrics, as it is being written.
@@ -36,13 +37,43 @@ impl Exposition {
     }
 }
 
-pub(super) fn metrics(stats: &Stats) -> String {
+/// `own_counts` are those of a job's worker.
+pub(super) fn metrics(stats: &Stats, own_counts: Option<&Counters>) -> String {
     let mut out = Exposition::default();
     page_metrics(&mut out, stats);
     refresh_metrics(&mut out, &stats.refresh);
     link_metrics(&mut out, stats);
     filter_metrics(&mut out, &stats.filter);
+    if let Some(counts) = own_counts {
+        worker_metrics(&mut out, counts);
+    }
     out.text
+}
+
+/// What this process has done. Unlike the other series, these add up over a job's workers.
+fn worker_metrics(out: &mut Exposition, counts: &Counters) {
+    let outcomes = [("fetched", Counter::Fetched), ("failed", Counter::Failed), ("blocked", Counter::Blocked)];
+    let results = [("new", Counter::New(Via::Link)), ("duplicate", Counter::Duplicate(Via::Link))];
+    let counted = |(label, counter)| (label, counts.get(counter));
+    let mut statuses = Vec::new();
+    let mut errors = Vec::new();
+    for (counter, count) in counts.iter() {
+        match counter {
+            Counter::Status(status) => statuses.push((status, count)),
+            Counter::Error(kind) => errors.push((kind.name(), count)),
+            _ => {}
+        }
+    }
+    out.labelled("worker_pages_total", "URLs that this worker has ended.", "outcome", outcomes.map(counted));
+    out.labelled("worker_responses_total", "This worker's pages by HTTP status.", "code", statuses);
+    out.labelled("worker_errors_total", "This worker's pages by kind of error.", "kind", errors);
+    out.single(
+        "worker_retries_total",
+        "This worker's requests that were to be tried again.",
+        counts.get(Counter::Retries),
+    );
+    out.single("worker_received_bytes_total", "Bytes of this worker's bodies.", counts.get(Counter::BytesReceived));
+    out.labelled("worker_links_checked_total", "Links on this worker's pages.", "result", results.map(counted));
 }
 
 fn page_metrics(out: &mut Exposition, stats: &Stats) {

@@ -11,6 +11,7 @@ pub(crate) mod explain;
 #[cfg(feature = "cli")]
 pub(crate) mod export;
 pub(crate) mod figures;
+mod hosts;
 #[cfg(feature = "cli")]
 mod metrics;
 mod overview;
@@ -19,8 +20,15 @@ mod report;
 pub(crate) mod server;
 #[cfg(feature = "cli")]
 mod table;
+mod troubles;
 
-pub(crate) use overview::{HostOrder, HostRow, Overview, top_hosts};
+#[cfg(feature = "cli")]
+pub(crate) use self::{
+    hosts::{HostOrder, HostRow, Hosts},
+    overview::flags_for,
+    troubles::Cause,
+};
+pub(crate) use overview::Overview;
 pub(crate) use report::render;
 #[cfg(feature = "cli")]
 pub(crate) use table::{Format, Table};
@@ -30,5 +38,5 @@ use crate::{Error, Settings};
 
 /// The figures and charts of the crawl that `settings` name, as one HTML page. The crawl may be running.
 pub fn report(settings: &Settings) -> Result<String, Error> {
-    Ok(render(&Overview::read(&Location::of(settings)?)?, false))
+    Ok(render(&Overview::read(&Location::of(settings)?)?))
 }

@@ -1,45 +1,37 @@
-//! What the report, the stats and the metrics show of a crawl.
+//! What the report shows of a crawl.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
-use serde::Serialize;
 use serde_json::Value;
 
-use crate::Stats;
+use super::figures::shell_word;
+use super::hosts::{HostOrder, HostRow, Hosts};
+use super::troubles::{Cause, FailedSeed, failed_seeds};
 use crate::error::Result;
 use crate::frontier::view::{FilterRate, SHOWN};
-use crate::frontier::{Location, QueueFacts, Time};
-use crate::stats::{Sample, ratio};
+use crate::frontier::{Location, Time};
+use crate::stats::Sample;
+use crate::{Settings, Stats};
 
 const CHART_POINTS: u32 = 72;
-const HOSTS_SHOWN: usize = 15;
+const HOSTS_SHOWN: usize = 10;
 
-#[derive(Clone, Serialize)]
-pub(crate) struct HostRow {
-    pub host: String,
-    /// With a record.
-    pub pages: u64,
-    pub pending: u64,
-    /// Of the links on its pages.
-    pub hit_rate: f64,
-    /// Pages that failed or are not there.
-    pub errors: u64,
-}
-
-#[derive(Clone, Copy)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-pub(crate) enum HostOrder {
-    Pages,
-    Pending,
-    HitRate,
-    Errors,
+/// The first few of `all` hosts of some kind.
+pub(crate) struct SomeHosts {
+    pub rows: Vec<HostRow>,
+    pub all: usize,
 }
 
 pub(crate) struct Overview {
     pub stats: Stats,
-    pub hosts: Vec<HostRow>,
-    pub host_count: usize,
+    pub is_running: bool,
+    /// What a command needs in order to find this crawl. Each flag has a space before it.
+    pub flags: String,
+    pub busiest_hosts: SomeHosts,
+    pub worst_hosts: SomeHosts,
+    pub hosts_down: usize,
+    pub causes: Vec<Cause>,
+    pub failed_seeds: Vec<FailedSeed>,
     pub samples: Vec<Sample>,
     pub restarts: Vec<Duration>,
     pub runs: u64,
@@ -49,28 +41,6 @@ pub(crate) struct Overview {
     /// Records, as in `pages.jsonl`.
     pub first_page: Option<Value>,
     pub latest_pages: Vec<Value>,
-    pub latest_dead: Vec<Value>,
-}
-
-/// The first `most` of `hosts` in `order`.
-pub(crate) fn top_hosts(mut hosts: Vec<(Box<str>, QueueFacts)>, order: HostOrder, most: usize) -> Vec<HostRow> {
-    let rank = |facts: &QueueFacts| match order {
-        HostOrder::Pages => facts.finished,
-        HostOrder::Pending => facts.pending,
-        HostOrder::HitRate => ratio(facts.duplicate, facts.checked).to_bits(),
-        HostOrder::Errors => facts.dead,
-    };
-    hosts.sort_unstable_by(|(name, facts), (other_name, other)| {
-        (Reverse(rank(facts)), name).cmp(&(Reverse(rank(other)), other_name))
-    });
-    let row = |(name, facts): (Box<str>, QueueFacts)| HostRow {
-        host: name.into(),
-        pages: facts.finished,
-        pending: facts.pending,
-        hit_rate: ratio(facts.duplicate, facts.checked),
-        errors: facts.dead,
-    };
-    hosts.into_iter().take(most).map(row).collect()
 }
 
 /// The pages of `records`, the one that was fetched last first.
@@ -80,21 +50,37 @@ fn latest_first<'a>(records: impl Iterator<Item = &'a Vec<u8>>) -> Vec<Value> {
     pages
 }
 
+/// The flags that name `location`. A server's URL may hold a password, so a word stands in for it.
+pub(crate) fn flags_for(location: &Location) -> String {
+    match location {
+        Location::Folder(state) if *state == Settings::default().state => String::new(),
+        Location::Folder(state) => format!(" --state {}", shell_word(&state.to_string_lossy())),
+        #[cfg(feature = "redis")]
+        Location::Job { address, .. } => format!(" --redis URL --job {}", address.job_name()),
+    }
+}
+
 impl Overview {
     pub fn read(location: &Location) -> Result<Self> {
         let mut view = location.view()?;
-        let hosts = view.queues()?;
+        let stats = view.stats()?;
+        let hosts = Hosts::read(&mut *view)?;
+        let mut worst = hosts.top(HostOrder::Errors, HOSTS_SHOWN);
+        worst.retain(|host| host.errors > 0);
         let (timeline, last_time) = view.timeline()?;
         let samples = timeline.spread(view.counters(), CHART_POINTS);
         let highlights = view.highlights()?;
         let mut latest_pages = latest_first(highlights.iter().flat_map(|run| &run.latest_pages));
-        let mut latest_dead = latest_first(highlights.iter().flat_map(|run| &run.latest_dead));
         latest_pages.truncate(SHOWN);
-        latest_dead.truncate(SHOWN);
         Ok(Self {
-            stats: view.stats()?,
-            host_count: hosts.len(),
-            hosts: top_hosts(hosts, HostOrder::Pages, HOSTS_SHOWN),
+            is_running: view.is_running()?,
+            flags: flags_for(location),
+            busiest_hosts: SomeHosts { rows: hosts.top(HostOrder::Pages, HOSTS_SHOWN), all: hosts.count() },
+            worst_hosts: SomeHosts { rows: worst, all: hosts.count_with_errors() },
+            hosts_down: hosts.count_down(),
+            causes: Cause::with_examples(&mut *view, &stats)?,
+            failed_seeds: failed_seeds(&mut *view)?,
+            stats,
             error_rates: samples.iter().map(|sample| view.filter_rate(sample.at, sample.held)).collect(),
             samples,
             restarts: timeline.restarts,
@@ -102,7 +88,15 @@ impl Overview {
             last_time,
             first_page: latest_first(highlights.iter().flat_map(|run| &run.first_page)).pop(),
             latest_pages,
-            latest_dead,
         })
+    }
+
+    pub fn dead_pages(&self) -> u64 {
+        self.causes.iter().map(|cause| cause.pages).sum()
+    }
+
+    /// The time spent crawling, over all runs.
+    pub fn elapsed(&self) -> Duration {
+        self.samples.last().map_or(Duration::ZERO, |sample| sample.at)
     }
 }

@@ -22,6 +22,8 @@ pub(crate) struct Table<W: Write> {
     columns: Vec<String>,
     /// How many of the columns are in the text form.
     text_columns: usize,
+    /// How many have been written.
+    pub rows: u64,
     out: io::BufWriter<W>,
 }
 
@@ -44,7 +46,7 @@ fn escape_formula(text: String) -> String {
 
 impl<W: Write> Table<W> {
     pub fn new(out: W, format: Format) -> Self {
-        Self { format, columns: Vec::new(), text_columns: 1, out: io::BufWriter::with_capacity(64 << 10, out) }
+        Self { format, columns: Vec::new(), text_columns: 1, rows: 0, out: io::BufWriter::with_capacity(64 << 10, out) }
     }
 
     /// Sets the columns, of which the text format shows the first `text_columns`, and writes a CSV heading.
@@ -69,6 +71,7 @@ impl<W: Write> Table<W> {
 
     /// Writes `row`, a JSON object. In JSON Lines it keeps fields that are not among the columns.
     pub fn row(&mut self, row: &Value) -> io::Result<()> {
+        self.rows += 1;
         let cells = self.columns.iter().map(|name| cell_text(&row[name]));
         match self.format {
             Format::Text => writeln!(self.out, "{}", cells.take(self.text_columns).collect::<Vec<_>>().join("\t")),
@@ -79,7 +82,11 @@ impl<W: Write> Table<W> {
 
     /// Writes a row whose only text column is `url`. `row` is called only for the other formats.
     pub fn url_row(&mut self, url: &str, row: impl FnOnce() -> Value) -> io::Result<()> {
-        if self.format == Format::Text { writeln!(self.out, "{url}") } else { self.row(&row()) }
+        if self.format != Format::Text {
+            return self.row(&row());
+        }
+        self.rows += 1;
+        writeln!(self.out, "{url}")
     }
 
     pub fn format(&self) -> Format {

@@ -11,7 +11,7 @@ pub(crate) const HEADER_FORM: &str = "write each on one line, as `Name: value`";
 pub(crate) fn parse_header(header: &Secret) -> Option<(HeaderName, HeaderValue)> {
     let (name, value) = header.expose().split_once(':')?;
     let name: HeaderName = name.trim().parse().ok()?;
-    let mut value: HeaderValue = value.trim().parse().ok()?;
+    let mut value = HeaderValue::from_bytes(value.trim().as_bytes()).ok()?;
     value.set_sensitive(true);
     Some((name, value))
 }

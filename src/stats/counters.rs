@@ -129,6 +129,13 @@ impl Counts {
         self.iter().any(|(counter, change)| change > 0 && matches!(counter, Counter::Failed | Counter::Status(400..)))
     }
 
+    /// For the counts of a dead page, its kind of error, or else its status.
+    pub fn cause_of_death(&self) -> Option<Counter> {
+        let added = || self.iter().filter(|&(_, change)| change > 0).map(|(counter, _)| counter);
+        let error = added().find(|counter| matches!(counter, Counter::Error(_)));
+        error.or_else(|| added().find(|counter| matches!(counter, Counter::Status(400..))))
+    }
+
     pub fn takes_back_success(&self) -> bool {
         self.iter().any(|(counter, change)| change < 0 && matches!(counter, Counter::Status(200..300)))
     }

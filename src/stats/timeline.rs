@@ -8,6 +8,7 @@ use super::{Counter, Counters, Finding, Via};
 
 /// At this many samples or restarts, every other one is dropped.
 const MAX_POINTS: usize = 480;
+const PAGES_PER_INTERVAL: u64 = 10;
 const FIRST_STEP: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,9 +89,12 @@ impl Timeline {
         }
     }
 
-    /// About `most` samples, evenly spread, the last of which is `counters`.
+    /// At most about `most` samples, evenly spread, the last of which is `counters`.
+    ///
+    /// A small crawl gets fewer. A rate between two samples would otherwise jump with each single page.
     pub fn spread(&self, counters: &Counters, most: u32) -> Vec<Sample> {
-        let step = self.elapsed / most;
+        let intervals = (self.sample(counters).pages / PAGES_PER_INTERVAL).clamp(1, most.into());
+        let step = self.elapsed / intervals as u32;
         let mut spread: Vec<Sample> = Vec::new();
         for &sample in &self.samples {
             if spread.last().is_none_or(|last| sample.at >= last.at + step && sample.at + step / 2 < self.elapsed) {
@@ -107,9 +111,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_steady_rate_stays_steady_whatever_comes_between_its_pages() {
+        for pages in [12, 25, 60, 400, 3000] {
+            let mut timeline = Timeline::default();
+            let mut counters = Counters::default();
+            for _ in 0..pages {
+                timeline.advance(Duration::from_millis(170), &counters);
+                counters.apply(&[(Counter::Fetched, 1)].into());
+                timeline.advance(Duration::from_millis(30), &counters);
+            }
+            for [from, to] in timeline.spread(&counters, 72).array_windows() {
+                let rate = (to.pages - from.pages) as f64 / (to.at - from.at).as_secs_f64();
+                assert!((4.2..5.8).contains(&rate), "{rate} a second among {pages} pages");
+            }
+        }
+    }
+
+    #[test]
     fn a_long_crawl_keeps_few_samples_over_all_of_its_time() {
         let mut timeline = Timeline::default();
-        let counters = Counters::default();
+        let mut counters = Counters::default();
+        counters.apply(&[(Counter::Fetched, 1000)].into());
         for _ in 0..1_000_000 {
             timeline.advance(Duration::from_secs(1), &counters);
         }

@@ -1,15 +1,15 @@
-//! The report in a real browser, and the live server.
+//! The report as a file: what it says of crawls that go wrong, and how a real browser shows it.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::*;
 
 const TITLE: &str = "</q><script>document.title='run'</script><img src=/leak onerror=alert(1)> & more";
 
-fn hostile_site() -> Site {
+pub fn hostile_site() -> Site {
     let long = format!("/{}", "long".repeat(100));
     let html = format!(
         "<title>{}</title><a href='/?<b>=1'></a><a href='/?<b>=2'></a><a href={long}></a><a href=/></a><a href=/gone></a><a href=/slow></a>",
@@ -18,103 +18,178 @@ fn hostile_site() -> Site {
     Site::of([("/", text("text/html", html)), ("/gone", status(404)), ("/slow", page("").after(600_000))])
 }
 
-/// A crawl that hangs on its last page, and the address of its live report.
-fn listening(scratch: &Scratch, site: &Site, flags: &str) -> (Running, String) {
-    let mut running = scratch.start_crawl(site, &format!("--listen 127.0.0.1:0 --per-host 1 --timeout 1h {flags}"));
-    let first_line =
-        BufReader::new(running.0.as_mut().unwrap().stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    wait_until(|| site.hits().contains(&"/slow".to_owned()));
-    (running, first_line.split('/').nth(2).unwrap().to_owned())
+/// The report's words, without its markup.
+fn report(scratch: &Scratch) -> String {
+    let html = scraper::Html::parse_document(&scratch.run("report -o -").exits(0).stdout);
+    let body = html.select(&scraper::Selector::parse("body").unwrap()).next().unwrap();
+    body.text().flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
 }
 
-fn ask(address: &str, request: &str) -> (String, String) {
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    write!(stream, "{request} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n").unwrap();
-    stream.read_to_string(&mut answer).unwrap();
-    answer.split_once("\r\n\r\n").map(|(head, body)| (head.to_owned(), body.to_owned())).unwrap()
+#[track_caller]
+fn expect_words(report: &str, present: &[&str], absent: &[&str]) {
+    for words in present {
+        assert!(report.contains(words), "no `{words}` in:\n{report}");
+    }
+    for words in absent {
+        assert!(!report.contains(words), "`{words}` in:\n{report}");
+    }
+}
+
+on_both_stores! {
+    the_worst_host_and_each_cause_are_shown
+    seeds_that_gave_nothing_are_named_with_the_cause
+    pages_that_stay_dead_after_a_retry_are_still_shown
+    a_small_crawl_gets_sentences_and_says_whether_it_is_done
+}
+
+fn the_worst_host_and_each_cause_are_shown(scratch: &Scratch) {
+    let large = || Site::of([("/", page("/1 /2 /3 /4 /5 /6 /7 /8 /9 /gone")), ("/gone", status(404))]);
+    let mut sites: Vec<_> = (0..19).map(|_| large()).collect();
+    sites.push(Site::new(|request| match request.path.as_str() {
+        "/" | "/robots.txt" => page("/a /b /c /d /e /f /g"),
+        _ => status(500),
+    }));
+    let seeds: String = sites.iter().map(|site| site.url("/ ")).collect();
+    scratch.run(&format!("run {seeds} --delay 0 --retries 0")).exits(0).says("26 dead pages");
+    let worst = format!("Dead pages Pending {} 7 of 8", sites[19].address);
+    let present = [
+        "Dead pages 26 7 failed, 19 missing or refused",
+        "404 Not Found 19 pages",
+        "And 14 more: crawler export broken",
+        &format!("500 Internal Server Error 7 pages {}", sites[19].url("/")),
+        &worst,
+        "And 10 more: crawler stats --by-host --sort errors",
+    ];
+    expect_words(&report(scratch), &present, &[]);
+}
+
+fn seeds_that_gave_nothing_are_named_with_the_cause(scratch: &Scratch) {
+    let refused = format!("http://127.0.0.1:{}/start", free_port());
+    let forbidden = Site::of([("/robots.txt", text("text/plain", "User-agent: *\nDisallow: /"))]);
+    let missing = Site::of([("/", status(404))]);
+    let seeds = format!("{refused} {} {}", forbidden.url("/"), missing.url("/"));
+    scratch.run(&format!("run {seeds} --delay 0 --retries 0 --patience 0")).exits(1);
+    let present = [
+        "Failed No seed has given a page. 1 host down.",
+        &format!("{refused} "),
+        "Connection refused",
+        &format!("{} it is forbidden", forbidden.url("/")),
+        &format!("{} the server answered 404", missing.url("/")),
+    ];
+    expect_words(&report(scratch), &present, &["0.0% of 0", "NaN", "0.0ns"]);
+    let hosts = scratch.run("stats --by-host --sort errors --json").json()["hosts"].take();
+    assert!(hosts[0]["errors"] == 1 && hosts[0]["down"].as_str().unwrap().contains("refused"), "{hosts}");
+    assert!(scratch.run("stats --by-host").stdout.contains(" is down: "));
+    assert!(scratch.run("export broken --fail").exits(1).stdout.contains(&refused));
+}
+
+fn pages_that_stay_dead_after_a_retry_are_still_shown(scratch: &Scratch) {
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let flag = is_mended.clone();
+    let links: String = (0..5).map(|n| format!("/gone{n} ")).chain((0..12).map(|n| format!("/bad{n} "))).collect();
+    let site = Site::new(move |request| match request.path.as_str() {
+        path if path.starts_with("/gone") => status(404),
+        path if path.starts_with("/bad") && !flag.load(Ordering::Relaxed) => status(500),
+        _ => page(&links),
+    });
+    scratch.crawl(&site, "--retries 0 --per-host 1");
+    is_mended.store(true, Ordering::Relaxed);
+    scratch.crawl(&site, "--retry-failed");
+    let report = report(scratch);
+    let problems = &report[..report.find("Worst hosts").unwrap()];
+    expect_words(problems, &["0 failed, 5 missing", "/gone0", "/gone4"], &["/bad", "500 Internal", "more:"]);
+}
+
+fn a_small_crawl_gets_sentences_and_says_whether_it_is_done(scratch: &Scratch) {
+    let site = Site::of([]);
+    let nonsense = ["0.0% of 0", "NaN", "inf%", "0.0ns", "e-", "went wrong"];
+    scratch.crawl(&site, "--max-pages 0");
+    expect_words(&report(scratch), &["Stopped 1 URL pending, for the next run. No page has ended yet."], &nonsense);
+    scratch.crawl(&site, "");
+    expect_words(&report(scratch), &["Done Nothing is pending.", "no charts for fewer than 10 pages"], &nonsense);
 }
 
 #[test]
-fn the_live_server_shows_a_running_crawl_and_only_reads() {
-    let (scratch, site) = (Scratch::new(), hostile_site());
-    let (_running, address) = listening(&scratch, &site, "");
-    let stats: Value = serde_json::from_str(&ask(&address, "GET /stats.json").1).unwrap();
-    assert_eq!((&stats["pages"], &stats["pages"]["pending"]), (&scratch.stats()["pages"], &json!(1)));
-    let metrics = ask(&address, "GET /metrics").1;
-    assert!(
-        metrics.contains("crawler_pages_total{outcome=\"fetched\"} 5\n") && !metrics.contains("127.0.0.1"),
-        "{metrics}"
-    );
-    let page = ask(&address, "GET /").1;
-    assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && page.contains("http-equiv=\"refresh\""));
-    assert!(ask(&address, "POST /").0.contains(" 405 ") && ask(&address, "GET /../pages.jsonl").0.contains(" 404 "));
-    scratch.start_crawl(&site, &format!("--state other --listen {address}")).wait().exits(1).says("cannot listen");
-    scratch.start_crawl(&site, "--state other --listen 9090").wait().exits(2).says("127.0.0.1:9090");
-}
-
-#[test]
-fn a_crawl_without_a_page_has_a_report_too() {
+fn an_exact_crawl_shows_no_risk_and_there_is_one_hit_rate() {
     let scratch = Scratch::new();
-    scratch.crawl(&Site::of([]), "--max-pages 0");
-    let page = scratch.run("report -o -").exits(0).stdout;
-    assert!(page.contains("No page has ended yet") && !page.contains("NaN") && !page.contains("inf%"), "{page}");
+    let mesh = Mesh::spoiled(30, |request, reply| match request.path.as_str() {
+        "/29" => page("mailto:a@b.test mailto:c@d.test http://elsewhere.test/"),
+        _ => reply,
+    });
+    scratch.crawl(&mesh.site, "--dedup exact");
+    let hit_rate = format!("The hit rate, {:.1}%,", 100.0 * scratch.stats()["links"]["hit_rate"].as_f64().unwrap());
+    expect_words(
+        &report(&scratch),
+        &["No false positives", "; none wrongly skipped", &hit_rate],
+        &["false-positive rate"],
+    );
 }
 
 #[test]
-#[ignore = "needs promtool"]
-fn promtool_accepts_the_metrics() {
-    let (scratch, site) = (Scratch::new(), hostile_site());
-    let (_running, address) = listening(&scratch, &site, "");
-    scratch.write("metrics", ask(&address, "GET /metrics").1);
-    scratch.shell("promtool check metrics < metrics").exits(0);
+fn a_page_that_a_refresh_finds_alive_is_no_longer_dead() {
+    let scratch = Scratch::new();
+    let site = Site::new(|request| match request.path.as_str() {
+        "/back" if request.earlier == 0 => status(404),
+        "/gone" => status(404),
+        _ => page("/back /gone"),
+    });
+    scratch.crawl(&site, "");
+    scratch.crawl(&site, "--refresh 0s");
+    let report = report(&scratch);
+    expect_words(&report[..report.find("Worst hosts").unwrap()], &["404 Not Found 1 page", "/gone"], &["/back"]);
 }
 
-/// Loads the report in a frame as wide as a phone, and writes what it finds into its own page.
-const PROBE: &str = r#"<iframe src=/report width=360 height=700 onload="
-    const view = this.contentWindow, page = view.document, count = css => page.querySelectorAll(css).length;
-    document.getElementById('found').textContent = JSON.stringify({
-        title: page.querySelector('.start q').textContent,
-        active: count('script, img, a, iframe, link'),
-        charts: [...page.querySelectorAll('.chart')].map(chart => chart.querySelector('polyline.area').getBBox().width > 0),
-        restarts: count('svg .restart'),
-        overflow: page.documentElement.scrollWidth > page.documentElement.clientWidth,
-        loaded: view.performance.getEntriesByType('resource').length,
-        dark: parseInt(view.getComputedStyle(page.body).backgroundColor.slice(4)) < 100,
-    })"></iframe><pre id=found></pre>"#;
+const PROBE: &str = "({
+    title: document.querySelector('.start q').textContent.split(' and on')[0],
+    active: document.querySelectorAll('script, img, a, iframe, link').length,
+    charts: [...document.querySelectorAll('.chart')].map(chart => chart.querySelector('polyline.area').getBBox().width > 0),
+    restarts: document.querySelectorAll('svg .restart').length,
+    overflows: document.documentElement.scrollWidth > document.documentElement.clientWidth,
+    hasTallRow: [...document.querySelectorAll('tr, li')].some(row => row.offsetHeight > 260),
+    startsWithFigures: document.querySelector('.figure').getBoundingClientRect().bottom < innerHeight,
+    loaded: performance.getEntriesByType('resource').filter(it => !it.name.endsWith('favicon.ico')).length,
+    isDark: parseInt(getComputedStyle(document.body).backgroundColor.slice(4)) < 100,
+})";
+
+fn show_awkward_text_on_a_phone(scratch: &Scratch) {
+    let long = format!("/{}", "long".repeat(975));
+    let links: String = ["/", "/Мир", &long, "/1", "/2", "/3", "/4", "/5", "/6", "/7", "/8"]
+        .map(|path| format!("<a href='{path}'>x</a>"))
+        .concat();
+    let title = TITLE.replace('&', "&amp;") + &" and on".repeat(200);
+    let html = text("text/html; charset=utf-8", format!("<title>{title}</title>{links}"));
+    let site = Site::new(move |request| if request.path.len() > 20 { status(404) } else { html.clone() });
+    scratch.crawl(&site, "--max-pages 5 --delay 20ms");
+    scratch.crawl(&site, "--delay 20ms");
+    scratch.run("report").exits(0).says("report.html");
+
+    let server = Site::of([("/", text("text/html", scratch.read("report.html")))]);
+    let mut browser = Browser::new(scratch);
+    for scheme in ["light", "dark"] {
+        let media = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
+        browser.call("Emulation.setEmulatedMedia", media);
+        browser.open(&server.url("/"));
+        let expected = json!({
+            "title": TITLE, "active": 0, "charts": [true, true, true, true], "restarts": 4, "overflows": false,
+            "hasTallRow": false, "startsWithFigures": true, "loaded": 0, "isDark": scheme == "dark",
+        });
+        assert_eq!(browser.value(PROBE), expected);
+    }
+    assert!(browser.text("#state") == "Done" && browser.text(".url").contains("/Мир"));
+    assert!(server.hits().iter().all(|path| ["/", "/favicon.ico"].contains(&path.as_str())));
+}
 
 #[test]
 #[ignore = "needs chromium"]
-fn a_browser_shows_markup_in_a_title_as_text_on_a_phone_in_light_and_dark() {
-    let (scratch, site) = (Scratch::new(), hostile_site());
-    (0..2).for_each(|_| _ = scratch.crawl(&site, "--exclude slow --max-pages 3 --delay 20ms"));
-    scratch.run("report").exits(0).says("report.html");
-    let server =
-        Site::of([("/", text("text/html", PROBE)), ("/report", text("text/html", scratch.read("report.html")))]);
-    for (scheme, dark) in [(1, false), (0, true)] {
-        let quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync";
-        let sandbox = if rustix::process::geteuid().is_root() { "--no-sandbox" } else { "" };
-        let browser = format!(
-            "chromium --headless {quiet} {sandbox} --user-data-dir=profile --blink-settings=preferredColorScheme={scheme}"
-        );
-        let dom = scratch.shell(&format!("{browser} --dump-dom {}", server.url("/"))).exits(0).stdout;
-        let found = scraper::Html::parse_document(&dom)
-            .select(&scraper::Selector::parse("#found").unwrap())
-            .flat_map(|it| it.text())
-            .collect::<String>();
-        let expected = json!({"title": TITLE, "active": 0, "charts": [true, true, true, true], "restarts": 4, "overflow": false, "loaded": 0, "dark": dark});
-        assert_eq!(serde_json::from_str::<Value>(&found).unwrap(), expected);
-    }
-    assert!(server.hits().iter().all(|path| ["/", "/report", "/favicon.ico"].contains(&path.as_str())));
+fn a_browser_shows_awkward_text_as_text_on_a_phone_in_light_and_dark() {
+    show_awkward_text_on_a_phone(&Scratch::new());
 }
 
 #[test]
-#[ignore = "needs redis-server"]
-fn the_live_server_of_a_redis_worker_shows_the_whole_job() {
-    let (redis, scratch, site) = (Redis::new(""), Scratch::new(), hostile_site());
-    let job = format!("--redis {} --job j", redis.url());
-    scratch.crawl(&site, &format!("{job} --state earlier --max-pages 1"));
-    let (_running, address) = listening(&scratch, &site, &job);
-    assert!(ask(&address, "GET /metrics").1.contains("crawler_pages_total{outcome=\"fetched\"} 5\n"));
-    let page = ask(&address, "GET /").1;
-    assert!(scratch.records().len() == 4 && page.contains("&lt;script&gt;") && !page.contains("<script"));
+#[ignore = "needs chromium and redis-server"]
+fn a_browser_shows_the_report_of_a_job() {
+    let redis = Redis::new("");
+    let scratch = Scratch::new();
+    scratch.write("config.toml", format!("redis = '{}'\njob = 'j'", redis.url()));
+    show_awkward_text_on_a_phone(&scratch);
 }

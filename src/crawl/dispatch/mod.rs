@@ -268,6 +268,11 @@ impl Dispatcher {
         self.core.counters()
     }
 
+    /// In a job, what this run has added to the counters.
+    pub fn own_counts(&self) -> Option<&Counters> {
+        self.core.own_counts.as_ref()
+    }
+
     /// Why no seed has given a page, if none has and one has failed to.
     pub fn seed_problem(&self) -> Option<&str> {
         self.notices.seed_problem().filter(|_| self.counters().get(Counter::SeedsReached) == 0)

@@ -14,7 +14,7 @@ use crate::filter::{Bloom, Layout};
 use crate::frontier::entry::{Entry, Refusal, Ticket, Wait};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::journal::checkpoint::Checkpoint;
-use crate::frontier::journal::folder::SNAPSHOT;
+use crate::frontier::journal::folder::{self, SNAPSHOT};
 use crate::frontier::journal::frame::{Event, Frame, Head};
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::time::Time;
@@ -22,7 +22,7 @@ use crate::frontier::view::{
     Admission, DeadUrl, Evidence, FilterRate, Highlights, JournalView, ListedUrl, Outage, UrlState, Urls, View,
     VisitResult,
 };
-use crate::normalize::{Fingerprint, KeyRules, Parts};
+use crate::normalize::{Fingerprint, KeyRules};
 use crate::policy::{Band, Order, SeedHosts};
 use crate::stats::{Counter, Counters, Stats, Timeline};
 
@@ -156,6 +156,10 @@ impl FolderView {
 impl View for FolderView {
     fn knows_every_url(&self) -> bool {
         true
+    }
+
+    fn is_running(&mut self) -> Result<bool> {
+        Ok(folder::is_claimed(&self.journal.state))
     }
 
     fn keys(&self) -> &KeyRules {
@@ -305,21 +309,7 @@ impl View for FolderView {
     }
 
     fn unreachable_origins(&mut self) -> Result<HashMap<String, String>> {
-        let mut origins = HashMap::default();
-        if self.counters().get(Counter::Outages) == 0 {
-            return Ok(origins);
-        }
-        self.journal.scan(|raw| {
-            let head = raw.head()?;
-            let has_answered = head.counts.get(Counter::Fetched) > 0 || head.counts.get(Counter::Blocked) > 0;
-            if let Event::Outage { problem } = head.event {
-                origins.insert(head.url.to_owned(), problem.to_owned());
-            } else if has_answered && !origins.is_empty() {
-                origins.remove(&Parts::of(head.url).sibling("/"));
-            }
-            Ok::<_, Error>(())
-        })?;
-        Ok(origins)
+        Ok(self.journal.totals.troubles.unreachable_origins.clone().into_iter().collect())
     }
 
     fn visit_urls(&mut self, urls: Urls, visit: &mut dyn FnMut(ListedUrl) -> VisitResult) -> VisitResult {
@@ -358,6 +348,17 @@ impl View for FolderView {
             }
             Ok(())
         })
+    }
+
+    fn visit_some_dead(&mut self, visit: &mut dyn FnMut(DeadUrl)) -> Result<()> {
+        let mut reader = self.journal.reader()?;
+        for position in self.journal.totals.troubles.dead_frames() {
+            let head = reader.frame_at(position)?.head()?;
+            if let Event::Completed { record, .. } = head.event {
+                visit(DeadUrl { url: head.url, counts: &head.counts, evidence: Evidence::Record(record) });
+            }
+        }
+        Ok(())
     }
 
     fn journal(&mut self) -> Result<Option<&JournalView>> {

@@ -13,8 +13,8 @@ use super::totals::Totals;
 use crate::error::Result;
 use crate::storage::block_file::{Blocks, Draft, damaged};
 
-const TAG: &[u8] = b"crawler hosts 2\n";
-const VERSION_1_TAG: &[u8] = b"crawler hosts 1\n";
+const TAG: &[u8] = b"crawler hosts 3\n";
+const EARLIER_TAGS: [&[u8]; 2] = [b"crawler hosts 1\n", b"crawler hosts 2\n"];
 
 /// The first block. The second has the labels, and the rest are the store's.
 #[derive(Default, Serialize, Deserialize)]
@@ -32,7 +32,9 @@ impl Checkpoint {
         let path = state.join(CHECKPOINT);
         match Blocks::open(&path, TAG) {
             Ok(mut blocks) => Ok((blocks.next()?, blocks)),
-            Err(_) if Blocks::open(&path, VERSION_1_TAG).is_ok() => Err(damaged("an earlier release wrote it")),
+            Err(_) if EARLIER_TAGS.iter().any(|tag| Blocks::open(&path, tag).is_ok()) => {
+                Err(damaged("an earlier release wrote it"))
+            }
             Err(error) => Err(error),
         }
     }

@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use crate::Error;
 use crate::error::{IoContext, Result};
@@ -20,6 +21,8 @@ pub(crate) const PREVIOUS_SNAPSHOT: &str = "snapshots/filter.previous";
 pub(crate) const MEMBERSHIP: &str = "job";
 const FORMAT: &str = "format";
 const LOCK: &str = "lock";
+/// How long a run waits for the lock, which [`is_claimed`] may be holding.
+const LOCK_PATIENCE: Duration = Duration::from_millis(200);
 
 /// Version 2 has other frames, in segments. It reads the frames of version 1 where they are.
 const VERSION: u32 = 2;
@@ -54,9 +57,18 @@ fn parse_format(text: &str) -> Option<(FolderKind, u64)> {
     None
 }
 
+/// The error for a folder that has files, but no `format` that can be read.
+fn not_a_crawl(state: &Path) -> Error {
+    if !journal_segments(state).exists() {
+        return Error::ForeignFolder(state.to_owned());
+    }
+    let kind = if state.join(MEMBERSHIP).exists() { FolderKind::Worker } else { FolderKind::Crawl };
+    Error::FormatMissing { path: state.join(FORMAT), line: format!("{}{VERSION}", kind.format_name()) }
+}
+
 /// Whether `state` is a folder of this `kind`. If not, it is missing or as good as empty.
 pub(crate) fn holds(state: &Path, kind: FolderKind) -> Result<bool> {
-    let foreign = || Error::ForeignFolder(state.to_owned());
+    let foreign = || not_a_crawl(state);
     let mut names = match fs::read_dir(state) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
         Err(error) if error.kind() == ErrorKind::NotADirectory => return Err(foreign()),
@@ -84,15 +96,24 @@ pub(crate) fn claim(state: &Path, kind: FolderKind) -> Result<File> {
     fs::create_dir_all(state).or_cannot("create", state)?;
     let path = state.join(LOCK);
     let lock = File::options().append(true).create(true).open(&path).or_cannot("create", &path)?;
-    match lock.try_lock() {
-        Err(TryLockError::WouldBlock) => return Err(Error::Locked(state.to_owned())),
-        result => result.or_cannot("lock", &path)?,
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => std::thread::sleep(LOCK_PATIENCE / 20),
+            Err(TryLockError::WouldBlock) => return Err(Error::Locked(state.to_owned())),
+            result => break result.or_cannot("lock", &path)?,
+        }
     }
     if !holds(state, kind)? {
         write_format(state, kind)?;
         durable::sync(durable::folder_of(state))?;
     }
     Ok(lock)
+}
+
+/// Whether some process has claimed `state`. The only way to tell is to hold the lock for an instant.
+pub(crate) fn is_claimed(state: &Path) -> bool {
+    File::open(state.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
 /// Writes the file `format`, unless it names the present version.

@@ -13,6 +13,7 @@ pub(crate) mod reader;
 pub(super) mod records;
 pub(super) mod scan;
 pub(super) mod totals;
+mod troubles;
 mod version1;
 
 use std::fs::File;

@@ -17,7 +17,7 @@ use crate::frontier::run_rules::RunRules;
 use crate::frontier::sink::Attachment;
 use crate::frontier::time::Time;
 use crate::normalize::Fingerprint;
-use crate::stats::Counts;
+use crate::stats::{Counters, Counts};
 use crate::storage::segments::{SegmentReader, Segments};
 
 /// A journal as it stood at one moment.
@@ -105,6 +105,10 @@ impl JournalView {
         visit: impl FnMut(RawFrame) -> Result<(), E>,
     ) -> Result<(), E> {
         self.reader()?.visit(positions, visit)
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.totals.counters
     }
 
     /// It gives the URL of the record at a position.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::{Event, Frame};
 use super::reader::Reader;
+use super::troubles::Troubles;
 use crate::Dedup;
 use crate::error::Result;
 use crate::filter::{Layout, Spec};
@@ -51,6 +52,7 @@ pub(crate) struct Totals {
     parameters: Parameters,
     /// The positions of their frames.
     pub highlights: Highlights<u64>,
+    pub troubles: Troubles,
     seed_frames: Vec<u64>,
     pub(super) attachment_ends: AttachmentEnds,
     /// The position of the last frame that took a record back.
@@ -85,7 +87,7 @@ impl Totals {
             Event::Seeds { .. } => self.seed_frames.push(position),
             Event::Completed { record, findings, .. } if !record.is_empty() => {
                 self.parameters.trials.add(&findings.trials);
-                self.highlights.note(position, head.counts.is_of_dead_page());
+                self.highlights.note(position);
             }
             Event::Requeued { undoes, had_record: true, .. } => {
                 self.highlights.forget(undoes);
@@ -101,6 +103,7 @@ impl Totals {
                 self.parameters.add(new.url);
             }
         }
+        self.troubles.apply(position, head);
         self.counters.apply(&head.counts);
         if head.event.is_in_run() {
             self.timeline.advance(head.time.since(self.last_time), &self.counters);

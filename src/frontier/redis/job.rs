@@ -33,6 +33,10 @@ impl JobAddress {
     pub fn new(url: &Secret, ca_cert: Option<&Path>, job: &str) -> Result<Self> {
         Ok(Self { server: Server::new(url.expose(), ca_cert)?, name: Name::new("job", job)? })
     }
+
+    pub fn job_name(&self) -> &str {
+        &self.name.given
+    }
 }
 
 #[derive(Serialize, Deserialize)]

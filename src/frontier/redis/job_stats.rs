@@ -122,11 +122,11 @@ impl JobStats {
         Ok(())
     }
 
-    pub fn note_record(&mut self, record: &[u8], is_dead: bool) {
+    pub fn note_record(&mut self, record: &[u8]) {
         if let Ok(record) = str::from_utf8(record)
             && (1..MAX_SHOWN_RECORD).contains(&record.len())
         {
-            self.summary.highlights.note(record.to_owned(), is_dead);
+            self.summary.highlights.note(record.to_owned());
         }
     }
 

@@ -43,6 +43,9 @@ const ALL_LISTS: [EndedList; 6] = [
     EndedList::Repeats,
 ];
 
+/// How many URLs of each list are read for some dead ones.
+const SOME_DEAD: usize = 5000;
+
 pub(crate) struct JobView {
     job: Job,
     load: Load,
@@ -77,6 +80,14 @@ fn add_known(all: &mut Vec<Admission>, page: &Entry) {
 
 fn listed(entry: &Entry) -> ListedUrl<'_> {
     ListedUrl { url: &entry.url, depth: entry.ticket.depth, referrer: referrer_of(&entry.ticket) }
+}
+
+fn as_dead(ListedEnded { ended, problem, .. }: &ListedEnded) -> Option<DeadUrl<'_>> {
+    if !ended.outcome.is_of_dead_page() {
+        return None;
+    }
+    let evidence = Evidence::Summary { problem, referrer: referrer_of(&ended.entry.ticket) };
+    Some(DeadUrl { url: &ended.entry.url, counts: &ended.outcome, evidence })
 }
 
 impl JobView {
@@ -139,6 +150,18 @@ impl JobView {
 impl View for JobView {
     fn knows_every_url(&self) -> bool {
         false
+    }
+
+    fn is_running(&mut self) -> Result<bool> {
+        let (seconds, micros): (u64, u64) = self.job.connection.ask(&mut cmd("TIME"))?;
+        let now = seconds * 1000 + micros / 1000;
+        for partition in 0..self.job.about.shards {
+            let workers = self.job.name.shard(partition) + ":workers";
+            if self.job.connection.ask::<u64>(cmd("ZCOUNT").arg(workers).arg(now).arg("+inf"))? > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn keys(&self) -> &KeyRules {
@@ -295,13 +318,23 @@ impl View for JobView {
 
     fn visit_dead(&mut self, visit: &mut dyn FnMut(DeadUrl) -> VisitResult) -> VisitResult {
         for partition in 0..self.job.about.shards {
-            self.visit_ended(partition, |ListedEnded { ended, problem, .. }| {
-                if !ended.outcome.is_of_dead_page() {
-                    return Ok(());
+            self.visit_ended(partition, |listed| as_dead(&listed).map_or(Ok(()), &mut *visit))?;
+        }
+        Ok(())
+    }
+
+    fn visit_some_dead(&mut self, visit: &mut dyn FnMut(DeadUrl)) -> Result<()> {
+        for list in [EndedList::DeadSeeds, EndedList::Failed, EndedList::Missing] {
+            let mut visited = 0;
+            for partition in 0..self.job.about.shards {
+                let mut cursor = Some(0);
+                while visited < SOME_DEAD
+                    && let Some(page) = self.job.read_ended(partition, list, &mut cursor)?
+                {
+                    visited += page.len();
+                    page.iter().filter_map(as_dead).for_each(&mut *visit);
                 }
-                let evidence = Evidence::Summary { problem: &problem, referrer: referrer_of(&ended.entry.ticket) };
-                visit(DeadUrl { url: &ended.entry.url, counts: &ended.outcome, evidence })
-            })?;
+            }
         }
         Ok(())
     }

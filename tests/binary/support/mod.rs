@@ -1,5 +1,6 @@
 //! A scratch folder to run the binary in, and sites for it to crawl.
 
+mod browser;
 mod redis;
 mod site;
 mod web;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use self::browser::Browser;
 pub use self::redis::{Redis, free_port};
 use serde_json::Value;
 pub use site::{Mesh, Reply, Request, Site, page, redirect, status, text};

@@ -1,0 +1,169 @@
+//! What a run says at its end: what the user got, what went wrong, and the next command.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use indicatif::HumanCount;
+
+use super::stats;
+use super::terminal::inform;
+use crate::crawl::LeftHost;
+use crate::inspect::Cause;
+use crate::inspect::figures::{counted, findings_in_words, loss_in_words, percent};
+use crate::output::PAGES_FILE;
+use crate::{End, Refresh, Settings, Stats, Summary};
+
+/// The summary names this many hosts of each kind.
+const HOSTS_SHOWN: usize = 5;
+const CAUSES_SHOWN: usize = 5;
+/// The filter is mentioned once it is expected to have cost this many URLs.
+const NOTABLE_LOSS: f64 = 0.5;
+
+/// The commands that a summary advises.
+pub(super) struct Commands<'a> {
+    pub resume: &'a str,
+    /// What the commands that read the crawl need in order to find it. Each flag has a space before it.
+    pub flags: &'a str,
+}
+
+pub(super) fn ending_in_words(summary: &Summary) -> &'static str {
+    match summary.end {
+        End::Drained if summary.stats.pages.pending == 0 => "Done",
+        End::Drained => "Ended with URLs pending",
+        End::MaxPages => "Reached --max-pages",
+        End::MaxTime => "Reached --max-time",
+        End::Stopped => "Stopped",
+    }
+}
+
+pub(super) fn print(summary: &Summary, settings: &Settings, elapsed: Duration, commands: &Commands) {
+    inform(format_args!(
+        "{}: {} in {:.1}s. Records are in {}",
+        ending_in_words(summary),
+        counted(summary.pages_this_run, "page"),
+        elapsed.as_secs_f64(),
+        settings.state.join(PAGES_FILE).display()
+    ));
+    if settings.refresh != Refresh::Off {
+        inform(format_args!("This run: {}.", findings_in_words(&summary.findings)));
+    }
+    print_yield(&summary.stats);
+    print_problems(summary, settings);
+    print_next_commands(summary, settings, commands);
+}
+
+fn print_yield(Stats { pages, links, .. }: &Stats) {
+    let counts = [
+        (pages.failed, "failed"),
+        (pages.duplicates, "duplicate"),
+        (pages.truncated, "truncated"),
+        (pages.blocked, "blocked by robots.txt"),
+        (pages.set_aside, "set aside"),
+        (pages.pending, "pending"),
+    ];
+    let mut totals = format!("In all: {} fetched", HumanCount(pages.fetched));
+    for (count, label) in counts.into_iter().filter(|&(count, _)| count > 0) {
+        totals += &format!(", {} {label}", HumanCount(count));
+    }
+    inform(totals + ".");
+    if links.checked > 0 {
+        let checked = counted(links.checked, "link");
+        inform(format_args!("Hit rate: {} of {checked} led to a URL that was known already.", percent(links.hit_rate)));
+    }
+    if links.found > links.checked {
+        inform(format_args!("Links not followed: {}.", stats::skipped(links)));
+    }
+}
+
+fn print_problems(Summary { stats, leftovers, end, .. }: &Summary, settings: &Settings) {
+    let causes = Cause::all(stats);
+    if !causes.is_empty() {
+        inform(format_args!("{}:", counted(causes.iter().map(|cause| cause.pages).sum(), "dead page")));
+        for cause in causes.iter().take(CAUSES_SHOWN) {
+            inform(format_args!("  {}: {}", cause.name(), HumanCount(cause.pages)));
+        }
+        if causes.len() > CAUSES_SHOWN {
+            inform(format_args!("  and {}", counted((causes.len() - CAUSES_SHOWN) as u64, "more cause")));
+        }
+    }
+    list_hosts(&leftovers.parked, "that are down, and were parked; their URLs stay pending for the next run");
+    list_hosts(&leftovers.over_budget, over_budget_heading(settings));
+    list_hosts(&leftovers.endless, "that may be endless; see --exclude, --max-depth and --max-pages-per-host");
+    let listed: u64 = leftovers.parked.iter().chain(&leftovers.over_budget).map(|host| host.facts.pending).sum();
+    if *end == End::Drained && settings.job.is_some() && stats.pages.pending > listed {
+        inform("Other workers have parked hosts, for being down or at their budget.");
+        inform("To list them, run `crawler stats --by-host --sort pending`.");
+    }
+    if stats.filter.expected_wrongly_skipped >= NOTABLE_LOSS {
+        inform(format_args!("Of new URLs, {}; lower --error-rate.", loss_in_words(&stats.filter)));
+    }
+}
+
+fn print_next_commands(summary: &Summary, settings: &Settings, Commands { resume, flags }: &Commands) {
+    let Stats { pages, statuses, .. } = &summary.stats;
+    if !Cause::all(&summary.stats).is_empty() {
+        inform(format_args!("To list the dead pages, run `crawler export broken{flags}`."));
+    }
+    if pages.failed > 0 {
+        inform(format_args!("{} failed. To try again, run `{resume} --retry-failed`.", counted(pages.failed, "page")));
+    }
+    let refused: u64 = [401, 403].iter().filter_map(|status| statuses.get(status)).sum();
+    if refused > 0 {
+        inform(format_args!(
+            "{} got 401 or 403. Give any missing login, and --retry-failed.",
+            counted(refused, "page")
+        ));
+    }
+    if pages.skipped_as_duplicates > 0 {
+        let skipped = counted(pages.skipped_as_duplicates, "likely duplicate");
+        inform(format_args!("To fetch the {skipped} too, run `{resume} --learn order`."));
+    }
+
+    let had_nothing_to_do = summary.pages_this_run == 0 && pages.pending == 0;
+    if summary.end != End::Drained || !summary.leftovers.parked.is_empty() {
+        inform(format_args!("To resume, run `{resume}`."));
+    } else if summary.findings.blocked > 0 {
+        let blocked = counted(summary.findings.blocked, "known page");
+        inform(format_args!("robots.txt or the blocklist now forbids {blocked}."));
+    } else if had_nothing_to_do && settings.refresh != Refresh::Off {
+        inform("No page was due.");
+        if settings.job.is_some() {
+            inform("If workers have crawled without --refresh, start each of their folders with it.");
+        }
+    } else if had_nothing_to_do {
+        let place = if settings.job.is_some() { "a new --job and --state" } else { "a new folder with --state" };
+        inform("This crawl was already complete.");
+        inform("To see what has changed, add --refresh with an age such as 1d.");
+        inform(format_args!("To crawl afresh, choose {place}."));
+    } else {
+        inform(format_args!("For more, run `crawler stats{flags}` or `crawler report{flags}`."));
+    }
+}
+
+fn over_budget_heading(settings: &Settings) -> &'static str {
+    if settings.hosts.values().any(|table| table.max_pages.is_some()) {
+        "at --max-pages-per-host or their table's max_pages; raise it for the rest"
+    } else {
+        "at --max-pages-per-host; raise it for the rest"
+    }
+}
+
+/// Prints the first few of `hosts`: those with a known problem, and then those with the most URLs pending.
+fn list_hosts(hosts: &[LeftHost], heading: &str) {
+    if hosts.is_empty() {
+        return;
+    }
+    inform(format_args!("Hosts {heading}:"));
+    let mut hosts: Vec<_> = hosts.iter().collect();
+    hosts.sort_by_key(|host| (host.problem.is_none(), Reverse(host.facts.pending)));
+    for LeftHost { name, facts, problem } in hosts.iter().take(HOSTS_SHOWN) {
+        let detail = match problem {
+            Some(problem) => problem.clone(),
+            None => format!("{} fetched, down to depth {}", facts.finished, facts.deepest),
+        };
+        inform(format_args!("  {name}: {} pending; {detail}", counted(facts.pending, "URL")));
+    }
+    if hosts.len() > HOSTS_SHOWN {
+        inform(format_args!("  and {} more", hosts.len() - HOSTS_SHOWN));
+    }
+}

@@ -1,0 +1,61 @@
+//! The report's large figures.
+
+use std::fmt::Display;
+
+use indicatif::{HumanBytes, HumanCount};
+use maud::{Markup, html};
+
+use crate::inspect::Overview;
+use crate::inspect::figures::{counted, loss_in_words, percent};
+use crate::{RefreshStats, Stats};
+
+fn tile(name: &str, figure: impl Display, note: &str) -> Markup {
+    html! { .card { dt { (name) } dd.figure { (figure.to_string()) } dd { (note) } } }
+}
+
+/// Nothing until a page has ended. A figure that has nothing to count is left out.
+pub(super) fn headlines(overview: &Overview) -> Markup {
+    let Stats { pages, links, filter, .. } = &overview.stats;
+    let finished = pages.fetched + pages.failed;
+    let dead = overview.dead_pages();
+    let received = format!("{} received", HumanBytes(pages.bytes_received));
+    let distinct = format!("{} of the requests gave one", percent(pages.new_page_rate));
+    let [failed, refused] = [pages.failed, dead.saturating_sub(pages.failed)].map(HumanCount);
+    let why_dead = format!("{failed} failed, {refused} missing or refused");
+    let checked = format!("of {} led to a known URL", counted(links.checked, "link"));
+    let seen = format!("for {}; {}", counted(filter.urls, "URL"), loss_in_words(filter));
+    html! {
+        @if finished > 0 {
+            dl.tiles {
+                (tile("Pages", HumanCount(finished), &received))
+                (tile("Distinct pages", HumanCount(pages.distinct), &distinct))
+                @if dead > 0 { (tile("Dead pages", HumanCount(dead), &why_dead)) }
+                (tile("Pending", HumanCount(pages.pending), "URLs still to fetch"))
+                @if links.checked > 0 {
+                    (tile("Hit rate", percent(links.hit_rate), &checked))
+                    (tile("Seen filter", HumanBytes(filter.bytes), &seen))
+                }
+            }
+        }
+    }
+}
+
+/// Nothing for a crawl that has never refreshed.
+pub(super) fn freshness(refresh: &RefreshStats) -> Markup {
+    let not_modified = format!("by {} with 304", counted(refresh.not_modified, "answer"));
+    let [not_compared, failed, blocked] = [refresh.not_compared, refresh.failed, refresh.blocked].map(HumanCount);
+    let unchanged = format!("besides {not_compared} not compared, {failed} failed, {blocked} blocked");
+    html! {
+        @if *refresh != RefreshStats::default() {
+            h2 { "What refreshing has found" }
+            dl.tiles {
+                (tile("Due", HumanCount(refresh.due), "pages wait to be fetched again"))
+                (tile("New", HumanCount(refresh.new), "or back again"))
+                (tile("Changed", HumanCount(refresh.changed), "in text, status or redirect"))
+                (tile("Gone", HumanCount(refresh.gone), "with 404 or 410"))
+                (tile("Unchanged", HumanCount(refresh.unchanged), &unchanged))
+                (tile("Saved", HumanBytes(refresh.bytes_saved), &not_modified))
+            }
+        }
+    }
+}
