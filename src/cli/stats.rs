@@ -336,13 +336,12 @@ fn checked_and_skipped(urls: &UrlStats) -> String {
 }
 
 fn filter_size(filter: &FilterStats) -> String {
-    format!(
-        "{} in {}, {:.1} bytes each; sized for {}",
-        counted(filter.urls, "URL"),
-        HumanBytes(filter.bytes),
-        filter.bytes_per_url,
-        number(filter.capacity)
-    )
+    let mut size = format!("{} in {}", counted(filter.urls, "URL"), HumanBytes(filter.bytes));
+    // In a filter that is mostly empty, the figure would tell nothing about a URL.
+    if filter.urls >= filter.capacity / 10 {
+        size += &format!(", {:.1} bytes each", filter.bytes_per_url);
+    }
+    format!("{size}; sized for {}", number(filter.capacity))
 }
 
 fn filter_errors(filter: &FilterStats) -> String {

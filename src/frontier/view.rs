@@ -1,4 +1,4 @@
-//! Reading a crawl from outside, whichever store has it. A view takes no lock and changes nothing.
+//! Reading a crawl from outside, whichever store has it. A view holds no lock and changes nothing.
 
 use std::io;
 

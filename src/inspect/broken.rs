@@ -99,12 +99,13 @@ pub(super) fn export(view: &mut dyn View, table: &mut Table<impl Write>) -> Visi
     let mut subjects = journal.map(|journal| journal.subjects());
     for Broken { page, sources } in broken.urls.values() {
         // The hops of a redirect loop have one URL.
-        let mut linked_from = IndexSet::<String>::from_iter(page.referrer.clone());
+        let mut linked_from = IndexSet::<String>::new();
         if let Some(subjects) = &mut subjects {
             for &position in sources {
                 linked_from.insert(subjects.at(position)?.to_owned());
             }
         }
+        linked_from.extend(page.referrer.clone());
         write_rows(page, linked_from.into_iter().collect(), table)?;
     }
     unreadable.into_result()

@@ -21,9 +21,12 @@ pub(crate) struct HostRow {
     /// Its dead pages, and one more if it is down.
     pub errors: u64,
     /// What went wrong, if it has not answered since it was found to be down.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub down: Option<String>,
     #[serde(skip)]
     pub dead_pages: u64,
+    #[serde(skip)]
+    pub checked_links: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +92,7 @@ impl Hosts {
             errors: self.errors(name, facts),
             down: self.down.get(name).cloned(),
             dead_pages: facts.dead,
+            checked_links: facts.checked,
         }
     }
 }

@@ -77,7 +77,7 @@ fn worst_hosts(Overview { worst_hosts, flags, .. }: &Overview) -> Markup {
                 span.url { (host.host) }
                 @if let Some(problem) = &host.down { span.detail { b.bad { "Down" } ": " (text::short(problem)) } }
             }
-            td { (HumanCount(host.dead_pages)) " of " (HumanCount(host.pages)) }
+            td { @if host.pages == 0 { "–" } @else { (HumanCount(host.dead_pages)) " of " (HumanCount(host.pages)) } }
             td { (HumanCount(host.pending)) }
         }
     };

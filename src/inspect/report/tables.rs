@@ -147,7 +147,7 @@ pub(super) fn hosts_and_pages(Overview { stats, busiest_hosts, latest_pages, fla
             td.url { (host.host) }
             td { (HumanCount(host.pages)) }
             td { (HumanCount(host.pending)) }
-            td { (percent(host.hit_rate)) }
+            td { @if host.checked_links == 0 { "–" } @else { (percent(host.hit_rate)) } }
         }
     };
     let hosts = html! {
