@@ -182,13 +182,12 @@ fn read_seeds(args: &RunArgs) -> Result<(Vec<Seed>, Option<PipedSeeds>), Failure
         let invalid = |problem| Failure::Usage(format!("invalid URL `{}`: {problem}", seeds::shown(url)));
         all_seeds.push(url.parse::<Seed>().map_err(invalid)?);
     }
+    for path in args.seeds.iter().filter(|path| !seeds::is_pipe(path)) {
+        all_seeds.append(&mut seeds::read(path, args.seeds_column.as_deref())?);
+    }
     let mut piped_seeds = None;
-    for path in &args.seeds {
-        if seeds::is_pipe(path) && piped_seeds.is_none() {
-            piped_seeds = PipedSeeds::start(args.seeds_column.clone(), &mut all_seeds)?;
-        } else {
-            all_seeds.append(&mut seeds::read(path, args.seeds_column.as_deref())?);
-        }
+    if args.seeds.iter().any(|path| seeds::is_pipe(path)) {
+        piped_seeds = PipedSeeds::start(args.seeds_column.clone(), &mut all_seeds)?;
     }
     Ok((all_seeds, piped_seeds))
 }

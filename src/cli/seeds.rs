@@ -48,12 +48,14 @@ pub(super) fn is_pipe(path: &Path) -> bool {
 }
 
 impl PipedSeeds {
-    /// Waits for the first seeds, and adds them to `first_seeds`. `None` if they were all.
+    /// Adds the first seeds to `first_seeds`, and waits for one if that has none. `None` if they were all.
     pub fn start(column: Option<String>, first_seeds: &mut Vec<Seed>) -> Result<Option<Self>, Failure> {
         let (sender, seeds) = mpsc::sync_channel(PIPE_BUFFER);
         let read = move || read_each(Path::new("-"), column.as_deref(), &mut |seed| _ = sender.send(seed));
         let reader = SeedReader(thread::spawn(read));
-        first_seeds.extend(seeds.recv());
+        if first_seeds.is_empty() {
+            first_seeds.extend(seeds.recv());
+        }
         let started = Instant::now();
         while started.elapsed() < MAX_GATHERING {
             match seeds.recv_timeout(GATHERING_PAUSE) {

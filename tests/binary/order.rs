@@ -62,6 +62,15 @@ fn piped_seeds_are_fetched_before_their_input_ends() {
 }
 
 #[test]
+fn other_seeds_do_not_wait_for_a_silent_pipe() {
+    let (scratch, site) = (Scratch::new(), Site::of([("/", page("1"))]));
+    scratch.write("seeds.txt", site.url("/"));
+    let running = scratch.start("run --seeds - --seeds seeds.txt --delay 0s");
+    wait_until(|| site.hits().len() == 2);
+    running.wait().exits(0).says("Done: 2 pages");
+}
+
+#[test]
 fn a_run_that_ends_before_its_input_says_so() {
     let (scratch, site) = (Scratch::new(), Site::of([("/", page("1"))]));
     let mut running = scratch.start("run --seeds - --delay 0s --max-pages 1");
