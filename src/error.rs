@@ -87,6 +87,17 @@ pub enum Error {
     /// A URL's metadata is longer than [`Request::MAX_METADATA_BYTES`](crate::Request::MAX_METADATA_BYTES). Nothing was stored.
     #[error("the metadata of {0} is longer than 64 KiB; keep it elsewhere, and give the URL a reference to it")]
     MetadataTooLong(String),
+    /// The frontier is a [catalog](crate::catalog), and was to be used as a crawl's.
+    #[error(
+        "this frontier is a catalog for other programs, and was left alone; go on with `crawler serve`, or choose \
+         another --state or --job"
+    )]
+    IsACatalog,
+    /// The frontier is a crawl's, and was to be used as a [catalog](crate::catalog).
+    #[error(
+        "this frontier is a crawl's own, so it cannot be a catalog for other programs; choose a new --state or --job"
+    )]
+    NotACatalog,
     /// The crawl was run without keeping its link graph.
     #[error("the crawl in {0} has no link graph; crawl with --links to keep one")]
     NoLinks(PathBuf),

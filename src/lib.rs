@@ -32,6 +32,9 @@ pub mod cli;
 // What the fuzzers call.
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+// The URL Frontier API, over gRPC.
+#[cfg(feature = "serve")]
+mod serve;
 // Reading a crawl: explanations, exports, the report and metrics.
 #[cfg(feature = "report")]
 mod inspect;
@@ -89,5 +92,7 @@ pub use normalize::{KeyRules, Merge, Seed, SeedError};
 pub use output::Page;
 pub use policy::Band;
 pub use settings::{Dedup, HostSettings, Learn, Refresh, Scope, Secret, Settings};
-pub use standalone::{Frontier, Lease, Next, Request};
-pub use stats::{FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, RepeatedUrl, Stats, UrlStats};
+pub use standalone::{Frontier, Lease, Next, Request, catalog};
+pub use stats::{
+    CatalogStats, FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, RepeatedUrl, Stats, UrlStats,
+};

@@ -19,8 +19,8 @@ use crate::{Error, HostSettings};
 
 const DEFAULT_FILE: &str = "config.toml";
 const MAX_BYTES: u64 = 1 << 20;
-/// The commands that crawl, and so take every setting.
-const CRAWLING_COMMANDS: [&str; 2] = ["run", "resume"];
+/// The commands that work a frontier, and so take every setting that they have a flag for.
+const CRAWLING_COMMANDS: [&str; 3] = ["run", "resume", "serve"];
 /// The settings that the other commands take too: where a crawl is, and what a key is.
 const SHARED_SETTINGS: [&str; 7] =
     ["state", "redis", "job", "redis_ca_cert", "drop_params", "tracking_params", "merge"];

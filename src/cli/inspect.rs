@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use clap::Args;
+use serde_json::Value;
 
 use super::Failure;
 use super::run_args::SourceArgs;
@@ -122,6 +123,7 @@ pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
         }
     }
     rows.extend(visit_rows(&it));
+    rows.extend(it.items.iter().flatten().flat_map(item_rows));
     if let Some(depth) = it.depth {
         rows.push(("Depth", if it.referrers.is_empty() { format!("{depth}, a seed") } else { depth.to_string() }));
     }
@@ -132,6 +134,18 @@ pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
         writeln!(io::stdout(), "{name:<9} {}", inert(&text))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Where a catalog has a URL, and with what.
+fn item_rows(item: &Value) -> Vec<(&'static str, String)> {
+    let text = |field: &str| item[field].as_str().unwrap_or_default();
+    let crawl = item["crawl"].as_str().map(|crawl| format!(" in {crawl}")).unwrap_or_default();
+    let mut rows =
+        vec![("Queue", format!("{}{crawl}: {}, first put at {}", text("queue"), text("state"), text("created")))];
+    if !item["metadata"].is_null() {
+        rows.push(("Metadata", item["metadata"].to_string()));
+    }
+    rows
 }
 
 /// What refreshing has found of a page, and when it comes next.
@@ -174,6 +188,10 @@ fn fetched_in_words(it: &Explanation) -> String {
 
 fn in_words(it: &Explanation, fate: Fate, max_depth: Option<u32>) -> String {
     match fate {
+        Fate::Fetched if it.items.is_some() => "completed by a client".into(),
+        Fate::NeverAdmitted if it.items.is_some() => {
+            "never admitted: no client has put it, or it has been deleted".into()
+        }
         Fate::Fetched => fetched_in_words(it),
         Fate::Seen => "seen: the job's filter has it and it is not pending, so a worker has fetched it; \
             name that worker's folder with --state for its record"

@@ -16,6 +16,8 @@ mod resume;
 mod run;
 mod run_args;
 mod seeds;
+#[cfg(feature = "serve")]
+mod serve;
 mod settings_file;
 mod signals;
 mod spellings;
@@ -50,6 +52,8 @@ struct Cli {
 enum Command {
     Run(Box<run_args::RunArgs>),
     Resume(Box<resume::ResumeArgs>),
+    #[cfg(feature = "serve")]
+    Serve(Box<serve::ServeArgs>),
     Stats(stats::StatsArgs),
     Explain(inspect::ExplainArgs),
     Export(inspect::ExportArgs),
@@ -108,6 +112,8 @@ fn execute() -> Result<ExitCode, Failure> {
     let result = match cli.command {
         Command::Run(args) => run::run(*args, &config, &matches),
         Command::Resume(args) => resume::run(&args, &config),
+        #[cfg(feature = "serve")]
+        Command::Serve(args) => serve::run(&args, &matches),
         Command::Stats(args) => stats::run(args),
         Command::Explain(args) => inspect::explain(&args),
         Command::Export(args) => inspect::export(args),

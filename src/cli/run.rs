@@ -225,12 +225,12 @@ fn on_open(opened: &Opened, state: &Path, this_run: &LastRun, warnings: &[String
 }
 
 /// Takes as many open files as the system allows. If that fails, the crawl makes do with the limit that it has.
-fn raise_open_file_limit() {
+pub(super) fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
-fn build_runtime() -> io::Result<Runtime> {
+pub(super) fn build_runtime() -> io::Result<Runtime> {
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder =
         if has_one_core { runtime::Builder::new_current_thread() } else { runtime::Builder::new_multi_thread() };

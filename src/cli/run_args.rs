@@ -45,10 +45,15 @@ pub(super) struct SourceArgs {
 }
 
 impl SourceArgs {
-    pub fn location(&self) -> Result<Location, Error> {
+    /// The defaults, but for where the crawl is.
+    pub fn settings(&self) -> Settings {
         let mut settings = Settings { state: self.place.state.clone(), ..Settings::default() };
         self.job.apply_to(&mut settings);
-        Location::of(&settings)
+        settings
+    }
+
+    pub fn location(&self) -> Result<Location, Error> {
+        Location::of(&self.settings())
     }
 }
 

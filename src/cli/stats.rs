@@ -18,7 +18,7 @@ use crate::inspect::figures::{
     counted, evidence_in_words, findings_in_words, inert, inert_json, loss_in_words, percent, small, trials_in_words,
 };
 use crate::inspect::{HostOrder, HostRow, Hosts};
-use crate::{FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, Stats, UrlStats};
+use crate::{CatalogStats, FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, Stats, UrlStats};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 const RULES_SHOWN: usize = 20;
@@ -122,7 +122,7 @@ fn host_lines(hosts: &[HostRow], host_count: usize) -> Vec<String> {
     for row in hosts {
         let host = match &row.down {
             Some(problem) => format!("{} is down: {}", row.host, inert(problem)),
-            None => row.host.clone(),
+            None => inert(&row.host),
         };
         lines.push(line(&number(row.pages), &number(row.pending), &percent(row.hit_rate), &number(row.errors), &host));
     }
@@ -203,6 +203,9 @@ fn section(title: &str, tallies: &[Tally]) -> Vec<String> {
 
 /// The figures as a table. A row that has nothing to say is left out.
 fn lines(stats: &Stats) -> Vec<String> {
+    if let Some(catalog) = &stats.catalog {
+        return catalog_lines(stats, catalog);
+    }
     let Stats { pages, links, filter, .. } = stats;
     let statuses = stats.statuses.iter().map(|(status, &count)| (status.to_string(), count));
     let errors = stats.errors.iter().map(|(kind, &count)| (kind.name().to_owned(), count));
@@ -227,6 +230,24 @@ fn lines(stats: &Stats) -> Vec<String> {
         ("", loss_in_words(filter)),
         ("Exact set", exact_set(filter)),
     ];
+    as_lines(rows)
+}
+
+/// A catalog knows nothing of requests and pages.
+fn catalog_lines(Stats { pages, links, filter, .. }: &Stats, catalog: &CatalogStats) -> Vec<String> {
+    let events = catalog.events().into_iter().map(|(name, count)| (name.to_owned(), count));
+    as_lines([
+        ("URLs", format!("{} completed, {} pending", number(pages.fetched), number(pages.pending))),
+        ("", counts_by_name(events)),
+        ("Links", checked(links)),
+        ("Hit rate", hit_rate(links)),
+        ("Filter", filter_size(filter)),
+        ("", loss_in_words(filter)),
+        ("Exact set", exact_set(filter)),
+    ])
+}
+
+fn as_lines(rows: impl IntoIterator<Item = (&'static str, String)>) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, figures) in rows {
         if !figures.is_empty() {

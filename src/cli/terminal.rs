@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Write as _};
 use std::io::{self, Write as _};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, PoisonError, RwLock};
 
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use tracing::Level;
@@ -16,6 +16,7 @@ use crate::inspect::figures::{inert, inert_json};
 pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
+static LEVEL: RwLock<Level> = RwLock::new(Level::WARN);
 
 /// Prints one line on standard error, with its control characters escaped.
 pub(super) fn say(message: impl Display) {
@@ -39,14 +40,13 @@ pub(super) fn is_quiet() -> bool {
     IS_QUIET.load(Ordering::Relaxed)
 }
 
-/// Prints this crate's `tracing` events down to `level`. Each request is one of the level `INFO`.
-struct EventPrinter {
-    level: Level,
-}
+/// Prints this crate's `tracing` events down to [`LEVEL`]. Each request is one of the level `INFO`.
+struct EventPrinter;
 
 impl<S: tracing::Subscriber> Layer<S> for EventPrinter {
     fn enabled(&self, metadata: &tracing::Metadata, _: Context<S>) -> bool {
-        *metadata.level() <= self.level && metadata.target().starts_with("crawler")
+        *metadata.level() <= *LEVEL.read().unwrap_or_else(PoisonError::into_inner)
+            && metadata.target().starts_with("crawler")
     }
 
     fn on_event(&self, event: &tracing::Event, _: Context<S>) {
@@ -64,6 +64,13 @@ pub(super) fn set_up(is_quiet: bool, is_verbose: bool) {
         IS_QUIET.store(true, Ordering::Relaxed);
         BARS.set_draw_target(ProgressDrawTarget::hidden());
     }
-    let printer = EventPrinter { level: if is_verbose { Level::INFO } else { Level::WARN } };
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(printer));
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(EventPrinter));
+    if is_verbose {
+        set_level(Level::INFO);
+    }
+}
+
+pub(super) fn set_level(level: Level) {
+    *LEVEL.write().unwrap_or_else(PoisonError::into_inner) = level;
+    tracing::callsite::rebuild_interest_cache();
 }

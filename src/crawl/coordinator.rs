@@ -61,8 +61,12 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
     settings.check_ranges()?;
     let sockets = SocketBudget::new(settings.concurrency);
     let visitor = Visitor::new(&settings, &sockets, Logins::take_from(&mut seeds), &receiver)?;
-    let opening =
-        Opening { concurrency: sockets.in_flight, may_begin: !seeds.is_empty(), stop: inbox.is_stopped.clone() };
+    let opening = Opening {
+        concurrency: sockets.in_flight,
+        may_begin: !seeds.is_empty(),
+        takes_catalog: false,
+        stop: inbox.is_stopped.clone(),
+    };
     let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter)?;
     dispatcher.limit_working_set(sockets.kept_hosts(settings.per_host));
     let earlier_seeds = Some(&dispatcher.policy().seeds).filter(|earlier| !earlier.is_empty());

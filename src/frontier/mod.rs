@@ -4,10 +4,12 @@
 //! the schedule gives that queue a turn, its first URL is *leased*. The lease is *completed* with a record and more URLs.
 //! A page that has a record is *known*, and can be *released* to be pending again.
 //! [`Core`] makes every decision about that, and a store applies them: `disk` in a folder, or `redis` for several workers.
+//! A frontier can instead be a [`catalog`], whose URLs are addressed by name.
 //!
 //! The core sends no request and reads no page. Records and metadata are opaque bytes to it.
 
 // The core's decisions.
+pub(crate) mod catalog;
 mod complete;
 mod known;
 mod lease;
@@ -78,6 +80,8 @@ pub(crate) struct Core {
     pub own_counts: Option<Counters>,
     /// The positions of the records that `--retry-failed` has taken back, once adoption has needed them.
     undone_records: Option<foldhash::HashSet<u64>>,
+    /// The queues of a frontier that is a catalog, once it has had a turn.
+    catalog: Option<catalog::Queues>,
 }
 
 impl Core {

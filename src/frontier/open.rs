@@ -23,6 +23,8 @@ pub(crate) struct Opening {
     pub concurrency: u32,
     /// Whether it has URLs to begin a crawl with.
     pub may_begin: bool,
+    /// Whether the frontier may be a catalog.
+    pub takes_catalog: bool,
     /// Once it is raised, nothing waits for Redis any more.
     pub stop: Arc<AtomicBool>,
 }
@@ -35,10 +37,10 @@ impl Core {
         let tables = HostTables::new(&settings.hosts)?;
         let seeds = SeedHosts::new(settings.scope);
         let (store, own_seeds): (Box<dyn Store>, _) = match Location::of(settings)? {
-            Location::Folder(_) => (Box::new(DiskStore::open(settings, opening.may_begin, &seeds, sink)?), None),
+            Location::Folder(_) => (Box::new(DiskStore::open(settings, &opening, &seeds, sink)?), None),
             #[cfg(feature = "redis")]
             Location::Job { address, .. } => {
-                let joined = super::redis::RedisStore::join(&address, settings, opening.may_begin, opening.stop, sink)?;
+                let joined = super::redis::RedisStore::join(&address, settings, &opening, sink)?;
                 seeds.replace_with(joined.seeds);
                 (Box::new(joined.store), Some(Arc::new(joined.own_seeds)))
             }
@@ -46,7 +48,8 @@ impl Core {
         let schedule = Schedule::new(settings, opening.concurrency, store.ownership().is_some());
         let own_counts = store.ownership().map(|_| Counters::default());
         let seeds = Arc::new(seeds);
-        let mut core = Self { store, schedule, order, tables, seeds, own_seeds, own_counts, undone_records: None };
+        let mut core =
+            Self { store, schedule, order, tables, seeds, own_seeds, own_counts, undone_records: None, catalog: None };
         core.mark_new_keys()?;
         core.reorder()?;
         core.requeue(settings, &selection)?;

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::catalog::table::WritableTable;
 use super::ended::{Ended, EndedList};
 use super::entry::{Entry, Group, QueueId, Ticket};
 use super::facts::QueueFacts;
@@ -48,6 +49,8 @@ pub(super) trait Store: Any + Send {
     /// `None` for a store that only this run uses.
     fn ownership(&self) -> Option<&dyn Ownership>;
     fn ownership_mut(&mut self) -> Option<&mut dyn Ownership>;
+    /// The rows of a frontier that is a catalog.
+    fn table(&mut self) -> &mut dyn WritableTable;
 
     // Queues, which are numbered from 0.
 

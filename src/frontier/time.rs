@@ -30,6 +30,11 @@ impl Time {
         SystemTime::UNIX_EPOCH + Duration::from_micros(self.0)
     }
 
+    /// Whole seconds since 1970.
+    pub fn seconds(self) -> u64 {
+        self.0 / 1_000_000
+    }
+
     /// The time from `earlier` to this, or zero if that is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))

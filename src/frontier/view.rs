@@ -4,6 +4,7 @@ use std::io;
 
 use foldhash::HashMap;
 
+use super::catalog::CatalogReader;
 use super::disk::FolderView;
 use super::entry::{Known, Refusal};
 use super::facts::QueueFacts;
@@ -149,6 +150,8 @@ pub(crate) trait View {
     fn visit_dead(&mut self, visit: &mut dyn FnMut(DeadUrl) -> VisitResult) -> VisitResult;
     /// As [`Self::visit_dead`], but quickly, and so only for some URLs.
     fn visit_some_dead(&mut self, visit: &mut dyn FnMut(DeadUrl)) -> Result<()>;
+    /// The URLs and queues of a frontier that is a catalog. The methods above know none of them.
+    fn catalog(&mut self) -> Result<Option<CatalogReader<'_>>>;
     /// The journal with the records: the crawl's, or that of one worker, if its folder was named.
     fn journal(&mut self) -> Result<Option<&JournalView>>;
 }

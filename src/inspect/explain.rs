@@ -69,6 +69,9 @@ pub(crate) struct Explanation {
     pub left_out: bool,
     /// The page that led to it, the one that led there, and so on back to a seed.
     pub referrers: Vec<String>,
+    /// Only for a catalog: the key's item in each crawl, as `export` has it. The fields above are the first one's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub items: Option<Vec<Value>>,
 }
 
 #[derive(Serialize)]
@@ -207,6 +210,11 @@ pub(crate) fn explain(view: &mut dyn View, typed: &str, url: &str) -> Result<Exp
     let (key, rewrites) = view.keys().explain(url);
     let fingerprint = Fingerprint::of(key.as_bytes());
     let without_login = Parts::of(url).sibling(Parts::of(url).target);
+    let rules = rewrites.with_parsing(typed, url).iter().map(|rule| rule.name()).collect();
+    if let Some(mut catalog) = view.catalog()? {
+        let it = Explanation { url: without_login, key, rules, ..Explanation::default() };
+        return super::catalog::explain(&mut catalog, typed, it);
+    }
     let is_typed = |admission: &Admission| admission.url == url || admission.url == without_login;
     let stands_for_key =
         |admission: &Admission| !admission.is_provisional || matches!(admission.state, UrlState::Pending { .. });
@@ -221,7 +229,6 @@ pub(crate) fn explain(view: &mut dyn View, typed: &str, url: &str) -> Result<Exp
     } else {
         describe_unknown(view, url, fingerprint)?
     };
-    let rules = rewrites.with_parsing(typed, url).iter().map(|rule| rule.name()).collect();
     Ok(Explanation { url: without_login, key, rules, ..it })
 }
 

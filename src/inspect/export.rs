@@ -42,6 +42,11 @@ pub(crate) fn export(
     since: Option<Time>,
     table: &mut Table<impl Write>,
 ) -> VisitResult {
+    let is_catalog = || location.view().is_ok_and(|view| view.counters().get(Counter::Catalog) > 0);
+    if !matches!(list, List::Seen | List::Pending) && is_catalog() {
+        tracing::warn!("the pages of a served frontier are with its clients; `export seen` has each URL's state");
+        return Ok(table.begin(&["url"], 1)?);
+    }
     match list {
         List::Seen => export_urls(&mut *location.view()?, Urls::Seen, table),
         List::Pending => export_urls(&mut *location.view()?, Urls::Pending, table),
@@ -71,6 +76,9 @@ fn journal_of(location: &Location) -> Result<JournalView, Error> {
 }
 
 fn export_urls(view: &mut dyn View, urls: Urls, table: &mut Table<impl Write>) -> VisitResult {
+    if let Some(mut catalog) = view.catalog()? {
+        return super::catalog::export(&mut catalog, urls, table);
+    }
     if urls == Urls::Seen && !view.knows_every_url() {
         let fetched_pages = match view.journal()? {
             Some(journal) => format!("only those in {} are listed", journal.state.display()),

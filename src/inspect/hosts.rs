@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::error::Result;
+use crate::frontier::catalog::QueueName;
 use crate::frontier::view::View;
 use crate::frontier::{QueueFacts, queue_name};
 use crate::stats::ratio;
@@ -45,10 +46,18 @@ pub(crate) struct Hosts {
     down: HashMap<String, String>,
 }
 
+/// A catalog's queues stand in for hosts.
+fn label_of(QueueName { crawl, key }: &QueueName) -> Box<str> {
+    if crawl.is_empty() { key.as_str().into() } else { format!("{key} in {crawl}").into() }
+}
+
 impl Hosts {
     pub fn read(view: &mut dyn View) -> Result<Self> {
         let origins = view.unreachable_origins()?.into_iter();
         let down = origins.map(|(origin, problem)| (queue_name(&origin).to_owned(), problem)).collect();
+        if let Some(catalog) = view.catalog()? {
+            return Ok(Self { facts: catalog.facts().map(|(name, facts)| (label_of(name), facts)).collect(), down });
+        }
         Ok(Self { facts: view.queues()?, down })
     }
 

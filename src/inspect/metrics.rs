@@ -44,6 +44,9 @@ pub(super) fn metrics(stats: &Stats, own_counts: Option<&Counters>) -> String {
     refresh_metrics(&mut out, &stats.refresh);
     link_metrics(&mut out, stats);
     filter_metrics(&mut out, &stats.filter);
+    if let Some(catalog) = &stats.catalog {
+        out.labelled("catalog_urls_total", "What clients have done with URLs.", "event", catalog.events());
+    }
     if let Some(counts) = own_counts {
         worker_metrics(&mut out, counts);
     }

@@ -5,6 +5,8 @@
 #[cfg(feature = "cli")]
 mod broken;
 #[cfg(feature = "cli")]
+mod catalog;
+#[cfg(feature = "cli")]
 mod duplicates;
 #[cfg(feature = "cli")]
 pub(crate) mod explain;

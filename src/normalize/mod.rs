@@ -23,7 +23,7 @@ pub(crate) use history::KeyHistory;
 #[cfg(feature = "cli")]
 pub(crate) use list_keys::ListKeys;
 pub(crate) use parts::Parts;
-pub(crate) use resolve::{Resolver, Unresolved};
+pub(crate) use resolve::{Resolver, Unresolved, is_canonical};
 pub(crate) use rewrites::{Rewrite, Rewrites};
 pub use rules::{KeyRules, Merge};
 pub(crate) use seed::{MAX_URL_BYTES, without_login};

@@ -166,6 +166,11 @@ pub(super) fn canonical_query(text: &str) -> Option<&str> {
     Some(query)
 }
 
+/// True only if `text` is an http or https URL in WHATWG form, and has no fragment.
+pub(crate) fn is_canonical(text: &str) -> bool {
+    canonical_query(text).is_some()
+}
+
 /// Whether parsing leaves every byte of `query` as it is, in any encoding.
 #[inline]
 fn stays_in_query(query: &str) -> bool {

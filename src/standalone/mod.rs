@@ -1,11 +1,17 @@
 //! The frontier on its own, for programs that bring their own fetcher.
 
+pub mod catalog;
+#[cfg(test)]
+mod catalog_contract;
 #[cfg(test)]
 mod contract;
 mod request;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
+use self::catalog::Catalog;
 pub use self::request::{Lease, Next, Request};
 use crate::error::Result;
 use crate::frontier::schedule::Work;
@@ -50,6 +56,8 @@ pub struct Frontier {
     /// A folder may be a crawl's too, whose files must stay in step with the journal.
     outputs: Outputs,
     id: u64,
+    /// A catalog's default for its queues.
+    delay: Duration,
     /// When the store next has work of its own.
     next_maintenance: Time,
     /// After the store has failed, its memory may be ahead of what it has stored.
@@ -59,18 +67,39 @@ pub struct Frontier {
 impl Frontier {
     /// Opens the frontier in [`Settings::state`] or in a Redis job, or begins one there.
     pub fn open(settings: &Settings) -> Result<Self> {
+        Self::open_until(settings, Arc::default())
+    }
+
+    /// Once `stop` is raised, no call waits for Redis any more.
+    pub(crate) fn open_until(settings: &Settings, stop: Arc<AtomicBool>) -> Result<Self> {
         settings.check_ranges()?;
         let mut outputs = Outputs::new(settings);
-        let opening = Opening { concurrency: settings.concurrency, may_begin: true, stop: Default::default() };
+        // A catalog's rows are filed under their keys.
+        let takes_catalog = !settings.rekey;
+        let opening = Opening { concurrency: settings.concurrency, may_begin: true, takes_catalog, stop };
         let core = Core::open(settings, opening, &mut outputs)?;
-        let mut frontier =
-            Self { core, outputs, id: fastrand::u64(..), next_maintenance: Time::ZERO, has_failed: false };
+        let mut frontier = Self {
+            core,
+            outputs,
+            id: fastrand::u64(..),
+            delay: settings.delay,
+            next_maintenance: Time::ZERO,
+            has_failed: false,
+        };
         frontier.commit()?;
         Ok(frontier)
     }
 
+    /// The calls for URLs that are addressed by name. A frontier has either those, or [`Self::put`] and its like.
+    pub fn catalog(&mut self) -> Catalog<'_> {
+        Catalog { frontier: self }
+    }
+
     /// Queues the URLs whose keys have not been seen. Tells for each whether it was new.
     pub fn put(&mut self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<bool>> {
+        if self.core.has_catalog() {
+            return Err(Error::IsACatalog);
+        }
         let batch = self.batch(requests, 0)?;
         self.unless_failed(|this| {
             let new = this.core.put(&batch, Time::now())?;

@@ -61,6 +61,15 @@ pub(crate) enum Counter {
     /// Answers with 304, and the bytes that their pages had when they were last received.
     NotModified,
     BytesSaved,
+    /// It is 1 if the frontier is a catalog, which alone has the counters that follow.
+    Catalog,
+    /// URLs that could not be taken.
+    Rejected,
+    /// Pending URLs that have got another date, and completed ones that have become pending again.
+    Rescheduled,
+    Reopened,
+    /// URLs that were deleted while they were pending.
+    Deleted,
 }
 
 /// What a refresh has found at a URL. The names and the order of the variants are a stored format.

@@ -1,5 +1,6 @@
 //! What a crawl has done, in figures.
 
+mod catalog;
 mod counters;
 mod parameters;
 mod refresh;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+pub use catalog::CatalogStats;
 pub(crate) use counters::{Counter, Counters, Counts, Finding, Via};
 pub(crate) use parameters::Parameters;
 pub use refresh::RefreshStats;
@@ -56,6 +58,9 @@ pub struct Stats {
     /// What fetching pages again has found.
     #[serde(default)]
     pub refresh: RefreshStats,
+    /// Only for a frontier that is a catalog, as that of `crawler serve` is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<CatalogStats>,
 }
 
 /// A URL that many links lead to.
@@ -259,6 +264,7 @@ impl Stats {
             parameters: Vec::new(),
             rules: Vec::new(),
             refresh: RefreshStats::new(counters),
+            catalog: CatalogStats::new(counters),
         }
     }
 }

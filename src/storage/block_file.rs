@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{IoContext, Result};
 use crate::storage::durable;
 
-const HEAD_BYTES: usize = 12;
+pub(crate) const HEAD_BYTES: usize = 12;
 /// A draft goes to the disk in steps, since one large flush holds up every other write.
 const SYNC_BYTES: usize = 16 << 20;
 

@@ -15,6 +15,7 @@ mod seen;
 mod simulation;
 mod snapshot;
 mod store;
+mod table;
 mod view;
 
 use std::time::Duration;
@@ -25,6 +26,7 @@ use self::index::Index;
 use self::pending::Pending;
 use self::saver::Saver;
 use self::seen::Seen;
+use self::table::DiskTable;
 use super::highlights::SHOWN;
 use super::journal::Journal;
 use super::journal::background::Background;
@@ -43,6 +45,8 @@ const SAVE_POLL: Duration = Duration::from_millis(2);
 
 pub(super) struct DiskStore {
     pending: Pending,
+    /// It is empty unless the frontier is a catalog.
+    table: DiskTable,
     seen: Seen,
     repeats: Repeats,
     index: Index,

@@ -9,9 +9,11 @@ use super::pending::{Database, Pending};
 use super::saver::Saver;
 use super::seen::Seen;
 use super::snapshot::{self, reason};
+use super::table::DiskTable;
 use super::{DiskStore, Syncer};
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout, Spec};
+use crate::frontier::Opening;
 use crate::frontier::journal::Journal;
 use crate::frontier::journal::folder::{self, FolderKind, SNAPSHOT, SNAPSHOTS};
 use crate::frontier::journal::frame::Event;
@@ -42,27 +44,31 @@ fn load_pending(journal: &Journal, checkpoint: io::Result<Blocks>) -> io::Result
 }
 
 impl DiskStore {
-    /// Also adds the seeds of earlier runs to `seeds`. A new crawl is refused unless the run `may_begin` one.
-    pub fn open(settings: &Settings, may_begin: bool, seeds: &SeedHosts, sink: &mut dyn Sink) -> Result<Self> {
+    /// Also adds the seeds of earlier runs to `seeds`.
+    pub fn open(settings: &Settings, opening: &Opening, seeds: &SeedHosts, sink: &mut dyn Sink) -> Result<Self> {
         let state = &settings.state;
         if !folder::holds(state, FolderKind::Crawl)? {
             choose_filter(settings, None)?;
-            if !may_begin {
+            if !opening.may_begin {
                 return Err(Error::NoSeeds);
             }
         }
         let lock = folder::claim(state, FolderKind::Crawl)?;
         let (scan, checkpoint) = JournalScan::take(state, FolderKind::Crawl, seeds, sink)?;
+        if scan.has_catalog && !opening.takes_catalog {
+            return Err(Error::IsACatalog);
+        }
         let conflicts = scan.keys.as_ref().map(|stored| settings.keys.conflicts(stored)).unwrap_or_default();
         let has_rekeyed = !conflicts.is_empty();
         if has_rekeyed && !settings.rekey {
             return Err(Error::KeyRulesChanged(conflicts));
-        } else if !scan.has_urls && !may_begin {
+        } else if !scan.has_urls && !opening.may_begin {
             return Err(Error::NoSeeds);
         }
         let filter = choose_filter(settings, scan.filter)?;
         let keeps_filter = scan.filter == Some(filter);
         let has_urls = scan.has_urls;
+        let has_catalog = scan.has_catalog;
         let checkpoint_position = scan.checkpoint.start.end;
 
         // From here on the folder is changed.
@@ -94,8 +100,11 @@ impl DiskStore {
                 (Pending::new(Database::create(state)?), 0)
             }
         };
+        let table = DiskTable::open(state, &journal.file, settings.snapshot_every);
+        let table_from = if has_catalog { table.layers.stored_end.end } else { u64::MAX };
         let mut store = Self {
             pending,
+            table,
             seen,
             repeats: Repeats::default(),
             index: Index::open(state, journal.file.end())?,
@@ -108,7 +117,7 @@ impl DiskStore {
             has_given_rules: false,
             journal,
         };
-        store.replay(pending_from, filter_from, sink)?;
+        store.replay(pending_from, filter_from, table_from, sink)?;
         let totals = &store.journal.totals;
         store.cursor = totals.cursor;
         let key_of = |url| totals.keys.current.fingerprint(url);
@@ -118,9 +127,14 @@ impl DiskStore {
     }
 
     /// Brings each derived part from its own position to the journal's end.
-    fn replay(&mut self, pending_from: u64, filter_from: u64, sink: &dyn Sink) -> Result<()> {
+    fn replay(&mut self, pending_from: u64, filter_from: u64, table_from: u64, sink: &dyn Sink) -> Result<()> {
         let mut is_damaged = false;
-        self.journal.replay(pending_from.min(filter_from), sink, |position, frame, keys| {
+        self.journal.replay(pending_from.min(filter_from).min(table_from), sink, |position, frame, keys| {
+            if position >= table_from
+                && let Event::Table(writes) = &frame.head.event
+            {
+                self.table.replay(writes)?;
+            }
             if position >= filter_from {
                 self.seen.replay(&frame.marks(keys))?;
             }

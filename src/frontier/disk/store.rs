@@ -3,6 +3,7 @@
 use super::DiskStore;
 use crate::error::Result;
 use crate::filter::Spec;
+use crate::frontier::catalog::table::WritableTable;
 use crate::frontier::ended::{Ended, EndedList};
 use crate::frontier::entry::{Entry, Group, QueueId, Ticket};
 use crate::frontier::facts::QueueFacts;
@@ -55,7 +56,7 @@ fn admitted(Candidate { url, mark, ticket, wait, .. }: Candidate) -> Admitted {
 impl DiskStore {
     /// A full filter stops the crawl before the frame is written. What the filter has marked since the last
     /// frame is then never stored.
-    fn check_capacity(&mut self, new_marks: u64) -> Result<()> {
+    pub(super) fn check_capacity(&mut self, new_marks: u64) -> Result<()> {
         let Spec { capacity, kind, .. } = self.journal.totals.spec;
         if kind == FilterKind::Fixed && new_marks > 0 && self.counters().admitted() + new_marks > capacity {
             self.write_journal()?;
@@ -84,6 +85,10 @@ impl Store for DiskStore {
 
     fn ownership_mut(&mut self) -> Option<&mut dyn Ownership> {
         None
+    }
+
+    fn table(&mut self) -> &mut dyn WritableTable {
+        self
     }
 
     fn queue_count(&self) -> usize {
@@ -321,7 +326,7 @@ impl Store for DiskStore {
     fn maintain(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
         let next_sync = self.sync_if_due(sink, now)?;
         let next_save = self.save_if_due(sink, now)?;
-        Ok(next_sync.min(next_save))
+        Ok(next_sync.min(next_save).min(self.maintain_table(sink, now)?))
     }
 
     fn stats(&mut self) -> Result<Stats> {
@@ -329,6 +334,7 @@ impl Store for DiskStore {
     }
 
     fn close(&mut self, sink: &mut dyn Sink) -> Result<()> {
+        self.store_whole_table(sink)?;
         self.save_last(sink)?;
         self.journal.sync(sink)?;
         self.shrink_after_refresh()?;

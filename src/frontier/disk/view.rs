@@ -8,9 +8,11 @@ use foldhash::HashMap;
 use super::index;
 use super::pending::checkpoint::read_facts;
 use super::snapshot::Snapshot;
+use super::table::Layers;
 use crate::Error;
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout};
+use crate::frontier::catalog::CatalogReader;
 use crate::frontier::entry::{Entry, Refusal, Ticket, Wait};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::journal::checkpoint::Checkpoint;
@@ -359,6 +361,23 @@ impl View for FolderView {
             }
         }
         Ok(())
+    }
+
+    fn catalog(&mut self) -> Result<Option<CatalogReader<'_>>> {
+        if self.counters().get(Counter::Catalog) == 0 {
+            return Ok(None);
+        }
+        let JournalView { state, end, .. } = &self.journal;
+        let open = || Layers::open(state, |mark| self.journal.has(mark));
+        // A server may merge runs away between the reading of their list and their opening.
+        let mut layers = open().or_else(|_| open()).unwrap_or_else(|_| Layers::empty(state));
+        self.journal.scan_within(layers.stored_end.end.min(*end)..*end, |raw| {
+            if let Event::Table(writes) = raw.head()?.event {
+                layers.apply(&writes);
+            }
+            Ok::<_, Error>(())
+        })?;
+        CatalogReader::new(Box::new(layers), self.keys().clone()).map(Some)
     }
 
     fn journal(&mut self) -> Result<Option<&JournalView>> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::version1;
 use crate::Dedup;
 use crate::filter::Spec;
+use crate::frontier::catalog::table::Write;
 use crate::frontier::entry::{Entry, Group, Known, Refusal, Ticket, Wait, queue_name, spelling_mark};
 use crate::frontier::facts::FactsChange;
 use crate::frontier::known::{AdoptedPage, Cursor};
@@ -112,6 +113,8 @@ pub(crate) enum Event<'a> {
     LastmodTried { was_true: bool },
     /// The last frame of a run that has refreshed, and was not killed or interrupted.
     End,
+    /// What one turn has written to the catalog's table.
+    Table(Vec<Write>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -325,6 +328,7 @@ impl<'a> Frame<'a> {
     pub fn marks(&self, keys: &KeyHistory) -> Vec<Fingerprint> {
         match &self.head.event {
             Event::Marked(marks) => marks.clone(),
+            Event::Table(writes) => writes.iter().filter_map(Write::new_mark).collect(),
             _ => self.admitted.iter().map(|new| new.mark(keys)).collect(),
         }
     }

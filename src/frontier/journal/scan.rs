@@ -15,6 +15,7 @@ use crate::filter::Spec;
 use crate::frontier::sink::{Attachment, AttachmentEnds, Sink};
 use crate::normalize::KeyRules;
 use crate::policy::SeedHosts;
+use crate::stats::Counter;
 use crate::storage::block_file::{Blocks, damaged};
 use crate::storage::segments::{SEGMENT_BYTES, SegmentReader, Segments};
 use crate::{Dedup, Error};
@@ -31,6 +32,7 @@ pub(crate) struct JournalScan {
     pub filter: Option<(Spec, Dedup)>,
     /// Whether a run has given it URLs.
     pub has_urls: bool,
+    pub has_catalog: bool,
     pub(super) attachment_ends: AttachmentEnds,
 }
 
@@ -91,6 +93,7 @@ impl JournalScan {
         self.keys = Some(totals.keys.current.clone());
         self.filter = Some((totals.spec, totals.dedup));
         self.has_urls = totals.counters.admitted() > 0;
+        self.has_catalog = totals.counters.get(Counter::Catalog) > 0;
         self.attachment_ends = totals.attachment_ends.clone();
         reader.seek(start.end)
     }
@@ -111,6 +114,7 @@ impl JournalScan {
                 Event::Begin(keys) | Event::Rekeyed(keys) => self.keys = Some(keys),
                 Event::Filter(spec, dedup) => self.filter = Some((spec, dedup)),
                 Event::Put { .. } => self.has_urls = true,
+                Event::Table(_) => self.has_catalog = true,
                 Event::Seeds { .. } => {
                     self.has_urls = true;
                     raw.frame()?.add_seeds(seeds);

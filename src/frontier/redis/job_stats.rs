@@ -9,7 +9,6 @@ use redis::cmd;
 use serde::{Deserialize, Serialize};
 
 use super::job::{self, Job};
-use crate::Settings;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::filter::bitmaps::Load;
@@ -19,8 +18,9 @@ use crate::frontier::run_rules::RunRules;
 use crate::frontier::time::Time;
 use crate::remote::json;
 use crate::stats::{
-    Counters, FilterStats, LearnedRule, Parameter, Parameters, RepeatedUrl, Stats, Timeline, Trials, ratio,
+    Counter, Counters, FilterStats, LearnedRule, Parameter, Parameters, RepeatedUrl, Stats, Timeline, Trials, ratio,
 };
+use crate::{Dedup, Settings};
 
 /// How often the job's counters are read.
 const READ_EVERY: Duration = Duration::from_millis(250);
@@ -170,7 +170,7 @@ impl JobStats {
     }
 
     fn publish_summary(&mut self, job: &mut Job, repeats: &Repeats) -> Result<()> {
-        if self.summary.highlights.first_page.is_none() {
+        if self.summary.highlights.first_page.is_none() && self.counters.get(Counter::Catalog) == 0 {
             return Ok(());
         }
         self.next_summary = Time::now() + SUMMARY_EVERY;
@@ -198,11 +198,11 @@ fn leaders<T: Ord>(counts: impl Iterator<Item = (T, u64)>) -> impl Iterator<Item
     sums.into_iter().take(SHOWN)
 }
 
-/// The memory of the exact sets, which hold `urls`.
+/// The memory of the exact sets, or of a catalog's table, which hold `urls`.
 fn bytes_of_sets(job: &mut Job, urls: u64) -> Result<u64> {
     let mut bytes = 0;
-    for partition in 0..job.about.shards {
-        let key = job.name.shard(partition) + ":seen";
+    let sets = (0..job.about.shards).map(|partition| job.name.shard(partition) + ":seen");
+    for key in Vec::from_iter(sets.chain([job.rows_key()])) {
         match job.connection.ask_if_allowed::<Option<u64>>(cmd("MEMORY").arg("USAGE").arg(key))? {
             Some(usage) => bytes += usage.unwrap_or(0),
             None => return Ok(urls * USUAL_BYTES_IN_SET),
@@ -217,7 +217,8 @@ pub(super) fn read_stats(job: &mut Job) -> Result<Stats> {
     let load = Load::of(&partitions);
     let Spec { capacity, error_rate, kind } = job.about.spec;
     let urls = counters.admitted();
-    let bytes = if job.about.is_exact { bytes_of_sets(job, urls)? } else { load.bytes() };
+    let is_exact = job.about.is_exact || counters.get(Counter::Catalog) > 0;
+    let bytes = if is_exact { bytes_of_sets(job, urls)? } else { load.bytes() };
     let filter = FilterStats {
         urls,
         bytes,
@@ -227,7 +228,7 @@ pub(super) fn read_stats(job: &mut Job) -> Result<Stats> {
         false_positive_rate: load.error_rate(1.0),
         expected_wrongly_skipped: load.expected_loss(),
         kind,
-        dedup: job.dedup(),
+        dedup: if is_exact { Dedup::Exact } else { Dedup::Bloom },
         lookups_saved: 0,
         false_positives_caught: 0,
     };

@@ -20,12 +20,11 @@ mod queues;
 mod rekey;
 mod rules;
 mod store;
+mod table;
 mod view;
 mod wire;
 mod worker_journal;
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use humantime::format_duration;
@@ -39,11 +38,13 @@ use self::job_stats::JobStats;
 use self::partitions::Partitions;
 use self::queues::Queues;
 use self::worker_journal::{Membership, WorkerJournal};
+use super::Opening;
 use super::fence::{Fence, Moment};
 use super::repeats::Repeats;
 use super::sink::Sink;
 use crate::error::Result;
 use crate::policy::SeedHosts;
+use crate::stats::Counter;
 use crate::{Error, Refresh, Settings};
 
 /// Workers of version 1 compare this text too, so it cannot change.
@@ -64,6 +65,8 @@ pub(super) struct RedisStore {
     has_rekeyed: bool,
     /// The hosts whose rules are to be read. `None` until all have been read once.
     unread_rules: Option<Vec<String>>,
+    /// The last that this worker knows of a catalog's table.
+    table_version: String,
     journal: WorkerJournal,
 }
 
@@ -147,15 +150,14 @@ impl Worker {
 }
 
 impl RedisStore {
-    /// Joins the job, or makes it if the run `may_begin` one. An outage is waited out until `stop` is raised.
-    pub fn join(
-        address: &JobAddress,
-        settings: &Settings,
-        may_begin: bool,
-        stop: Arc<AtomicBool>,
-        sink: &mut dyn Sink,
-    ) -> Result<Joined> {
-        let job = Job::join(address, settings, Membership::read(&settings.state)?.as_ref(), may_begin, stop)?;
+    /// Joins the job, or makes it.
+    pub fn join(address: &JobAddress, settings: &Settings, opening: &Opening, sink: &mut dyn Sink) -> Result<Joined> {
+        let may_begin = opening.may_begin;
+        let membership = Membership::read(&settings.state)?;
+        let mut job = Job::join(address, settings, membership.as_ref(), may_begin, opening.stop.clone())?;
+        if !opening.takes_catalog && job::counters(&job.partitions()?).get(Counter::Catalog) > 0 {
+            return Err(Error::IsACatalog);
+        }
         let (journal, own_seeds) = WorkerJournal::open(settings, &job.about.rules.keys.current, sink)?;
         // Read again, now that the folder is locked.
         let last_worker = Membership::read(&settings.state)?.map(|member| member.worker);
@@ -172,6 +174,7 @@ impl RedisStore {
             repeats: Repeats::default(),
             server_returns: 0,
             stats: JobStats::default(),
+            table_version: String::new(),
             job,
             journal,
         };

@@ -5,6 +5,7 @@ use redis::cmd;
 use super::exchange::Round;
 use super::{RedisStore, entry, job_stats};
 use crate::error::Result;
+use crate::frontier::catalog::table::WritableTable;
 use crate::frontier::ended::{Ended, EndedList};
 use crate::frontier::entry::{Entry, Group, QueueId, Ticket, Wait};
 use crate::frontier::facts::QueueFacts;
@@ -42,6 +43,10 @@ impl Store for RedisStore {
 
     fn ownership_mut(&mut self) -> Option<&mut dyn Ownership> {
         Some(self)
+    }
+
+    fn table(&mut self) -> &mut dyn WritableTable {
+        self
     }
 
     fn queue_count(&self) -> usize {

@@ -14,11 +14,13 @@ use super::ended::ListedEnded;
 use super::entry::referrer_of;
 use super::job::{self, Job, JobAddress};
 use super::job_stats::{self, History, LAST_RUN, OUTAGES, StoredOutage};
+use super::table::JobTable;
 use super::wire::CONTAINS;
 use super::worker_journal::Membership;
 use crate::Error;
 use crate::error::Result;
 use crate::filter::bitmaps::{Load, push_key};
+use crate::frontier::catalog::CatalogReader;
 use crate::frontier::ended::EndedList;
 use crate::frontier::entry::{Entry, Refusal, Ticket, queue_name};
 use crate::frontier::facts::QueueFacts;
@@ -337,6 +339,14 @@ impl View for JobView {
             }
         }
         Ok(())
+    }
+
+    fn catalog(&mut self) -> Result<Option<CatalogReader<'_>>> {
+        if self.counters.get(Counter::Catalog) == 0 {
+            return Ok(None);
+        }
+        let rules = self.keys().clone();
+        CatalogReader::new(Box::new(JobTable(&mut self.job)), rules).map(Some)
     }
 
     fn journal(&mut self) -> Result<Option<&JournalView>> {

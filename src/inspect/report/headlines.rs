@@ -15,7 +15,7 @@ fn tile(name: &str, figure: impl Display, note: &str) -> Markup {
 
 /// Nothing until a page has ended. A figure that has nothing to count is left out.
 pub(super) fn headlines(overview: &Overview) -> Markup {
-    let Stats { pages, links, filter, .. } = &overview.stats;
+    let Stats { pages, links, filter, catalog, .. } = &overview.stats;
     let finished = pages.fetched + pages.failed;
     let dead = overview.dead_pages();
     let received = format!("{} received", HumanBytes(pages.bytes_received));
@@ -25,10 +25,14 @@ pub(super) fn headlines(overview: &Overview) -> Markup {
     let checked = format!("of {} led to a known URL", counted(links.checked, "link"));
     let seen = format!("for {}; {}", counted(filter.urls, "URL"), loss_in_words(filter));
     html! {
-        @if finished > 0 {
+        @if finished > 0 || catalog.is_some() {
             dl.tiles {
-                (tile("Pages", HumanCount(finished), &received))
-                (tile("Distinct pages", HumanCount(pages.distinct), &distinct))
+                @if catalog.is_some() {
+                    (tile("Completed", HumanCount(finished), "URLs that clients are done with"))
+                } @else {
+                    (tile("Pages", HumanCount(finished), &received))
+                    (tile("Distinct pages", HumanCount(pages.distinct), &distinct))
+                }
                 @if dead > 0 { (tile("Dead pages", HumanCount(dead), &why_dead)) }
                 (tile("Pending", HumanCount(pages.pending), "URLs still to fetch"))
                 @if links.checked > 0 {

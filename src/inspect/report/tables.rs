@@ -36,7 +36,9 @@ fn funnel_row(class: &str, name: &str, count: u64, whole: u64) -> Markup {
 /// Each of the two tables has bars to its own scale, since there are often a hundred links for each URL.
 pub(super) fn funnel(stats: &Stats) -> Markup {
     let Stats { pages, links, seeds, redirects, sitemaps, .. } = stats;
-    let queued = links.new + seeds.new + redirects.new + sitemaps.new + pages.revisits;
+    let reopened = stats.catalog.as_ref().map_or(0, |catalog| catalog.reopened);
+    let deleted = stats.catalog.as_ref().map_or(0, |catalog| catalog.deleted);
+    let queued = links.new + seeds.new + redirects.new + sitemaps.new + pages.revisits + reopened;
     let of_links = html! {
         table.funnel {
             (funnel_row("stage", "Found", links.found, links.found))
@@ -57,7 +59,9 @@ pub(super) fn funnel(stats: &Stats) -> Markup {
             (funnel_row("gain", "seeds", seeds.new, queued))
             (funnel_row("gain", "redirects", redirects.new + pages.revisits, queued))
             (funnel_row("gain", "sitemaps", sitemaps.new, queued))
+            (funnel_row("gain", "reopened", reopened, queued))
             (funnel_row("stage", "Queued", queued, queued))
+            (funnel_row("loss", "deleted", deleted, queued))
             (funnel_row("loss", "blocked by robots.txt", pages.blocked, queued))
             (funnel_row("loss", "set aside", pages.set_aside, queued))
             (funnel_row("loss", "pending", pages.pending.saturating_sub(stats.refresh.due), queued))

@@ -299,6 +299,7 @@ impl Pending {
             | Event::Marked(_)
             | Event::AllMarked { .. }
             | Event::LastmodTried { .. }
+            | Event::Table(_)
             | Event::End => {}
         }
         Ok(())

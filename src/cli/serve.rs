@@ -1,0 +1,180 @@
+//! `crawler serve`.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use clap::{ArgMatches, Args};
+use indicatif::HumanCount;
+use tokio::net::TcpListener;
+
+use super::config::is_typed;
+use super::run::{bind, build_runtime, raise_open_file_limit, start_live_server};
+use super::run_args::{KeyArgs, SourceArgs};
+use super::terminal::{self, inform};
+use super::values::{Named, count, duration, rate};
+use super::{Failure, signals};
+use crate::catalog::Keys;
+use crate::error::IoContext;
+use crate::frontier::Location;
+use crate::inspect::figures::{counted, percent};
+use crate::inspect::flags_for;
+use crate::serve::{self, Keeper};
+use crate::{Dedup, Error, Frontier, Settings, Stats};
+
+const DEFAULT_API: &str = "127.0.0.1:7071";
+
+/// Offer the frontier to other crawlers, through the URL Frontier API
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  crawler serve\n  crawler serve --state news --delay 5s --listen 127.0.0.1:9090\n  crawler serve --redis redis://db.internal --job news"
+)]
+pub(super) struct ServeArgs {
+    /// Where to take gRPC calls; whoever can reach it can read and delete everything
+    #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_API)]
+    api: String,
+    /// The least time between two calls that get URLs from one queue, unless a client sets another
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
+    delay: Duration,
+    /// Serve the live report, /stats.json and /metrics at this address, such as 127.0.0.1:9090
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<String>,
+    /// Print a line whenever URLs are put, rejected, leased or deleted
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    source: SourceArgs,
+
+    /// Normalize URLs, or take them as they are [default: the frontier's, at first url]
+    #[arg(long, value_parser = ["url", "raw"], help_heading = "Deduplication")]
+    keys: Option<String>,
+    /// With exact, no new URL is ever taken for a duplicate, as is always so in Redis [default: the frontier's, at first bloom]
+    #[arg(long, value_name = "MODE", help_heading = "Deduplication")]
+    dedup: Option<Named<Dedup>>,
+    /// The most that the seen filter may take new URLs for duplicates [default: the frontier's, at first 1e-7]
+    #[arg(long, value_name = "RATE", value_parser = rate, help_heading = "Deduplication")]
+    error_rate: Option<f64>,
+    /// The URLs that the filter is first sized for; it grows past that [default: the frontier's, at first 1000000]
+    #[arg(long, value_name = "N", value_parser = count::<u64>, help_heading = "Deduplication")]
+    capacity: Option<u64>,
+    #[command(flatten, next_help_heading = "Deduplication")]
+    rules: KeyArgs,
+}
+
+impl ServeArgs {
+    fn settings(&self) -> Settings {
+        let mut settings = Settings { delay: self.delay, keys: self.rules.rules(), ..self.source.settings() };
+        // A job has no use for a filter, so its servers need not agree on one.
+        if settings.job.is_some() {
+            settings.dedup = Some(Dedup::Exact);
+        } else {
+            settings.dedup = self.dedup.as_ref().map(|dedup| dedup.0);
+            settings.error_rate = self.error_rate;
+            settings.capacity = self.capacity;
+        }
+        settings
+    }
+}
+
+pub(super) fn run(args: &ServeArgs, matches: &ArgMatches) -> Result<ExitCode, Failure> {
+    let mut settings = args.settings();
+    // A job's workers each have a folder, in which a server keeps nothing that matters.
+    let mut scratch = None;
+    if settings.job.is_some() && !is_typed(matches, "state") {
+        let folder = tempfile::tempdir().or_cannot("create a folder in", &std::env::temp_dir())?;
+        settings.state = scratch.insert(folder).path().to_owned();
+    }
+    let location = Location::of(&settings)?;
+    super::return_memory_promptly();
+    raise_open_file_limit();
+    let runtime = build_runtime().or_cannot("start threads for", &settings.state)?;
+    let listener = runtime.block_on(bind(&args.api, "api", DEFAULT_API))?;
+    let is_stopping = Arc::new(AtomicBool::new(false));
+    let frontier = open(args, &settings, is_stopping.clone())?;
+
+    let listen = args.listen.as_deref().filter(|address| !address.is_empty());
+    let live_server = runtime.block_on(start_live_server(listen, &location))?;
+    let address = listener.local_addr().map_err(|error| Failure::Input(error.to_string()))?;
+    if let Some(server) = &live_server {
+        server.reporter().report(format!("Serving other crawlers at {address}."), None);
+    }
+    let result = runtime.block_on(serve_until_signal(frontier, listener, address, &is_stopping));
+    if let Some(server) = live_server {
+        runtime.block_on(server.finish("The server has stopped.".into()));
+    }
+    runtime.shutdown_background();
+
+    let (stats, exit_code) = result?;
+    print_summary(&stats, &location);
+    Ok(exit_code.into())
+}
+
+fn open(args: &ServeArgs, settings: &Settings, is_stopping: Arc<AtomicBool>) -> Result<Frontier, Failure> {
+    let mut frontier = Frontier::open_until(settings, is_stopping).map_err(|error| match error {
+        Error::KeyRulesChanged(differences) => Failure::Input(format!(
+            "the key rules differ from those of this frontier: {}; restore them, or choose another --state",
+            differences.join(", ")
+        )),
+        error => error.into(),
+    })?;
+    if let Some(keys) = &args.keys {
+        frontier.catalog().choose_keys(if keys == "raw" { Keys::Raw } else { Keys::Url })?;
+    }
+    if frontier.catalog().is_paused()? {
+        tracing::warn!("a client has made this frontier inactive, so it gives no URLs until one calls SetActive");
+    }
+    Ok(frontier)
+}
+
+/// Returns the last figures, and the exit code for the signal.
+async fn serve_until_signal(
+    frontier: Frontier,
+    listener: TcpListener,
+    address: SocketAddr,
+    is_stopping: &AtomicBool,
+) -> Result<(Stats, u8), Failure> {
+    let signal = signals::first()?;
+    if !address.ip().to_canonical().is_loopback() {
+        tracing::warn!("the API has no login, so whoever can reach {address} can read, change and delete every URL");
+    }
+    let (keeper, keep) = Keeper::new(frontier, name_for_others(address));
+    let mut keeping = tokio::task::spawn_blocking(keep);
+    inform(format_args!("The URL Frontier API is at {address}"));
+    let (kept, exit_code) = tokio::select! {
+        exit_code = signal => {
+            is_stopping.store(true, Ordering::Relaxed);
+            keeper.stop();
+            (keeping.await, exit_code)
+        }
+        // The keeper ends by itself only with an error.
+        kept = &mut keeping => (kept, 1),
+        Err(error) = serve::serve(listener, keeper.clone(), terminal::set_level) => {
+            return Err(Failure::Input(format!("cannot serve at {address}: {error}")));
+        }
+    };
+    let stats = kept.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+    Ok((stats, exit_code))
+}
+
+/// An address such as 0.0.0.0 would be the same for all of a job's servers.
+fn name_for_others(address: SocketAddr) -> String {
+    match sysinfo::System::host_name() {
+        Ok(host) if address.ip().is_unspecified() => format!("{host}:{}", address.port()),
+        _ => address.to_string(),
+    }
+}
+
+fn print_summary(Stats { pages, links, .. }: &Stats, location: &Location) {
+    inform(format_args!(
+        "Stopped: {} pending, {} completed.",
+        counted(pages.pending, "URL"),
+        HumanCount(pages.fetched)
+    ));
+    if links.checked > 0 {
+        let checked = counted(links.checked, "discovered URL");
+        inform(format_args!("Hit rate: {} of {checked} were known already.", percent(links.hit_rate)));
+    }
+    inform(format_args!("For more, run `crawler stats{}`.", flags_for(location)));
+}

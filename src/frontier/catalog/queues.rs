@@ -1,0 +1,232 @@
+//! The rows that are kept in memory: the settings, the queues, the leases and the servers. Also whose turn is next.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::agenda::Bookmark;
+use super::rows::{ItemId, LeaseRow, QueueNumber, QueueRow, SETTINGS_KEY, ServerRow, SettingsRow, decode};
+use super::table::{Key, Space, Span, Table};
+use super::types::QueueName;
+use crate::error::Result;
+use crate::frontier::Time;
+
+const ROWS_PER_READ: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    pub row: QueueRow,
+    pub bookmark: Bookmark,
+    pub leased: u64,
+    /// Its time in its crawl's line, if it is there.
+    pub ready_at: Option<Time>,
+}
+
+#[derive(Default)]
+pub(super) struct Crawl {
+    by_key: BTreeMap<String, QueueNumber>,
+    /// The queues that may have a URL to give, by the time from which they may.
+    pub line: BTreeSet<(Time, QueueNumber)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    /// Whether the table has its settings.
+    pub(super) has_begun: bool,
+    pub(super) settings: SettingsRow,
+    delay_of_run: Duration,
+    all: HashMap<QueueNumber, Box<Queue>>,
+    pub(super) crawls: BTreeMap<String, Crawl>,
+    leases: HashMap<ItemId, LeaseRow>,
+    lease_ends: BTreeSet<(Time, ItemId)>,
+    pub(super) servers: BTreeMap<Key, ServerRow>,
+}
+
+impl Queue {
+    /// How many more URLs it could give, were they due.
+    pub fn leasable(&self) -> u64 {
+        let waiting = self.row.pending.saturating_sub(self.leased);
+        match self.row.limit {
+            Some(limit) => waiting.min(limit.saturating_sub(self.row.completed + self.leased)),
+            None => waiting,
+        }
+    }
+
+    pub fn items(&self) -> u64 {
+        self.row.pending + self.row.completed
+    }
+}
+
+impl Queues {
+    pub(super) fn load(table: &mut dyn Table, delay_of_run: Duration) -> Result<Self> {
+        let mut queues = Self { delay_of_run, ..Self::default() };
+        let last = Key::new(Space::Server, QueueNumber::MAX, u128::MAX);
+        let mut span = Span { first: SETTINGS_KEY, last, most: ROWS_PER_READ };
+        loop {
+            let rows = table.read(&[span])?.remove(0);
+            for row in &rows {
+                queues.apply(row.key, Some(&row.value)).ok_or_else(|| table.damaged())?;
+            }
+            match rows.get(ROWS_PER_READ - 1) {
+                // That row is read again, which does no harm.
+                Some(row) => span.first = row.key,
+                None => return Ok(queues),
+            }
+        }
+    }
+
+    /// Takes in a row that has been read, or that another server has written or deleted. `None` if it is damaged.
+    pub(super) fn apply(&mut self, key: Key, value: Option<&[u8]>) -> Option<()> {
+        match value {
+            Some(value) if key.is_in(Space::Settings) => self.replace_settings(decode(value)?),
+            Some(value) if key.is_in(Space::Queue) => self.replace_queue(key.queue(), decode(value)?),
+            None if key.is_in(Space::Queue) => self.remove(key.queue()),
+            _ if key.is_in(Space::Lease) && self.all.contains_key(&key.queue()) => {
+                self.end_lease(ItemId::of(key));
+                if let Some(value) = value {
+                    self.start_lease(ItemId::of(key), decode(value)?);
+                }
+                self.line_up(key.queue());
+            }
+            Some(value) if key.is_in(Space::Server) => _ = self.servers.insert(key, decode(value)?),
+            None if key.is_in(Space::Server) => _ = self.servers.remove(&key),
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn replace_settings(&mut self, settings: SettingsRow) {
+        let old = std::mem::replace(&mut self.settings, settings);
+        self.has_begun = true;
+        if old.delay != self.settings.delay || old.crawl_delays != self.settings.crawl_delays {
+            self.line_up_all();
+        }
+    }
+
+    fn replace_queue(&mut self, number: QueueNumber, row: QueueRow) {
+        if !self.all.contains_key(&number) {
+            self.insert(number, row.name.clone());
+        }
+        let queue = self.get_mut(number);
+        queue.row = row;
+        // Its agenda may have changed anywhere.
+        queue.bookmark = Bookmark::default();
+        self.line_up(number);
+    }
+
+    // Queues.
+
+    pub(super) fn add(&mut self, name: QueueName) -> QueueNumber {
+        let number = self.settings.next_queue;
+        self.settings.next_queue += 1;
+        self.insert(number, name);
+        number
+    }
+
+    fn insert(&mut self, number: QueueNumber, name: QueueName) {
+        self.crawls.entry(name.crawl.clone()).or_default().by_key.insert(name.key.clone(), number);
+        self.all.insert(number, Box::new(Queue { row: QueueRow { name, ..QueueRow::default() }, ..Queue::default() }));
+    }
+
+    /// The queue must have no items.
+    pub(super) fn remove(&mut self, number: QueueNumber) {
+        let Some(queue) = self.all.remove(&number) else { return };
+        let name = &queue.row.name;
+        let Some(crawl) = self.crawls.get_mut(&name.crawl) else { return };
+        crawl.by_key.remove(&name.key);
+        if let Some(time) = queue.ready_at {
+            crawl.line.remove(&(time, number));
+        }
+        if crawl.by_key.is_empty() {
+            self.crawls.remove(&name.crawl);
+        }
+    }
+
+    pub(super) fn find(&self, crawl: &str, key: &str) -> Option<QueueNumber> {
+        self.crawls.get(crawl)?.by_key.get(key).copied()
+    }
+
+    pub(super) fn get(&self, number: QueueNumber) -> &Queue {
+        &self.all[&number]
+    }
+
+    pub(super) fn get_mut(&mut self, number: QueueNumber) -> &mut Queue {
+        self.all.get_mut(&number).expect("a number is used only while its queue is there")
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (QueueNumber, &Queue)> {
+        self.all.iter().map(|(&number, queue)| (number, &**queue))
+    }
+
+    /// The queue `name`, or all of its crawl's if its key is empty. They come in the order of their keys, from `start`.
+    pub(super) fn select<'a>(
+        &'a self,
+        name: &'a QueueName,
+        start: Bound<&'a str>,
+    ) -> impl Iterator<Item = (QueueNumber, &'a Queue)> {
+        let start = if start == Bound::Unbounded { Bound::Included(&*name.key) } else { start };
+        let crawl = self.crawls.get(&name.crawl);
+        let from_start =
+            crawl.into_iter().flat_map(move |crawl| crawl.by_key.range::<str, _>((start, Bound::Unbounded)));
+        let selected = from_start.take_while(|(key, _)| name.key.is_empty() || **key == name.key);
+        selected.map(|(_, &number)| (number, self.get(number)))
+    }
+
+    // The line.
+
+    /// Call it whenever the queue has changed.
+    pub(super) fn line_up(&mut self, number: QueueNumber) {
+        let ready_at = self.ready_at(self.get(number));
+        let Some(queue) = self.all.get_mut(&number).filter(|queue| queue.ready_at != ready_at) else { return };
+        let Some(crawl) = self.crawls.get_mut(&queue.row.name.crawl) else { return };
+        if let Some(time) = std::mem::replace(&mut queue.ready_at, ready_at) {
+            crawl.line.remove(&(time, number));
+        }
+        if let Some(time) = ready_at {
+            crawl.line.insert((time, number));
+        }
+    }
+
+    pub(super) fn line_up_all(&mut self) {
+        for number in Vec::from_iter(self.all.keys().copied()) {
+            self.line_up(number);
+        }
+    }
+
+    fn ready_at(&self, queue: &Queue) -> Option<Time> {
+        if queue.leasable() == 0 {
+            return None;
+        }
+        let row = &queue.row;
+        let delay_of_crawl = self.settings.crawl_delays.get(&row.name.crawl).copied();
+        let delay = row.delay.or(delay_of_crawl).or(self.settings.delay).unwrap_or(self.delay_of_run);
+        let first_date = Time::ZERO + Duration::from_secs(queue.bookmark.first_date());
+        let delay_end = if row.served_at == Time::ZERO { Time::ZERO } else { row.served_at + delay };
+        Some(first_date.max(delay_end).max(row.blocked_until))
+    }
+
+    // Leases.
+
+    pub(super) fn is_leased(&self, item: ItemId) -> bool {
+        self.leases.contains_key(&item)
+    }
+
+    pub(super) fn start_lease(&mut self, item: ItemId, lease: LeaseRow) {
+        self.leases.insert(item, lease);
+        self.lease_ends.insert((lease.until, item));
+        self.get_mut(item.queue).leased += 1;
+    }
+
+    pub(super) fn end_lease(&mut self, item: ItemId) -> Option<LeaseRow> {
+        let lease = self.leases.remove(&item)?;
+        self.lease_ends.remove(&(lease.until, item));
+        self.get_mut(item.queue).leased -= 1;
+        Some(lease)
+    }
+
+    pub(super) fn first_expired_lease(&self, now: Time) -> Option<ItemId> {
+        self.lease_ends.first().filter(|(until, _)| *until <= now).map(|&(_, item)| item)
+    }
+}

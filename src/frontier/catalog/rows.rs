@@ -1,0 +1,136 @@
+//! The rows of a catalog's table. Their keys, and the order of their fields, are a stored format.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::table::{Key, Space};
+use super::types::{Item, Keys, QueueName};
+use crate::frontier::Time;
+use crate::normalize::Fingerprint;
+
+/// No number is used twice. So a queue that is deleted and made again has other marks in the filter.
+pub(super) type QueueNumber = u32;
+
+pub(super) const SETTINGS_KEY: Key = Key([Space::Settings as u8; Key::BYTES]);
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct SettingsRow {
+    pub keys: Keys,
+    pub next_queue: QueueNumber,
+    pub next_serial: u64,
+    pub is_paused: bool,
+    /// The default for a queue, in place of the run's.
+    pub delay: Option<Duration>,
+    /// By crawl, the default for its queues.
+    pub crawl_delays: BTreeMap<String, Duration>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct QueueRow {
+    pub name: QueueName,
+    pub pending: u64,
+    pub completed: u64,
+    /// A queue that only has rules so far is in no list.
+    pub has_had_urls: bool,
+    /// Whether items have been deleted from it, which the filter still claims.
+    pub has_lost_items: bool,
+    pub delay: Option<Duration>,
+    pub blocked_until: Time,
+    /// The most URLs that may be completed or leased.
+    pub limit: Option<u64>,
+    /// When it last gave URLs.
+    pub served_at: Time,
+}
+
+/// Where an item is in its queue's agenda. The row at that place holds the item's fingerprint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Place {
+    /// In seconds since 1970.
+    pub date: u64,
+    /// It keeps the items of one date in the order in which they were put.
+    pub serial: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ItemRow {
+    pub created: u64,
+    /// `None` if it is completed.
+    pub place: Option<Place>,
+    pub url: String,
+    #[serde(with = "serde_bytes")]
+    pub metadata: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct LeaseRow {
+    pub until: Time,
+    pub place: Place,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct ServerRow {
+    pub name: String,
+    pub until: Time,
+}
+
+/// An item's queue, and the bits of its key's fingerprint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct ItemId {
+    pub queue: QueueNumber,
+    pub fingerprint: u128,
+}
+
+impl ItemId {
+    pub fn new(queue: QueueNumber, fingerprint: Fingerprint) -> Self {
+        Self { queue, fingerprint: fingerprint.bits() }
+    }
+
+    /// From the key of an item or of a lease.
+    pub fn of(key: Key) -> Self {
+        Self { queue: key.queue(), fingerprint: key.rest() }
+    }
+
+    pub fn key(self) -> Key {
+        Key::new(Space::Item, self.queue, self.fingerprint)
+    }
+
+    pub fn lease_key(self) -> Key {
+        Key::new(Space::Lease, self.queue, self.fingerprint)
+    }
+}
+
+impl Place {
+    pub fn of(key: Key) -> Self {
+        Self { date: (key.rest() >> 64) as u64, serial: key.rest() as u64 }
+    }
+
+    pub fn key(self, queue: QueueNumber) -> Key {
+        Key::new(Space::Agenda, queue, u128::from(self.date) << 64 | u128::from(self.serial))
+    }
+}
+
+impl ItemRow {
+    pub fn into_item(self, queue: &QueueName) -> Item {
+        let Self { created, place, url, metadata } = self;
+        Item { queue: queue.clone(), url, metadata, date: place.map(|place| place.date), created }
+    }
+}
+
+pub(super) fn queue_key(queue: QueueNumber) -> Key {
+    Key::new(Space::Queue, queue, 0)
+}
+
+pub(super) fn server_key(name: &str) -> Key {
+    Key::new(Space::Server, 0, Fingerprint::of(name.as_bytes()).bits())
+}
+
+pub(super) fn encode(row: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(row).expect("writing to memory cannot fail")
+}
+
+pub(super) fn decode<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
+    postcard::from_bytes(value).ok()
+}

@@ -1,0 +1,107 @@
+//! What is known of queues without reading their items, and the rules that hold them back.
+
+use std::ops::Bound;
+use std::time::Duration;
+
+use super::Turn;
+use super::queues::Queue;
+use super::rows::{QueueRow, ServerRow, SettingsRow, encode, server_key};
+use super::table::Write;
+use super::types::{Keys, QueueCounts, QueueName};
+use crate::frontier::Time;
+
+impl Turn<'_> {
+    fn listed_queues<'a>(&'a self, name: &'a QueueName) -> impl Iterator<Item = &'a Queue> {
+        self.queues.select(name, Bound::Unbounded).map(|(_, queue)| queue).filter(|queue| queue.row.has_had_urls)
+    }
+
+    pub fn crawls(&self) -> Vec<String> {
+        let has_queues = |crawl: &&String| self.listed_queues(&QueueName::new(*crawl, "")).next().is_some();
+        self.queues.crawls.keys().filter(has_queues).cloned().collect()
+    }
+
+    /// The keys of a crawl's queues, in order.
+    pub fn queue_keys(&self, crawl: &str, only_active: bool, start: usize, most: usize) -> Vec<String> {
+        let is_active = |row: &QueueRow| row.pending > 0 && row.blocked_until <= self.now;
+        let crawl = QueueName::new(crawl, "");
+        let wanted = self.listed_queues(&crawl).filter(|queue| !only_active || is_active(&queue.row));
+        wanted.skip(start).take(most).map(|queue| queue.row.name.key.clone()).collect()
+    }
+
+    pub fn counts(&self, name: &QueueName) -> QueueCounts {
+        let mut counts = QueueCounts::default();
+        for queue in self.listed_queues(name) {
+            counts.queues += 1;
+            counts.active_queues += u64::from(queue.row.pending > 0);
+            counts.pending += queue.row.pending;
+            counts.leased += queue.leased;
+            counts.completed += queue.row.completed;
+        }
+        counts
+    }
+
+    fn change_row(&mut self, name: &QueueName) -> &mut QueueRow {
+        let number = self.find_or_add_queue(&name.crawl, &name.key);
+        &mut self.change_queue(number).row
+    }
+
+    fn change_settings(&mut self) -> &mut SettingsRow {
+        self.has_changed_settings = true;
+        &mut self.queues.settings
+    }
+
+    pub fn set_delay(&mut self, queue: &QueueName, delay: Duration) {
+        self.change_row(queue).delay = Some(delay);
+    }
+
+    /// For the queues of one crawl, or of all.
+    pub fn set_default_delay(&mut self, crawl: Option<&str>, delay: Duration) {
+        match crawl {
+            Some(crawl) => _ = self.change_settings().crawl_delays.insert(crawl.to_owned(), delay),
+            None => self.change_settings().delay = Some(delay),
+        }
+        self.queues.line_up_all();
+    }
+
+    pub fn block(&mut self, queue: &QueueName, until: u64) {
+        self.change_row(queue).blocked_until = Time::ZERO + Duration::from_secs(until);
+    }
+
+    pub fn set_limit(&mut self, queue: &QueueName, limit: Option<u64>) {
+        self.change_row(queue).limit = limit;
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.queues.settings.is_paused
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.change_settings().is_paused = is_paused;
+    }
+
+    /// False if it is too late for that, since the catalog has had a queue with other keys.
+    pub fn choose_keys(&mut self, keys: Keys) -> bool {
+        if self.queues.settings.next_queue == 0 {
+            self.change_settings().keys = keys;
+        }
+        self.queues.settings.keys == keys
+    }
+
+    /// Lists `name` among the servers for `time`, and takes those off the list whose time has run out.
+    pub fn announce_server(&mut self, name: &str, time: Duration) {
+        let now = self.now;
+        for (key, _) in self.queues.servers.extract_if(.., |_, server| server.until <= now) {
+            self.writes.push(Write::delete(key));
+        }
+        let server = ServerRow { name: name.to_owned(), until: now + time };
+        self.writes.push(Write::replace(server_key(name), encode(&server)));
+        self.queues.servers.insert(server_key(name), server);
+    }
+
+    pub fn servers(&self) -> Vec<String> {
+        let present = self.queues.servers.values().filter(|server| server.until > self.now);
+        let mut names: Vec<_> = present.map(|server| server.name.clone()).collect();
+        names.sort();
+        names
+    }
+}

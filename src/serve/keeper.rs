@@ -1,0 +1,78 @@
+//! The thread that has the frontier, and the way to give it work.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::{Error, Frontier, Stats};
+
+/// A server that has been killed is listed for this long.
+const LISTED_FOR: Duration = Duration::from_secs(15);
+
+/// Its error is one that ends the server.
+type Work = Box<dyn FnOnce(&mut Catalog) -> Result<()> + Send>;
+
+enum Message {
+    Work(Work),
+    Stop,
+}
+
+/// Each call has at most two pieces of work with it at a time, so the channel needs no bound of its own.
+#[derive(Clone)]
+pub(crate) struct Keeper(Sender<Message>);
+
+impl Keeper {
+    /// Also returns what the keeper's thread is to run. `name` is this server's, for `ListNodes`.
+    pub fn new(frontier: Frontier, name: String) -> (Self, impl FnOnce() -> Result<Stats> + Send) {
+        let (sender, inbox) = mpsc::channel();
+        (Self(sender), move || keep(frontier, &name, &inbox))
+    }
+
+    /// The work that has been given so far is still done.
+    pub fn stop(&self) {
+        _ = self.0.send(Message::Stop);
+    }
+
+    /// `work` takes its place in line at once, and not when the future is first polled.
+    pub fn call<T: Send + 'static, F: FnOnce(&mut Catalog) -> Result<T> + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Result<T, Status>> + Send + use<T, F> {
+        let (reply, answer) = oneshot::channel();
+        _ = self.0.send(Message::Work(Box::new(move |catalog| {
+            match work(catalog) {
+                Ok(value) => _ = reply.send(Ok(value)),
+                Err(error @ Error::Setting { .. }) => _ = reply.send(Err(Status::invalid_argument(error.to_string()))),
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        })));
+        async move {
+            let is_ending = "the server is stopping; when it is back, send again what was not acknowledged";
+            answer.await.unwrap_or_else(|_| Err(Status::unavailable(is_ending)))
+        }
+    }
+}
+
+fn keep(mut frontier: Frontier, name: &str, inbox: &Receiver<Message>) -> Result<Stats> {
+    let mut catalog = frontier.catalog();
+    let mut next_announcement = Instant::now();
+    let mut next_maintenance = Instant::now();
+    loop {
+        if Instant::now() >= next_announcement {
+            catalog.announce_server(name, LISTED_FOR)?;
+            next_announcement = Instant::now() + LISTED_FOR / 3;
+        }
+        match inbox.recv_timeout(next_maintenance.saturating_duration_since(Instant::now())) {
+            Ok(Message::Work(work)) => work(&mut catalog)?,
+            Err(RecvTimeoutError::Timeout) => next_maintenance = Instant::now() + catalog.maintain()?,
+            Ok(Message::Stop) | Err(RecvTimeoutError::Disconnected) => break,
+        }
+    }
+    catalog.announce_server(name, Duration::ZERO)?;
+    frontier.close()
+}

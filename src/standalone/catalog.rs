@@ -1,0 +1,195 @@
+//! A frontier whose URLs are addressed by name. `crawler serve` offers it over gRPC.
+//!
+//! [`Frontier::lease`] gives each URL once, and then forgets it. A [`Catalog`] keeps every URL with its date and its
+//! metadata, so it can be looked up, changed, listed and deleted at any time. That takes more room for each URL.
+//!
+//! ```
+//! use crawler::catalog::{Change, LeaseLimits, Put, PutOutcome, QueueName};
+//! use crawler::{Frontier, Settings};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! let mut settings = Settings::default();
+//! settings.state = folder.path().join("frontier");
+//! let mut frontier = Frontier::open(&settings)?;
+//! let mut catalog = frontier.catalog();
+//!
+//! let found = |url| Put::new(QueueName::default(), url, Change::Discover);
+//! let outcomes = catalog.put(&[found("https://example.com/"), found("https://example.com/?utm_source=feed")])?;
+//! assert_eq!(outcomes, [PutOutcome::Stored, PutOutcome::Duplicate]);
+//!
+//! for item in catalog.lease(&LeaseLimits::default())? {
+//!     catalog.put(&[Put::new(item.queue, item.url, Change::Complete)])?;
+//! }
+//! assert_eq!(catalog.counts(&QueueName::default())?.completed, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+use std::time::Duration;
+
+use super::{Frontier, MAX_WAIT};
+use crate::Error;
+use crate::error::Result;
+use crate::frontier::Time;
+use crate::frontier::catalog::Turn;
+pub use crate::frontier::catalog::{
+    Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueCounts, QueueName, Rejection,
+};
+
+/// A [`Frontier`], as a catalog. Its first call makes an empty frontier one for good.
+///
+/// What a call has done survives a kill once it has returned. Leases in a folder do not, so their URLs are due again at
+/// once. Any number of processes can share a catalog in Redis, and one can end the leases of another.
+pub struct Catalog<'a> {
+    pub(super) frontier: &'a mut Frontier,
+}
+
+fn check_queue(queue: &QueueName) -> Result<()> {
+    if queue.key.is_empty() || queue.is_too_long() {
+        let most = QueueName::MAX_BYTES;
+        return Err(Error::setting(
+            "key",
+            format!("a queue's key has 1 to {most} bytes, and a crawl's name up to {most}"),
+        ));
+    }
+    Ok(())
+}
+
+impl Catalog<'_> {
+    fn try_turn<T>(&mut self, work: impl FnMut(&mut Turn) -> Result<T>) -> Result<T> {
+        self.frontier.unless_failed(|frontier| {
+            let result = frontier.core.in_turn(frontier.delay, work)?;
+            frontier.commit()?;
+            Ok(result)
+        })
+    }
+
+    fn turn<T>(&mut self, mut work: impl FnMut(&mut Turn) -> T) -> Result<T> {
+        self.try_turn(|turn| Ok(work(turn)))
+    }
+
+    /// Chooses what makes two URLs the same. It fails once the catalog has had a queue under other keys.
+    pub fn choose_keys(&mut self, keys: Keys) -> Result<()> {
+        if self.turn(|turn| turn.choose_keys(keys))? {
+            return Ok(());
+        }
+        Err(Error::setting("keys", "this frontier was begun with the other kind; leave this out, or begin another"))
+    }
+
+    /// Does the store's own work, such as syncing. While there are no other calls, make this one again within the time
+    /// that it returns.
+    pub fn maintain(&mut self) -> Result<Duration> {
+        self.frontier.unless_failed(Frontier::commit)?;
+        Ok(self.frontier.next_maintenance.since(Time::now()).min(MAX_WAIT))
+    }
+
+    // Items.
+
+    /// Makes the changes in order, and tells what each has done.
+    pub fn put(&mut self, puts: &[Put]) -> Result<Vec<PutOutcome>> {
+        self.try_turn(|turn| turn.put(puts))
+    }
+
+    /// Leases URLs that are due, each queue's in the order of their dates. The queues that have waited longest go first.
+    ///
+    /// It never waits, and stops at about 64 MiB or 200,000 URLs. A queue that has given URLs gives no more within its delay.
+    pub fn lease(&mut self, limits: &LeaseLimits) -> Result<Vec<Item>> {
+        self.try_turn(|turn| turn.lease(limits))
+    }
+
+    /// The item for `url`, in any spelling.
+    pub fn find(&mut self, queue: &QueueName, url: &str) -> Result<Option<Item>> {
+        self.try_turn(|turn| turn.find(queue, url))
+    }
+
+    /// The next page of `listing`.
+    pub fn list(&mut self, listing: &mut Listing) -> Result<Vec<Item>> {
+        let (items, rest) = self.try_turn(|turn| turn.list(listing))?;
+        *listing = rest;
+        Ok(items)
+    }
+
+    /// Deletes the next page of `listing`, and tells how many items it had. They can then be discovered again.
+    /// A queue that this leaves empty is deleted too, with its delay, its block and its limit.
+    pub fn delete(&mut self, listing: &mut Listing) -> Result<u64> {
+        let (deleted, rest) = self.try_turn(|turn| turn.delete(listing))?;
+        *listing = rest;
+        Ok(deleted)
+    }
+
+    /// As [`Self::delete`], for the items that were created by the date `until`. The queues stay.
+    pub fn purge(&mut self, listing: &mut Listing, until: u64) -> Result<u64> {
+        let (deleted, rest) = self.try_turn(|turn| turn.purge(listing, until))?;
+        *listing = rest;
+        Ok(deleted)
+    }
+
+    // Queues.
+
+    /// The crawls that have queues, in order.
+    pub fn crawls(&mut self) -> Result<Vec<String>> {
+        self.turn(|turn| turn.crawls())
+    }
+
+    /// The keys of a crawl's queues in order, `most` of them from the place `start` on.
+    pub fn queues(&mut self, crawl: &str, start: usize, most: usize) -> Result<Vec<String>> {
+        self.turn(|turn| turn.queue_keys(crawl, false, start, most))
+    }
+
+    /// As [`Self::queues`], for those that have pending URLs and are not blocked.
+    pub fn active_queues(&mut self, crawl: &str, start: usize, most: usize) -> Result<Vec<String>> {
+        self.turn(|turn| turn.queue_keys(crawl, true, start, most))
+    }
+
+    /// The counts of `queue`, or of its whole crawl if its key is empty.
+    pub fn counts(&mut self, queue: &QueueName) -> Result<QueueCounts> {
+        self.turn(|turn| turn.counts(queue))
+    }
+
+    // Rules. A queue can be given them before it has URLs.
+
+    /// The least time between two calls that lease from `queue`.
+    pub fn set_delay(&mut self, queue: &QueueName, delay: Duration) -> Result<()> {
+        check_queue(queue)?;
+        self.turn(|turn| turn.set_delay(queue, delay))
+    }
+
+    /// The delay of the queues that have none, in one crawl or in all. It replaces [`Settings::delay`](crate::Settings).
+    pub fn set_default_delay(&mut self, crawl: Option<&str>, delay: Duration) -> Result<()> {
+        check_queue(&QueueName::new(crawl.unwrap_or_default(), "*"))?;
+        self.turn(|turn| turn.set_default_delay(crawl, delay))
+    }
+
+    /// `queue` gives no URL before the date `until`, in seconds since 1970.
+    pub fn block(&mut self, queue: &QueueName, until: u64) -> Result<()> {
+        check_queue(queue)?;
+        self.turn(|turn| turn.block(queue, until))
+    }
+
+    /// `queue` gives no URL while so many of its own are completed or leased.
+    pub fn set_limit(&mut self, queue: &QueueName, limit: Option<u64>) -> Result<()> {
+        check_queue(queue)?;
+        self.turn(|turn| turn.set_limit(queue, limit))
+    }
+
+    /// While it is paused, no queue gives URLs.
+    pub fn set_paused(&mut self, is_paused: bool) -> Result<()> {
+        self.turn(|turn| turn.set_paused(is_paused))
+    }
+
+    /// See [`Self::set_paused`].
+    pub fn is_paused(&mut self) -> Result<bool> {
+        self.turn(|turn| turn.is_paused())
+    }
+
+    // The processes that share it.
+
+    /// Has [`Self::servers`] list `name` for the `time` from now.
+    pub fn announce_server(&mut self, name: &str, time: Duration) -> Result<()> {
+        self.turn(|turn| turn.announce_server(name, time))
+    }
+
+    /// The names that have been announced, in order.
+    pub fn servers(&mut self) -> Result<Vec<String>> {
+        self.turn(|turn| turn.servers())
+    }
+}

@@ -1,0 +1,308 @@
+//! What a catalog promises, tried on every store.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use super::catalog::{Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueName, Rejection};
+use crate::testing::redis_server::Redis;
+use crate::testing::{on_every_store, pick};
+use crate::{Error, Frontier, Settings};
+
+const FAR_FUTURE: u64 = 1 << 40;
+
+struct Rig {
+    servers: Vec<Redis>,
+    folder: tempfile::TempDir,
+}
+
+impl Rig {
+    fn new(servers: Vec<Redis>) -> Self {
+        Self { servers, folder: tempfile::tempdir().unwrap() }
+    }
+
+    fn is_shared(&self) -> bool {
+        !self.servers.is_empty()
+    }
+
+    fn open(&self, folder: usize) -> Frontier {
+        let state = self.folder.path().join(folder.to_string());
+        let mut settings = Settings { state, delay: Duration::ZERO, capacity: Some(1000), ..Settings::default() };
+        if let Some(server) = self.servers.first() {
+            settings.redis = Some(server.url().into());
+            settings.job = Some("job".into());
+        }
+        Frontier::open(&settings).unwrap()
+    }
+}
+
+fn put(frontier: &mut Frontier, url: &str, change: Change) -> PutOutcome {
+    frontier.catalog().put(&[Put::new(QueueName::default(), url, change)]).unwrap()[0]
+}
+
+fn lease(frontier: &mut Frontier, limits: LeaseLimits) -> Vec<String> {
+    frontier.catalog().lease(&limits).unwrap().into_iter().map(|item| item.url).collect()
+}
+
+fn list(frontier: &mut Frontier, queue: &QueueName) -> Vec<Item> {
+    let mut listing = Listing::of(queue.clone());
+    let mut items = Vec::new();
+    while !listing.has_ended() {
+        items.extend(frontier.catalog().list(&mut listing).unwrap());
+    }
+    items
+}
+
+#[derive(Debug)]
+struct Modelled {
+    /// Its date, and how many puts came before it.
+    place: Option<(u64, usize)>,
+    metadata: Vec<u8>,
+    is_leased: bool,
+}
+
+/// One queue, as plainly as it can be said.
+#[derive(Default)]
+struct Model {
+    items: BTreeMap<String, Modelled>,
+    puts: usize,
+}
+
+impl Model {
+    fn put(&mut self, put: &Put) -> PutOutcome {
+        self.puts += 1;
+        let date = match put.change {
+            Change::DiscoverFor(_) if self.items.contains_key(&put.url) => return PutOutcome::Duplicate,
+            Change::DiscoverFor(date) | Change::Schedule(date) => Some(date),
+            Change::Discover | Change::Complete => None,
+        };
+        let place = date.map(|date| (date, self.puts));
+        self.items.insert(put.url.clone(), Modelled { place, metadata: put.metadata.clone(), is_leased: false });
+        PutOutcome::Stored
+    }
+
+    fn leased(&self) -> usize {
+        self.items.values().filter(|item| item.is_leased).count()
+    }
+
+    /// Leases that do not `last` have run out by the next call.
+    fn lease(&mut self, most: usize, last: bool) -> Vec<String> {
+        if self.leased() >= most {
+            return Vec::new();
+        }
+        let is_due = |item: &Modelled| !item.is_leased && item.place.is_some_and(|(date, _)| date < FAR_FUTURE);
+        let mut due: Vec<_> = self.items.iter_mut().filter(|(_, item)| is_due(item)).collect();
+        due.sort_by_key(|(_, item)| item.place);
+        due.truncate(most);
+        due.iter_mut().for_each(|(_, item)| item.is_leased = last);
+        due.into_iter().map(|(url, _)| url.clone()).collect()
+    }
+
+    fn check(&self, frontier: &mut Frontier, queue: &QueueName) {
+        let mut listed: Vec<_> = list(frontier, queue).into_iter().map(|it| (it.url, it.date, it.metadata)).collect();
+        listed.sort();
+        let as_listed =
+            |(url, it): (&String, &Modelled)| (url.clone(), it.place.map(|(date, _)| date), it.metadata.clone());
+        assert_eq!(listed, Vec::from_iter(self.items.iter().map(as_listed)));
+        let counts = frontier.catalog().counts(queue).unwrap();
+        let pending = self.items.values().filter(|item| item.place.is_some()).count();
+        let counted = [counts.pending, counts.completed, counts.leased].map(|count| count as usize);
+        assert_eq!(counted, [pending, self.items.len() - pending, self.leased()]);
+    }
+}
+
+fn random_put(rng: &mut fastrand::Rng, queue: &QueueName) -> Put {
+    let date = pick(rng, &[1, 2, 3, 4, 5, FAR_FUTURE, u64::MAX]);
+    let change =
+        pick(rng, &[Change::DiscoverFor(date), Change::DiscoverFor(date), Change::Schedule(date), Change::Complete]);
+    let mut put = Put::new(queue.clone(), format!("http://a.test/{}", rng.usize(..40)), change);
+    put.metadata = vec![rng.u8(..); rng.usize(..3)];
+    put
+}
+
+/// In a job, each call goes to either of two servers.
+fn random_calls_and_kills_leave_what_a_plain_model_has(rig: Rig) {
+    let mut rng = fastrand::Rng::with_seed(17);
+    let queues = [QueueName::new("", "a"), QueueName::new("", "b"), QueueName::new("other", "a")];
+    let mut models = queues.each_ref().map(|_| Model::default());
+    let mut frontiers: Vec<_> = (0..1 + usize::from(rig.is_shared())).map(|folder| rig.open(folder)).collect();
+    for _ in 0..1500 {
+        let (server, which) = (rng.usize(..frontiers.len()), rng.usize(..queues.len()));
+        let (frontier, queue, model) = (&mut frontiers[server], &queues[which], &mut models[which]);
+        match rng.usize(..100) {
+            0..50 => {
+                let puts: Vec<_> = (0..rng.usize(1..8)).map(|_| random_put(&mut rng, queue)).collect();
+                let expected: Vec<_> = puts.iter().map(|put| model.put(put)).collect();
+                assert_eq!(frontier.catalog().put(&puts).unwrap(), expected);
+            }
+            50..85 => {
+                let (most, last) = (rng.usize(1..12), rng.bool());
+                let limits = LeaseLimits {
+                    crawl: Some(queue.crawl.clone()),
+                    key: Some(queue.key.clone()),
+                    urls_per_queue: most,
+                    duration: if last { Duration::MAX } else { Duration::ZERO },
+                    ..LeaseLimits::default()
+                };
+                assert_eq!(lease(frontier, limits), model.lease(most, last));
+            }
+            85..95 => model.check(frontier, queue),
+            95..97 => {
+                let (mut listing, is_purge) = (Listing::of(queue.clone()), rng.bool());
+                let mut deleted = 0;
+                while !listing.has_ended() {
+                    let mut catalog = frontier.catalog();
+                    deleted +=
+                        if is_purge { catalog.purge(&mut listing, u64::MAX) } else { catalog.delete(&mut listing) }
+                            .unwrap();
+                }
+                assert_eq!(deleted, std::mem::take(model).items.len() as u64);
+            }
+            _ => {
+                let ending = frontiers.remove(server);
+                if rng.bool() {
+                    _ = ending.close().unwrap()
+                } else {
+                    drop(ending)
+                }
+                frontiers.insert(server, rig.open(server));
+                for item in models.iter_mut().flat_map(|model| model.items.values_mut()) {
+                    item.is_leased &= rig.is_shared();
+                }
+            }
+        }
+    }
+    let pending = models.iter().flat_map(|model| model.items.values()).filter(|item| item.place.is_some()).count();
+    assert_eq!(frontiers[0].stats().unwrap().pages.pending, pending as u64);
+}
+
+fn queues_take_turns_and_share_a_total(rig: Rig) {
+    let mut frontier = rig.open(0);
+    for url in ["a", "b", "c"].iter().flat_map(|host| (0..4).map(move |page| format!("http://{host}.test/{page}"))) {
+        put(&mut frontier, &url, Change::DiscoverFor(1));
+    }
+    let one = || LeaseLimits { urls: 1, ..LeaseLimits::default() };
+    let firsts = [(); 3].map(|()| lease(&mut frontier, one()).concat());
+    assert_eq!(firsts, ["http://a.test/0", "http://b.test/0", "http://c.test/0"]);
+    let leased = lease(&mut frontier, LeaseLimits { urls: 4, queues: 2, ..LeaseLimits::default() });
+    assert_eq!(leased, ["http://a.test/1", "http://a.test/2", "http://b.test/1", "http://b.test/2"]);
+}
+
+fn rules_hold_for_a_queue_that_comes_later_and_survive_a_kill(rig: Rig) {
+    let [delayed, blocked, limited] = ["delayed", "blocked", "limited"].map(|key| QueueName::new("", key));
+    let mut frontier = rig.open(0);
+    let mut catalog = frontier.catalog();
+    catalog.set_delay(&delayed, Duration::from_secs(1000)).unwrap();
+    catalog.block(&blocked, u64::MAX).unwrap();
+    catalog.set_limit(&limited, Some(1)).unwrap();
+    assert!(catalog.crawls().unwrap().is_empty());
+    for url in ["http://delayed/1", "http://blocked/1", "http://limited/1", "http://limited/2"] {
+        put(&mut frontier, url, Change::Discover);
+    }
+    assert_eq!(lease(&mut frontier, LeaseLimits::default()), ["http://delayed/1", "http://limited/1"]);
+    put(&mut frontier, "http://limited/1", Change::Complete);
+    put(&mut frontier, "http://delayed/2", Change::Discover);
+    drop(frontier);
+
+    let mut frontier = rig.open(0);
+    assert!(lease(&mut frontier, LeaseLimits::default()).is_empty());
+    assert_eq!(frontier.catalog().active_queues("", 0, 9).unwrap(), ["delayed", "limited"]);
+    frontier.catalog().block(&blocked, 0).unwrap();
+    frontier.catalog().set_limit(&limited, None).unwrap();
+    assert_eq!(lease(&mut frontier, LeaseLimits::default()), ["http://blocked/1", "http://limited/2"]);
+}
+
+fn a_url_is_leased_once_its_date_has_come(rig: Rig) {
+    let mut frontier = rig.open(0);
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    let date = now() as u64 + 2;
+    put(&mut frontier, "http://a.test/", Change::Schedule(date));
+    while lease(&mut frontier, LeaseLimits::default()).is_empty() {
+        assert!(now() < (date + 60) as f64);
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    assert!(now() > date as f64 - 0.1);
+}
+
+fn what_cannot_be_taken_is_rejected_and_the_rest_is_stored(rig: Rig) {
+    let mut frontier = rig.open(0);
+    let found = |key: &str, url: &str| Put::new(QueueName::new("", key), url, Change::Discover);
+    let heavy = Put { metadata: vec![0; 65_537], ..found("", "http://a.test/") };
+    let cases = [
+        (found("key", "words"), PutOutcome::Rejected(Rejection::NotAUrl)),
+        (found("", "data:,a"), PutOutcome::Rejected(Rejection::NoQueue)),
+        (found("", &format!("http://a.test/{}", "a".repeat(4096))), PutOutcome::Rejected(Rejection::UrlTooLong)),
+        (found(&"k".repeat(256), "http://a.test/"), PutOutcome::Rejected(Rejection::NameTooLong)),
+        (heavy, PutOutcome::Rejected(Rejection::MetadataTooLong)),
+        (found("key", "data:,a"), PutOutcome::Stored),
+        (found("", "HTTP://A.test:8080?b=1&a=2#c"), PutOutcome::Stored),
+        (found("", "http://a.test:8080/?a=2&b=1&utm_source=x"), PutOutcome::Duplicate),
+    ];
+    let (puts, outcomes): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
+    assert_eq!(frontier.catalog().put(&puts).unwrap(), outcomes);
+    let item = frontier.catalog().find(&QueueName::new("", "a.test"), "http://a.test:8080/?a=2&b=1").unwrap();
+    assert_eq!(item.unwrap().url, "HTTP://A.test:8080?b=1&a=2#c");
+    assert!(matches!(frontier.catalog().choose_keys(Keys::Raw), Err(Error::Setting { .. })));
+    assert!(matches!(frontier.put(["http://a.test/".parse().unwrap()]), Err(Error::IsACatalog)));
+    assert_eq!(frontier.close().unwrap().catalog.unwrap().rejected, 5);
+}
+
+fn a_frontier_with_bands_is_no_catalog(rig: Rig) {
+    let mut frontier = rig.open(0);
+    frontier.put(["http://a.test/".parse().unwrap()]).unwrap();
+    frontier.close().unwrap();
+    assert!(matches!(rig.open(0).catalog().crawls(), Err(Error::NotACatalog)));
+}
+
+on_every_store! {
+    random_calls_and_kills_leave_what_a_plain_model_has
+    queues_take_turns_and_share_a_total
+    rules_hold_for_a_queue_that_comes_later_and_survive_a_kill
+    a_url_is_leased_once_its_date_has_come
+    what_cannot_be_taken_is_rejected_and_the_rest_is_stored
+    a_frontier_with_bands_is_no_catalog
+}
+
+#[test]
+fn lost_or_damaged_runs_are_rebuilt_from_the_journal() {
+    let rig = Rig::new(Vec::new());
+    let mut frontier = rig.open(0);
+    for page in 0..300 {
+        put(&mut frontier, &format!("http://a.test/{page}"), Change::Discover);
+    }
+    frontier.close().unwrap();
+    let folder = rig.folder.path().join("0/catalog");
+    let runs = std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
+    let largest = runs.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
+    let mut bytes = std::fs::read(&largest).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[20..middle].fill(0);
+    std::fs::write(&largest, bytes).unwrap();
+
+    let mut frontier = rig.open(0);
+    assert!(matches!(frontier.catalog().lease(&LeaseLimits::default()), Err(Error::QueueDamaged(_))));
+    drop(frontier);
+    assert_eq!(lease(&mut rig.open(0), LeaseLimits::default()).len(), 300);
+    std::fs::remove_dir_all(folder).unwrap();
+    assert_eq!(list(&mut rig.open(0), &QueueName::default()).len(), 300);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn redis_servers_that_lease_at_once_never_get_the_same_url() {
+    let rig = Rig::new(vec![Redis::new("")]);
+    let mut idle = rig.open(0);
+    let mut expected: Vec<_> = (0..600).map(|page| format!("http://{}.test/{page}", page % 3)).collect();
+    let puts: Vec<_> = expected.iter().map(|url| Put::new(QueueName::default(), url, Change::Discover)).collect();
+    idle.catalog().put(&puts).unwrap();
+    let drain = |mut frontier: Frontier| {
+        let one = || LeaseLimits { urls: 1, duration: Duration::MAX, ..LeaseLimits::default() };
+        Vec::from_iter(std::iter::from_fn(|| lease(&mut frontier, one()).pop()))
+    };
+    let threads = [1, 2, 3].map(|folder| rig.open(folder)).map(|frontier| std::thread::spawn(move || drain(frontier)));
+    let mut leased = threads.map(|thread| thread.join().unwrap()).concat();
+    leased.sort();
+    expected.sort();
+    assert_eq!(leased, expected);
+    // It has missed more turns than Redis keeps news of.
+    assert_eq!(idle.catalog().counts(&QueueName::default()).unwrap().leased, 600);
+}
