@@ -44,6 +44,10 @@ impl Keeper {
     ) -> impl Future<Output = Result<T, Status>> + Send + use<T, F> {
         let (reply, answer) = oneshot::channel();
         _ = self.0.send(Message::Work(Box::new(move |catalog| {
+            // While Redis is away, calls that their clients have given up gather here.
+            if reply.is_closed() {
+                return Ok(());
+            }
             match work(catalog) {
                 Ok(value) => _ = reply.send(Ok(value)),
                 Err(error @ Error::Setting { .. }) => _ = reply.send(Err(Status::invalid_argument(error.to_string()))),

@@ -170,7 +170,7 @@ impl UrlFrontier for Service {
         if !key.is_empty() {
             return self.order(move |catalog| catalog.set_delay(&queue_name(crawl_id, key), delay)).await;
         }
-        let crawl = Some(crawl_name(crawl_id)).filter(|crawl| !crawl.is_empty());
+        let crawl = if crawl_id.is_empty() { None } else { Some(crawl_name(crawl_id)) };
         self.order(move |catalog| catalog.set_default_delay(crawl.as_deref(), delay)).await
     }
 

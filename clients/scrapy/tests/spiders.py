@@ -1,5 +1,6 @@
 """Ordinary spiders, which know nothing of the scheduler. Run one as `spiders.py NAME URL SETTINGS`."""
 
+import asyncio
 import dataclasses
 import datetime
 import json
@@ -74,6 +75,32 @@ class Priorities(scrapy.Spider):
     def parse_first(self, response):
         if response.request.priority == 7:
             yield response.follow("/priority/100", self.parse_first, priority=100)
+
+
+class Chain(scrapy.Spider):
+    name = "chain"
+
+    async def parse(self, response, number=0):
+        if number < 5:
+            yield response.follow(f"/chain/{number + 1}", cb_kwargs={"number": number + 1}, dont_filter=True)
+        await asyncio.sleep(1)
+
+
+class WaitingRequest(scrapy.Request):
+    def __init__(self, *arguments, wait=None, **fields):
+        super().__init__(*arguments, **fields)
+        self.wait = wait
+
+
+class Unstorable(scrapy.Spider):
+    name = "unstorable"
+
+    def parse(self, response):
+        for number in range(30):
+            yield WaitingRequest(response.urljoin(f"/{number}"), callback=self.show, wait=number)
+
+    def show(self, response):
+        note(response.request.wait)
 
 
 if __name__ == "__main__":

@@ -126,6 +126,8 @@ def test_urls_dates_and_rules_survive_a_kill(store, pb):
     client.api.SetActive(pb.Active(state=True))
     assert client.get() == ["http://quick/2"]
     assert client.status("http://dated/").known.refetchable_from_date == later
+    client.api.SetDelay(pb.QueueDelayParams(delay_requestable=0, crawlID="other"))
+    assert client.get() == []
     client.api.SetDelay(pb.QueueDelayParams(delay_requestable=0))
     assert client.get() == ["http://slow/2"]
     assert "blocked until" in store.json("explain", "http://blocked/1")["reason"]
@@ -154,6 +156,20 @@ def test_servers_share_a_job(job, pb):
     servers[0].kill()
     wait_until(lambda: other.get() == ["http://a.test/2"])
     assert other.stats() == (1, 1, 1, 1)
+
+
+def test_a_server_that_stalls_in_its_turn_goes_on_afterwards(job, pb):
+    stalling, steady = (job.serve("--delay", "0") for _ in range(2))
+    urls = [f"http://a.test/{number}" for number in range(20_000)]
+    Client(pb, steady).discover(*urls)
+    leases = stalling.api.GetURLs(pb.GetParams(delay_requestable=1000))
+    # Its lease takes a hundred round trips, so it is almost surely among them by now.
+    time.sleep(0.1)
+    stalling.process.send_signal(signal.SIGSTOP)
+    Client(pb, steady).known(urls[-1])
+    stalling.process.send_signal(signal.SIGCONT)
+    assert [info.url for info in leases][: len(urls) - 1] == urls[:-1]
+    assert Client(pb, stalling).stats() == (19_999, 19_999, 1, 1)
 
 
 def test_raw_keys_and_exact_dedup_stay_with_the_frontier(store, pb):

@@ -163,6 +163,31 @@ def test_a_spider_waits_while_the_server_is_away(folder, site):
     expect_every_page(folder, site, repeats=0)
 
 
+def test_a_page_that_is_repeated_does_not_repeat_its_unfiltered_requests(folder, site):
+    server = folder.serve()
+    spider = Spider(folder, server, "Chain", site.url)
+    wait_until(lambda: "/chain/3" in site.hits)
+    spider.process.kill()
+    Spider(folder, server, "Chain", site.url).finish()
+    assert folder.json("stats")["pages"]["fetched"] == 6
+
+
+def test_requests_that_were_only_in_memory_come_back_in_the_next_run(folder, site):
+    server = folder.serve()
+    Spider(folder, server, "Unstorable", site.url, CLOSESPIDER_PAGECOUNT=3, CONCURRENT_REQUESTS=2).process.wait(120)
+    assert len(notes(folder)) < 30
+    assert "fields that its `attributes` do not name" in Spider(folder, server, "Unstorable", site.url).finish()
+    assert set(notes(folder)) == {str(number) for number in range(30)}
+    assert "was complete already" in Spider(folder, server, "Unstorable", site.url).finish()
+
+
+def test_a_look_at_one_page_leaves_the_crawl_alone(folder, site):
+    settings = ["-s", "SCHEDULER=crawler_scrapy.Scheduler", "-s", f"CRAWLER_FRONTIER={folder.serve().address}"]
+    fetch = [sys.executable, "-m", "scrapy", "fetch", "-s", "HTTPPROXY_ENABLED=0", *settings, site.url]
+    assert folder.spawn(fetch, folder.folder / "fetch.log").wait(120) == 0
+    assert (site.hits, folder.json("stats")["links"]["checked"]) == (["/"], 0)
+
+
 def test_a_request_that_cannot_be_read_stays_and_the_rest_is_crawled(folder, site, pb):
     server = folder.serve()
     stored = {"scrapy.request": pb.StringList(values=[json.dumps({"url": site.url, "callback": "renamed"})])}

@@ -55,7 +55,14 @@ impl Core {
             let mut turn = Turn::new(&mut *self.store, &mut queues);
             turn.begin_catalog()?;
             turn.expire_leases();
-            let result = work(&mut turn)?;
+            let result = match work(&mut turn) {
+                Ok(result) => result,
+                Err(error) => match self.store.table().end_turn(Vec::new(), Counts::default()) {
+                    // Rows that were read before and after another server's turn can look damaged.
+                    Ok(false) => continue,
+                    Ok(true) | Err(_) => return Err(error),
+                },
+            };
             if turn.end()? {
                 self.catalog = Some(queues);
                 return Ok(result);

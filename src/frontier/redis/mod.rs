@@ -37,6 +37,7 @@ use self::job::Job;
 use self::job_stats::JobStats;
 use self::partitions::Partitions;
 use self::queues::Queues;
+use self::table::Turns;
 use self::worker_journal::{Membership, WorkerJournal};
 use super::Opening;
 use super::fence::{Fence, Moment};
@@ -65,8 +66,8 @@ pub(super) struct RedisStore {
     has_rekeyed: bool,
     /// The hosts whose rules are to be read. `None` until all have been read once.
     unread_rules: Option<Vec<String>>,
-    /// The last that this worker knows of a catalog's table.
-    table_version: String,
+    /// With a catalog's table.
+    turns: Turns,
     journal: WorkerJournal,
 }
 
@@ -174,7 +175,7 @@ impl RedisStore {
             repeats: Repeats::default(),
             server_returns: 0,
             stats: JobStats::default(),
-            table_version: String::new(),
+            turns: Turns::default(),
             job,
             journal,
         };

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::RedisStore;
 use super::job::Job;
-use super::wire::named;
+use super::wire::{millis, named};
 use crate::Error;
 use crate::error::Result;
 use crate::filter::bitmaps::BLOOM_LUA;
@@ -20,13 +20,30 @@ static TURN: LazyLock<Script> = LazyLock::new(|| Script::new(&[BLOOM_LUA, includ
 
 /// How often a server asks whether the turn of another has ended.
 const ASK_EVERY: Duration = Duration::from_micros(500);
+/// How long the others wait for a server that dies in its turn.
+const FIRST_LOCK: Duration = Duration::from_secs(2);
+const LONGEST_LOCK: Duration = Duration::from_secs(300);
+
+/// What a server keeps from turn to turn.
+pub(super) struct Turns {
+    /// The last version of the table that it knows.
+    version: String,
+    /// It doubles each time that a turn has outlasted it and has to be repeated.
+    lock: Duration,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { version: String::new(), lock: FIRST_LOCK }
+    }
+}
 
 #[derive(Serialize)]
 struct TurnRequest<'a> {
     job: &'a str,
     server: String,
     is_end: bool,
-    /// The last version that this server knows.
+    lock: u64,
     version: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     new_version: Option<&'a str>,
@@ -84,7 +101,8 @@ impl RedisStore {
             job: &self.job.about.id,
             server: self.worker.number.unwrap_or_default().to_string(),
             is_end,
-            version: &self.table_version,
+            lock: millis(self.turns.lock),
+            version: &self.turns.version,
             new_version: None,
             counts: Vec::new(),
         }
@@ -101,8 +119,8 @@ impl WritableTable for RedisStore {
             }
         };
         let version = String::from_utf8_lossy(&answer[0]).into_owned();
-        let has_changed = version != self.table_version;
-        self.table_version = version;
+        let has_changed = version != self.turns.version;
+        self.turns.version = version;
         if has_changed && answer.len() == 1 {
             return Ok(News::TooMuchToTell);
         }
@@ -135,8 +153,9 @@ impl WritableTable for RedisStore {
             }
         }
         let is_written = self.job.connection.ask(Call::Script(call))?;
+        self.turns.lock = if is_written { FIRST_LOCK } else { LONGEST_LOCK.min(2 * self.turns.lock) };
         if is_written && let Some(version) = new_version {
-            self.table_version = version;
+            self.turns.version = version;
         }
         Ok(is_written)
     }

@@ -11,7 +11,7 @@ local KEY_BYTES = 21
 -- For each of the last turns, the version that it began with and its writes to the rows that servers have in memory.
 local NEWS, MAX_NEWS = home .. ':news', 256
 -- The server that has its turn, and the one that has asked for the next.
-local LOCK, LOCK_MILLISECONDS = home .. ':turn', 2000
+local LOCK = home .. ':turn'
 local NEXT, NEXT_MILLISECONDS = home .. ':next', 50
 
 local id, version, size = unpack(call('HMGET', home, 'id', 'rows:version', 'rows:size'))
@@ -30,7 +30,7 @@ local function begin_turn()
         call('SET', NEXT, request.server, 'NX', 'PX', NEXT_MILLISECONDS)
         return {}
     end
-    call('SET', LOCK, request.server, 'PX', LOCK_MILLISECONDS)
+    call('SET', LOCK, request.server, 'PX', request.lock)
     call('DEL', NEXT)
     if version == request.version then
         return { version }

@@ -8,12 +8,17 @@ import grpc
 
 from .messages import CLASSES
 
-TIMEOUT_SECONDS = 20
+# The spider stands still during a call, so none may take long.
+TIMEOUT_SECONDS = 5
+PROBE_SECONDS = 0.5
 # The server takes messages of 4 MiB.
 BATCH_BYTES = 1 << 20
 OK = 0
 METADATA_KEY = "scrapy.request"
 CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 1000)]
+
+# A queue and a URL.
+Name = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,10 @@ class Entry:
     # In seconds since 1970. An entry that is updated with 0 is completed.
     date: int = 0
 
+    @property
+    def name(self) -> Name:
+        return self.queue, self.url
+
 
 class Frontier:
     def __init__(self, address: str, crawl_id: str) -> None:
@@ -34,6 +43,10 @@ class Frontier:
 
     def close(self) -> None:
         self._channel.close()
+
+    def probe(self) -> None:
+        """Fails quickly unless the server is answering."""
+        self._call(self._channel.unary_unary, "GetActive", CLASSES["Empty"](), "Empty", PROBE_SECONDS)
 
     def lift_delay(self) -> None:
         self._call(self._channel.unary_unary, "SetDelay", CLASSES["QueueDelayParams"](crawlID=self._crawl_id), "Empty")
@@ -91,6 +104,6 @@ class Frontier:
         if entry.payload:
             info.metadata.add(key=METADATA_KEY).value.values.append(entry.payload)
 
-    def _call(self, kind: Any, name: str, request: Any, answer: str) -> Any:
+    def _call(self, kind: Any, name: str, request: Any, answer: str, timeout: float = TIMEOUT_SECONDS) -> Any:
         method = kind(f"/urlfrontier.URLFrontier/{name}", lambda it: it.SerializeToString(), CLASSES[answer].FromString)
-        return method(request, timeout=TIMEOUT_SECONDS)
+        return method(request, timeout=timeout)

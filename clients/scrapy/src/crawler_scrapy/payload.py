@@ -57,6 +57,8 @@ def encode(request: Request, spider: Spider) -> str:
     text = json.dumps(fields, separators=(",", ":"))
     if len(text) + text.count('"') + text.count("\\") > MAX_BYTES:
         raise PayloadError("with its body, headers, meta and cb_kwargs it takes more than 64 KiB")
+    if type(request) is not Request and vars_of(decode(text, spider)) != vars_of(request):
+        raise PayloadError(f"{type(request).__name__} has fields that its `attributes` do not name")
     return text
 
 
@@ -80,6 +82,12 @@ def decode(text: str, spider: Spider) -> Request:
         raise
     except Exception as error:
         raise PayloadError(repr(error)) from error
+
+
+def vars_of(request: Request) -> dict[str, Any]:
+    """The fields that its class adds to those of `Request`."""
+    slots = [name for kind in type(request).__mro__ if kind is not Request for name in vars(kind).get("__slots__", ())]
+    return {**getattr(request, "__dict__", {}), **{name: getattr(request, name, None) for name in slots}}
 
 
 def method_name(method: Any, spider: Spider) -> str:

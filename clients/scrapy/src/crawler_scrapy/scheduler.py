@@ -10,91 +10,100 @@ import heapq
 import itertools
 import logging
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import grpc
 from scrapy import Request, Spider
-from scrapy.core.scheduler import BaseScheduler
+from scrapy.core import scheduler
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call
 
 from . import payload
-from .frontier import Entry, Frontier
+from .engine import Engine, is_one_off_command
+from .frontier import Entry, Frontier, Name
+from .leases import Leases
 from .names import Names, date_of, queue_of, tagged
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_ADDRESS = "127.0.0.1:7071"
 DEFAULT_LEASE_SECONDS = 15
+MAX_CRAWL_ID_BYTES = 255
 # How often the frontier is asked while it has nothing to give, or is away.
 POLL_SECONDS = 0.1
 # The longest time between two exchanges, which bounds what a kill repeats.
 EXCHANGE_SECONDS = 0.5
+REMINDER_SECONDS = 60
 MAX_UNSENT = 1000
 MAX_WARNINGS = 5
-# Most links are a site's navigation. So many URLs are remembered, and those are never sent again.
+# Most links are a site's navigation. So many URLs are remembered, and those are not sent again.
 REMEMBERED_URLS = 50_000
 
 
 @dataclass(order=True)
-class Ready:
-    """A request that waits for the engine. `entry` is `None` if the frontier could not store it."""
+class Task:
+    """A request that waits for the engine, or is with it."""
 
     negated_priority: int
     number: int
     request: Request = field(compare=False)
+    # `None` if the frontier could not store it.
     entry: Entry | None = field(compare=False)
+    # The leases that cannot be completed before it is done.
+    holds: frozenset[Name] = field(compare=False)
+    children: Counter[str] = field(compare=False, default_factory=Counter)
 
 
-@dataclass
-class Lease:
-    entry: Entry
-    renew_at: float
-
-
-class Scheduler(BaseScheduler):
+class Scheduler(scheduler.BaseScheduler):
     def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings
         assert crawler.stats and crawler.spider
-        self._crawler = crawler
         self._stats = crawler.stats
         self._spider = crawler.spider
-        self._address: str = settings.get("CRAWLER_FRONTIER", DEFAULT_ADDRESS)
-        self._crawl_id: str = settings.get("CRAWLER_CRAWL_ID", crawler.spider.name)
+        self._address: str = settings.get("CRAWLER_FRONTIER") or DEFAULT_ADDRESS
+        self._crawl_id: str = settings.get("CRAWLER_CRAWL_ID") or crawler.spider.name
+        if len(self._crawl_id.encode()) > MAX_CRAWL_ID_BYTES:
+            raise ValueError(f"set CRAWLER_CRAWL_ID to a name of at most {MAX_CRAWL_ID_BYTES} bytes")
+        if settings.getpriority("DUPEFILTER_CLASS"):
+            logger.warning("DUPEFILTER_CLASS has no effect, since the frontier finds the duplicates")
         self._lease_seconds = max(settings.getint("CRAWLER_LEASE", DEFAULT_LEASE_SECONDS), 3)
-        self._concurrency = max(settings.getint("CONCURRENT_REQUESTS"), 1)
+        self._batch = 2 * max(settings.getint("CONCURRENT_REQUESTS"), 1)
+
+        self._engine = Engine(crawler)
         self._frontier = Frontier(self._address, self._crawl_id)
+        self._leases = Leases(self._frontier, self._lease_seconds)
         self._names = Names(crawler)
         self._timer = create_looping_call(self._tick)
 
+        # On the way to the frontier. `_urgent` counts those that go before the ready ones.
         self._remembered: set[str] = set()
         self._unsent: list[tuple[Request, Entry]] = []
-        # How many of the new requests go before those that are ready.
         self._urgent = 0
-        # Every lease that this process holds, by queue and URL.
-        self._leases: dict[tuple[str, str], Lease] = {}
-        self._ready: list[Ready] = []
-        self._numbers = itertools.count()
-        self._started: list[tuple[Request, Entry]] = []
-        self._unreadable = 0
         self._unstorable_urls: set[str] = set()
+
+        # On the way from it.
+        self._ready: list[Task] = []
+        self._started: dict[Request, Task] = {}
+        self._numbers = itertools.count()
+        self._unreadable: set[Name] = set()
 
         self._has_lifted_delay = False
         self._is_away = False
-        self._exchanged_at = 0.0
+        self._keeps_engine_waiting = False
+        self._next_exchange = 0.0
         self._next_poll = 0.0
+        self._next_reminder = 0.0
 
     @classmethod
-    def from_crawler(cls, crawler: Crawler) -> "Scheduler":
-        return cls(crawler)
+    def from_crawler(cls, crawler: Crawler) -> scheduler.BaseScheduler:  # type: ignore[override]
+        # A look at one page must not use up the requests of the spider's crawl.
+        return scheduler.Scheduler.from_crawler(crawler) if is_one_off_command() else cls(crawler)
 
     # What the engine calls.
 
     def open(self, spider: Spider) -> None:
         logger.info("Requests are kept in the crawl %r of the frontier at %s", self._crawl_id, self._address)
-        if self._crawler.settings.getpriority("DUPEFILTER_CLASS"):
-            logger.warning("DUPEFILTER_CLASS has no effect, since the frontier finds the duplicates")
         self._timer.start(POLL_SECONDS, now=False)
 
     def close(self, reason: str) -> None:
@@ -102,93 +111,106 @@ class Scheduler(BaseScheduler):
             self._timer.stop()
         try:
             self._send()
-            if self._leases:
-                self._frontier.update([lease.entry for lease in self._leases.values()])
+            self._leases.give_back_all()
         except grpc.RpcError:
-            logger.warning("The frontier is away, so the next run repeats the last %d requests", len(self._leases))
+            logger.warning("The frontier is away, so the next run repeats this one's last requests")
         self._frontier.close()
+        if reason == "finished" and not self._stats.get_value("scheduler/dequeued"):
+            logger.info("The crawl %r was complete already. To crawl afresh, set CRAWLER_CRAWL_ID", self._crawl_id)
 
     def enqueue_request(self, request: Request) -> bool:
-        url = self._names.url_of(request)
+        parent = self._started.get(self._engine.parent) if self._engine.parent else None
+        url = self._names.url_of(request, parent.entry if parent else None, parent.children if parent else Counter())
         # A redirect's target may have been taken for its source, so only the frontier can tell.
         if (url in self._remembered and "redirect_urls" not in request.meta) or url in self._unstorable_urls:
             self._stats.inc_value("dupefilter/filtered")
             return False
-        self._remember(url)
+        if len(self._remembered) >= REMEMBERED_URLS:
+            self._remembered.clear()
+        self._remembered.add(url)
         try:
             entry = Entry(url, queue_of(request), payload.encode(request, self._spider), date_of(request))
         except payload.PayloadError as problem:
-            self._keep_in_memory(request, url, problem)
+            self._unstorable_urls.add(url)
+            self._keep_in_memory(request, parent, problem)
             return True
         self._unsent.append((request, entry))
         if self._ready and request.priority > -self._ready[0].negated_priority:
             self._urgent += 1
-        if len(self._unsent) >= MAX_UNSENT and not self._is_away:
-            self._exchange(leases=0)
+        if len(self._unsent) >= MAX_UNSENT:
+            self._exchange(wants_leases=False)
         return True
 
     def next_request(self) -> Request | None:
         if self._is_worth_asking():
-            self._exchange(
-                leases=max(2 * self._concurrency - len(self._ready), min(self._urgent, 2 * self._concurrency), 1)
-            )
+            self._exchange(wants_leases=True)
         if not self._ready:
             return None
-        ready = heapq.heappop(self._ready)
-        if ready.entry:
-            self._started.append((ready.request, ready.entry))
+        task = heapq.heappop(self._ready)
+        self._started[task.request] = task
+        self._keeps_engine_waiting = False
         self._stats.inc_value("scheduler/dequeued")
-        return ready.request
+        return task.request
 
     def has_pending_requests(self) -> bool:
-        if self._ready or self._unsent or self._is_away:
-            return True
-        try:
-            self._send()
-            # Those that other processes have leased are pending too, and may lead to more.
-            return self._frontier.pending() > self._unreadable
-        except grpc.RpcError as error:
-            self._note_outage(error)
-            return True
+        self._keeps_engine_waiting = bool(self._ready or self._unsent) or self._is_away or self._frontier_has_more()
+        return self._keeps_engine_waiting
 
     # Exchanges.
 
-    @property
-    def _engine_slot(self) -> Any:
-        """Scrapy has no public way to tell when a request's output has been dealt with, or to wake the engine."""
-        assert self._crawler.engine
-        return self._crawler.engine._slot
-
     def _tick(self) -> None:
-        if time.monotonic() >= self._exchanged_at + EXCHANGE_SECONDS:
-            self._exchange(leases=0)
-        if not self._ready and not self._engine_slot.closing:
-            self._engine_slot.nextcall.schedule()
+        if not self._ready and not self._engine.is_closing and self._is_worth_asking():
+            self._exchange(wants_leases=True)
+        elif time.monotonic() >= self._next_exchange:
+            self._exchange(wants_leases=False)
+        if (self._ready or self._keeps_engine_waiting) and not self._engine.is_closing:
+            self._engine.wake()
 
     def _is_worth_asking(self) -> bool:
         if self._ready:
-            return self._urgent > 0 and not self._is_away
-        is_running_dry = len(self._engine_slot.inprogress) <= self._concurrency // 2
-        return time.monotonic() >= self._next_poll or (bool(self._unsent) and is_running_dry and not self._is_away)
+            return self._urgent > 0
+        is_running_dry = len(self._engine.in_progress) <= self._batch // 4
+        return time.monotonic() >= self._next_poll or (bool(self._unsent) and is_running_dry)
 
-    def _exchange(self, leases: int) -> None:
-        self._exchanged_at = time.monotonic()
+    def _frontier_has_more(self) -> bool:
+        """What other processes have leased counts too, since it may lead to more."""
+        started = time.monotonic()
         try:
             self._send()
-            if leases:
-                self._lease(leases)
+            pending = self._frontier.pending() - len(self._unreadable)
         except grpc.RpcError as error:
-            self._note_outage(error)
+            self._note_outage(error, started)
+            return True
+        if pending > 0 and self._keeps_engine_waiting and started >= self._next_reminder:
+            logger.info("Waiting for %d requests that are leased, or whose queues are held back", pending)
+            self._next_reminder = started + REMINDER_SECONDS
+        return pending > 0
+
+    def _exchange(self, wants_leases: bool) -> None:
+        started = time.monotonic()
+        if self._is_away and started < self._next_poll:
             return
-        if self._is_away and leases:
+        self._next_exchange = started + EXCHANGE_SECONDS
+        try:
+            if self._is_away:
+                self._frontier.probe()
+            self._send()
+            if wants_leases:
+                self._lease(max(self._batch - len(self._ready), min(self._urgent, self._batch), 1))
+        except grpc.RpcError as error:
+            self._note_outage(error, started)
+            return
+        if self._is_away:
             logger.info("The frontier at %s is back", self._address)
             self._is_away = False
 
-    def _note_outage(self, error: grpc.RpcError) -> None:
+    def _note_outage(self, error: grpc.RpcError, started: float) -> None:
         if not self._is_away:
             logger.warning("Waiting for `crawler serve` at %s (CRAWLER_FRONTIER): %s", self._address, error.details())
         self._is_away = True
-        self._next_poll = time.monotonic() + POLL_SECONDS
+        # The downloads that are under way get at least half of the time.
+        now = time.monotonic()
+        self._next_poll = now + max(POLL_SECONDS, now - started)
 
     def _send(self) -> None:
         if not self._has_lifted_delay:
@@ -197,20 +219,9 @@ class Scheduler(BaseScheduler):
             self._has_lifted_delay = True
         if self._unsent:
             self._send_new_requests()
-
-        in_progress = self._engine_slot.inprogress
-        done = {(entry.queue, entry.url) for request, entry in self._started if request not in in_progress}
-        now = time.monotonic()
-        renewed = [lease for name, lease in self._leases.items() if lease.renew_at <= now and name not in done]
-        updates = [Entry(url, queue) for queue, url in done]
-        updates += [replace(lease.entry, date=int(time.time()) + self._lease_seconds) for lease in renewed]
-        if updates:
-            self._frontier.update(updates)
-        self._started = [(request, entry) for request, entry in self._started if request in in_progress]
-        for name in done:
-            del self._leases[name]
-        for lease in renewed:
-            lease.renew_at = now + self._lease_seconds / 3
+        for request in self._started.keys() - self._engine.in_progress:
+            self._leases.let_go(self._started.pop(request).holds)
+        self._leases.complete_and_renew()
 
     def _send_new_requests(self) -> None:
         answers = self._frontier.discover([entry for _, entry in self._unsent])
@@ -230,56 +241,48 @@ class Scheduler(BaseScheduler):
 
     def _lease(self, most: int) -> None:
         entries = self._frontier.lease(most, self._lease_seconds)
-        now = time.monotonic()
         self._urgent = 0
-        self._next_poll = now if len(entries) == most else now + POLL_SECONDS
+        self._next_poll = time.monotonic() + (0 if len(entries) == most else POLL_SECONDS)
         for entry in entries:
             # A server that was started again has forgotten its leases.
-            if (entry.queue, entry.url) not in self._leases:
-                self._take(entry, renew_at=now + self._lease_seconds / 3)
-        if len(self._ready) > 4 * self._concurrency:
+            if entry.name not in self._leases and entry.name not in self._unreadable:
+                self._take(entry)
+        if len(self._ready) > 2 * self._batch:
             self._give_back_overtaken()
 
-    def _take(self, entry: Entry, renew_at: float) -> None:
+    # Tasks.
+
+    def _add_task(self, request: Request, entry: Entry | None, holds: frozenset[Name]) -> None:
+        self._leases.hold(holds)
+        heapq.heappush(self._ready, Task(-request.priority, next(self._numbers), request, entry, holds))
+
+    def _take(self, entry: Entry) -> None:
         try:
             # Another program may have put a bare URL.
             request = payload.decode(entry.payload, self._spider) if entry.payload else Request(entry.url)
         except (payload.PayloadError, ValueError) as problem:
             logger.error("The request for %r cannot be read, and stays in the frontier: %s", entry.url, problem)
-            self._unreadable += 1
-            entry = replace(entry, date=int(time.time()))
-        else:
-            entry = replace(entry, date=date_of(request))
-            heapq.heappush(self._ready, Ready(-request.priority, next(self._numbers), request, entry))
-        self._leases[entry.queue, entry.url] = Lease(entry, renew_at)
+            self._unreadable.add(entry.name)
+            return
+        self._leases.add(replace(entry, date=date_of(request)))
+        self._add_task(request, entry, frozenset([entry.name]))
+
+    def _keep_in_memory(self, request: Request, parent: Task | None, problem: Exception) -> None:
+        self._stats.inc_value("scheduler/unserializable")
+        if self._stats.get_value("scheduler/unserializable") <= MAX_WARNINGS:
+            logger.warning(
+                "%s cannot be stored in the frontier: %s. It is kept in memory, and if this process ends first, the "
+                "page that led to it is fetched again. The stat scheduler/unserializable counts such requests",
+                request,
+                problem,
+            )
+        # A redirect or a retry comes from one of the requests that are with the engine.
+        sources = [parent] if parent else self._started.values()
+        self._add_task(request, None, frozenset(name for task in sources for name in task.holds))
 
     def _give_back_overtaken(self) -> None:
         """Requests that higher priorities keep overtaking would otherwise pile up here."""
         self._ready.sort()
-        first, rest = self._ready[: 2 * self._concurrency], self._ready[2 * self._concurrency :]
-        entries = [ready.entry for ready in rest if ready.entry]
-        # Whether or not the call gets through, they are the frontier's again.
-        self._ready = first + [ready for ready in rest if not ready.entry]
-        for entry in entries:
-            del self._leases[entry.queue, entry.url]
-        if entries:
-            self._frontier.update(entries)
-
-    # What is only in this process.
-
-    def _remember(self, url: str) -> None:
-        if len(self._remembered) >= REMEMBERED_URLS:
-            self._remembered.clear()
-        self._remembered.add(url)
-
-    def _keep_in_memory(self, request: Request, url: str, problem: Exception) -> None:
-        self._stats.inc_value("scheduler/unserializable")
-        if self._stats.get_value("scheduler/unserializable") <= MAX_WARNINGS:
-            logger.warning(
-                "%s cannot be stored in the frontier: %s. It is kept in memory, so a kill loses it. "
-                "The stat scheduler/unserializable counts such requests",
-                request,
-                problem,
-            )
-        self._unstorable_urls.add(url)
-        heapq.heappush(self._ready, Ready(-request.priority, next(self._numbers), request, None))
+        rest = self._ready[self._batch :]
+        self._ready[self._batch :] = [task for task in rest if not task.entry]
+        self._leases.give_back([task.entry.name for task in rest if task.entry])

@@ -237,8 +237,8 @@ impl WritableTable for DiskStore {
 
     fn end_turn(&mut self, mut writes: Vec<Write>, mut counts: Counts) -> Result<bool> {
         writes.retain(|write| !write.key.is_only_for_others());
-        counts.add_all(&self.seen.take_counts());
         if !writes.is_empty() || !counts.is_empty() {
+            counts.add_all(&self.seen.take_counts());
             self.table.layers.apply(&writes);
             self.record_event("", Event::Table(writes), counts)?;
         }
