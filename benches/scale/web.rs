@@ -129,10 +129,10 @@ fn page(shape: Shape, number: u64) -> String {
         _ = write!(html, "<li><a href=\"{}\">Read on</a>", path(child));
     }
     for paragraph in 0..shape.paragraphs {
-        _ = write!(
+        _ = writeln!(
             html,
             "<div class=\"block\"><p>Paragraph {paragraph} of page {number} says what pages say, at about the length \
-            at which they say it, with <em>one phrase</em> set off and <a href=\"/\">a link</a> home.</p></div>\n"
+            at which they say it, with <em>one phrase</em> set off and <a href=\"/\">a link</a> home.</p></div>"
         );
     }
     html + &" ".repeat(shape.padding)
