@@ -65,9 +65,10 @@ fn piped_seeds_are_fetched_before_their_input_ends() {
 fn other_seeds_do_not_wait_for_a_silent_pipe() {
     let (scratch, site) = (Scratch::new(), Site::of([("/", page("1"))]));
     scratch.write("seeds.txt", site.url("/"));
-    let running = scratch.start("run --seeds - --seeds seeds.txt --delay 0s");
+    let mut running = scratch.start("run --seeds - --seeds seeds.txt --delay 0s");
     wait_until(|| site.hits().len() == 2);
-    running.wait().exits(0).says("Done: 2 pages");
+    writeln!(running.0.as_mut().unwrap().stdin.take().unwrap(), "{}", site.url("/2")).unwrap();
+    running.wait().exits(0).says("Done: 3 pages");
 }
 
 #[test]
