@@ -116,7 +116,7 @@ impl KeyStream {
         if self.bar.is_hidden() { inform(line) } else { self.bar.set_message(line) }
     }
 
-    /// Clears the live line, and informs how many lines were not keys. It fails if none was.
+    /// Clears the live line, and says how many lines were not keys. It fails if none was.
     pub fn finish(&self) -> Result<(), Failure> {
         self.bar.finish_and_clear();
         if self.bad_lines > 0 && self.keys == 0 && self.is_whole {

@@ -31,13 +31,9 @@ pub(super) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
 
 /// As [`say`], for progress and summaries, which `--quiet` leaves out.
 pub(super) fn inform(message: impl Display) {
-    if !is_quiet() {
+    if !IS_QUIET.load(Ordering::Relaxed) {
         say(message);
     }
-}
-
-pub(super) fn is_quiet() -> bool {
-    IS_QUIET.load(Ordering::Relaxed)
 }
 
 /// Prints this crate's `tracing` events down to [`LEVEL`]. Each request is one of the level `INFO`.

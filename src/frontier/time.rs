@@ -30,6 +30,10 @@ impl Time {
         SystemTime::UNIX_EPOCH + Duration::from_micros(self.0)
     }
 
+    pub fn from_seconds(seconds: u64) -> Self {
+        Self::ZERO + Duration::from_secs(seconds)
+    }
+
     /// Whole seconds since 1970.
     pub fn seconds(self) -> u64 {
         self.0 / 1_000_000

@@ -1,7 +1,6 @@
 //! `explain` and `export` for a frontier that is a catalog.
 
 use std::io::Write;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -14,18 +13,14 @@ use crate::frontier::view::{Urls, VisitResult};
 
 const COLUMNS: &[&str] = &["url", "crawl", "queue", "state", "date", "created", "metadata"];
 
-fn time_of(date: u64) -> Time {
-    Time::ZERO + Duration::from_secs(date)
-}
-
 fn row_of(item: &Item) -> Value {
     json!({
         "url": item.url,
         "crawl": Some(&item.queue.crawl).filter(|crawl| !crawl.is_empty()),
         "queue": item.queue.key,
         "state": if item.date.is_some() { "pending" } else { "completed" },
-        "date": item.date.map(|date| time_of(date).to_string()),
-        "created": time_of(item.created).to_string(),
+        "date": item.date.map(|date| Time::from_seconds(date).to_string()),
+        "created": Time::from_seconds(item.created).to_string(),
         "metadata": serde_json::from_slice::<Value>(&item.metadata).ok(),
     })
 }
@@ -43,7 +38,7 @@ pub(super) fn export(catalog: &mut CatalogReader, urls: Urls, table: &mut Table<
 /// Adds to `it`, which has the URL and its key, what the catalog has of the URL that was `typed`.
 pub(super) fn explain(catalog: &mut CatalogReader, typed: &str, mut it: Explanation) -> Result<Explanation> {
     let mut found = catalog.find(typed)?;
-    if found.is_empty() {
+    if found.is_empty() && it.url != typed {
         found = catalog.find(&it.url)?;
     }
     if catalog.keys() == Keys::Raw {
@@ -56,7 +51,7 @@ pub(super) fn explain(catalog: &mut CatalogReader, typed: &str, mut it: Explanat
     it.fate = if item.date.is_some() { Fate::Pending } else { Fate::Fetched };
     if let Some(date) = item.date {
         let now = Time::now();
-        it.due = Some(time_of(date)).filter(|&due| due > now).map(|due| due.to_string());
+        it.due = Some(Time::from_seconds(date)).filter(|&due| due > now).map(|due| due.to_string());
         if is_at_limit {
             it.reason = Some("its queue has reached its limit".into());
         } else if blocked_until > now {

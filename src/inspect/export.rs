@@ -42,7 +42,7 @@ pub(crate) fn export(
     since: Option<Time>,
     table: &mut Table<impl Write>,
 ) -> VisitResult {
-    let is_catalog = || location.view().is_ok_and(|view| view.counters().get(Counter::Catalog) > 0);
+    let is_catalog = || location.view().is_ok_and(|view| view.counters().is_of_catalog());
     if !matches!(list, List::Seen | List::Pending) && is_catalog() {
         tracing::warn!("the pages of a served frontier are with its clients; `export seen` has each URL's state");
         return Ok(table.begin(&["url"], 1)?);

@@ -130,7 +130,7 @@ pub(super) fn failed_seeds(view: &mut dyn View) -> Result<Vec<FailedSeed>> {
     let has_setbacks = [Counter::Fetched, Counter::Failed, Counter::Blocked, Counter::Outages]
         .into_iter()
         .any(|counter| counters.get(counter) > 0);
-    if counters.get(Counter::SeedsReached) > 0 || counters.get(Counter::Catalog) > 0 || !has_setbacks {
+    if counters.get(Counter::SeedsReached) > 0 || counters.is_of_catalog() || !has_setbacks {
         return Ok(Vec::new());
     }
     let mut urls = Vec::new();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::escapes::{is_plain, push_uniform, uniform};
 use super::query::{param_name, push_query};
-use super::resolve::canonical_query;
+use super::resolve::is_canonical;
 use super::{Fingerprint, MAX_URL_BYTES, Parts, Rewrite, Rewrites};
 
 /// Parameters that name a visit or a campaign, and never a page.
@@ -112,7 +112,7 @@ impl KeyRules {
 
     /// The fingerprint of a URL as a person types it.
     pub(crate) fn fingerprint_text(&self, text: &str) -> Option<Fingerprint> {
-        if text.len() <= MAX_URL_BYTES && canonical_query(text).is_some() {
+        if text.len() <= MAX_URL_BYTES && is_canonical(text) {
             return Some(self.fingerprint(text));
         }
         let url: super::Seed = text.parse().ok()?;

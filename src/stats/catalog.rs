@@ -22,7 +22,7 @@ pub struct CatalogStats {
 impl CatalogStats {
     /// `None` if the frontier is no catalog.
     pub(super) fn new(counters: &Counters) -> Option<Self> {
-        if counters.get(Counter::Catalog) == 0 {
+        if !counters.is_of_catalog() {
             return None;
         }
         Some(Self {

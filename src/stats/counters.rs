@@ -220,6 +220,10 @@ impl Counters {
         self.0.get(&counter).map_or(0, |&count| count.max(0) as u64)
     }
 
+    pub fn is_of_catalog(&self) -> bool {
+        self.get(Counter::Catalog) > 0
+    }
+
     /// The counters above zero.
     pub fn iter(&self) -> impl Iterator<Item = (Counter, u64)> {
         self.0.iter().filter(|(_, count)| **count > 0).map(|(&counter, &count)| (counter, count as u64))

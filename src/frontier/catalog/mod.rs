@@ -85,7 +85,7 @@ impl Core {
     }
 
     pub fn has_catalog(&self) -> bool {
-        self.catalog.is_some() || self.counters().get(Counter::Catalog) > 0
+        self.catalog.is_some() || self.counters().is_of_catalog()
     }
 }
 

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::Turn;
 use super::identity::Identity;
-use super::rows::{ItemId, ItemRow, Place, QueueNumber, decode, encode};
+use super::rows::{ItemId, ItemRow, Place, decode, encode};
 use super::table::{FilterAnswer, Table, Write};
 use super::types::{Change, Item, Put, PutOutcome, QueueName, Rejection};
 use crate::error::Result;
@@ -39,9 +39,9 @@ impl Change {
 impl Turn<'_> {
     pub fn put(&mut self, puts: &[Put]) -> Result<Vec<PutOutcome>> {
         let mut outcomes = vec![PutOutcome::Stored; puts.len()];
-        let mut accepted = Vec::<Accepted>::with_capacity(puts.len());
+        let mut accepted = Vec::with_capacity(puts.len());
         for (index, put) in puts.iter().enumerate() {
-            match self.accept(put, index, accepted.last().map(|last| last.id.queue)) {
+            match self.accept(put, index) {
                 Ok(it) => accepted.push(it),
                 Err(why) => {
                     outcomes[index] = PutOutcome::Rejected(why);
@@ -81,13 +81,7 @@ impl Turn<'_> {
         Identity::of(url, self.queues.settings.keys, &self.store.keys().current)
     }
 
-    /// Most of a page's links are for the same queue as the one before, `last_queue`.
-    fn accept<'a>(
-        &mut self,
-        put: &'a Put,
-        index: usize,
-        last_queue: Option<QueueNumber>,
-    ) -> Result<Accepted<'a>, Rejection> {
+    fn accept<'a>(&mut self, put: &'a Put, index: usize) -> Result<Accepted<'a>, Rejection> {
         let identity = self.identify(&put.url)?;
         let key = identity.queue_key(&put.queue.key);
         if key.is_empty() {
@@ -97,12 +91,7 @@ impl Turn<'_> {
         } else if put.metadata.len() > MAX_METADATA_BYTES {
             return Err(Rejection::MetadataTooLong);
         }
-        let is_its_queue = |name: &QueueName| name.key == key && name.crawl == put.queue.crawl;
-        let queue = match last_queue {
-            Some(last) if is_its_queue(&self.queues.get(last).row.name) => last,
-            _ => self.find_or_add_queue(&put.queue.crawl, key),
-        };
-        let id = ItemId::new(queue, identity.fingerprint);
+        let id = ItemId::new(self.find_or_add_queue(&put.queue.crawl, key), identity.fingerprint);
         Ok(Accepted { put, index, id, identity })
     }
 

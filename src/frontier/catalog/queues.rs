@@ -202,7 +202,7 @@ impl Queues {
         let row = &queue.row;
         let delay_of_crawl = self.settings.crawl_delays.get(&row.name.crawl).copied();
         let delay = row.delay.or(delay_of_crawl).or(self.settings.delay).unwrap_or(self.delay_of_run);
-        let first_date = Time::ZERO + Duration::from_secs(queue.bookmark.first_date());
+        let first_date = Time::from_seconds(queue.bookmark.first_date());
         let delay_end = if row.served_at == Time::ZERO { Time::ZERO } else { row.served_at + delay };
         Some(first_date.max(delay_end).max(row.blocked_until))
     }

@@ -64,7 +64,7 @@ impl Turn<'_> {
     }
 
     pub fn block(&mut self, queue: &QueueName, until: u64) {
-        self.change_row(queue).blocked_until = Time::ZERO + Duration::from_secs(until);
+        self.change_row(queue).blocked_until = Time::from_seconds(until);
     }
 
     pub fn set_limit(&mut self, queue: &QueueName, limit: Option<u64>) {

@@ -1,7 +1,5 @@
 //! What a catalog needs of a store: one table of rows, sorted by their keys.
 
-use std::cmp::Ordering;
-
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -21,7 +19,7 @@ pub(crate) enum Space {
 }
 
 /// A space, a queue's number, and 16 bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Key(#[serde(with = "serde_bytes")] pub [u8; Key::BYTES]);
 
 impl Key {
@@ -59,19 +57,6 @@ impl Key {
     /// What the key of an item marks in the filter.
     pub fn mark(self) -> Fingerprint {
         Fingerprint::of(&self.0)
-    }
-}
-
-/// The order of the bytes. As numbers they compare without a call of `memcmp`, which took a tenth of a put's time.
-impl Ord for Key {
-    fn cmp(&self, other: &Self) -> Ordering {
-        (self.0[0], self.queue(), self.rest()).cmp(&(other.0[0], other.queue(), other.rest()))
-    }
-}
-
-impl PartialOrd for Key {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
     }
 }
 

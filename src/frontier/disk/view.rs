@@ -364,7 +364,7 @@ impl View for FolderView {
     }
 
     fn catalog(&mut self) -> Result<Option<CatalogReader<'_>>> {
-        if self.counters().get(Counter::Catalog) == 0 {
+        if !self.counters().is_of_catalog() {
             return Ok(None);
         }
         let JournalView { state, end, .. } = &self.journal;

@@ -15,7 +15,6 @@ use crate::filter::Spec;
 use crate::frontier::sink::{Attachment, AttachmentEnds, Sink};
 use crate::normalize::KeyRules;
 use crate::policy::SeedHosts;
-use crate::stats::Counter;
 use crate::storage::block_file::{Blocks, damaged};
 use crate::storage::segments::{SEGMENT_BYTES, SegmentReader, Segments};
 use crate::{Dedup, Error};
@@ -93,7 +92,7 @@ impl JournalScan {
         self.keys = Some(totals.keys.current.clone());
         self.filter = Some((totals.spec, totals.dedup));
         self.has_urls = totals.counters.admitted() > 0;
-        self.has_catalog = totals.counters.get(Counter::Catalog) > 0;
+        self.has_catalog = totals.counters.is_of_catalog();
         self.attachment_ends = totals.attachment_ends.clone();
         reader.seek(start.end)
     }

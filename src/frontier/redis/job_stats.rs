@@ -18,7 +18,7 @@ use crate::frontier::run_rules::RunRules;
 use crate::frontier::time::Time;
 use crate::remote::json;
 use crate::stats::{
-    Counter, Counters, FilterStats, LearnedRule, Parameter, Parameters, RepeatedUrl, Stats, Timeline, Trials, ratio,
+    Counters, FilterStats, LearnedRule, Parameter, Parameters, RepeatedUrl, Stats, Timeline, Trials, ratio,
 };
 use crate::{Dedup, Settings};
 
@@ -170,7 +170,7 @@ impl JobStats {
     }
 
     fn publish_summary(&mut self, job: &mut Job, repeats: &Repeats) -> Result<()> {
-        if self.summary.highlights.first_page.is_none() && self.counters.get(Counter::Catalog) == 0 {
+        if self.summary.highlights.first_page.is_none() && !self.counters.is_of_catalog() {
             return Ok(());
         }
         self.next_summary = Time::now() + SUMMARY_EVERY;
@@ -217,7 +217,7 @@ pub(super) fn read_stats(job: &mut Job) -> Result<Stats> {
     let load = Load::of(&partitions);
     let Spec { capacity, error_rate, kind } = job.about.spec;
     let urls = counters.admitted();
-    let is_exact = job.about.is_exact || counters.get(Counter::Catalog) > 0;
+    let is_exact = job.about.is_exact || counters.is_of_catalog();
     let bytes = if is_exact { bytes_of_sets(job, urls)? } else { load.bytes() };
     let filter = FilterStats {
         urls,

@@ -45,7 +45,6 @@ use super::repeats::Repeats;
 use super::sink::Sink;
 use crate::error::Result;
 use crate::policy::SeedHosts;
-use crate::stats::Counter;
 use crate::{Error, Refresh, Settings};
 
 /// Workers of version 1 compare this text too, so it cannot change.
@@ -156,7 +155,7 @@ impl RedisStore {
         let may_begin = opening.may_begin;
         let membership = Membership::read(&settings.state)?;
         let mut job = Job::join(address, settings, membership.as_ref(), may_begin, opening.stop.clone())?;
-        if !opening.takes_catalog && job::counters(&job.partitions()?).get(Counter::Catalog) > 0 {
+        if !opening.takes_catalog && job::counters(&job.partitions()?).is_of_catalog() {
             return Err(Error::IsACatalog);
         }
         let (journal, own_seeds) = WorkerJournal::open(settings, &job.about.rules.keys.current, sink)?;

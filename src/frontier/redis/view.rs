@@ -342,7 +342,7 @@ impl View for JobView {
     }
 
     fn catalog(&mut self) -> Result<Option<CatalogReader<'_>>> {
-        if self.counters.get(Counter::Catalog) == 0 {
+        if !self.counters.is_of_catalog() {
             return Ok(None);
         }
         let rules = self.keys().clone();
