@@ -49,7 +49,7 @@ pub enum Error {
     #[error("{0} was written in a newer format, and was left alone; upgrade crawler to open it")]
     NewerFormat(PathBuf),
     /// The key rules differ from those that the crawl began with.
-    #[error("the key rules differ from those of this crawl: {}; restore them, apply them to the crawl with --rekey, or start a new crawl with another --state", .0.join(", "))]
+    #[error("the key rules differ from those of this crawl: {}; restore them, add --rekey to the command to apply the new ones, or start a new crawl with another --state", .0.join(", "))]
     KeyRulesChanged(Vec<String>),
     /// The journal is damaged before its tail.
     #[error(

@@ -15,7 +15,8 @@ use super::terminal::print_json;
 use super::values::count;
 use crate::frontier::Location;
 use crate::inspect::figures::{
-    counted, evidence_in_words, findings_in_words, inert, inert_json, loss_in_words, percent, small, trials_in_words,
+    counted, evidence_in_words, findings_in_words, inert, inert_json, loss_in_words, percent, shell_word, small,
+    trials_in_words,
 };
 use crate::inspect::{HostOrder, HostRow, Hosts};
 use crate::{CatalogStats, FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, Stats, UrlStats};
@@ -54,6 +55,8 @@ pub(super) struct StatsArgs {
 struct Figures {
     #[serde(flatten)]
     stats: Stats,
+    /// The command that drops the parameters which have a setting.
+    drop_params_command: Option<String>,
     /// With `--by-host`, the hosts that are shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     hosts: Option<Vec<HostRow>>,
@@ -65,19 +68,28 @@ struct Figures {
 impl Figures {
     fn read(location: &Location, args: &StatsArgs) -> Result<Self, Failure> {
         let mut view = location.view()?;
-        if !args.by_host {
-            return Ok(Self { stats: view.stats()?, hosts: None, host_count: 0 });
+        let stats = view.stats()?;
+        // A worker's folder knows its job, so the folder is enough there too.
+        let state_flag = format!(" --state {}", shell_word(&args.source.place.state.to_string_lossy()));
+        let drop_params_command = stats.parameters.iter().find_map(|it| it.command(&state_flag));
+        let mut figures = Self { stats, drop_params_command, hosts: None, host_count: 0 };
+        if args.by_host {
+            let limit = if args.limit == 0 { usize::MAX } else { args.limit };
+            let hosts = Hosts::read(&mut *view)?;
+            figures.hosts = Some(hosts.top(args.sort, limit));
+            figures.host_count = hosts.count();
         }
-        let limit = if args.limit == 0 { usize::MAX } else { args.limit };
-        let hosts = Hosts::read(&mut *view)?;
-        Ok(Self { stats: view.stats()?, hosts: Some(hosts.top(args.sort, limit)), host_count: hosts.count() })
+        Ok(figures)
     }
 
     fn text(&self) -> String {
-        let lines = match &self.hosts {
+        let mut lines = match &self.hosts {
             Some(hosts) => host_lines(hosts, self.host_count),
             None => [lines(&self.stats), rule_lines(&self.stats.rules), duplicate_lines(&self.stats)].concat(),
         };
+        if let (Some(command), None) = (&self.drop_params_command, &self.hosts) {
+            lines.push(format!("\nTo drop what never changes a page: {}", inert(command)));
+        }
         lines.join("\n")
     }
 }
@@ -162,7 +174,7 @@ fn duplicate_lines(stats: &Stats) -> Vec<String> {
     for parameter @ Parameter { name, host, setting, urls, .. } in &stats.parameters {
         let mut label = format!("{name} on {host}: {}", trials_in_words(parameter));
         if !setting.is_empty() {
-            label += &format!("; drop it with {setting} --rekey");
+            label += ", on every path that has it";
         }
         parameters.push(Tally { count: *urls, label });
     }

@@ -103,7 +103,13 @@ impl Core {
     }
 
     /// Marks the URLs of one offer, and applies a step with the new ones. Returns their places in the batch.
-    fn put_offer(&mut self, offer: Offer, page: Option<&Ticket>, counts: Counts, now: Time) -> Result<Vec<usize>> {
+    pub(super) fn put_offer(
+        &mut self,
+        offer: Offer,
+        page: Option<&Ticket>,
+        counts: Counts,
+        now: Time,
+    ) -> Result<Vec<usize>> {
         let action = Action::Put { referrer: offer.referrer, page };
         let admitted = self.mark(&[offer], now)?.remove(0);
         if !admitted.places.is_empty() || !counts.is_empty() {

@@ -18,7 +18,7 @@ fn hex_pair(bytes: &[u8]) -> Option<u8> {
 }
 
 /// `text` as [`push_uniform`] would write it. Most have no escape and need none.
-pub(super) fn uniform(text: &str) -> Cow<'_, str> {
+pub(crate) fn uniform(text: &str) -> Cow<'_, str> {
     const STAYS: [bool; 256] = {
         let mut table = [false; 256];
         let mut byte = 0;

@@ -18,7 +18,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use escapes::push_uniform;
+pub(crate) use escapes::{push_uniform, uniform};
 pub(crate) use history::KeyHistory;
 #[cfg(feature = "cli")]
 pub(crate) use list_keys::ListKeys;

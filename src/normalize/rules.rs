@@ -145,6 +145,45 @@ impl KeyRules {
         added.chain(removed).collect()
     }
 
+    pub(crate) fn has_all_of(&self, other: &Self) -> bool {
+        self.names().is_superset(&other.names())
+    }
+
+    /// The dropped parameters after the built-in ones, which is all of them if that list was replaced.
+    fn own_drop_params(&self) -> &[String] {
+        let built_in = Self::default().drop_params;
+        let of_first_release = &built_in[..built_in.len() - LATER_DROP_PARAMS.len()];
+        let own = self.drop_params.strip_prefix(built_in.as_slice());
+        own.or_else(|| self.drop_params.strip_prefix(of_first_release)).unwrap_or(&self.drop_params)
+    }
+
+    /// The flag that drops `more` parameters, ready for a shell. It replaces the list, so it has the present ones too.
+    pub(crate) fn flag_to_drop(&self, more: &[&str]) -> String {
+        let mut names: Vec<_> = self.own_drop_params().iter().map(String::as_str).collect();
+        for name in more {
+            if !names.iter().any(|listed| listed.eq_ignore_ascii_case(name)) {
+                names.push(name);
+            }
+        }
+        let list = names.join(",");
+        if list.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.%,".contains(&byte)) {
+            format!("--drop-params {list}")
+        } else {
+            format!("--drop-params='{}'", list.replace('\'', r"'\''"))
+        }
+    }
+
+    /// As [`Self::conflicts`], with the flag that keeps both lists if one has replaced the other.
+    pub(crate) fn conflicts_with_hint(&self, stored: &Self) -> Vec<String> {
+        let mut conflicts = self.conflicts(stored);
+        let is_listed = |name: &String| self.drop_params.iter().any(|listed| listed.eq_ignore_ascii_case(name));
+        if !stored.own_drop_params().iter().all(is_listed) {
+            let given: Vec<_> = self.own_drop_params().iter().map(String::as_str).collect();
+            conflicts.push(format!("as the flag replaces the list (`{}` keeps it)", stored.flag_to_drop(&given)));
+        }
+        conflicts
+    }
+
     fn names(&self) -> std::collections::BTreeSet<String> {
         let params = self.drop_params.iter().map(|name| format!("drop-params {}", name.to_ascii_lowercase()));
         params.chain(self.merge.iter().map(|rule| format!("merge {}", rule.name()))).collect()

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crawler::{KeyRules, Merge};
 use serde_json::Value;
 
 use crate::support::*;
@@ -45,6 +46,9 @@ on_both_stores! {
     urls_that_were_set_aside_come_back_when_a_later_sample_fails
     new_key_rules_merge_what_is_pending
     new_key_rules_lose_no_page_to_robots_or_a_failure
+    a_redirect_does_not_hide_its_target_under_new_key_rules
+    hints_that_are_followed_in_turn_keep_each_others_rules
+    no_advice_is_given_while_a_path_is_untried
 }
 
 fn skipped_urls_are_explained_survive_kills_and_come_back(scratch: &Scratch) {
@@ -156,6 +160,144 @@ fn new_key_rules_lose_no_page_to_robots_or_a_failure(scratch: &Scratch) {
     scratch.crawl(&site, "--per-host 1 --max-pages 4");
     scratch.crawl(&site, "--drop-params s --rekey --retry-failed");
     site.expect("/ /got?s=1 /failed?s=1 /failed?s=1 /moved?s=1 /moved?s=2 /later /secret /twice?s=1");
+}
+
+fn a_redirect_does_not_hide_its_target_under_new_key_rules(scratch: &Scratch) {
+    let site = Site::of([("/", page("/docs /docs/")), ("/docs", redirect("/docs/")), ("/docs/", page(""))]);
+    scratch.crawl(&site, "--per-host 1 --max-pages 2");
+    scratch.run("resume --merge trailing-slash --rekey").exits(0);
+    site.expect("/ /docs /docs/");
+}
+
+/// Links to `path` with the numbers below `count` as its last value.
+fn numbered(path: &str, count: usize) -> String {
+    (0..count).map(|number| format!("{path}{number} ")).collect()
+}
+
+fn hints_that_are_followed_in_turn_keep_each_others_rules(scratch: &Scratch) {
+    let site = Site::new(|request| match request.path.split('?').next().unwrap() {
+        "/" => page(&(numbered("/a?ref=", 15) + &numbered("/b?from=", 15) + &numbered("/c?ref=1&id=", 5))),
+        "/c" => text("text/html", request.path.replace("ref=1", "")),
+        path => text("text/html", format!("The page at {path}")),
+    });
+    let follow_hint = || {
+        let command = scratch.stats()["drop_params_command"].as_str().unwrap().to_owned();
+        assert!(scratch.run("stats").stdout.contains(&command));
+        scratch.run(command.strip_prefix("crawler ").unwrap()).exits(0);
+        command
+    };
+    scratch.crawl(&site, "--drop-params sid --learn off --per-host 1");
+    assert!(scratch.run("report -o -").stdout.contains(" --drop-params sid,from --rekey"));
+    assert_eq!(follow_hint(), "crawler resume --state crawl --drop-params sid,from --rekey");
+    // That shows `ref` idle on the last path that has it.
+    scratch.run(&format!("resume '{}'", site.url("/c?id=1"))).exits(0);
+    assert_eq!(follow_hint(), "crawler resume --state crawl --drop-params sid,from,ref --rekey");
+    scratch.run("resume --drop-params x").exits(1).says("`--drop-params sid,from,ref,x` keeps it");
+}
+
+fn no_advice_is_given_while_a_path_is_untried(scratch: &Scratch) {
+    let site = Site::new(|request| match &*request.path {
+        "/" => page(&(numbered("/wishlist?id=", 15) + &numbered("/product?id=", 15))),
+        path => text("text/html", if path.starts_with("/wishlist") { "Log in first" } else { path }),
+    });
+    scratch.crawl(&site, "--per-host 1 --learn off --max-pages 14");
+    let stats = scratch.stats();
+    assert_eq!([&stats["parameters"][0]["same"], &stats["parameters"][0]["setting"]], [&Value::from(12), &"".into()]);
+}
+
+/// Each rule is one bit of `chosen`.
+fn key_rules(chosen: u8) -> (KeyRules, String) {
+    let mut rules = KeyRules::default();
+    let mut flags = String::from("--rekey --per-host 2 --learn off");
+    let merges = [(1, Merge::TrailingSlash, "trailing-slash"), (2, Merge::PathCase, "path-case")];
+    for (_, rule, name) in merges.into_iter().filter(|(bit, ..)| chosen & bit != 0) {
+        rules.merge.push(rule);
+        flags += &format!(" --merge {name}");
+    }
+    for (_, name) in [(4, "s"), (8, "t")].into_iter().filter(|(bit, _)| chosen & bit != 0) {
+        rules.drop_params.push(name.into());
+        flags += &format!(" --drop-params {name}");
+    }
+    (rules, flags)
+}
+
+fn no_sequence_of_key_rules_loses_a_page(scratch: &Scratch, seed: u64) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut paths = Vec::new();
+    for number in 0..30 {
+        let spellings = ["/p#", "/p#/", "/P#/", "/p#?s=1", "/p#/?s=2&t=1", "/p#?t=2"];
+        let some = rng.clone().choose_multiple(spellings, rng.usize(1..4));
+        paths.extend(some.iter().map(|spelling| spelling.replace('#', &number.to_string())));
+        paths.extend([format!("/folder{number}"), format!("/folder{number}/")]);
+    }
+    rng.shuffle(&mut paths);
+    let links = paths.join(" ");
+    let is_redirect = |path: &str| path.contains("/folder") && !path.ends_with('/');
+    let site = Site::new(move |request| match &*request.path {
+        "/" => page(&links),
+        path if is_redirect(path) => redirect(&format!("{path}/")),
+        path => text("text/html", path.to_owned()).after(1),
+    });
+    let pages: Vec<_> = paths.iter().filter(|path| !is_redirect(path)).map(|path| site.url(path)).collect();
+    let expect_each_key = |rules: &KeyRules| {
+        let key = |url: &str| rules.key(&url.parse().unwrap());
+        let records = scratch.records();
+        let good = records.iter().filter(|record| record["status"] == 200);
+        let got: BTreeSet<_> = good.map(|record| key(record["url"].as_str().unwrap())).collect();
+        let lost: Vec<_> = pages.iter().filter(|url| !got.contains(&key(url))).collect();
+        assert!(lost.is_empty(), "seed {seed} has lost {lost:?}");
+    };
+
+    let mut ever_chosen = 0;
+    for step in 0..5 {
+        let chosen = rng.u8(..16);
+        ever_chosen |= chosen;
+        let (_, flags) = key_rules(chosen);
+        if step > 0 && rng.bool() {
+            let goal = site.requests() + rng.usize(1..10);
+            let mut killed = scratch.start_crawl(&site, &flags);
+            wait_until(|| site.requests() >= goal || killed.has_ended());
+        } else {
+            scratch.crawl(&site, &format!("{flags} --max-pages {}", rng.usize(1..15)));
+        }
+    }
+    let chosen = rng.u8(..16);
+    let (last_rules, flags) = key_rules(chosen);
+    scratch.crawl(&site, &flags);
+    expect_each_key(&key_rules(ever_chosen | chosen).0);
+
+    // What an earlier rule has merged away is new when it is found again.
+    scratch.write(
+        "all.txt",
+        pages.join(
+            "
+",
+        ),
+    );
+    scratch.crawl(&site, &format!("{flags} --seeds all.txt"));
+    expect_each_key(&last_rules);
+    let requests = site.hits().len();
+    _ = std::fs::remove_dir_all(scratch.path("crawl/snapshots"));
+    scratch.crawl(&site, &format!("{flags} --seeds all.txt"));
+    assert_eq!(site.hits().len(), requests, "seed {seed}");
+}
+
+#[test]
+fn no_sequence_of_key_rules_loses_a_page_of_a_folder() {
+    for seed in 0..12 {
+        no_sequence_of_key_rules_loses_a_page(&Scratch::new(), seed);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn no_sequence_of_key_rules_loses_a_page_of_a_redis_job() {
+    let redis = Redis::new("");
+    for seed in 0..12 {
+        let scratch = Scratch::new();
+        scratch.write("config.toml", format!("redis = '{}'\njob = 'j{seed}'", redis.url()));
+        no_sequence_of_key_rules_loses_a_page(&scratch, seed);
+    }
 }
 
 #[test]

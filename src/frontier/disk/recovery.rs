@@ -58,7 +58,9 @@ impl DiskStore {
         if scan.has_catalog && !opening.takes_catalog {
             return Err(Error::IsACatalog);
         }
-        let conflicts = scan.keys.as_ref().map(|stored| settings.keys.conflicts(stored)).unwrap_or_default();
+        let stored_keys = scan.keys.as_ref();
+        let conflicts = stored_keys.map(|it| settings.keys.conflicts_with_hint(&it.current)).unwrap_or_default();
+        let begins_era = stored_keys.is_some_and(|it| it.needs_new_era(&settings.keys));
         let has_rekeyed = !conflicts.is_empty();
         if has_rekeyed && !settings.rekey {
             return Err(Error::KeyRulesChanged(conflicts));
@@ -74,7 +76,9 @@ impl DiskStore {
         // From here on the folder is changed.
         let mut journal = Journal::open(settings, FolderKind::Crawl, lock, scan, &settings.keys, sink)?;
         folder::create_parent(state, SNAPSHOT)?;
-        if has_rekeyed {
+        if has_rekeyed && begins_era {
+            journal.append_before_replay(Event::RekeyedInNewEra(settings.keys.clone()));
+        } else if has_rekeyed {
             journal.append_before_replay(Event::Rekeyed(settings.keys.clone()));
         }
         if !keeps_filter {

@@ -131,7 +131,7 @@ impl Store for DiskStore {
     }
 
     fn has_marked(&self, mark: Fingerprint) -> Result<bool> {
-        self.seen.contains(mark)
+        self.seen.contains(self.keys().in_filter(mark))
     }
 
     fn mark(&mut self, candidates: &[Candidate]) -> Result<Vec<bool>> {
@@ -141,7 +141,7 @@ impl Store for DiskStore {
             if candidate.cause == Cause::Return {
                 answers.push(true);
             } else {
-                let is_new = self.seen.insert(candidate.mark)?;
+                let is_new = self.seen.insert(self.keys().in_filter(candidate.mark))?;
                 new_marks += u64::from(is_new);
                 answers.push(is_new);
             }
@@ -243,7 +243,7 @@ impl Store for DiskStore {
     fn mark_fetched(&mut self, urls: &[String]) -> Result<()> {
         let mut new_marks = Vec::new();
         for url in urls {
-            let mark = self.keys().current.fingerprint(url);
+            let mark = self.keys().in_filter(self.keys().current.fingerprint(url));
             if self.seen.insert(mark)? {
                 new_marks.push(mark);
             }

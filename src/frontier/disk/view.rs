@@ -225,6 +225,7 @@ impl View for FolderView {
 
     fn filter_claims(&mut self, _: &str, key: Fingerprint) -> Result<bool> {
         let JournalView { state, totals, end, .. } = &self.journal;
+        let key = totals.keys.in_filter(key);
         let snapshot = Snapshot::read(&state.join(SNAPSHOT), (totals.spec, totals.dedup)).ok().flatten();
         let (start, mut filter) = match snapshot.filter(|snapshot| self.journal.has(snapshot.end)) {
             Some(Snapshot { head, filter, .. }) if head.held == totals.counters.admitted() => (*end, filter),

@@ -13,8 +13,8 @@ use super::totals::Totals;
 use crate::error::Result;
 use crate::storage::block_file::{Blocks, Draft, damaged};
 
-const TAG: &[u8] = b"crawler hosts 3\n";
-const EARLIER_TAGS: [&[u8]; 2] = [b"crawler hosts 1\n", b"crawler hosts 2\n"];
+const TAG: &[u8] = b"crawler hosts 4\n";
+const EARLIER_TAGS: [&[u8]; 3] = [b"crawler hosts 1\n", b"crawler hosts 2\n", b"crawler hosts 3\n"];
 
 /// The first block. The second has the labels, and the rest are the store's.
 #[derive(Default, Serialize, Deserialize)]

@@ -115,6 +115,8 @@ pub(crate) enum Event<'a> {
     End,
     /// What one turn has written to the catalog's table.
     Table(Vec<Write>),
+    /// As `Rekeyed`, for a generation that begins a new era of marks.
+    RekeyedInNewEra(KeyRules),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -239,6 +241,7 @@ impl<'a> Event<'a> {
                 | Self::Moved(_)
                 | Self::Ordered(_)
                 | Self::Rekeyed(_)
+                | Self::RekeyedInNewEra(_)
                 | Self::Marked(_)
                 | Self::AllMarked { .. }
         )
@@ -329,7 +332,7 @@ impl<'a> Frame<'a> {
         match &self.head.event {
             Event::Marked(marks) => marks.clone(),
             Event::Table(writes) => writes.iter().filter_map(Write::new_mark).collect(),
-            _ => self.admitted.iter().map(|new| new.mark(keys)).collect(),
+            _ => self.admitted.iter().map(|new| keys.in_filter_of(new.ticket.generation, new.mark(keys))).collect(),
         }
     }
 

@@ -13,7 +13,7 @@ use super::reader::Reader;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::frontier::sink::{Attachment, AttachmentEnds, Sink};
-use crate::normalize::KeyRules;
+use crate::normalize::KeyHistory;
 use crate::policy::SeedHosts;
 use crate::storage::block_file::{Blocks, damaged};
 use crate::storage::segments::{SEGMENT_BYTES, SegmentReader, Segments};
@@ -27,7 +27,7 @@ pub(crate) struct JournalScan {
     /// The end of the frames that count.
     pub end: JournalMark,
     /// `None` if the journal has not begun.
-    pub keys: Option<KeyRules>,
+    pub keys: Option<KeyHistory>,
     pub filter: Option<(Spec, Dedup)>,
     /// Whether a run has given it URLs.
     pub has_urls: bool,
@@ -89,7 +89,7 @@ impl JournalScan {
         let Checkpoint { start, totals, .. } = &self.checkpoint;
         totals.add_seeds(reader, seeds)?;
         self.end = *start;
-        self.keys = Some(totals.keys.current.clone());
+        self.keys = Some(totals.keys.clone());
         self.filter = Some((totals.spec, totals.dedup));
         self.has_urls = totals.counters.admitted() > 0;
         self.has_catalog = totals.counters.is_of_catalog();
@@ -110,7 +110,9 @@ impl JournalScan {
                 self.attachment_ends.advance(&frame.attachments);
             }
             match event {
-                Event::Begin(keys) | Event::Rekeyed(keys) => self.keys = Some(keys),
+                Event::Begin(keys) => self.keys = Some(KeyHistory::new(keys)),
+                Event::Rekeyed(keys) => self.keys.get_or_insert_default().advance(keys, false),
+                Event::RekeyedInNewEra(keys) => self.keys.get_or_insert_default().advance(keys, true),
                 Event::Filter(spec, dedup) => self.filter = Some((spec, dedup)),
                 Event::Put { .. } => self.has_urls = true,
                 Event::Table(_) => self.has_catalog = true,

@@ -67,8 +67,8 @@ impl Totals {
         self.attachment_ends.advance(head.event.attachments());
         match &head.event {
             Event::Begin(keys) => self.keys = KeyHistory::new(keys.clone()),
-            Event::Rekeyed(keys) => {
-                self.keys.advance(keys.clone());
+            Event::Rekeyed(keys) | Event::RekeyedInNewEra(keys) => {
+                self.keys.advance(keys.clone(), matches!(head.event, Event::RekeyedInNewEra(_)));
                 self.rekeyed_at = position;
             }
             Event::AllMarked { generation } => self.marked_generation = *generation,
@@ -86,7 +86,7 @@ impl Totals {
             }
             Event::Seeds { .. } => self.seed_frames.push(position),
             Event::Completed { record, findings, .. } if !record.is_empty() => {
-                self.parameters.trials.add(&findings.trials);
+                self.parameters.trials.add(head.url, &findings.trials);
                 self.highlights.note(position);
             }
             Event::Requeued { undoes, had_record: true, .. } => {

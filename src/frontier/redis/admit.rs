@@ -79,7 +79,7 @@ fn call(job: &Job, partition: usize, seeds: usize, candidates: &[&Candidate]) ->
             kinds.push(kind);
             kinds.len() - 1
         });
-        push_key(&mut blob, filter_key(candidate));
+        push_key(&mut blob, job.about.rules.keys.in_filter(filter_key(candidate)));
         blob.extend((hosts.insert_full(parts.host).0 as u16 + 1).to_le_bytes());
         blob.extend((kind_place as u16 + 1).to_le_bytes());
         blob.extend(ticket.depth.to_le_bytes());
@@ -149,6 +149,7 @@ impl RedisStore {
                 self.expect_url(queue_name(candidate.url), candidate.ticket.band, candidate.wait);
                 self.queues.count_admitted(queue_name(candidate.url));
                 self.stats.parameters.add(candidate.url);
+                self.stats.note_marks((candidate.cause != Cause::Return).into());
             }
             all_answers.extend(answers);
             self.unconfirmed_admissions.push(admission);

@@ -20,7 +20,7 @@ impl RedisStore {
                     }
                 } else if let Some(record) = record {
                     self.journal.add_record(entry, record, all_counts.clone(), step.time);
-                    self.stats.parameters.trials.add(&record.findings.trials);
+                    self.stats.parameters.trials.add(&entry.url, &record.findings.trials);
                     self.stats.note_record(&record.bytes);
                 }
                 self.acknowledge(entry, &all_counts, problem);

@@ -129,9 +129,12 @@ impl Job {
             flags.push(format!("--dedup {}", if self.about.is_exact { "exact" } else { "bloom" }));
         }
         let mut differences: Vec<_> = flags.iter().map(|flag| format!("the job has {flag}")).collect();
-        let conflicts = settings.keys.conflicts(&rules.keys.current);
+        let conflicts = settings.keys.conflicts_with_hint(&rules.keys.current);
         if !conflicts.is_empty() && !settings.rekey {
-            differences.push(format!("{} (--rekey applies new key rules to the job)", conflicts.join(", ")));
+            differences.push(format!(
+                "{} (to apply new key rules to the job, add --rekey to the command)",
+                conflicts.join(", ")
+            ));
         }
         differences
     }

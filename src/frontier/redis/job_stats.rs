@@ -47,6 +47,9 @@ pub(super) struct RunSummary {
     parameters: Vec<(String, String, u64)>,
     #[serde(default)]
     trials: Trials,
+    /// The keys that it has marked. If all runs together fall short of the job's, `trials` may lack some URLs.
+    #[serde(default)]
+    marks: u64,
     #[serde(flatten)]
     pub highlights: Highlights<String>,
 }
@@ -122,6 +125,10 @@ impl JobStats {
         Ok(())
     }
 
+    pub fn note_marks(&mut self, new_marks: u64) {
+        self.summary.marks += new_marks;
+    }
+
     pub fn note_record(&mut self, record: &[u8]) {
         if let Ok(record) = str::from_utf8(record)
             && (1..MAX_SHOWN_RECORD).contains(&record.len())
@@ -170,7 +177,7 @@ impl JobStats {
     }
 
     fn publish_summary(&mut self, job: &mut Job, repeats: &Repeats) -> Result<()> {
-        if self.summary.highlights.first_page.is_none() && !self.counters.is_of_catalog() {
+        if self.summary.highlights.first_page.is_none() && self.summary.marks == 0 && !self.counters.is_of_catalog() {
             return Ok(());
         }
         self.next_summary = Time::now() + SUMMARY_EVERY;
@@ -236,11 +243,14 @@ pub(super) fn read_stats(job: &mut Job) -> Result<Stats> {
     let repeated = summaries.iter().flat_map(|summary| &summary.repeated).map(|(url, &count)| (url, count));
     let parameters =
         summaries.iter().flat_map(|summary| &summary.parameters).map(|(host, name, urls)| ((host, name), *urls));
-    let mut trials = Trials::default();
-    summaries.iter().for_each(|summary| trials.merge(&summary.trials));
-    let parameters = parameters.filter(|((_, name), _)| !job.about.rules.keys.current.drops(name));
-    let parameters =
-        leaders(parameters).map(|((host, name), urls)| Parameter::new(host, name, urls, &trials)).collect();
+    let mut trials = Trials::sum(summaries.iter().map(|summary| &summary.trials));
+    if summaries.iter().map(|summary| summary.marks).sum::<u64>() < urls {
+        trials.forget_paths();
+    }
+    let keys = &job.about.rules.keys.current;
+    let parameters = leaders(parameters.filter(|((_, name), _)| !keys.drops(name)));
+    let counts = parameters.map(|((host, name), urls)| (host.as_str(), name.as_str(), urls));
+    let parameters = Parameter::list(counts, &trials, keys);
     Ok(Stats {
         repeated: leaders(repeated).map(|(url, duplicates)| RepeatedUrl { url: url.clone(), duplicates }).collect(),
         parameters,

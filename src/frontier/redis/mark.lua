@@ -1,4 +1,5 @@
 -- Marks the keys in ARGV[2], 24 bytes each, and queues nothing. `request.counts` count one that was new.
+-- Answers with the number of those.
 check_partition()
 local contains, mark, save_filter = open_filter(request.job)
 local blob, new_keys = ARGV[2], 0
@@ -16,3 +17,4 @@ saving(mark_all, save_filter)
 if new_keys > 0 then
     count(request.counts, new_keys)
 end
+return new_keys

@@ -30,15 +30,18 @@ impl Job {
 
     /// Call it only once this worker is known to be the only one.
     pub fn rekey(&mut self, keys: KeyRules) -> Result<()> {
-        self.about.rules.keys.advance(keys);
+        let history = &mut self.about.rules.keys;
+        let begins_era = history.needs_new_era(&keys);
+        history.advance(keys, begins_era);
         self.about.write(&mut self.connection, &self.name)
     }
 
-    /// Marks the keys of `urls`.
-    pub fn mark(&mut self, urls: &[String]) -> Result<()> {
+    /// Marks the keys of `urls`, and tells how many were new.
+    pub fn mark(&mut self, urls: &[String]) -> Result<u64> {
+        let history = &self.about.rules.keys;
         let mut by_partition = vec![Vec::new(); self.about.shards];
         for url in urls {
-            by_partition[self.partition_of(queue_name(url))].push(self.about.rules.keys.current.fingerprint(url));
+            by_partition[self.partition_of(queue_name(url))].push(history.in_filter(history.current.fingerprint(url)));
         }
         let request = MarkRequest { job: &self.about.id, counts: named(&Counts::from([(Counter::OtherMarks, 1)])) };
         let mut calls = Vec::new();
@@ -51,7 +54,6 @@ impl Job {
                 calls.push(Call::Script(call));
             }
         }
-        self.connection.ask_all::<()>(&calls)?;
-        Ok(())
+        Ok(self.connection.ask_all::<u64>(&calls)?.into_iter().sum())
     }
 }

@@ -185,7 +185,8 @@ impl Store for RedisStore {
     }
 
     fn mark_fetched(&mut self, urls: &[String]) -> Result<()> {
-        self.job.mark(urls)?;
+        let new_marks = self.job.mark(urls)?;
+        self.stats.note_marks(new_marks);
         self.renew_if_due()
     }
 

@@ -217,7 +217,7 @@ impl View for JobView {
             job: &'a str,
         }
         let mut blob = Vec::new();
-        push_key(&mut blob, key);
+        push_key(&mut blob, self.job.about.rules.keys.in_filter(key));
         let mut call = CONTAINS.key(self.job.name.shard(self.job.partition_of(queue_name(url))));
         call.arg(json(&ContainsRequest { job: &self.job.about.id })).arg(blob);
         self.job.connection.ask(Call::Script(call))

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::cards::{bar, card, command, more, ranked, remark, table, table_card};
 use super::text;
 use crate::inspect::Overview;
-use crate::inspect::figures::{counted, evidence_in_words, percent, trials_in_words};
+use crate::inspect::figures::{counted, evidence_in_words, inert, percent, trials_in_words};
 use crate::inspect::hosts::HostRow;
 use crate::inspect::troubles::status_in_words;
 use crate::{LearnedRule, Parameter, Stats};
@@ -83,7 +83,7 @@ pub(super) fn duplicates(Overview { stats, flags, .. }: &Overview) -> Markup {
     let parameter = |it: &Parameter| {
         html! {
             b { (text::short(&it.name)) } " on " (it.host) ": " (trials_in_words(it))
-            @if !it.setting.is_empty() { code.detail { (text::short(&it.setting)) " --rekey" } }
+            @if let Some(whole) = it.command(flags) { code.detail { (inert(&whole)) } }
         }
     };
     let parameters = ranked(stats.parameters.iter().map(|it| (parameter(it), it.urls)));

@@ -296,6 +296,7 @@ impl Pending {
             | Event::Ordered(_)
             | Event::Learned(_)
             | Event::Rekeyed(_)
+            | Event::RekeyedInNewEra(_)
             | Event::Marked(_)
             | Event::AllMarked { .. }
             | Event::LastmodTried { .. }
