@@ -22,6 +22,8 @@ use crate::error::{IoContext, Result};
 
 const PASSWORD_VARIABLE: &str = "CRAWLER_REDIS_PASSWORD";
 const NEEDS_CLIENT_CERTIFICATE: &str = "it wants a client certificate, which crawler cannot give; set tls-auth-clients to no, or connect through a TLS proxy";
+const IS_SENTINEL: &str = "it is a Sentinel, which holds no data and which crawler cannot follow; give the address of \
+    the primary, as `SENTINEL get-master-addr-by-name NAME` prints it, or of a proxy that follows it";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_EVERY: Duration = Duration::from_millis(200);
@@ -54,12 +56,22 @@ fn parse_url(text: &str) -> Option<ConnectionInfo> {
 /// A new connection, and what the server said of itself.
 struct Connected {
     transport: Transport,
-    /// Whether the server is a replica, outside any cluster.
-    is_replica: bool,
+    role: ServerRole,
+}
+
+#[derive(PartialEq)]
+enum ServerRole {
+    /// A single primary, or any node of a cluster.
+    Primary,
+    Replica,
+    Sentinel,
 }
 
 impl Server {
     pub fn new(url: &str, ca_cert: Option<&Path>) -> Result<Self> {
+        if url.split_once("://").is_some_and(|(scheme, _)| scheme.contains("sentinel")) {
+            return Err(Error::setting("redis", IS_SENTINEL));
+        }
         let Some(mut info) = parse_url(url) else {
             let form = "write redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS; percent-encode a \
                 password's / ? and #, or put it in";
@@ -98,7 +110,14 @@ impl Server {
         let hello: HashMap<String, Value> = redis::cmd("HELLO").query_async(&mut single).await?;
         let says = |name, word: &str| hello.get(name) == Some(&Value::BulkString(word.into()));
         if !says("mode", "cluster") {
-            return Ok(Connected { transport: Transport::Single(single), is_replica: says("role", "replica") });
+            let role = if says("mode", "sentinel") {
+                ServerRole::Sentinel
+            } else if says("role", "replica") {
+                ServerRole::Replica
+            } else {
+                ServerRole::Primary
+            };
+            return Ok(Connected { transport: Transport::Single(single), role });
         }
         let mut cluster = ClusterClient::builder([self.info.clone()])
             .connection_timeout(CONNECT_TIMEOUT)
@@ -110,7 +129,7 @@ impl Server {
             cluster = cluster.certs(ca_certs);
         }
         let connection = cluster.build()?.get_async_connection().await?;
-        Ok(Connected { transport: Transport::Cluster(connection), is_replica: false })
+        Ok(Connected { transport: Transport::Cluster(connection), role: ServerRole::Primary })
     }
 
     fn uses_tls(&self) -> bool {
@@ -137,11 +156,15 @@ impl Server {
         if error.kind() == ErrorKind::AuthenticationFailed || matches!(error.code(), Some("NOAUTH" | "WRONGPASS")) {
             format!("it did not let us in; give its password in the URL, or in {PASSWORD_VARIABLE}")
         } else if said.contains("unknown command") && said.contains("BF.") {
-            "it does not have the RedisBloom module; load that, or leave out --redisbloom".into()
+            "it does not have the RedisBloom module; load that, or leave out --redisbloom, since crawler's own \
+                filters need no module"
+                .into()
         } else if said.contains("OOM command not allowed") || error.code() == Some("OOM") {
             "it is full; nothing is lost: raise its maxmemory, then run the same command again".into()
         } else if is_read_only(error) {
             "it is a replica, which takes no writes; give the address of its primary".into()
+        } else if is_not_permitted(error) && said.contains("cluster|slots") {
+            "it is a cluster, and its ACL does not let this user find the nodes; add `+cluster|slots` on each".into()
         } else if is_not_permitted(error) {
             format!("its ACL refuses a command or a key; allow it for this user: {said}")
         } else if said.contains("CertificateRequired") {
@@ -262,6 +285,9 @@ impl Connection {
         #[expect(deprecated, reason = "it is the provider that requests use too")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let connected = runtime.block_on(server.connect()).map_err(|error| server.error(&error))?;
+        if connected.role == ServerRole::Sentinel {
+            return Err(Error::Redis { server: server.to_string(), problem: IS_SENTINEL.into() });
+        }
         Ok(Self {
             server: server.clone(),
             transport: connected.transport,
@@ -269,7 +295,7 @@ impl Connection {
             room: u64::MAX,
             returns: 0,
             next_policy_check: Some(Instant::now()),
-            began_as_replica: connected.is_replica,
+            began_as_replica: connected.role == ServerRole::Replica,
             max_outage: Duration::ZERO,
             gives_up: Box::new(|| true),
         })

@@ -311,6 +311,45 @@ fn managed_servers_work_or_say_why_not() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn the_documented_acl_is_enough_for_a_redis_cluster() {
+    let (nodes, scratch, site) = (Redis::cluster(2), Scratch::new(), Site::of([("/", page("a"))]));
+    let allow = |rules: &str| nodes.iter().for_each(|node| node.run::<()>(&format!("ACL SETUSER worker {rules}")));
+    let flags = format!("--redis redis://worker:secret@127.0.0.1:{} --job j", nodes[0].port);
+    allow("on >secret ~crawler:* +@read +@write +@scripting +@connection +time");
+    scratch.start_crawl(&site, &flags).wait().exits(1).says("add `+cluster|slots`");
+    allow("+cluster|slots");
+    scratch.crawl(&site, &flags).says("2 fetched");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_full_redis_can_be_inspected_and_its_job_goes_on_later() {
+    let (redis, scratch, mesh) = (Redis::new(""), Scratch::new(), Mesh::new(50));
+    scratch.write("config.toml", format!("redis = '{}'\njob = 'j'", redis.url()));
+    scratch.crawl(&mesh.site, "--max-pages 10");
+    redis.run::<()>("CONFIG SET maxmemory 1");
+    scratch.run("resume").exits(1).says("it is full");
+    for command in ["stats", "export pending", &format!("explain {}", mesh.site.url("/unknown"))] {
+        scratch.run(command).exits(0);
+    }
+    redis.run::<()>("CONFIG SET maxmemory 0");
+    scratch.run("resume").exits(0);
+    scratch.expect_whole(&mesh, 0);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_redis_sentinel_is_named_for_what_it_is() {
+    let (scratch, port) = (Scratch::new(), free_port());
+    scratch.write("sentinel.conf", format!("bind 127.0.0.1\nport {port}\n"));
+    let _sentinel = scratch.spawn(std::process::Command::new("redis-server").args(["sentinel.conf", "--sentinel"]));
+    wait_until(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    scratch.run(&format!("stats --redis 127.0.0.1:{port} --job j")).exits(1).says("it is a Sentinel");
+    scratch.run(&format!("stats --redis redis+sentinel://127.0.0.1:{port}/main --job j")).says("it is a Sentinel");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_job_is_explained_as_far_as_redis_knows_it() {
     let down = format!("http://127.0.0.1:{}/x", free_port());
     let site = Site::of([
