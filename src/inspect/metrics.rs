@@ -1,4 +1,7 @@
 //! The stats in Prometheus's text format. No label comes from a site.
+//!
+//! Prometheus takes any fall in a counter for a restart. How a URL has ended is taken back when it is queued again or
+//! changes in a refresh, and a new link can turn out to be a duplicate, so those figures are gauges.
 
 use std::fmt::Display;
 
@@ -67,27 +70,27 @@ fn worker_metrics(out: &mut Exposition, counts: &Counters) {
             _ => {}
         }
     }
-    out.labelled("worker_pages_total", "URLs that this worker has ended.", "outcome", outcomes.map(counted));
-    out.labelled("worker_responses_total", "This worker's pages by HTTP status.", "code", statuses);
-    out.labelled("worker_errors_total", "This worker's pages by kind of error.", "kind", errors);
+    out.labelled("worker_pages", "URLs that this worker has ended.", "outcome", outcomes.map(counted));
+    out.labelled("worker_responses", "This worker's pages by HTTP status.", "code", statuses);
+    out.labelled("worker_errors", "This worker's pages by kind of error.", "kind", errors);
     out.single(
         "worker_retries_total",
         "This worker's requests that were to be tried again.",
         counts.get(Counter::Retries),
     );
     out.single("worker_received_bytes_total", "Bytes of this worker's bodies.", counts.get(Counter::BytesReceived));
-    out.labelled("worker_links_checked_total", "Links on this worker's pages.", "result", results.map(counted));
+    out.labelled("worker_links_checked", "Links on this worker's pages.", "result", results.map(counted));
 }
 
 fn page_metrics(out: &mut Exposition, stats: &Stats) {
     let pages = &stats.pages;
     let outcomes = [("fetched", pages.fetched), ("failed", pages.failed), ("blocked", pages.blocked)];
-    out.labelled("pages_total", "URLs that have ended, by outcome.", "outcome", outcomes);
+    out.labelled("pages", "URLs that have ended, by outcome.", "outcome", outcomes);
     out.single("pending_urls", "URLs that wait or are in flight.", pages.pending);
     out.single("set_aside_urls", "Queued URLs that the settings leave out.", pages.set_aside);
-    out.labelled("responses_total", "Pages by HTTP status.", "code", &stats.statuses);
+    out.labelled("responses", "Pages by HTTP status.", "code", &stats.statuses);
     out.labelled(
-        "errors_total",
+        "errors",
         "Pages by kind of error.",
         "kind",
         stats.errors.iter().map(|(kind, count)| (kind.name(), count)),
@@ -118,7 +121,7 @@ fn refresh_metrics(out: &mut Exposition, refresh: &RefreshStats) {
 fn link_metrics(out: &mut Exposition, stats: &Stats) {
     let links = &stats.links;
     out.labelled(
-        "links_checked_total",
+        "links_checked",
         "Links put to the seen filter, by its answer.",
         "result",
         [("new", links.new), ("duplicate", links.duplicate)],

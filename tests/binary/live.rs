@@ -1,5 +1,6 @@
 //! The live server, and its page in a real browser.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
@@ -34,15 +35,46 @@ fn the_live_server_shows_a_running_crawl_and_only_reads() {
     let stats: Value = serde_json::from_str(&ask(&address, "GET /stats.json").1).unwrap();
     assert_eq!((&stats["pages"], &stats["pages"]["pending"]), (&scratch.stats()["pages"], &json!(1)));
     let metrics = ask(&address, "GET /metrics").1;
-    assert!(
-        metrics.contains("crawler_pages_total{outcome=\"fetched\"} 5\n") && !metrics.contains("127.0.0.1"),
-        "{metrics}"
-    );
+    assert!(metrics.contains("crawler_pages{outcome=\"fetched\"} 5\n") && !metrics.contains("127.0.0.1"), "{metrics}");
     let page = ask(&address, "GET /").1;
     assert!(page.contains("&lt;script&gt;") && page.matches("<script").count() == 1 && page.contains(">Running<"));
     assert!(ask(&address, "POST /").0.contains(" 405 ") && ask(&address, "GET /../pages.jsonl").0.contains(" 404 "));
     scratch.start_crawl(&site, &format!("--state other --listen {address}")).wait().exits(1).says("cannot listen");
     scratch.start_crawl(&site, "--state other --listen 9090").wait().exits(2).says("127.0.0.1:9090");
+}
+
+/// Each sample in `metrics`, by its name and labels.
+fn samples(metrics: &str) -> BTreeMap<&str, f64> {
+    let samples = metrics.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
+    samples.map(|(series, value)| (series, value.parse().unwrap())).collect()
+}
+
+#[test]
+fn no_counter_falls_when_failed_pages_are_queued_again() {
+    let site = Site::new(|request| match (&*request.path, request.earlier) {
+        ("/", _) => page("/forbidden /slow"),
+        ("/forbidden", 0) => status(403),
+        ("/robots.txt", _) => status(404),
+        _ => page("").after(3_600_000),
+    });
+    let scratch = Scratch::new();
+    let (running, address) = listening(&scratch, &site, "--retries 0");
+    wait_until(|| ask(&address, "GET /metrics").1.contains("crawler_pending_urls 1\n"));
+    let before = ask(&address, "GET /metrics").1;
+    drop(running);
+    let requests = site.hits().len();
+    let (_running, address) = listening(&scratch, &site, "--retry-failed");
+    wait_until(|| site.hits().len() > requests);
+    let after = ask(&address, "GET /metrics").1;
+
+    let after = samples(&after);
+    let mut fallen = samples(&before);
+    fallen.retain(|series, value| after.get(series).copied().unwrap_or(0.0) < *value);
+    assert!(fallen.contains_key("crawler_responses{code=\"403\"}"), "{fallen:?}");
+    for series in fallen.keys() {
+        let name = series.split('{').next().unwrap();
+        assert!(before.contains(&format!("# TYPE {name} gauge\n")), "{series}");
+    }
 }
 
 #[test]
@@ -61,10 +93,10 @@ fn a_worker_shows_the_whole_job_and_has_series_of_its_own() {
     let job = format!("--redis {} --job j", redis.url());
     scratch.crawl(&site, &format!("{job} --state earlier --max-pages 1"));
     let (_running, address) = listening(&scratch, &site, &job);
-    wait_until(|| ask(&address, "GET /metrics").1.contains("crawler_worker_pages_total{outcome=\"fetched\"} 4\n"));
+    wait_until(|| ask(&address, "GET /metrics").1.contains("crawler_worker_pages{outcome=\"fetched\"} 4\n"));
     let metrics = ask(&address, "GET /metrics").1;
-    assert!(metrics.contains("crawler_pages_total{outcome=\"fetched\"} 5\n"), "{metrics}");
-    assert!(metrics.contains("crawler_worker_responses_total{code=\"404\"} 1\n"), "{metrics}");
+    assert!(metrics.contains("crawler_pages{outcome=\"fetched\"} 5\n"), "{metrics}");
+    assert!(metrics.contains("crawler_worker_responses{code=\"404\"} 1\n"), "{metrics}");
     scratch.write("metrics", metrics);
     scratch.shell("promtool check metrics < metrics").exits(0);
     let page = ask(&address, "GET /").1;
