@@ -141,7 +141,8 @@ impl AnyFilter {
                 let inserted = filter.insert_fingerprints(&batch.keys, &mut new);
                 // The keys before a failure were added, so they are announced too.
                 announce(&new)?;
-                Ok(inserted?)
+                inserted?;
+                Ok(filter.insert_fingerprints(&batch.domain_marks, &mut Vec::new())?)
             }
             FilterLocation::Redis(filter) => {
                 let texts = batch.texts(filter.rules());

@@ -49,7 +49,7 @@ pub(super) enum FilterCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Add keys to a filter
+    /// Add keys to a filter; for --blocklist, a bare domain stands for all of its URLs
     #[command(
         after_help = "Examples:\n  crawler filter add blocked < urls.txt\n  crawler filter add blocked --file export.csv --column address\n  for part in 1 2 3; do crawler filter add huge --part $part/3 < urls.txt.gz; done"
     )]
@@ -202,7 +202,9 @@ impl Target {
         if reads_standard_input {
             files.push("-".into());
         }
-        let input = Input { arguments, files, layout: self.layout, keeps_blanks: false };
+        // Only a file can be a blocklist.
+        let marks_domains = to_write && !self.remote.is_given();
+        let input = Input { arguments, files, layout: self.layout, keeps_blanks: false, marks_domains };
         let stream = KeyStream::start(input, &filter, self.part, !to_write)?;
         Ok((filter, stream))
     }
@@ -361,7 +363,13 @@ pub(super) fn dedup(args: DedupArgs) -> Result<ExitCode, Failure> {
     if args.new.differs_from(&filter) {
         tracing::warn!("the filter exists, and keeps the size, kind and key rules that it was made with");
     }
-    let input = Input { arguments: Vec::new(), files: args.files, layout: args.layout, keeps_blanks: args.mark };
+    let input = Input {
+        arguments: Vec::new(),
+        files: args.files,
+        layout: args.layout,
+        keeps_blanks: args.mark,
+        marks_domains: false,
+    };
     let mut stream = KeyStream::start(input, &filter, Part::WHOLE, true)?;
     let output = if args.mark { LineOutput::Marks } else { LineOutput::NewLines };
     let report = fill(&mut filter, &mut stream, output)?;

@@ -37,6 +37,32 @@ pub(super) fn open(path: &Path) -> io::Result<BufReader<Box<dyn Read + Send>>> {
     Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(text)))
 }
 
+pub(super) const JSON_FIX: &str = "pipe in one URL a line, as `jq -r '.[].url'` prints them for an array of objects";
+
+/// The ways in which a file that should be a list turns out to be JSON.
+#[derive(Debug, PartialEq)]
+pub(super) enum Json {
+    /// An object on each line.
+    Lines,
+    /// An array, or an object that spans lines.
+    Document,
+}
+
+impl Json {
+    /// Judges by `start`, the first bytes of a file. An IPv6 address and a log's date also begin with a bracket.
+    pub fn of(start: &[u8]) -> Option<Self> {
+        let (opening, rest) = start.trim_ascii_start().split_first()?;
+        let inside = rest.trim_ascii_start();
+        let has_line_break = rest[..rest.len() - inside.len()].contains(&b'\n');
+        match (opening, inside.first()?) {
+            (b'[', b'"' | b'{' | b'[' | b']') => Some(Self::Document),
+            (b'{', b'"') if has_line_break => Some(Self::Document),
+            (b'{', b'"') => Some(Self::Lines),
+            _ => None,
+        }
+    }
+}
+
 /// Whether `buffered` holds the end of a further line. A line ending at its very start may be the rest of a CRLF.
 #[inline]
 pub(super) fn has_whole_line(buffered: &[u8]) -> bool {

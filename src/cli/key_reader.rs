@@ -10,13 +10,13 @@ use rayon::prelude::*;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::input::{self, Lines, MAX_LINE_BYTES};
+use super::input::{self, Json, Lines, MAX_LINE_BYTES};
 use super::table::{self, Choice, Table};
 use super::{Failure, seeds};
 use crate::KeyRules;
 use crate::error::IoContext;
 use crate::filter::Part;
-use crate::normalize::{Fingerprint, ListKeys};
+use crate::normalize::{DomainMark, Fingerprint, ListKeys, parse_line};
 
 const BATCH_LINES: usize = 4096;
 const BATCH_BYTES: usize = 4 << 20;
@@ -46,6 +46,8 @@ pub(super) struct Input {
     pub layout: LayoutArgs,
     /// Whether blank lines get a place in the batches, and so an answer.
     pub keeps_blanks: bool,
+    /// Whether the batches get the marks of the lines that are bare domains.
+    pub marks_domains: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -75,6 +77,8 @@ pub(super) struct Batch {
     text: Vec<u8>,
     lines: Vec<InputLine>,
     pub keys: Vec<Fingerprint>,
+    /// What makes a blocklist cover the whole of each bare domain.
+    pub domain_marks: Vec<Fingerprint>,
 }
 
 impl Batch {
@@ -122,7 +126,7 @@ impl Batch {
         for line in self.lines.iter().filter(|line| line.kind == LineKind::Key) {
             let typed = &self.text[line.key.clone()];
             if let Some(rules) = rules
-                && let Some(Ok(url)) = seeds::parse(&String::from_utf8_lossy(typed))
+                && let Some(Ok(url)) = parse_line(&String::from_utf8_lossy(typed))
             {
                 texts.push(rules.key(&url).into_bytes());
             } else {
@@ -139,6 +143,7 @@ impl Batch {
         self.lines.extend(next.lines.into_iter().map(shifted));
         self.text.extend_from_slice(&next.text);
         self.keys.extend_from_slice(&next.keys);
+        self.domain_marks.extend_from_slice(&next.domain_marks);
     }
 
     pub fn bytes(&self) -> usize {
@@ -169,6 +174,18 @@ fn json_field(line: &[u8], field: &str) -> Result<String, String> {
     }
 }
 
+/// Fails if `start`, the first bytes of the file `name`, is JSON that cannot be read line by line.
+fn refuse_json(start: &[u8], name: &Path, has_field: bool) -> Result<(), Failure> {
+    let problem = match Json::of(start) {
+        Some(Json::Lines) if !has_field => {
+            "it looks like JSON Lines; name the field that holds the URL, as in --field url or --field page.url".into()
+        }
+        Some(Json::Document) => format!("it looks like JSON, which is not read as a whole; {}", input::JSON_FIX),
+        Some(Json::Lines) | None => return Ok(()),
+    };
+    Err(Failure::Input(format!("{}: {problem}", name.display())))
+}
+
 /// `scratch` is room to work in.
 fn fingerprint(key: &[u8], rules: Option<&ListKeys>, scratch: &mut String) -> Result<Fingerprint, String> {
     if key.len() > MAX_LINE_BYTES {
@@ -181,7 +198,7 @@ fn fingerprint(key: &[u8], rules: Option<&ListKeys>, scratch: &mut String) -> Re
     if key.starts_with(b"{") {
         return Err("it looks like JSON; name the field with --field".into());
     }
-    let seed = seeds::parse(&String::from_utf8_lossy(key)).ok_or("it is empty or a comment")??;
+    let seed = parse_line(&String::from_utf8_lossy(key)).ok_or("it is empty or a comment")??;
     Ok(keys.rules.fingerprint(seed.as_str()))
 }
 
@@ -199,6 +216,7 @@ pub(super) struct KeyReader<F> {
     rules: Option<ListKeys>,
     part: Part,
     keeps_blanks: bool,
+    marks_domains: bool,
     batch: Batch,
     unchecked: Vec<Unchecked>,
     /// What stands before the number of a line of the batch, in a message.
@@ -212,6 +230,7 @@ pub(super) struct KeyReader<F> {
 impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     pub fn read(input: Input, rules: Option<KeyRules>, part: Part, send: F) -> Result<(), Failure> {
         let mut reader = Self {
+            marks_domains: input.marks_domains && rules.is_some(),
             rules: rules.map(ListKeys::new),
             part,
             keeps_blanks: input.keeps_blanks,
@@ -258,11 +277,13 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
             None if is_json => Some("url"),
             None => None,
         };
-        if holds_urls && field.is_none() {
-            let start = source.fill_buf().or_cannot("read", name)?;
-            if !start.starts_with(b"{") {
-                seeds::warn_if_table(start, name, COLUMN_FLAG);
-            }
+        let start = source.fill_buf().or_cannot("read", name)?;
+        // A program that asks line by line gets an answer for whatever it writes.
+        if !self.keeps_blanks && (holds_urls || field.is_some()) {
+            refuse_json(start, name, field.is_some())?;
+        }
+        if holds_urls && field.is_none() && !start.starts_with(b"{") {
+            seeds::warn_if_table(start, name, COLUMN_FLAG);
         }
         let mut lines = Lines::new(source, if field.is_some() { MAX_JSON_BYTES } else { MAX_LINE_BYTES });
         while self.has_receiver
@@ -302,19 +323,34 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     }
 
     fn send_batch(&mut self) {
+        if self.marks_domains {
+            self.mark_domains();
+        }
         self.make_keys();
         let Batch { text, lines, .. } = &self.batch;
         let next =
-            Batch { text: Vec::with_capacity(text.len()), lines: Vec::with_capacity(lines.len()), keys: Vec::new() };
+            Batch { text: Vec::with_capacity(text.len()), lines: Vec::with_capacity(lines.len()), ..Batch::default() };
         let batch = std::mem::replace(&mut self.batch, next);
         if !(self.send)(batch) {
             self.has_receiver = false;
         }
     }
 
+    fn mark_domains(&mut self) {
+        let Batch { text, lines, domain_marks, .. } = &mut self.batch;
+        let keys = lines.iter().filter(|line| line.kind == LineKind::Key).map(|line| &text[line.key.clone()]);
+        // Most lists have only whole URLs, and this spares them a second parse.
+        let without_scheme = keys.filter(|key| !key.starts_with(b"http://") && !key.starts_with(b"https://"));
+        domain_marks.extend(without_scheme.filter_map(|key| DomainMark::of_line(str::from_utf8(key).ok()?)));
+        if !domain_marks.is_empty() {
+            domain_marks.push(DomainMark::of_any());
+        }
+        domain_marks.retain(|&mark| self.part.has(mark));
+    }
+
     /// Makes the fingerprints of the batch, on all cores. An invalid line belongs to the first `--part`.
     fn make_keys(&mut self) {
-        let Batch { text, lines, keys } = &mut self.batch;
+        let Batch { text, lines, keys, .. } = &mut self.batch;
         let rules = self.rules.as_ref();
         let key_of = |scratch: &mut String, line: &Unchecked| match &line.problem {
             Some(problem) => Err(problem.to_string()),

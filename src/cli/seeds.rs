@@ -7,12 +7,12 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Failure;
-use super::input::{self, Lines, MAX_LINE_BYTES};
+use super::input::{self, Json, Lines, MAX_LINE_BYTES};
 use super::table::{self, Choice, Table};
 use crate::Seed;
 use crate::error::IoContext;
 use crate::inspect::figures::counted;
-use crate::normalize::without_login;
+use crate::normalize::{parse_line, without_login};
 
 /// Further bad lines are only counted.
 const MAX_REPORTS: u64 = 100;
@@ -91,10 +91,16 @@ pub(super) fn read(path: &Path, column: Option<&str>) -> Result<Vec<Seed>, Failu
 
 fn read_each(path: &Path, column: Option<&str>, take: &mut dyn FnMut(Seed)) -> Result<(), Failure> {
     let name = input::name_of(path);
-    let source = input::open(path).or_cannot("read", name)?;
+    let mut source = input::open(path).or_cannot("read", name)?;
     let mut collector = Collector { name, take, has_seeds: false, bad_lines: 0 };
     if column.is_some() || table::is_named_as_one(path) {
         collector.table(source, Choice { column, flag: COLUMN_FLAG, holds_urls: true, is_live: is_pipe(path) })?;
+    } else if let Some(json) = Json::of(source.fill_buf().or_cannot("read", name)?) {
+        let fix = match json {
+            Json::Lines => "pipe in one URL a line, as `jq -r .url` prints them",
+            Json::Document => input::JSON_FIX,
+        };
+        return Err(Failure::Input(format!("{}: it looks like JSON; give --seeds - and {fix}", name.display())));
     } else {
         collector.list(source).or_cannot("read", name)?;
     }
@@ -106,29 +112,6 @@ fn read_each(path: &Path, column: Option<&str>, take: &mut dyn FnMut(Seed)) -> R
         return Err(Failure::Input(format!("{} has no URL to start from; {fix}", name.display())));
     }
     Ok(())
-}
-
-/// `None` for a blank line or a comment.
-pub(super) fn parse(text: &str) -> Option<Result<Seed, String>> {
-    let is_blank = |letter: char| letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}');
-    let comment = text.match_indices('#').map(|(at, _)| at).find(|&at| at == 0 || text[..at].ends_with(is_blank));
-    let mut text = text[..comment.unwrap_or(text.len())].trim_matches(is_blank);
-    let quoted = [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’'), ('<', '>')].into_iter();
-    if let Some(inner) =
-        { quoted }.find_map(|(open, close)| text.trim_end_matches([',', ';']).strip_prefix(open)?.strip_suffix(close))
-    {
-        text = inner.trim();
-    }
-    let has_second_url =
-        || text.match_indices("http").any(|(at, _)| text[..at].ends_with(' ') && text[at..].contains("://"));
-    Some(match text {
-        "" => return None,
-        _ if text.contains(['\u{fffd}', '\0']) => Err("this is not UTF-8 text; save the file as UTF-8".into()),
-        _ if text.contains('\t') || has_second_url() => {
-            Err("it holds more than a URL; write one a line, or name the column of a table".into())
-        }
-        _ => text.parse().map_err(|error| format!("{error}")),
-    })
 }
 
 /// `start` is the first bytes of a file that is read as a list.
@@ -147,12 +130,12 @@ pub(super) fn shown(line: &str) -> String {
 }
 
 pub(super) fn is_seed(cell: &str) -> bool {
-    matches!(parse(cell), Some(Ok(_)))
+    matches!(parse_line(cell), Some(Ok(_)))
 }
 
 impl Collector<'_> {
     fn add(&mut self, line: u64, text: &str) {
-        match parse(text) {
+        match parse_line(text) {
             Some(Ok(seed)) => {
                 self.has_seeds = true;
                 (self.take)(seed);

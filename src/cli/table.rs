@@ -25,6 +25,7 @@ pub(super) fn is_named_as_one(path: &Path) -> bool {
 /// Whether `start`, the first bytes of a list, has the look of a table: the same number of commas or of semicolons on
 /// every line. URLs may hold both, so that is worth a warning and no more.
 pub(super) fn looks_like_one(start: &[u8]) -> bool {
+    let start = &without_quoted_text(start);
     let whole_lines = &start[..memchr::memrchr2(b'\n', b'\r', start).unwrap_or(0)];
     [b',', b';'].into_iter().any(|delimiter| {
         let counts: Vec<_> = first_lines(whole_lines).map(|line| inner_delimiters_in(line, delimiter)).collect();
@@ -38,9 +39,27 @@ fn first_lines(start: &[u8]) -> impl Iterator<Item = &[u8]> {
     lines.filter(|line| !line.trim_ascii().is_empty() && !line.starts_with(b"# ")).take(20)
 }
 
-/// The number of delimiters outside quotes.
+/// `start` without the text of its quoted cells, whose delimiters and line breaks say nothing of the table's shape.
+fn without_quoted_text(start: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::with_capacity(start.len());
+    let mut is_in_quotes = false;
+    // A quote opens only at the start of a cell, or as the second of a doubled one.
+    let mut may_open = true;
+    for &byte in start {
+        if byte == b'"' && (is_in_quotes || may_open) {
+            is_in_quotes = !is_in_quotes;
+            may_open = true;
+            plain.push(byte);
+        } else if !is_in_quotes {
+            may_open = b",;\t\r\n".contains(&byte);
+            plain.push(byte);
+        }
+    }
+    plain
+}
+
 fn delimiters_in(line: &[u8], delimiter: u8) -> usize {
-    line.split(|&byte| byte == b'"').step_by(2).flatten().filter(|&&byte| byte == delimiter).count()
+    line.iter().filter(|&&byte| byte == delimiter).count()
 }
 
 /// As [`delimiters_in`], without the line's last byte: a list that was copied from code ends each line with a comma.
@@ -51,8 +70,9 @@ fn inner_delimiters_in(line: &[u8], delimiter: u8) -> usize {
     }
 }
 
-/// The one of tab, semicolon and comma that the most lines of `start` have.
+/// The one of tab, semicolon and comma that the most rows of `start` have.
 fn delimiter_of(start: &[u8]) -> u8 {
+    let start = &without_quoted_text(start);
     let score = |delimiter| first_lines(start).filter(|line| delimiters_in(line, delimiter) > 0).count();
     let best = [b',', b';', b'\t'].into_iter().max_by_key(|&delimiter| score(delimiter));
     // Commas and semicolons also stand inside URLs, so one that few lines have is no delimiter.
@@ -275,6 +295,7 @@ fn choose_column(sample: &[Row], choice: Choice) -> Result<usize, String> {
     match with_urls.as_slice() {
         [column] => Ok(*column),
         [] if all.len() <= 1 => Ok(0),
+        [] if first_full + 1 == sample.len() => Err("it has a heading and no rows below that; export it again".into()),
         [] => Err(format!("no column holds mostly URLs or host names; choose one of {} with {flag}", describe(&all))),
         several => Err(format!("columns {} all hold URLs or host names; choose one with {flag}", describe(several))),
     }

@@ -7,6 +7,7 @@ mod escapes;
 mod history;
 #[cfg(feature = "cli")]
 mod list_keys;
+mod list_line;
 mod parts;
 mod query;
 mod resolve;
@@ -22,6 +23,7 @@ pub(crate) use escapes::{push_uniform, uniform};
 pub(crate) use history::KeyHistory;
 #[cfg(feature = "cli")]
 pub(crate) use list_keys::ListKeys;
+pub(crate) use list_line::{DomainMark, content_of_line, parse_line};
 pub(crate) use parts::Parts;
 pub(crate) use resolve::{Resolver, Unresolved, is_canonical};
 pub(crate) use rewrites::{Rewrite, Rewrites};

@@ -120,7 +120,7 @@ fn a_few_keys_touch_a_few_pages_of_a_fixed_filter() {
     scratch.run("filter reserve f --capacity 5M --fixed").exits(0);
     // Nearly every page is spoiled, so a command that read them all would fail, and one that wrote them all would mend them.
     let empty = scratch.read("f");
-    scratch.run("filter add f a.test").exits(0);
+    scratch.run("filter add f a.test/x").exits(0);
     let changed = scratch.read("f");
     let kept = |at: usize| at < 40_000 || changed[at..][..4096] != empty[at..][..4096];
     let spoiled: Vec<u8> = (0..empty.len())
@@ -128,8 +128,8 @@ fn a_few_keys_touch_a_few_pages_of_a_fixed_filter() {
         .flat_map(|at| if kept(at) { empty[at..][..4096].to_vec() } else { vec![1; 4096] })
         .collect();
     scratch.write("f", &spoiled);
-    scratch.run("filter add f a.test").exits(0);
-    assert_eq!(scratch.run("filter exists f a.test").exits(0).stdout, "a.test\n");
+    scratch.run("filter add f a.test/x").exits(0);
+    assert_eq!(scratch.run("filter exists f a.test/x").exits(0).stdout, "a.test/x\n");
     assert_eq!(scratch.read("f").chunks(4096).zip(spoiled.chunks(4096)).filter(|(now, then)| now != then).count(), 3);
     scratch.run("filter info f --check").exits(1).says("checksum");
 }
@@ -202,6 +202,45 @@ fn a_blocklist_skips_links_redirects_and_pending_urls_but_not_seeds() {
         [2, 1, 1]
     );
     scratch.crawl(&site, "--blocklist list --state fresh").says("Done: 4 pages");
+}
+
+#[test]
+fn a_bare_domain_in_a_blocklist_blocks_all_of_its_urls() {
+    let add = "$CRAWLER filter reserve list --fixed && echo localhost | $CRAWLER filter add list";
+    for (make_list, listed_url) in [
+        (format!("{add} && $CRAWLER filter add list URL"), "/listed"),
+        (
+            format!(
+                "{add} --part 1/2 && $CRAWLER filter add list localhost --part 2/2 && $CRAWLER filter add list URL"
+            ),
+            "/listed",
+        ),
+        ("printf '\\357\\273\\277# mine\\r\\n*.LocalHost\\r\\n0.0.0.0 a.test\\r\\nURL' > list".into(), "/listed#top"),
+    ] {
+        let blocked = Site::new(|_| page(""));
+        let [link, seed] = ["/link", "/seed"].map(|path| blocked.url(path).replace("127.0.0.1", "localhost"));
+        let links = format!("{link} /listed /fine");
+        let site = Site::new(move |_| page(&links));
+        let scratch = Scratch::new();
+        scratch.shell(&make_list.replace("URL", &site.url(listed_url))).exits(0);
+        scratch.crawl(&site, &format!("{seed} --blocklist list"));
+        site.expect("/ /fine");
+        assert_eq!(blocked.requests(), 0, "{make_list}");
+        assert_eq!(explain(&scratch, &link)["refused_by"], "blocklist");
+        assert!(scratch.run(&format!("explain {seed}")).stdout.contains("--blocklist"));
+    }
+}
+
+#[test]
+fn a_blocklist_that_would_block_nothing_is_refused() {
+    let (scratch, site) = (Scratch::new(), Site::new(|_| page("")));
+    scratch.write("words", "no domain\n");
+    scratch.write("list.csv", "https://a.test/x,5\n");
+    for (name, fix) in [("words", "write a domain or a URL"), ("list.csv", "filter add --file")] {
+        let ran = scratch.start_crawl(&site, &format!("--blocklist {name}")).wait().says(fix);
+        assert_ne!(ran.code, Some(0));
+    }
+    assert_eq!(site.requests(), 0);
 }
 
 #[test]

@@ -177,7 +177,7 @@ fn numbered(path: &str, count: usize) -> String {
 fn hints_that_are_followed_in_turn_keep_each_others_rules(scratch: &Scratch) {
     let site = Site::new(|request| match request.path.split('?').next().unwrap() {
         "/" => page(&(numbered("/a?ref=", 15) + &numbered("/b?from=", 15) + &numbered("/c?ref=1&id=", 5))),
-        "/c" => text("text/html", request.path.replace("ref=1", "")),
+        "/c" => text("text/html", format!("The item {:?}", number_after("id=", &request.path))),
         path => text("text/html", format!("The page at {path}")),
     });
     let follow_hint = || {
@@ -190,7 +190,7 @@ fn hints_that_are_followed_in_turn_keep_each_others_rules(scratch: &Scratch) {
     assert!(scratch.run("report -o -").stdout.contains(" --drop-params sid,from --rekey"));
     assert_eq!(follow_hint(), "crawler resume --state crawl --drop-params sid,from --rekey");
     // That shows `ref` idle on the last path that has it.
-    scratch.run(&format!("resume '{}'", site.url("/c?id=1"))).exits(0);
+    scratch.run(&format!("resume '{}'", site.url("/c?ref=2&id=1"))).exits(0);
     assert_eq!(follow_hint(), "crawler resume --state crawl --drop-params sid,from,ref --rekey");
     scratch.run("resume --drop-params x").exits(1).says("`--drop-params sid,from,ref,x` keeps it");
 }

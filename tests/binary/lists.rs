@@ -14,6 +14,8 @@ fn a_table_is_read_by_its_urls_and_its_rows_come_out_whole() {
         let ran = scratch.shell(&format!("$CRAWLER {line}")).exits(0);
         assert!(ran.stdout == expected && !ran.stderr.contains("warning"), "{ran:?}");
     }
+    scratch.write("empty.csv", head);
+    scratch.run("dedup empty.csv").exits(1).says("a heading and no rows");
     scratch.run("dedup in.csv --column nope").exits(1).says("give --column one of 1 (`Name`)");
     scratch.shell("$CRAWLER filter reserve f && $CRAWLER filter add f --file in.csv").exits(0).says("2 new");
     let asked = "n,url\n1,a.test/y\n2,a.test/z\n";
@@ -33,6 +35,40 @@ fn json_lines_are_read_by_a_field() {
     scratch.pipe("dedup", lines.concat()).exits(1).says("looks like JSON");
     let ids = "{\"id\": 12345678901234567890123}\n{\"id\": 12345678901234567890124}\n";
     assert_eq!(scratch.pipe("dedup --keys raw --field id", ids).exits(0).stdout, ids);
+}
+
+#[test]
+fn a_quoted_line_break_is_part_of_its_cell() {
+    let (scratch, site) = (Scratch::new(), Site::new(|_| page("")));
+    for (number, delimiter) in [",", ";", "\t"].into_iter().enumerate() {
+        let [first, second] = ["a", "b"].map(|path| site.url(&format!("/{path}{number}")));
+        let note = "\"One, \"\"two\"\";\r\n\r\n# three\nand; more,\nstill\"";
+        let table = format!("\"the\nnote\"{delimiter}url\n{note}{delimiter}{first}\nTwo{delimiter}{second}\n");
+        scratch.write("in.csv", &table);
+        assert_eq!(scratch.run("dedup in.csv").exits(0).says("2 new").stdout, table);
+        scratch.run(&format!("filter reserve f{number}")).exits(0);
+        scratch.run(&format!("filter add f{number} --file in.csv")).exits(0).says("2 new");
+        scratch.run("run --seeds in.csv --delay 0").exits(0);
+    }
+    site.expect("/a0 /b0 /a1 /b1 /a2 /b2");
+    scratch.write("in.csv", "url\n\"https://a.test/x\nsee above\"\nhttps://b.test/\n");
+    scratch.run("dedup in.csv").exits(0).says("it holds more than a URL").says("1 new");
+}
+
+#[test]
+fn json_that_is_no_list_is_named_with_its_fix() {
+    let scratch = Scratch::new();
+    for (json, fix) in [
+        ("[\n  \"https:\\/\\/a.test\\/\"\n]", "jq -r"),
+        ("[{\"url\": \"https://a.test/\"}]", "jq -r"),
+        ("{\n  \"url\": \"https://a.test/\"\n}", "jq -r"),
+        ("{\"url\": \"https://a.test/\"}\n", "--field url"),
+    ] {
+        scratch.write("in.json", json);
+        assert_eq!(scratch.run("dedup in.json").exits(1).says("looks like JSON").says(fix).stdout, "");
+        scratch.run("run --seeds in.json").exits(1).says("looks like JSON").says("jq -r");
+    }
+    scratch.pipe("dedup", "[::1]:8000\n").exits(0).says("1 new");
 }
 
 #[test]
