@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Rule;
+use super::link_kind::LinkKind;
 
 /// A rule that has missed `n` new pages holds again after this many times `n²` further pairs. A page that is edited
 /// between two requests then does no lasting harm, and a rule that goes on missing pages stays withdrawn.
@@ -12,6 +13,8 @@ const PAIRS_PER_SAME: u64 = 3;
 /// Pages that may be shells count once for each text, until they have shown this many texts.
 const SHELL_TEXTS_NEEDED: u32 = 8;
 const FEW_VALUES: u32 = 20;
+/// Once a rule's pairs have come by this many kinds of link, a further kind is nothing special.
+const MAX_LINK_KINDS: usize = 24;
 /// The gap between samples starts at this many URLs, and grows by as many with each pair.
 const GAP_STEP: u64 = 6;
 const MAX_GAP: u64 = 32;
@@ -36,6 +39,7 @@ pub(super) struct Pair {
     pub value: Option<u64>,
     /// For a page that may be a shell, a hash of its text.
     pub shell_text: Option<u64>,
+    pub link_kind: LinkKind,
 }
 
 /// It is stored as JSON, so no field can be renamed.
@@ -54,6 +58,7 @@ pub(crate) struct Evidence {
     cases: Variety,
     values: Variety,
     shell_texts: Variety,
+    link_kinds: Vec<LinkKind>,
 }
 
 /// Roughly how many different hashes have been added, for small numbers.
@@ -89,6 +94,9 @@ impl Evidence {
         if let Some(value) = pair.value {
             self.values.add(value);
         }
+        if self.lacks_link_kind(pair.link_kind) {
+            self.link_kinds.push(pair.link_kind);
+        }
         match pair.outcome {
             Outcome::SameAsTwin => {
                 self.same += 1;
@@ -122,6 +130,11 @@ impl Evidence {
     pub(super) fn lacks_value(&self, value: u64) -> bool {
         let values = self.values.count();
         values <= FEW_VALUES && u64::from(values) * 4 <= self.pairs() * 3 && !self.values.may_have(value)
+    }
+
+    /// Whether no pair has come by a link of this `kind`.
+    pub(super) fn lacks_link_kind(&self, kind: LinkKind) -> bool {
+        self.link_kinds.len() < MAX_LINK_KINDS && !self.link_kinds.contains(&kind)
     }
 
     /// Counts a URL that `rule` calls a repeat, and tells whether it is to be fetched all the same.

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::comparison::{Comparison, by_absent_parameter, by_guess, by_parameter, by_referrer};
 use super::evidence::{Evidence, Outcome, Pair};
 use super::guess::guesses;
+use super::link_kind::LinkKind;
 use super::rule::{Condition, Rule, Source};
 use super::split_key::{SplitKey, first_folder, hash, place_of};
 use super::{Findings, Memory, PageId, Sighting, Trial, UsedRule, Verdict, Visit};
@@ -144,7 +145,10 @@ impl HostRules {
     ) -> Result<Option<Verdict>> {
         let comparisons = self.comparisons(visit, key, keys, memory)?;
         let Some(found) = self.find_match(&comparisons, memory, MAX_CHAIN) else { return Ok(None) };
-        if found.is_of_untried_kind || !self.mark_used(&found.rules) {
+        let referrer = visit.referrer.and_then(|url| SplitKey::of(url, keys));
+        let link_kind = LinkKind::of(referrer.as_ref(), found.original, memory);
+        let is_untried = found.is_of_untried_kind || self.evidence[&found.rules[0]].lacks_link_kind(link_kind);
+        if is_untried || !self.mark_used(&found.rules) {
             return Ok(None);
         }
         let rule = &found.rules[0];
@@ -198,6 +202,10 @@ impl HostRules {
         // `--drop-params` knows only the parameters between `&`.
         let makes_trials = !Parts::of(page.visit.url).target.contains(';');
         let mut tested = Vec::new();
+        let link_kind_for = |twin| {
+            let referrer = page.visit.referrer.and_then(|url| SplitKey::of(url, keys));
+            LinkKind::of(referrer.as_ref(), twin, memory)
+        };
 
         findings.labels.push(key.label());
         for comparison in &comparisons {
@@ -214,7 +222,9 @@ impl HostRules {
             let outcome = outcome(findings.original, &twins);
             let canonical = page.canonical.and_then(|url| SplitKey::of(url, keys));
             let is_hinted = canonical.as_ref() == Some(&comparison.reduced);
-            let pair = Pair { outcome, is_hinted, case: comparison.case(), value: comparison.value, shell_text };
+            let link_kind = link_kind_for(twins[0]);
+            let pair =
+                Pair { outcome, is_hinted, case: comparison.case(), value: comparison.value, shell_text, link_kind };
             let counted: Vec<_> = comparison.rules.iter().map(|rule| self.add_pair(rule, pair)).collect();
             tested.extend(&comparison.rules);
 
@@ -233,6 +243,7 @@ impl HostRules {
                 case: 0,
                 value: None,
                 shell_text,
+                link_kind: link_kind_for(original),
             };
             self.mark_used(&rules);
             for rule in rules.iter().filter(|rule| !tested.contains(rule)) {

@@ -16,6 +16,7 @@ mod evidence;
 mod guess;
 mod host;
 mod lastmod;
+mod link_kind;
 mod rule;
 mod split_key;
 #[cfg(test)]

@@ -78,6 +78,7 @@ impl Rule {
             // Two sort orders, two revisions or two files of one revision often agree by chance, many times in a row.
             Self::Segment { .. } => 30,
             Self::Alias { from, .. } if from.contains('=') => 30,
+            Self::Alias { from, to } if is_inner_folder(from) && is_inner_folder(to) => 30,
             _ => 12,
         }
     }
@@ -94,6 +95,11 @@ impl Rule {
     pub(super) fn is_too_long(&self) -> bool {
         postcard::experimental::serialized_size(self).is_ok_and(|bytes| bytes > MAX_BYTES)
     }
+}
+
+/// Whether a `piece` of an alias is a folder in the middle of a path, as a revision or a language often is.
+fn is_inner_folder(piece: &str) -> bool {
+    piece.len() > 1 && piece.starts_with('/') && piece.ends_with('/')
 }
 
 /// `a`, `a and b`, `a, b and c`.

@@ -171,6 +171,33 @@ fn a_parameter_that_was_idle_on_a_page_is_so_on_its_other_views() {
 }
 
 #[test]
+fn a_rule_is_tried_on_each_kind_of_link() {
+    let mut rig = Rig::new();
+    rig.referrer = Some(url_of("/files/1"));
+    rig.fetch_alike(20, &["/info/#", "/view/#"]);
+    for number in 50..53 {
+        rig.fetch(&format!("/info/{number}"), number);
+    }
+    rig.referrer = Some(url_of("/files/2"));
+    assert!(rig.verdict("/view/50").is_some());
+
+    rig.referrer = Some(url_of("/info/51"));
+    assert_eq!(rig.verdict("/view/50"), None);
+    rig.fetch("/view/50", 50);
+    assert!(rig.verdict("/view/52").is_some());
+    // A page that links to what would be itself is a kind of its own.
+    assert_eq!(rig.verdict("/view/51"), None);
+}
+
+#[test]
+fn two_revisions_are_not_taken_for_one_after_a_few_equal_files() {
+    let mut rig = Rig::new();
+    rig.fetch_alike(20, &["/doc/trunk/f#", "/doc/old/f#"]);
+    rig.fetch("/doc/trunk/f50", "a file that has changed");
+    assert_eq!(rig.verdict("/doc/old/f50"), None);
+}
+
+#[test]
 fn a_new_page_withdraws_a_rule_until_many_more_pairs_agree() {
     let mut rig = Rig::new();
     rig.fetch_alike(20, &["/item?id=#", "/item?id=#&ref=#"]);
