@@ -106,7 +106,6 @@ impl Parameter {
     }
 
     /// The whole command that applies its setting, if it has one. `flags` say where the crawl is.
-    #[cfg(feature = "cli")]
     pub(crate) fn command(&self, flags: &str) -> Option<String> {
         if self.setting.is_empty() { None } else { Some(format!("crawler resume{flags} {} --rekey", self.setting)) }
     }
