@@ -28,8 +28,9 @@ use crate::{Error, HostSettings, Secret, Seed, Settings};
 
 const FILE_NAME: &str = "last-run.json";
 const VERSION: u64 = 1;
-/// The flags that are never stored: the folder itself, what is meant for one run, and the headers.
-const UNSTORED_FLAGS: [&str; 7] = ["state", "max_pages", "max_time", "seeds", "seeds_column", "rekey", "header"];
+/// The flags that are never stored: the folder itself, what is meant for one run, the headers and the cookie file.
+const UNSTORED_FLAGS: [&str; 8] =
+    ["state", "max_pages", "max_time", "seeds", "seeds_column", "rekey", "header", "cookies"];
 /// The flags whose value is a URL that may hold a login.
 const SERVER_FLAGS: [&str; 2] = ["proxy", "redis"];
 
@@ -54,6 +55,9 @@ pub(super) struct SecretNames {
     pub servers: BTreeMap<String, String>,
     /// The hosts whose seeds held a login.
     pub login_hosts: BTreeSet<String>,
+    /// Whether there was a cookie file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cookies: bool,
 }
 
 /// A flag's value. Only a path can be other than UTF-8.
@@ -99,6 +103,7 @@ impl LastRun {
     pub fn of(given: &FlagValues, settings: &Settings, seeds: &[Seed]) -> Self {
         let mut secrets = SecretNames { headers: header_names(&settings.headers), ..SecretNames::default() };
         secrets.login_hosts = seeds.iter().filter_map(host_with_login).collect();
+        secrets.cookies = settings.cookies.is_some();
 
         let mut flags = BTreeMap::new();
         for flag in run_flags() {

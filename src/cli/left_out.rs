@@ -27,6 +27,9 @@ pub(super) fn warnings_for_run(last_run: &LastRun, this_run: &LastRun, resume_co
     for name in left_out_headers(&last_run.secrets.headers, Some(&this_run.secrets.headers)) {
         left_out.add(with_value("header", &format!("{name}: VALUE")));
     }
+    if last_run.secrets.cookies && !this_run.secrets.cookies {
+        left_out.add(with_value("cookies", "FILE"));
+    }
     for id in OUTPUT_SWITCHES {
         if last_run.texts(id) == ["true"] && this_run.texts(id) != ["true"] {
             left_out.add(format!("--{id}"));

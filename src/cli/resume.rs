@@ -26,7 +26,7 @@ Examples:
   crawler resume --delay 2s
 
 It takes the flags of `crawler run`. A flag replaces the last run's value, also for later runs. --max-pages, \
---max-time and --seeds hold for one run only. Headers and logins are never stored, so give them again; the \
+--max-time and --seeds hold for one run only. Headers, cookies and logins are never stored, so give them again; the \
 settings file supplies only those and `state`.";
 
 const WITHOUT_IT: &str = "to go on without it, add --without-missing-secrets";
@@ -37,7 +37,7 @@ const WITHOUT_IT: &str = "to go on without it, add --without-missing-secrets";
 pub(super) struct ResumeArgs {
     #[command(flatten)]
     run: RunArgs,
-    /// Go on without the last run's headers and seeds' logins that are not given again
+    /// Go on without the last run's headers, cookie file and seeds' logins that are not given again
     #[arg(long, help_heading = "Requests")]
     without_missing_secrets: bool,
 }
@@ -107,6 +107,11 @@ fn config_of(last_run: &LastRun, file: &Config) -> Config {
     if let Some(state) = file.settings.get("state") {
         config.settings.insert("state".into(), state.clone());
     }
+    if last_run.secrets.cookies
+        && let Some(cookies) = file.settings.get("cookies")
+    {
+        config.settings.insert("cookies".into(), cookies.clone());
+    }
     for (id, server) in &last_run.secrets.servers {
         // The file may be another crawl's, so its URL counts only if it is a login for the same server.
         let is_same_server = |url: &OsString| server_with_login(&url.to_string_lossy()).as_ref() == Some(server);
@@ -163,7 +168,7 @@ fn missing_server(id: &str, server: &str) -> String {
     }
 }
 
-/// A line for each header and seed's login that the last run had and `run` has not, which says what to do.
+/// A line for each header, cookie file and seed's login that the last run had and `run` has not, which says what to do.
 fn missing_headers_and_logins(run: &Run, secrets: &SecretNames) -> Vec<String> {
     let mut missing = Vec::new();
     for name in &secrets.headers {
@@ -182,6 +187,9 @@ fn missing_headers_and_logins(run: &Run, secrets: &SecretNames) -> Vec<String> {
                 ));
             }
         }
+    }
+    if secrets.cookies && run.settings.cookies.is_none() {
+        missing.push(format!("the cookie file: give it with --cookies FILE or in the settings file; {WITHOUT_IT}"));
     }
     let login_hosts: BTreeSet<String> = run.seeds.iter().filter_map(host_with_login).collect();
     for host in secrets.login_hosts.difference(&login_hosts) {

@@ -262,7 +262,10 @@ pub(super) struct RunArgs {
     /// A header for the seeds' hosts only; it is never stored or shown
     #[arg(long, value_name = "NAME: VALUE", hide_default_value = true, help_heading = "Requests")]
     header: Vec<String>,
-    /// Send all requests through this http, https or socks5h proxy
+    /// A cookies.txt from a browser or curl, for the seeds' sites only; its cookies are never stored or shown
+    #[arg(long, value_name = "FILE", hide_default_value = true, help_heading = "Requests")]
+    cookies: Option<PathBuf>,
+    /// Send all requests through this http, https or socks5 proxy
     #[arg(long, value_name = "URL", hide_default_value = true, help_heading = "Requests")]
     proxy: Option<String>,
     /// Also trust the certificate authorities, or a server's own certificate, in this PEM file
@@ -354,6 +357,7 @@ impl RunArgs {
             retry_failed: self.retry_failed,
             user_agent: self.user_agent,
             headers: self.header.into_iter().map(Secret::from).collect(),
+            cookies: self.cookies,
             proxy: self.proxy.filter(|url| !url.is_empty()).map(Secret::from),
             ca_certs: self.ca_cert,
             insecure: self.insecure,

@@ -18,7 +18,11 @@ const SPELLINGS: &[(&str, &str)] = &[
     ("--reject --reject-regex --deny --exclude-directories -X", "use '--exclude'"),
     ("--span-hosts --domains --subdomains --allowed-domains -D", "use '--scope'"),
     ("--page-requisites --images -p", "use '--assets'"),
-    ("--headers --cookie -H", "use '--header'"),
+    ("--headers -H", "use '--header'"),
+    (
+        "--cookie --load-cookies --cookie-file --cookie-jar -b",
+        "use '--cookies' for a file, or '--header' for one cookie",
+    ),
     ("--ua --agent -A -U", "use '--user-agent'"),
     ("--no-check-certificate -k", "use '--insecure'"),
     ("--directory-prefix --output-dir --jobdir --dir -P", "use '--state'"),

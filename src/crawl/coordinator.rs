@@ -77,6 +77,15 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
     if let Some(on_open) = on_open {
         on_open(Opened { seed_of_other_site })?;
     }
+    let policy = dispatcher.policy();
+    if let Some(file) = &settings.cookies
+        && !visitor.fetcher.has_cookie_for(policy.own_seeds.as_ref().unwrap_or(&policy.seeds))
+    {
+        tracing::warn!(
+            "{} has no cookie for a seed's host, or only expired ones; log in to the site, and export its cookies again",
+            file.display()
+        );
+    }
     if sockets.in_flight < settings.concurrency {
         tracing::warn!(
             "the limit of {} open files allows {} requests at once, not {}; raise it with `ulimit -n`",

@@ -9,7 +9,7 @@ use super::lanes;
 use super::visit::Visitor;
 use crate::error::Result;
 use crate::extract::{Markup, Source, Wanted};
-use crate::fetch::{Arrival, Body, ErrorKind, Failure, Response, decode, is_transient_status};
+use crate::fetch::{Arrival, Body, ErrorKind, Failure, ReachedBy, Response, decode, is_transient_status};
 use crate::normalize::{MAX_URL_BYTES, Parts, Resolver};
 use crate::output::{Attachments, Exchange};
 use crate::policy::{MAX_ROBOTS_BYTES, Policy, Robots, catch_all};
@@ -74,10 +74,11 @@ impl Visitor {
             return Ok((failure.into(), Attachments::default()));
         }
         let asked_at = SystemTime::now();
-        let mut response = match self.fetcher.get(&request.url, &Default::default(), policy, arrival).await {
-            Ok(response) => response,
-            Err(failure) => return Ok((failure.into(), Attachments::default())),
-        };
+        let mut response =
+            match self.fetcher.get(&request.url, ReachedBy::Seed, &Default::default(), policy, arrival).await {
+                Ok(response) => response,
+                Err(failure) => return Ok((failure.into(), Attachments::default())),
+            };
         let is_found = (200..300).contains(&response.status());
         let has_rules = is_found && request.purpose == Purpose::Rules;
         let may_be_trap = is_found && request.purpose == Purpose::ProbeTrap;
@@ -119,6 +120,13 @@ impl Visitor {
             if text.complete { text.bytes.len() } else { memchr::memrchr2(b'\n', b'\r', &text.bytes).unwrap_or(0) };
         let (robots, sitemaps) = Robots::parse(&text.bytes[..end], &self.reader.token);
         let resolver = Resolver::new(response.url().clone(), UTF_8);
+        if sitemaps.len() > MAX_SITEMAPS {
+            tracing::warn!(
+                "{} names {} sitemaps, and only the first {MAX_SITEMAPS} are used; give the others as seeds",
+                response.url(),
+                sitemaps.len()
+            );
+        }
         let sitemaps = sitemaps.iter().take(MAX_SITEMAPS).filter_map(|href| resolve(&resolver, href)).collect();
         Ok(RobotsAnswer::Rules { robots, sitemaps })
     }

@@ -15,11 +15,11 @@ use super::task::Messenger;
 use crate::error::{IoContext, Result};
 use crate::extract::{RobotsDirectives, refresh_target};
 use crate::fetch::{
-    Arrival, ErrorKind, Failure, Fetcher, Logins, Response, SocketBudget, Validators, is_transient_status,
+    Arrival, ErrorKind, Failure, Fetcher, Logins, ReachedBy, Response, SocketBudget, Validators, is_transient_status,
 };
 use crate::frontier::{Entry, RunRules, Time};
 use crate::output::{Attacher, Attachments, Exchange, Page, Sameness, Series};
-use crate::policy::Policy;
+use crate::policy::{Policy, Role};
 use crate::refresh::{Memo, Reach};
 use crate::stats::{Counter, Finding};
 use crate::storage::spool::{Spool, SpoolQueue};
@@ -95,7 +95,10 @@ impl Visitor {
         let memo = Memo::in_ticket(&entry.ticket);
         let validators = memo.as_ref().and_then(|memo| memo.validators(self.reach, self.attacher.needs_every_body()));
         let conditions = validators.map(Validators::conditions).unwrap_or_default();
-        let mut response = match self.fetcher.get(&entry.url, &conditions, &policy, arrival).await {
+        let role = entry.ticket.class.role;
+        let reached_by =
+            if role == Role::Seed { ReachedBy::Seed } else { ReachedBy::Link { chain: &entry.ticket.chain } };
+        let mut response = match self.fetcher.get(&entry.url, reached_by, &conditions, &policy, arrival).await {
             Ok(response) => response,
             Err(failure) => return Ok(Visited::failed(page, failure)),
         };
@@ -109,7 +112,7 @@ impl Visitor {
             .last()
             .map(|kind| kind[..kind.floor_char_boundary(MAX_CONTENT_TYPE)].to_owned());
         let retry_after = response.retry_after().filter(|_| is_transient_status(status));
-        let (content, role) = (Content::of(&response), entry.ticket.class.role);
+        let content = Content::of(&response);
         let may_be_sitemap = self.reader.may_be_sitemap(&page, content, role);
         let is_wanted = content.may_be_html()
             || may_be_sitemap

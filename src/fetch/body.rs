@@ -8,7 +8,7 @@ use reqwest::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
-use super::failure::lacks_close_notify;
+use super::failure::{TurnedAway, lacks_close_notify};
 use super::{ErrorKind, Failure, Payload};
 use crate::error::Result;
 use crate::storage::spool::{Spool, SpoolFile};
@@ -57,13 +57,21 @@ pub(crate) struct Body {
     complete: bool,
     /// Why the body broke off, if it did.
     pub failure: Option<Failure>,
+    /// Whether that failure is [`TurnedAway::TooManyFrames`].
+    pub(super) had_too_many_frames: bool,
     /// The body's part of the budget, which is returned when the body is dropped.
     share: Option<OwnedSemaphorePermit>,
 }
 
 impl Default for Body {
     fn default() -> Self {
-        Self { storage: BodyStorage::Whole(Bytes::new()), complete: false, failure: None, share: None }
+        Self {
+            storage: BodyStorage::Whole(Bytes::new()),
+            complete: false,
+            failure: None,
+            had_too_many_frames: false,
+            share: None,
+        }
     }
 }
 
@@ -153,6 +161,7 @@ pub(super) async fn receive(
                 if lacks_close_notify(&error) && ends_with_connection(response) {
                     body.complete = true;
                 } else {
+                    body.had_too_many_frames = TurnedAway::of(&error) == Some(TurnedAway::TooManyFrames);
                     body.failure = Some(error.into());
                 }
                 break;

@@ -16,11 +16,36 @@ use crate::{Error, Secret, Settings};
 const MAX_HEADERS: usize = 2048;
 const MAX_HEAD_BYTES: u32 = 256 << 10;
 
+/// The window of a stream with [`Protocol::Http2SmallWindow`], which is HTTP/2's own default.
+const SMALL_WINDOW: u32 = 65_535;
+/// h2 charges up to this much for each frame that waits to be read, against half of the connection's window.
+const FRAME_CHARGE: u32 = 256;
+const MAX_WINDOW: u32 = (1 << 31) - 1;
+
+/// What a client offers to a server, from the fastest to the most tolerant.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) enum Protocol {
+    Http2,
+    /// h2 ends a connection on which about 10,000 tiny frames wait. With this, a server cannot send more at a time
+    /// than h2 takes, even in frames of one byte. It is slow over long distances.
+    Http2SmallWindow,
+    Http1,
+}
+
+impl Protocol {
+    pub fn more_tolerant(self) -> Self {
+        match self {
+            Self::Http2 => Self::Http2SmallWindow,
+            Self::Http2SmallWindow | Self::Http1 => Self::Http1,
+        }
+    }
+}
+
 /// What differs between requests, but can be set in reqwest only for a whole client.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct ClientOptions {
     pub allow_private: bool,
-    pub allow_http2: bool,
+    pub protocol: Protocol,
 }
 
 pub(super) struct Clients {
@@ -60,8 +85,8 @@ impl Clients {
         };
         let mut closing = HashMap::default();
         for allow_private in [false, true] {
-            for allow_http2 in [false, true] {
-                let options = ClientOptions { allow_private, allow_http2 };
+            for protocol in [Protocol::Http2, Protocol::Http2SmallWindow, Protocol::Http1] {
+                let options = ClientOptions { allow_private, protocol };
                 closing.insert(options, builder.build(options, 0)?);
             }
         }
@@ -92,7 +117,7 @@ impl ClientBuilder {
     fn build(&self, options: ClientOptions, max_idle: u32) -> Result<Client> {
         let mut tls = self.tls.clone();
         tls.alpn_protocols = vec![b"http/1.1".into()];
-        if options.allow_http2 {
+        if options.protocol != Protocol::Http1 {
             tls.alpn_protocols.insert(0, b"h2".into());
         }
         let resolver = dns::Resolver {
@@ -121,6 +146,13 @@ impl ClientBuilder {
             .no_brotli()
             .no_zstd()
             .no_proxy();
+        if options.protocol == Protocol::Http2SmallWindow {
+            let streams = max_idle.max(1);
+            let connection_window = streams.saturating_mul(2 * FRAME_CHARGE * SMALL_WINDOW).min(MAX_WINDOW);
+            builder = builder
+                .http2_initial_stream_window_size(SMALL_WINDOW)
+                .http2_initial_connection_window_size(connection_window);
+        }
         if let Some(UserProxy { proxy, .. }) = &self.proxy {
             builder = builder.proxy(proxy.clone());
         }
@@ -130,12 +162,15 @@ impl ClientBuilder {
 
 /// The error leaves out `url`, which may hold a password.
 fn parse_proxy(url: &Secret) -> Result<UserProxy> {
-    let malformed =
-        || Error::setting("proxy", "write it as http://HOST:PORT, https://HOST:PORT or socks5h://HOST:PORT");
+    let malformed = || Error::setting("proxy", "write it as http://HOST:PORT, https://HOST:PORT or socks5://HOST:PORT");
     let default_scheme = if url.expose().contains("://") { "" } else { "http://" };
-    let url = url::Url::parse(&format!("{default_scheme}{}", url.expose())).map_err(|_| malformed())?;
+    let mut url = url::Url::parse(&format!("{default_scheme}{}", url.expose())).map_err(|_| malformed())?;
     if !matches!(url.scheme(), "http" | "https" | "socks5" | "socks5h") {
         return Err(malformed());
+    }
+    // With `socks5`, reqwest would look each name up here, and so show it to the local resolver.
+    if url.scheme() == "socks5" {
+        url.set_scheme("socks5h").map_err(|()| malformed())?;
     }
     let host_name = url.host_str().ok_or_else(malformed)?.into();
     let proxy = Proxy::all(url.as_str()).map_err(|_| malformed())?;

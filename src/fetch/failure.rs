@@ -114,17 +114,22 @@ fn is_invalid_http(error: &reqwest::Error) -> bool {
     causes(error).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_parse))
 }
 
-/// How an HTTP/2 server has turned a request away without acting on it (RFC 9113, sections 7 and 8.7).
+/// How HTTP/2 has ended a request that is worth sending again at once (RFC 9113, sections 7 and 8.7).
 #[derive(PartialEq)]
 pub(super) enum TurnedAway {
-    /// It is closing the connection, as nginx does after so many requests, or has too many streams.
+    /// The server is closing the connection, as nginx does after so many requests, or has too many streams.
     ForNow,
     NeedsHttp1,
+    /// h2 has ended the connection, because the server sent more tiny or empty frames than it takes.
+    TooManyFrames,
 }
 
 impl TurnedAway {
     pub fn of(error: &reqwest::Error) -> Option<Self> {
         let error = find_cause::<h2::Error>(error)?;
+        if error.is_library() && error.is_go_away() && error.reason() == Some(h2::Reason::ENHANCE_YOUR_CALM) {
+            return Some(Self::TooManyFrames);
+        }
         if !error.is_remote() {
             return None;
         }

@@ -26,6 +26,7 @@ use url::Url;
 
 pub(crate) use body::Body;
 pub(crate) use coding::{Payload, decode, is_gzip};
+pub(crate) use cookies::ReachedBy;
 pub use failure::ErrorKind;
 pub(crate) use failure::{Failure, is_transient_status};
 pub(crate) use logins::Logins;
@@ -35,10 +36,11 @@ pub(crate) use validators::Validators;
 use crate::Settings;
 use crate::error::Result;
 use crate::normalize::Parts;
-use crate::policy::Policy;
+use crate::policy::{Policy, SeedHosts};
 use crate::settings::HostTables;
 use crate::storage::spool::Spool;
-use clients::ClientOptions;
+use clients::{ClientOptions, Protocol};
+use cookies::CookieContext;
 use failure::TurnedAway;
 use recent::Recent;
 use user_headers::UserHeaders;
@@ -52,7 +54,7 @@ const REDIRECT_BODY_TIME: Duration = Duration::from_secs(2);
 const MAX_RESENDS: u32 = 20;
 /// Each resend waits this much longer than the one before. The first is routine, and does not wait.
 const RESEND_PAUSE: Duration = Duration::from_millis(10);
-const REMEMBERED_HTTP1_HOSTS: usize = 10_000;
+const REMEMBERED_PROTOCOLS: usize = 10_000;
 
 /// Locks one of this module's caches. They stay usable whatever a panic left half done.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -72,14 +74,27 @@ pub(crate) struct Fetcher {
     per_host: u32,
     timeout: Duration,
     cookies: cookies::Cookies,
-    /// The hosts that have said `HTTP_1_1_REQUIRED`.
-    http1_hosts: Mutex<Recent<()>>,
+    /// The hosts with which the usual protocol has failed, and what is used in its place.
+    protocols: Mutex<Recent<Protocol>>,
     body_budget: body::Budget,
+}
+
+/// A request with all of its headers. It can be sent more than once.
+struct Prepared {
+    url: Url,
+    headers: HeaderMap,
+    /// The most requests in flight to its host.
+    connections: u32,
+    allow_private: bool,
 }
 
 /// A response whose head has come.
 pub(crate) struct Response {
     inner: reqwest::Response,
+    request: Box<Prepared>,
+    /// What the client that got it was set to.
+    protocol: Protocol,
+    had_login: bool,
     /// Unknown behind a proxy.
     pub server_address: Option<IpAddr>,
     deadline: Instant,
@@ -107,8 +122,8 @@ impl Fetcher {
             logins: Mutex::new(logins),
             per_host: settings.per_host,
             timeout: settings.timeout,
-            cookies: cookies::Cookies::new(&user_headers::all_cookies(settings)),
-            http1_hosts: Mutex::new(Recent::new(REMEMBERED_HTTP1_HOSTS, |()| 1)),
+            cookies: cookies::Cookies::new(&user_headers::all_cookies(settings), settings.cookies.as_deref())?,
+            protocols: Mutex::new(Recent::new(REMEMBERED_PROTOCOLS, |_| 1)),
             body_budget: body::Budget::new(Spool::new(&settings.state)),
         })
     }
@@ -116,6 +131,11 @@ impl Fetcher {
     /// Adds the logins of seeds that have arrived during the run. A host that has a login keeps it.
     pub fn add_logins(&self, logins: Logins) {
         lock(&self.logins).merge(logins);
+    }
+
+    /// Whether the user's cookie file has a live cookie for the host of one of the `seeds`.
+    pub fn has_cookie_for(&self, seeds: &SeedHosts) -> bool {
+        seeds.any_host(|url| self.cookies.file_has_host(url))
     }
 
     /// The headers that every request has. They hold nothing secret.
@@ -127,15 +147,19 @@ impl Fetcher {
     pub async fn get(
         &self,
         url: &str,
+        reached_by: ReachedBy<'_>,
         conditions: &HeaderMap,
         policy: &Policy,
         arrival: Option<Arrival<impl FnOnce()>>,
     ) -> Result<Response, Failure> {
         let started = Instant::now();
         let deadline = started + self.timeout;
+        let uses_file = self.user_headers.gets_cookie_file(Parts::of(url), policy);
+        let context = CookieContext { url, reached_by, keys: &policy.keys, uses_file };
         let request = async {
-            match timeout_at(deadline, self.send(url, conditions, policy)).await {
-                Ok(result) => result,
+            let request = Box::new(self.prepare(context, conditions, policy)?);
+            match timeout_at(deadline, self.send(&request)).await {
+                Ok(result) => result.map(|(head, protocol)| (head, protocol, request)),
                 Err(_elapsed) => Err(self.timed_out()),
             }
         };
@@ -144,22 +168,29 @@ impl Fetcher {
             None => request.await,
         };
         match &result {
-            Ok(head) => tracing::info!("{} {:>5} ms  {url}", head.status().as_u16(), started.elapsed().as_millis()),
+            Ok((head, ..)) => {
+                tracing::info!("{} {:>5} ms  {url}", head.status().as_u16(), started.elapsed().as_millis())
+            }
             Err(failure) => tracing::info!("--- {:>5} ms  {url}  {failure}", started.elapsed().as_millis()),
         }
-        let inner = result?;
-        self.cookies.store(inner.url(), inner.headers());
+        let (inner, protocol, request) = result?;
+        self.cookies.store(context, inner.headers());
+        let had_login = self.has_login(Parts::of(url), policy);
         let is_behind_proxy = self.dns.is_none();
         let server_address = if is_behind_proxy { None } else { inner.remote_addr().map(|address| address.ip()) };
-        Ok(Response { inner, server_address, deadline })
+        Ok(Response { inner, request, protocol, had_login, server_address, deadline })
     }
 
-    /// Sends the request, and sends it again for as long as an HTTP/2 server turns it away unread.
-    async fn send(&self, url: &str, conditions: &HeaderMap, policy: &Policy) -> Result<reqwest::Response, Failure> {
+    /// Sends the request, and sends it again for as long as HTTP/2 turns it away.
+    async fn send(&self, request: &Prepared) -> Result<(reqwest::Response, Protocol), Failure> {
+        let host = Parts::of(request.url.as_str()).host;
         let mut resends = 0;
         loop {
-            let error = match self.request(url, policy)?.headers(conditions.clone()).send().await {
-                Ok(response) => return Ok(response),
+            let protocol = lock(&self.protocols).get(host).copied().unwrap_or(Protocol::Http2);
+            let options = ClientOptions { allow_private: request.allow_private, protocol };
+            let client = self.clients.get(host, request.connections, options);
+            let error = match client.get(request.url.clone()).headers(request.headers.clone()).send().await {
+                Ok(response) => return Ok((response, protocol)),
                 Err(error) => error,
             };
             if resends == MAX_RESENDS {
@@ -167,12 +198,21 @@ impl Fetcher {
             }
             match TurnedAway::of(&error) {
                 Some(TurnedAway::ForNow) => {}
-                Some(TurnedAway::NeedsHttp1) => lock(&self.http1_hosts).insert(Parts::of(url).host, ()),
+                Some(TurnedAway::NeedsHttp1) => self.fall_back(request, Protocol::Http1),
+                Some(TurnedAway::TooManyFrames) => self.fall_back(request, protocol.more_tolerant()),
                 None => return Err(error.into()),
             }
             tokio::time::sleep(RESEND_PAUSE * resends).await;
             resends += 1;
         }
+    }
+
+    /// Uses `protocol` for the host of `request` from now on, unless it has a more tolerant one already.
+    fn fall_back(&self, request: &Prepared, protocol: Protocol) {
+        let host = Parts::of(request.url.as_str()).host;
+        let mut protocols = lock(&self.protocols);
+        let so_far = protocols.take(host).unwrap_or(protocol);
+        protocols.insert(host, protocol.max(so_far));
     }
 
     /// Checks that the name in `url` can be resolved now, whatever is cached.
@@ -202,27 +242,25 @@ impl Fetcher {
         addresses.first().map(|address| address.ip().to_canonical())
     }
 
-    fn request(&self, url: &str, policy: &Policy) -> Result<reqwest::RequestBuilder, Failure> {
-        let parts = Parts::of(url);
+    fn prepare(&self, context: CookieContext, conditions: &HeaderMap, policy: &Policy) -> Result<Prepared, Failure> {
+        let parts = Parts::of(context.url);
         // An address in the URL never reaches the resolver and its guard.
         if policy.forbids_host(parts) {
             return Err(Failure::private_address());
         }
-        let url = Url::parse(url).map_err(|error| Failure::new(ErrorKind::Protocol, error))?;
-        let host_settings = if parts.secure {
-            self.host_tables.get(parts.host)
-        } else {
-            self.host_tables.get_for_plain_http(parts.host)
-        };
-        let user_headers = self.user_headers.for_request(parts, &host_settings.headers, policy);
-        let headers = self.all_headers(&url, user_headers);
+        let url = Url::parse(context.url).map_err(|error| Failure::new(ErrorKind::Protocol, error))?;
+        let mut headers = self.all_headers(context, self.user_headers.for_request(parts, &self.host_tables, policy));
+        headers.extend(conditions.clone());
+        let connections = self.host_tables.get(parts.host).per_host.unwrap_or(self.per_host);
+        Ok(Prepared { url, headers, connections, allow_private: policy.may_be_private(parts) })
+    }
 
-        let connections = host_settings.per_host.unwrap_or(self.per_host);
-        let options = ClientOptions {
-            allow_private: policy.may_be_private(parts),
-            allow_http2: lock(&self.http1_hosts).get(parts.host).is_none(),
-        };
-        Ok(self.clients.get(parts.host, connections, options).get(url).headers(headers))
+    /// Whether the user has given a login for the host of `url`, even one that this very request goes without.
+    fn has_login(&self, url: Parts, policy: &Policy) -> bool {
+        let url = Parts { secure: true, ..url };
+        lock(&self.logins).header(url).is_some()
+            || !self.user_headers.for_request(url, &self.host_tables, policy).is_empty()
+            || (self.user_headers.gets_cookie_file(url, policy) && self.cookies.file_has_host(url))
     }
 
     /// No further request to `host` is expected soon, so its connections may make way for another's.
@@ -231,16 +269,14 @@ impl Fetcher {
     }
 
     /// The common headers, the user's, the host's login and the cookies. Each replaces earlier ones of its name.
-    fn all_headers(&self, url: &Url, mut user_headers: HeaderMap) -> HeaderMap {
+    fn all_headers(&self, context: CookieContext, mut user_headers: HeaderMap) -> HeaderMap {
         let user_cookies = user_headers::take_cookies(&mut user_headers);
         let mut headers = self.common_headers.clone();
         headers.extend(user_headers);
-        if let Some(login) = lock(&self.logins).header(Parts::of(url.as_str())) {
+        if let Some(login) = lock(&self.logins).header(Parts::of(context.url)) {
             headers.insert(header::AUTHORIZATION, login.clone());
         }
-        if let Some(cookies) = self.cookies.header(url, &user_cookies)
-            && let Ok(cookies) = HeaderValue::from_bytes(cookies.as_bytes())
-        {
+        if let Some(cookies) = self.cookies.header(context, &user_cookies) {
             headers.insert(header::COOKIE, cookies);
         }
         headers
@@ -252,7 +288,25 @@ impl Fetcher {
         if response.is_redirect() {
             response.deadline = response.deadline.min(Instant::now() + REDIRECT_BODY_TIME);
         }
-        body::receive(&mut response.inner, limit, response.deadline, || self.timed_out(), &self.body_budget).await
+        loop {
+            let timed_out = || self.timed_out();
+            let body =
+                body::receive(&mut response.inner, limit, response.deadline, timed_out, &self.body_budget).await?;
+            if !body.had_too_many_frames || response.protocol == Protocol::Http1 {
+                return Ok(body);
+            }
+            self.fall_back(&response.request, response.protocol.more_tolerant());
+            match timeout_at(response.deadline, self.send(&response.request)).await {
+                // The caller has acted on the status, so an answer with another is of no use.
+                Ok(Ok((head, protocol)))
+                    if head.status() == response.inner.status() && protocol > response.protocol =>
+                {
+                    response.inner = head;
+                    response.protocol = protocol;
+                }
+                _ => return Ok(body),
+            }
+        }
     }
 
     /// Receives a body that nobody wants, if it is short and quick. It never has a failure.
@@ -290,6 +344,16 @@ impl Response {
 
     pub fn headers(&self) -> &HeaderMap {
         self.inner.headers()
+    }
+
+    /// Whether the user has given any login for its host: in a seed, as a header, or in the cookie file.
+    pub fn had_login(&self) -> bool {
+        self.had_login
+    }
+
+    /// The headers that may be stored. A cookie from a host that has a login may be that login.
+    pub fn storable_headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+        self.headers().iter().filter(|&(name, _)| !self.had_login() || name != header::SET_COOKIE)
     }
 
     /// Each value of the header `name`, as text.
@@ -355,7 +419,9 @@ mod tests {
         let fetcher = fetcher(&Settings::default());
         for seed in ["http://ann:1@a.test/", "http://bob:2@a.test/"] {
             fetcher.add_logins(Logins::take_from(&mut [seed.parse().unwrap()]));
-            let headers = fetcher.all_headers(&"http://a.test/x".parse().unwrap(), HeaderMap::new());
+            let keys = &crate::KeyRules::default();
+            let context = CookieContext { url: "http://a.test/x", reached_by: ReachedBy::Seed, keys, uses_file: false };
+            let headers = fetcher.all_headers(context, HeaderMap::new());
             assert_eq!(headers[header::AUTHORIZATION], "Basic YW5uOjE=");
         }
     }

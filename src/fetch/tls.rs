@@ -9,7 +9,10 @@ use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signat
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, OtherError, SignatureScheme};
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, OtherError, PeerIncompatible,
+    SignatureScheme,
+};
 use x509_cert::der::Decode;
 use x509_cert::ext::pkix::SubjectAltName;
 
@@ -223,9 +226,13 @@ pub(super) fn in_words(error: &rustls::Error) -> String {
         rustls::Error::InvalidMessage(_) => "the answer is not TLS; if the server speaks plain HTTP, use http://".into(),
         rustls::Error::AlertReceived(CertificateRequired) => "the server wants a client certificate".into(),
         rustls::Error::AlertReceived(UnrecognisedName) => "the server has no certificate for this name".into(),
-        rustls::Error::AlertReceived(HandshakeFailure | InsufficientSecurity | ProtocolVersion)
-        | rustls::Error::PeerIncompatible(_) => {
-            "the server refused the handshake: it may have only outdated ciphers or versions of TLS, have a P-521 key, or want a client certificate".into()
+        rustls::Error::AlertReceived(ProtocolVersion)
+        | rustls::Error::PeerIncompatible(PeerIncompatible::ServerDoesNotSupportTls12Or13) => {
+            "the server speaks only an old version of TLS, and 1.2 or later is needed; update it, or use http:// if it offers that".into()
+        }
+        // An old server that finds no cipher in common says so before it comes to the version.
+        rustls::Error::AlertReceived(HandshakeFailure | InsufficientSecurity) | rustls::Error::PeerIncompatible(_) => {
+            "the server refused the handshake: it may speak only an old version of TLS (before 1.2), have only outdated ciphers or a P-521 key, or want a client certificate".into()
         }
         error => error.to_string(),
     }

@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use reqwest::Version;
-use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, TRANSFER_ENCODING};
+use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
@@ -73,7 +73,11 @@ fn record(out: &mut Vec<u8>, kind: &str, date: SystemTime, fields: &[String], bl
 }
 
 /// An HTTP head. A header that no longer describes the stored body is kept under another name.
-fn http_head(first_line: String, headers: &HeaderMap, outdated: impl Fn(&HeaderName) -> bool) -> Vec<u8> {
+fn http_head<'a>(
+    first_line: String,
+    headers: impl IntoIterator<Item = (&'a HeaderName, &'a HeaderValue)>,
+    outdated: impl Fn(&HeaderName) -> bool,
+) -> Vec<u8> {
     let mut head = first_line.into_bytes();
     for (name, value) in headers {
         let prefix = if outdated(name) { "\r\nx-crawler-" } else { "\r\n" };
@@ -107,7 +111,7 @@ pub(crate) fn exchange(
     body: &Payload,
     failure: Option<&Failure>,
 ) -> Vec<u8> {
-    let head = http_head(status_line(response), response.headers(), |name| {
+    let head = http_head(status_line(response), response.storable_headers(), |name| {
         name == TRANSFER_ENCODING || (name == CONTENT_LENGTH && !body.complete)
     });
     let mut fields = vec![

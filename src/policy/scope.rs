@@ -6,13 +6,20 @@ use foldhash::{HashMap, HashSet};
 
 use super::Role;
 use crate::Scope;
-use crate::normalize::{Parts, push_uniform};
+use crate::normalize::{Fingerprint, Parts, push_uniform};
 
 /// Over which schemes a host was given as a seed.
 #[derive(Clone, Copy, Default)]
 struct Schemes {
     http: bool,
     https: bool,
+}
+
+impl Schemes {
+    /// Whether `url` is no less secure than a seed.
+    fn cover(self, url: Parts) -> bool {
+        self.http || (self.https && url.secure)
+    }
 }
 
 /// A host's two names.
@@ -32,12 +39,18 @@ pub(crate) struct SeedHosts {
 struct Known {
     /// By host without `www.`.
     hosts: HashMap<Box<str>, Twins>,
+    /// By the fingerprint of the registrable domain.
+    sites: HashMap<u128, Schemes>,
     /// Hosts with their folders, or registrable domains, as the scope requires.
     regions: HashSet<Box<str>>,
 }
 
 fn bare(host: &str) -> &str {
     host.strip_prefix("www.").unwrap_or(host)
+}
+
+fn site_of(url: Parts) -> u128 {
+    Fingerprint::of(url.site().as_bytes()).bits()
 }
 
 /// The host and path in one spelling, ending in a slash.
@@ -73,6 +86,9 @@ impl SeedHosts {
     pub fn add(&self, seed: &str) -> bool {
         let url = Parts::of(seed);
         let mut known = self.write();
+        let site = known.sites.entry(site_of(url)).or_default();
+        site.https |= url.secure;
+        site.http |= !url.secure;
         let twins = known.hosts.entry(bare(url.host).into()).or_default();
         let schemes = if url.host.starts_with("www.") { &mut twins.with_www } else { &mut twins.bare };
         let is_seed = if url.secure { &mut schemes.https } else { &mut schemes.http };
@@ -121,18 +137,27 @@ impl SeedHosts {
 
     /// Whether the user's own headers may go to `url`: a seed's host, and no less secure than the seed.
     pub fn gets_headers(&self, url: Parts) -> bool {
-        let schemes = self.schemes(url);
-        schemes.http || (schemes.https && url.secure)
+        self.schemes(url).cover(url)
+    }
+
+    /// Whether the user's cookie file may serve `url`: a seed's registrable domain, and no less secure than the seed.
+    pub fn site_gets_cookies(&self, url: Parts) -> bool {
+        self.read().sites.get(&site_of(url)).is_some_and(|schemes| schemes.cover(url))
+    }
+
+    /// Whether `test` holds for the root of a seed's host, with `www.` or without.
+    pub fn any_host(&self, test: impl Fn(Parts) -> bool) -> bool {
+        let holds_for = |host: &str| test(Parts { secure: true, host, target: "/" });
+        self.read().hosts.keys().any(|host| holds_for(host) || holds_for(&format!("www.{host}")))
     }
 
     /// The first of `urls` whose registrable domain no seed has.
-    pub fn first_of_other_site<'a>(&self, urls: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    pub fn first_of_other_site<'a>(&self, mut urls: impl Iterator<Item = &'a str>) -> Option<&'a str> {
         let known = self.read();
-        let mut strangers = urls.filter(|url| !known.hosts.contains_key(bare(Parts::of(url).host))).peekable();
-        strangers.peek()?;
-        let sites: HashSet<_> =
-            known.hosts.keys().map(|host| Parts { secure: false, host, target: "" }.site()).collect();
-        strangers.find(|url| !sites.contains(Parts::of(url).site()))
+        urls.find(|url| {
+            let url = Parts::of(url);
+            !known.hosts.contains_key(bare(url.host)) && !known.sites.contains_key(&site_of(url))
+        })
     }
 }
 

@@ -95,35 +95,41 @@ impl HostTables {
         Ok(all)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.by_name.is_empty() && self.by_parent_domain.is_empty()
+    }
+
     /// The settings of `host`, which is a name with its port unless that is the default.
     pub fn get(&self, host: &str) -> HostSettings {
-        self.merged(host, &[HTTPS_PORT, HTTP_PORT])
+        match port_of(host) {
+            Some(port) => self.merged(host, &[Some(port), None]),
+            None => self.merged(host, &[Some(HTTPS_PORT), Some(HTTP_PORT), None]),
+        }
     }
 
     /// As [`Self::get`], for a request over plain http. A table for port 443 does not apply to a request to port 80,
     /// so that its headers are always encrypted.
     pub fn get_for_plain_http(&self, host: &str) -> HostSettings {
-        self.merged(host, &[HTTP_PORT])
+        self.merged(host, &[Some(port_of(host).unwrap_or(HTTP_PORT)), None])
     }
 
-    /// Merges the tables that match `host`. If it has no port, those for `default_ports` match, in that order.
-    fn merged(&self, host: &str, default_ports: &[u16]) -> HostSettings {
+    /// As [`Self::get_for_plain_http`], from only the tables that name the port. Port 443 stands for https.
+    pub fn get_naming_http_port(&self, host: &str) -> HostSettings {
+        match port_of(host).unwrap_or(HTTP_PORT) {
+            HTTPS_PORT => HostSettings::default(),
+            port => self.merged(host, &[Some(port)]),
+        }
+    }
+
+    /// Merges the tables for the name of `host` and these `ports`, in that order. `None` is the table for every port.
+    fn merged(&self, host: &str, ports: &[Option<u16>]) -> HostSettings {
         let mut settings = HostSettings::default();
-        if self.by_name.is_empty() && self.by_parent_domain.is_empty() {
+        if self.is_empty() {
             return settings;
         }
-        let (name, port) = split_port(host);
-        let name = name.strip_suffix('.').unwrap_or(name);
-        let port: Option<u16> = port.and_then(|digits| digits.parse().ok());
-        let ports = if port.is_some() { port.as_slice() } else { default_ports };
-
-        for tables in self.matching(name) {
-            for &port in ports {
-                if let Some(table) = tables.get(&Some(port)) {
-                    settings.fill_from(table);
-                }
-            }
-            if let Some(table) = tables.get(&None) {
+        let (name, _) = split_port(host);
+        for tables in self.matching(name.strip_suffix('.').unwrap_or(name)) {
+            for table in ports.iter().filter_map(|port| tables.get(port)) {
                 settings.fill_from(table);
             }
         }
@@ -136,6 +142,11 @@ impl HostTables {
         let wildcards = parent_domains.filter_map(|domain| self.by_parent_domain.get(domain));
         self.by_name.get(name).into_iter().chain(wildcards)
     }
+}
+
+fn port_of(host: &str) -> Option<u16> {
+    let (_, port) = split_port(host);
+    port?.parse().ok()
 }
 
 #[cfg(test)]

@@ -60,7 +60,9 @@ pub struct Settings {
     pub user_agent: String,
     /// Extra request headers as `Name: value`, for the seeds' hosts only.
     pub headers: Vec<Secret>,
-    /// The URL of an HTTP, HTTPS or SOCKS5 proxy.
+    /// A cookies.txt in the Netscape format, as curl and browsers' extensions save it. Only the seeds' sites get theirs.
+    pub cookies: Option<PathBuf>,
+    /// The URL of an HTTP, HTTPS or SOCKS5 proxy. The proxy resolves all names.
     pub proxy: Option<Secret>,
     /// PEM files of certificate authorities, or of servers' own certificates, to trust besides the system's.
     pub ca_certs: Vec<PathBuf>,
@@ -161,6 +163,7 @@ impl Default for Settings {
             retry_failed: false,
             user_agent: USER_AGENT.into(),
             headers: Vec::new(),
+            cookies: None,
             proxy: None,
             ca_certs: Vec::new(),
             insecure: false,

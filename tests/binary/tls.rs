@@ -135,6 +135,110 @@ fn a_request_that_http2_turns_away_costs_no_try_and_large_heads_are_taken() {
     }
 }
 
+/// Answers each HTTP/2 request with `body`, in frames of one byte, each after `empty_frames` empty ones. It is
+/// written by hand, so that all the frames that the client's window allows arrive at once.
+fn send_tiny_frames(stream: &mut (impl Read + Write), body: &[u8], empty_frames: usize) -> std::io::Result<()> {
+    const DATA: u8 = 0;
+    const HEADERS: u8 = 1;
+    const SETTINGS: u8 = 4;
+    const WINDOW_UPDATE: u8 = 8;
+    const INITIAL_WINDOW_SIZE: [u8; 2] = [0, 4];
+    let frame = |kind: u8, flags: u8, id: &[u8], payload: &[u8]| {
+        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], id, payload].concat()
+    };
+    let number = |bytes: &[u8]| bytes.iter().fold(0, |number, &byte| number << 8 | usize::from(byte));
+
+    stream.read_exact(&mut [0; 24])?;
+    stream.write_all(&frame(SETTINGS, 0, &[0; 4], &[]))?;
+    let (mut initial_window, mut window) = (65_535, 0);
+    let mut open_stream = Vec::new();
+    let mut unsent: &[u8] = &[];
+    loop {
+        let mut head = [0; 9];
+        stream.read_exact(&mut head)?;
+        let mut payload = vec![0; number(&head[..3])];
+        stream.read_exact(&mut payload)?;
+        let mut out = Vec::new();
+        match head[3] {
+            SETTINGS if head[4] == 0 => {
+                let setting = payload.chunks(6).find(|setting| setting.starts_with(&INITIAL_WINDOW_SIZE));
+                initial_window = setting.map_or(initial_window, |setting| number(&setting[2..]));
+                out = frame(SETTINGS, 1, &[0; 4], &[]);
+            }
+            HEADERS => {
+                (open_stream, window, unsent) = (head[5..].to_vec(), initial_window, body);
+                // HPACK's `:status: 200`.
+                out = frame(HEADERS, 4, &open_stream, &[0x88]);
+            }
+            WINDOW_UPDATE if head[5..] == open_stream => window += number(&payload),
+            _ => {}
+        }
+        while window > 0
+            && let Some((byte, rest)) = unsent.split_first()
+        {
+            out.extend(frame(DATA, 0, &open_stream, &[]).repeat(empty_frames));
+            out.extend(frame(DATA, rest.is_empty().into(), &open_stream, &[*byte]));
+            (window, unsent) = (window - 1, rest);
+        }
+        stream.write_all(&out)?;
+        stream.flush()?;
+    }
+}
+
+#[test]
+fn a_body_in_tiny_http2_frames_arrives_whole() {
+    const BODY_BYTES: usize = 200_000;
+    // Against empty frames only HTTP/1.1 helps.
+    for (empty_frames, protocols) in [(0, "h2"), (1, "h2 http/1.1")] {
+        let scratch = Scratch::new();
+        let mut config = config(&scratch, &certificate(&["localhost"]));
+        config.alpn_protocols = protocols.split(' ').map(Vec::from).collect();
+        let (listener, config) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(config));
+        let url = format!("https://localhost:{}/", listener.local_addr().unwrap().port());
+        std::thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let mut stream =
+                    rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), socket);
+                std::thread::spawn(move || {
+                    let body = vec![b'x'; BODY_BYTES];
+                    stream.conn.complete_io(&mut stream.sock)?;
+                    if stream.conn.alpn_protocol() == Some(b"h2") {
+                        return send_tiny_frames(&mut stream, &body, empty_frames);
+                    }
+                    _ = stream.read(&mut [0; 4096])?;
+                    stream.write_all(&[b"HTTP/1.1 200 OK\r\n\r\n", &body[..]].concat())?;
+                    stream.flush()
+                });
+            }
+        });
+        scratch.run(&format!("run {url} --ignore-robots --retries 0 --timeout 2m --ca-cert cert.pem")).exits(0);
+        let record = scratch.record(&url);
+        assert!(record["bytes"] == BODY_BYTES && record["truncated"] == false, "{record}");
+    }
+}
+
+#[test]
+fn an_old_version_of_tls_is_named_as_the_cause() {
+    let alert = |description: u8| vec![21, 3, 1, 0, 2, 2, description];
+    // TLS 1.0's ServerHello, with no session, a CBC cipher and no compression.
+    let hello = [&[22, 3, 1, 0, 42, 2, 0, 0, 38, 3, 1][..], &[7; 32], &[0, 0, 0x2f, 0]].concat();
+    for (answer, cause) in [
+        (hello, "speaks only an old version of TLS"),
+        (alert(70), "speaks only an old version of TLS"),
+        (alert(40), "may speak only an old version of TLS"),
+    ] {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let run = format!("run https://{}/ --retries 0", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut socket in listener.incoming().flatten() {
+                _ = socket.write_all(&answer);
+                _ = socket.read_to_end(&mut Vec::new());
+            }
+        });
+        Scratch::new().run(&run).exits(1).says(cause);
+    }
+}
+
 #[test]
 #[ignore = "needs nginx"]
 fn nginx_may_close_a_connection_after_any_number_of_requests() {

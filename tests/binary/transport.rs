@@ -1,7 +1,9 @@
 //! TLS, HTTP/2, proxies, headers and the guard on private addresses.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, mpsc};
 
 use http_body_util::Full;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -62,6 +64,31 @@ fn a_proxy_gets_every_request_and_international_names_in_ascii() {
     let (bare, www) = ("http://xn--bcher-kva.test", "http://www.xn--bcher-kva.test");
     proxy.expect(&format!("{bare}/robots.txt {bare}/ {www}/robots.txt {www}/a"));
     assert_eq!(proxy.log()[0].header("proxy-authorization"), Some("Basic bWU6cHc="));
+}
+
+#[test]
+fn a_socks_proxy_is_given_names_and_not_addresses() {
+    const DOMAIN_NAME: u8 = 3;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let (sender, requests) = mpsc::channel();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            // The greeting offers one method, and the answer chooses it. The request for a connection follows.
+            stream.read_exact(&mut [0; 3]).unwrap();
+            stream.write_all(&[5, 0]).unwrap();
+            let mut request = [0; 14];
+            _ = stream.read_exact(&mut request[..4]);
+            if request[3] == DOMAIN_NAME {
+                stream.read_exact(&mut request[4..]).unwrap();
+            }
+            _ = sender.send(request);
+        }
+    });
+    let scratch = Scratch::new();
+    let _crawl = scratch.start(&format!("run http://localhost:8/ --proxy socks5://{address}"));
+    let request = requests.recv_timeout(std::time::Duration::from_secs(120)).unwrap();
+    assert_eq!(&request[3..], b"\x03\x09localhost");
 }
 
 #[test]
