@@ -1,6 +1,7 @@
 //! From a received response to its record and its links.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use encoding_rs::UTF_8;
@@ -26,6 +27,7 @@ use crate::{Learn, Page, Refresh, Settings};
 const MAX_HOPS: usize = 10;
 /// As many as a sitemap may have URLs.
 const MAX_CLAIMS: usize = 50_000;
+const MAX_SITEMAP_WARNINGS: u64 = 3;
 const NO_VARY_SEARCH: HeaderName = HeaderName::from_static("no-vary-search");
 /// The text of a static file is hashed only up to this size, where that costs next to nothing.
 const SMALL_FILE_BYTES: usize = 2 << 10;
@@ -65,6 +67,8 @@ pub(super) struct Reader {
     hashes_every_text: bool,
     /// With `--refresh auto`, the age beyond which a sitemap's dates tell nothing new.
     claims_last_for: Option<Duration>,
+    /// How many sitemaps had only URLs that the crawl may not fetch.
+    sitemaps_out_of_reach: AtomicU64,
 }
 
 /// A URL for a record. One past the limit is cut there.
@@ -122,15 +126,25 @@ fn parse_sitemap(body: &Payload, limit: usize, lane: &Lane) -> Result<Option<Sit
 /// The pages in scope that `sitemap` says have changed after `since`.
 fn claims_of(sitemap: &Sitemap, received: &Received, since: Time) -> Vec<Claim> {
     let resolver = Resolver::new(received.response.url().clone(), UTF_8);
-    // A date without a zone may be some hours ahead. One that is further would bring its page forward again and again.
-    let likely = since..Time::now() + Duration::from_secs(14 * 3600);
-    let recent = sitemap.dates.iter().filter(|&&(_, date)| likely.contains(&Time::from_system(date)));
-    let claims = recent.filter_map(|&(place, date)| {
+    let now = Time::now();
+    let recent = sitemap.dates.iter().filter(|&&(_, period)| Claim::is_news(period, since, now));
+    let claims = recent.filter_map(|&(place, period)| {
         let url = resolver.resolve(&sitemap.urls[place]).ok()?;
         received.policy.check(&url, 0, Role::Page).ok()?;
-        Some(Claim { url, changed_at: Time::from_system(date) })
+        Some(Claim::new(url, period, now))
     });
     claims.take(MAX_CLAIMS).collect()
+}
+
+/// The first of `urls` and why it is left out, if the scope and the guard on private addresses let none of them in.
+fn example_if_all_out_of_reach(urls: &[String], received: &Received, role: Role) -> Option<(String, Skip)> {
+    let resolver = Resolver::new(received.response.url().clone(), UTF_8);
+    let mut example = None;
+    for url in urls.iter().filter_map(|url| resolver.resolve(url).ok()) {
+        let Err(why @ (Skip::Scope | Skip::PrivateAddress)) = received.policy.check(&url, 0, role) else { return None };
+        example.get_or_insert((clipped(url), why));
+    }
+    example
 }
 
 impl Reader {
@@ -151,6 +165,7 @@ impl Reader {
                 || settings.learn == Learn::Skip
                 || settings.refresh != Refresh::Off,
             claims_last_for: Some(settings.refresh_max).filter(|_| settings.refresh == Refresh::Auto),
+            sitemaps_out_of_reach: AtomicU64::new(0),
         })
     }
 
@@ -264,6 +279,7 @@ impl Reader {
             match selectors.apply(&source, lane.is_quick()) {
                 Ok(selected) => {
                     page.fields = selected.fields;
+                    page.truncated |= selected.is_cut;
                     chosen_part = selected.content;
                     markup.links.extend(selected.links.into_iter().flatten().map(|(href, kind)| (href.into(), kind)));
                 }
@@ -308,20 +324,25 @@ impl Reader {
         note_text(outcome, outcome.visible.map(|visible| visible.text));
         #[cfg(feature = "text")]
         if let Some(field) = &mut outcome.page.later.text {
-            *field = crate::extract::main_text(source, chosen_part);
+            let text = crate::extract::main_text(source, chosen_part);
+            *field = text.markdown;
+            outcome.page.truncated |= text.is_cut;
         }
     }
 
     /// What a style sheet or an SVG image names belongs to the same page, and so has the same depth.
     fn assets_of_asset(&self, outcome: &mut Outcome, received: &Received, lane: &mut Lane) -> Result<(), Unread> {
         let content_type = outcome.page.content_type.as_deref().unwrap_or_default();
-        let urls = if received.content == Content::Css {
-            css::sheet_urls(&outcome.body, content_type)
+        let (urls, excess) = if received.content == Content::Css {
+            let found = css::sheet_urls(&outcome.body, content_type);
+            (found.urls, found.excess)
         } else {
             let source = Source::new(&outcome.body, content_type, true);
-            let links = Markup::scan(&source, Wanted { assets: true, ..Wanted::default() }).links.into_iter();
-            links.filter(|(_, kind)| *kind == LinkKind::Asset).map(|(url, _)| url.into_owned()).collect()
+            let markup = Markup::scan(&source, Wanted { assets: true, ..Wanted::default() });
+            let assets = markup.links.into_iter().filter(|(_, kind)| *kind == LinkKind::Asset);
+            (assets.map(|(url, _)| url.into_owned()).collect(), markup.excess_links)
         };
+        outcome.page.truncated |= excess > 0;
         self.add_urls(outcome, received, &urls, Via::Link, Role::Asset, lane)
     }
 
@@ -340,7 +361,25 @@ impl Reader {
             outcome.claims = claims_of(sitemap, received, Time::now() - age);
         }
         let role = if sitemap.is_index { Role::Sitemap } else { Role::Page };
-        self.add_urls(outcome, received, &sitemap.urls, Via::Sitemap, role, lane)
+        self.add_urls(outcome, received, &sitemap.urls, Via::Sitemap, role, lane)?;
+        if let Some((example, why)) = example_if_all_out_of_reach(&sitemap.urls, received, role) {
+            self.warn_of_sitemap_out_of_reach(&outcome.page.url, &example, why);
+        }
+        Ok(())
+    }
+
+    fn warn_of_sitemap_out_of_reach(&self, sitemap: &str, example: &str, why: Skip) {
+        let earlier = self.sitemaps_out_of_reach.fetch_add(1, Ordering::Relaxed);
+        if earlier < MAX_SITEMAP_WARNINGS {
+            let flag = if why == Skip::Scope { "widen --scope" } else { "add --allow-private" };
+            tracing::warn!(
+                "all URLs in the sitemap {sitemap} are left out, such as {example}, because {}; to crawl them, give \
+                 one as a seed or {flag}; if that address is wrong, correct the site's own setting of its address",
+                why.rule()
+            );
+        } else if earlier == MAX_SITEMAP_WARNINGS {
+            tracing::warn!("more sitemaps have only URLs that are left out; `crawler stats` counts those as skipped");
+        }
     }
 
     /// Makes `urls` the links of `outcome`, at its own depth.

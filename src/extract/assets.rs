@@ -81,9 +81,7 @@ pub(super) fn each<'a>(
                 }
             }
             AssetSyntax::Css => {
-                for url in css::urls(&value) {
-                    found(url.into());
-                }
+                css::each_url(&value, |url| found(url.to_owned().into()));
             }
         }
     }

@@ -24,8 +24,10 @@ const MAX_PARSE_TIME: Duration = Duration::from_secs(10);
 /// The limits for a first try, which many pages may make at once.
 const QUICK_NODES: usize = 100_000;
 const QUICK_TIME: Duration = Duration::from_millis(100);
-/// The most text in a field that lists every match.
-const MAX_FIELD_BYTES: usize = 1 << 20;
+const QUICK_LIST_BYTES: usize = 1 << 20;
+/// A field that lists every match may be this much longer than its page. Only matches that lie in each other, and so
+/// repeat their text, can come to that.
+const MAX_LIST_EXCESS_BYTES: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 #[error("CSS selectors were not applied: the page {0}")]
@@ -54,6 +56,8 @@ pub(crate) struct Selected {
     /// The markup of the elements that `--content` matches, if any do.
     pub content: Option<String>,
     pub fields: Map<String, Value>,
+    /// Whether a list among the fields has only its first matches.
+    pub is_cut: bool,
 }
 
 fn compile(setting: &'static str, css: &str) -> Result<Selector, Error> {
@@ -92,7 +96,8 @@ impl ExtractField {
         Some(value.to_owned())
     }
 
-    fn value(&self, page: &Html) -> Value {
+    /// Also tells whether the value is a list that was cut at `max_list_bytes`.
+    fn value(&self, page: &Html, max_list_bytes: usize) -> (Value, bool) {
         // `Html::select` goes in the order of creation, which misplaced markup makes differ from the tree's.
         // `ElementRef::select` goes in the tree's order, but leaves out the root itself.
         let root = page.root_element();
@@ -100,19 +105,19 @@ impl ExtractField {
         let matches = matching_root.chain(root.select(&self.selector));
         let mut texts = matches.filter_map(|element| self.text_of(element));
         if !self.lists_all {
-            return texts.next().into();
+            return (texts.next().into(), false);
         }
         let mut list = Vec::new();
         let mut bytes = 0;
         for text in texts {
             // In JSON, each text also has two quotes and a comma.
             bytes += text.len() + 3;
-            if bytes > MAX_FIELD_BYTES {
-                break;
+            if bytes > max_list_bytes {
+                return (Value::Array(list), true);
             }
             list.push(Value::String(text));
         }
-        Value::Array(list)
+        (Value::Array(list), false)
     }
 }
 
@@ -155,11 +160,24 @@ impl Selectors {
 
     /// Parses the page and applies the selectors. With `is_quick` the limits are much lower, for a first try.
     pub fn apply(&self, source: &Source, is_quick: bool) -> Result<Selected, TooComplex> {
-        let page = parse(&source.decode(&source.bytes), is_quick)?;
+        let html = source.decode(&source.bytes);
+        let page = parse(&html, is_quick)?;
+        let max_list_bytes = if is_quick { QUICK_LIST_BYTES } else { html.len() + MAX_LIST_EXCESS_BYTES };
+        let mut fields = Map::new();
+        let mut is_cut = false;
+        for field in &self.fields {
+            let (value, is_field_cut) = field.value(&page, max_list_bytes);
+            fields.insert(field.name.clone(), value);
+            is_cut |= is_field_cut;
+        }
+        if is_cut && is_quick {
+            return Err(TooComplex("has a long list of matches"));
+        }
         Ok(Selected {
             links: self.links.as_ref().map(|selector| links_within(&page, selector)),
             content: self.content.as_ref().and_then(|selector| markup_of(&page, selector)),
-            fields: self.fields.iter().map(|field| (field.name.clone(), field.value(&page))).collect(),
+            fields,
+            is_cut,
         })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! dom_smoothie, a port of Firefox's reader view, finds the content, and dom_query writes it. Both recurse, both take
 //! time that grows faster than the page, and neither can be interrupted, so they only get trees within the limits.
+//! Of a page that passes one, they get the start.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use html5ever::tree_builder::{Tracer, TreeBuilderOpts};
 use super::Source;
 
 /// A longer text is cut. Nested quotes can make it a hundred times as long as its page.
-const MAX_TEXT_BYTES: usize = 4 << 20;
+const MAX_TEXT_BYTES: usize = 16 << 20;
 const PIECE_BYTES: usize = 2048;
 const MAX_PARSE_TIME: Duration = Duration::from_secs(2);
 const MAX_NODES: usize = 200_000;
@@ -27,24 +28,50 @@ const MAX_OPEN_ITEMS: usize = 2048;
 const MAX_COST: usize = 200_000_000;
 /// What each node, attribute and line adds to a size, beside its bytes.
 const ITEM_BYTES: usize = 32;
-const NODES_BETWEEN_CHECKS: usize = 4096;
+/// The tree is checked whenever the part that is parsed has grown by one in this many.
+const GROWTH_BETWEEN_CHECKS: usize = 4;
 /// Where dom_smoothie leaves the content in the document.
 const CONTENT_SELECTOR: &str = "#readability-page-1";
 
-/// The page's main heading and main content, without images and without the targets of links.
-///
-/// If the user has chosen a part of the page, its markup is taken whole. `None` if there is no text, or past a limit.
-pub(crate) fn main_text(source: &Source, chosen_part: Option<&str>) -> Option<String> {
-    let mut text = match chosen_part {
-        Some(markup) => markdown_of_all(markup)?,
-        None => markdown(&source.decode(&source.bytes))?,
-    };
-    text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
-    Some(text)
+pub(crate) struct MainText {
+    /// `None` if there is no text in the part that could be used.
+    pub markdown: Option<String>,
+    /// Whether the page or its text passed a limit, so that only the start was used.
+    pub is_cut: bool,
 }
 
-fn markdown(html: &str) -> Option<String> {
-    let page = parse(html)?;
+/// A page has passed a limit.
+struct PastLimit {
+    /// The length of a start of the page that is within the limits.
+    usable_bytes: usize,
+}
+
+/// The page's main heading and main content, without images and without the targets of links.
+///
+/// If the user has chosen a part of the page, its markup is taken whole.
+pub(crate) fn main_text(source: &Source, chosen_part: Option<&str>) -> MainText {
+    match chosen_part {
+        Some(markup) => convert(markup, markdown_of_all),
+        None => convert(&source.decode(&source.bytes), markdown_of_main),
+    }
+}
+
+fn convert(html: &str, to_markdown: fn(Document) -> Option<String>) -> MainText {
+    let (page, mut is_cut) = match parse(html) {
+        Ok(page) => (Some(page), false),
+        Err(PastLimit { usable_bytes }) => (parse(&html[..usable_bytes]).ok(), true),
+    };
+    let mut markdown = page.and_then(to_markdown);
+    if let Some(text) = &mut markdown
+        && text.len() > MAX_TEXT_BYTES
+    {
+        text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+        is_cut = true;
+    }
+    MainText { markdown, is_cut }
+}
+
+fn markdown_of_main(page: Document) -> Option<String> {
     prepare_page(&page);
     let heading = take_main_heading(&page);
     match (heading, main_content(page)) {
@@ -53,8 +80,7 @@ fn markdown(html: &str) -> Option<String> {
     }
 }
 
-fn markdown_of_all(html: &str) -> Option<String> {
-    let page = parse(html)?;
+fn markdown_of_all(page: Document) -> Option<String> {
     page.select("script, style, svg, template").remove();
     write(&page.select_single("body"))
 }
@@ -81,31 +107,32 @@ fn write(content: &Selection) -> Option<String> {
 }
 
 /// Feeds the page to the parser in pieces, and gives up as soon as it passes a limit.
-fn parse(mut html: &str) -> Option<Document> {
+fn parse(html: &str) -> Result<Document, PastLimit> {
     // No script runs here, so what stands in `noscript` is markup.
     let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..Default::default() };
     let options = html5ever::ParseOpts { tree_builder, ..Default::default() };
     let mut parser = html5ever::parse_document(Document::default(), options);
     let started = Instant::now();
-    let mut checked_nodes = 0;
-    while !html.is_empty() {
-        let (piece, rest) = html.split_at(html.floor_char_boundary(PIECE_BYTES));
-        html = rest;
-        parser.process(piece.into());
+    let mut parsed_bytes = 0;
+    let mut usable_bytes = 0;
+    while parsed_bytes < html.len() {
+        let end = html.floor_char_boundary(parsed_bytes + PIECE_BYTES);
+        parser.process(html[parsed_bytes..end].into());
+        parsed_bytes = end;
         let page = &parser.tokenizer.sink.sink;
         let open = OpenItemCounter { page, count: Cell::new(0) };
         parser.tokenizer.sink.trace_handles(&open);
         if open.count.get() > MAX_OPEN_ITEMS || page.tree.len() > MAX_NODES || started.elapsed() > MAX_PARSE_TIME {
-            return None;
+            return Err(PastLimit { usable_bytes });
         }
-        if page.tree.len() > checked_nodes + NODES_BETWEEN_CHECKS {
-            checked_nodes = page.tree.len();
+        if parsed_bytes > usable_bytes + usable_bytes / GROWTH_BETWEEN_CHECKS {
             if !is_within_limits(page) {
-                return None;
+                return Err(PastLimit { usable_bytes });
             }
+            usable_bytes = parsed_bytes;
         }
     }
-    Some(parser.finish()).filter(is_within_limits)
+    Some(parser.finish()).filter(is_within_limits).ok_or(PastLimit { usable_bytes })
 }
 
 struct OpenItemCounter<'a> {
@@ -207,6 +234,12 @@ fn prepare_content(content: &Selection) {
 mod tests {
     use super::*;
 
+    fn markdown(html: &str) -> Option<String> {
+        let text = convert(html, markdown_of_main);
+        assert!(!text.is_cut);
+        text.markdown
+    }
+
     #[test]
     fn a_short_page_keeps_its_heading_and_loses_its_navigation() {
         let html = "<title>Blue Widget</title><nav><a href=/>Home</a></nav>\
@@ -243,11 +276,17 @@ mod tests {
     }
 
     #[test]
-    fn a_page_past_a_limit_has_no_text() {
+    fn a_page_past_a_limit_gives_its_start_and_says_so() {
         assert!(markdown(&"<blockquote>x".repeat(MAX_DEPTH - 3)).is_some());
-        assert_eq!(markdown(&"<blockquote>x".repeat(MAX_DEPTH)), None);
-        assert_eq!(markdown(&"<b>x".repeat(5000)), None);
-        assert_eq!(markdown(&"<p>x".repeat(MAX_NODES)), None);
-        assert_eq!(markdown(&format!("{}<pre>{}", "<blockquote>".repeat(100), "x\n".repeat(100_000))), None);
+        let start = "<p>The first words.</p>".repeat(500);
+        for rest in [
+            "<blockquote>x".repeat(MAX_DEPTH),
+            "<b>x".repeat(5000),
+            "<!---->".repeat(MAX_NODES),
+            format!("{}<pre>{}", "<blockquote>".repeat(100), "x\n".repeat(100_000)),
+        ] {
+            let text = convert(&format!("{start}{rest}"), markdown_of_main);
+            assert!(text.is_cut && text.markdown.unwrap().starts_with("The first words."), "{}", &rest[..20]);
+        }
     }
 }

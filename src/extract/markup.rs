@@ -64,9 +64,7 @@ impl<'a> Markup<'a> {
             Element::Html(tag) => assets::each(&tag, true, |raw| text(source, raw), found),
             Element::Foreign(tag) => assets::each(&tag, false, |raw| text(source, raw), found),
             Element::Style(sheet) => {
-                for url in css::urls(&source.decode(sheet)) {
-                    found(url.into());
-                }
+                css::each_url(&source.decode(sheet), |url| found(url.to_owned().into()));
             }
             Element::Title(_) => {}
         }

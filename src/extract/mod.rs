@@ -21,7 +21,7 @@ mod values;
 mod visible;
 
 pub(crate) use charset::Source;
-pub(crate) use dates::parse_date;
+pub(crate) use dates::{Period, parse_date};
 pub(crate) use dom::Selectors;
 #[cfg(any(test, fuzzing))]
 pub(crate) use dom::reference_links;

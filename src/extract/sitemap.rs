@@ -1,14 +1,14 @@
 //! Sitemaps (sitemaps.org): XML lists of pages, XML indexes of further sitemaps, RSS and Atom feeds, and plain text.
 
 use std::sync::LazyLock;
-use std::time::SystemTime;
 
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 use regex::Regex;
 
+use super::MAX_LINKS;
 use super::charset::of_xml;
-use super::{MAX_LINKS, parse_date};
+use super::dates::{Period, parse_period};
 
 /// The most that the protocol allows a sitemap, once it is decompressed.
 pub(crate) const MAX_BYTES: usize = 50 << 20;
@@ -27,7 +27,7 @@ pub(crate) struct Sitemap {
     pub is_index: bool,
     pub urls: Vec<String>,
     /// When some of them are said to have changed, each by its place in `urls`.
-    pub dates: Vec<(usize, SystemTime)>,
+    pub dates: Vec<(usize, Period)>,
     /// Whether the sitemap ends before its root element does, or has too many URLs.
     pub is_cut: bool,
     /// Why the rest cannot be read.
@@ -96,17 +96,17 @@ struct UrlCollector {
 /// Finds the date of each entry, which may come before its URL or after it.
 #[derive(Default)]
 struct DateCollector {
-    found: Vec<(usize, SystemTime)>,
+    found: Vec<(usize, Period)>,
     /// The text so far of an open element that holds a date.
     text: Option<String>,
     /// The place of the open entry's URL, and its latest date.
     place: usize,
-    latest: Option<SystemTime>,
+    latest: Option<Period>,
 }
 
 impl DateCollector {
     fn end_element(&mut self) {
-        self.latest = self.latest.max(self.text.take().and_then(|text| parse_date(&text)));
+        self.latest = self.latest.max(self.text.take().and_then(|text| parse_period(&text)));
     }
 
     /// There are now `urls` in all.
@@ -253,7 +253,9 @@ mod tests {
             "<feed><updated>2020-01-01T00:00:00Z</updated><entry><link href='0'/></entry>\
              <entry><link href='1'/><updated>2026-03-01T01:00:00&#43;01:00</updated></entry></feed>",
         ] {
-            assert_eq!(parse(text.as_bytes()).unwrap().dates, [(1, parse_date("2026-03-01").unwrap())], "{text}");
+            let dates = parse(text.as_bytes()).unwrap().dates;
+            let starts: Vec<_> = dates.iter().map(|&(place, period)| (place, period.start)).collect();
+            assert_eq!(starts, [(1, parse_period("2026-03-01").unwrap().start)], "{text}");
         }
     }
 

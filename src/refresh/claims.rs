@@ -1,9 +1,15 @@
 //! What sitemaps and feeds have said of pages that changed, until those pages have been brought forward.
 //!
 //! It lasts for one run. A claim that is lost leaves its page to its usual interval.
+//!
+//! A date covers a period, such as a day. A page that was visited within that period may have changed since, so it is
+//! brought forward too. If it has not changed, the date may still be true.
 
-use foldhash::HashMap;
+use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
+
+use crate::extract::Period;
 use crate::frontier::{Time, queue_name};
 use crate::learn::LastmodTrust;
 use crate::normalize::{Fingerprint, KeyRules};
@@ -11,14 +17,46 @@ use crate::normalize::{Fingerprint, KeyRules};
 /// On all hosts together.
 const MAX_CLAIMS: usize = 1_000_000;
 
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// While a month or a year lasts, a page that is dated with it is brought forward at most this often.
+const VISITS_PER_LONG_PERIOD: u32 = 24;
+/// A date without a zone may be this far ahead.
+const MAX_ZONE_OFFSET: Duration = Duration::from_secs(14 * 3600);
+
 pub(crate) struct Claim {
     pub url: String,
-    pub changed_at: Time,
+    changed: Changed,
+}
+
+/// When a page is said to have changed.
+#[derive(Clone, Copy)]
+struct Changed {
+    /// A visit before this has missed the change.
+    earliest: Time,
+    /// A visit before this may have missed it.
+    latest: Time,
+}
+
+impl Claim {
+    /// Whether a date tells anything: it reaches past `since`, and is not yet to come. One that is would bring its
+    /// page forward again and again.
+    pub fn is_news(period: Period, since: Time, now: Time) -> bool {
+        let start = Time::from_system(period.start);
+        since <= start + period.length && start < now + MAX_ZONE_OFFSET
+    }
+
+    pub fn new(url: String, period: Period, now: Time) -> Self {
+        let earliest = Time::from_system(period.start);
+        let end = earliest + period.length;
+        let is_long_and_lasts = period.length > DAY && now < end;
+        let latest = if is_long_and_lasts { earliest.max(now - period.length / VISITS_PER_LONG_PERIOD) } else { end };
+        Self { url, changed: Changed { earliest, latest } }
+    }
 }
 
 #[derive(Default)]
 struct HostClaims {
-    changed_at: HashMap<Fingerprint, Time>,
+    changed: HashMap<Fingerprint, Changed>,
     /// How many more pages may be brought forward.
     allowance: u32,
     is_trusted: bool,
@@ -28,6 +66,8 @@ struct HostClaims {
 pub(crate) struct Claims {
     hosts: HashMap<Box<str>, HostClaims>,
     count: usize,
+    /// The pages that were brought forward though their last visit may have seen the change.
+    inconclusive: HashSet<Fingerprint>,
     /// Whether some claims may be acted on, and have not been.
     pub has_news: bool,
 }
@@ -41,8 +81,8 @@ impl Claims {
             let host = self.hosts.entry(name.into()).or_default();
             host.is_trusted = trust.is_proved();
             host.allowance = trust.trials();
-            for Claim { url, changed_at } in of_one_host.iter().take(MAX_CLAIMS - self.count) {
-                self.count += usize::from(host.changed_at.insert(keys.fingerprint(url), *changed_at).is_none());
+            for Claim { url, changed } in of_one_host.iter().take(MAX_CLAIMS - self.count) {
+                self.count += usize::from(host.changed.insert(keys.fingerprint(url), *changed).is_none());
             }
             self.has_news = true;
         }
@@ -64,15 +104,54 @@ impl Claims {
         if !host.is_trusted && host.allowance == 0 {
             return false;
         }
-        let is_claimed = host.changed_at.remove(&keys.fingerprint(url)).is_some_and(|time| time > visited_at);
-        host.allowance = host.allowance.saturating_sub(is_claimed.into());
-        is_claimed
+        let key = keys.fingerprint(url);
+        let Some(changed) = host.changed.remove(&key).filter(|changed| visited_at < changed.latest) else {
+            return false;
+        };
+        host.allowance = host.allowance.saturating_sub(1);
+        if visited_at < changed.earliest {
+            self.inconclusive.remove(&key);
+        } else if self.inconclusive.len() < MAX_CLAIMS {
+            self.inconclusive.insert(key);
+        }
+        true
+    }
+
+    /// Whether the page at `url`, which was brought forward, may be unchanged though its date is true. Ask once.
+    #[allow(dead_code, reason = "the dispatcher does not ask yet")]
+    pub fn take_inconclusive(&mut self, url: &str, keys: &KeyRules) -> bool {
+        self.inconclusive.remove(&keys.fingerprint(url))
     }
 
     /// All known pages have been offered to [`Self::take`]. Claims stay only where they wait for trials.
     pub fn end_pass(&mut self) {
         self.hosts.retain(|_, host| !host.is_trusted && host.allowance == 0);
-        self.count = self.hosts.values().map(|host| host.changed_at.len()).sum();
+        self.count = self.hosts.values().map(|host| host.changed.len()).sum();
         self.has_news = false;
+    }
+}
+
+#[test]
+fn a_page_is_brought_forward_if_its_date_reaches_past_its_last_visit() {
+    const URL: &str = "http://a.test/";
+    let keys = KeyRules::default();
+    let hour = |number: u64| Time::from_seconds(1_000_000_000 + number * 3600);
+    // Each period starts at hour 10.
+    for (length, visited_at, now, is_taken, is_inconclusive) in [
+        (Duration::ZERO, 9, 12, true, false),
+        (Duration::ZERO, 11, 12, false, false),
+        (DAY, 9, 12, true, false),
+        (DAY, 11, 12, true, true),
+        (DAY, 33, 50, true, true),
+        (DAY, 35, 50, false, false),
+        (DAY * 365, 9, 12, true, false),
+        (DAY * 365, 11, 50, false, false),
+        (DAY * 365, 11, 500, true, true),
+    ] {
+        let claim = Claim::new(URL.into(), Period { start: hour(10).to_system(), length }, hour(now));
+        let mut claims = Claims::default();
+        claims.add(&[claim], &keys, |_| LastmodTrust::default());
+        assert_eq!(claims.take(URL, hour(visited_at), &keys), is_taken, "{length:?}, visited at {visited_at}");
+        assert_eq!(claims.take_inconclusive(URL, &keys), is_inconclusive, "{length:?}, visited at {visited_at}");
     }
 }

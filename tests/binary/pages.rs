@@ -175,3 +175,26 @@ fn a_stored_crawl_or_filter_goes_on_without_the_newer_tracking_parameters() {
     let ran = scratch.pipe("dedup --filter old", "a.test/\na.test/?igsh=1\n").exits(0);
     assert!(ran.stdout.lines().count() == 2 && !ran.stderr.contains("warning"));
 }
+
+#[test]
+fn a_long_list_is_whole_unless_its_record_says_that_it_is_cut() {
+    let site = Site::of([
+        ("/", text("text/html", "<a href=/nested></a>".to_owned() + &format!("<p>{}", "x".repeat(1000)).repeat(2000))),
+        ("/nested", text("text/html", "<b>".repeat(400) + &"x".repeat(50_000))),
+    ]);
+    let scratch = Scratch::new();
+    scratch.crawl(&site, "--extract 'all[]=p, b'").says("1 truncated");
+    let [whole, nested] = ["/", "/nested"].map(|path| scratch.record(&site.url(path)));
+    assert!(whole["all"].as_array().unwrap().len() == 2000 && whole["truncated"] == false);
+    assert!((300..400).contains(&nested["all"].as_array().unwrap().len()) && nested["truncated"] == true);
+}
+
+#[test]
+fn a_text_past_a_limit_has_its_start_and_is_counted() {
+    let html = "<p>The first words.</p>".repeat(500) + &"<div>".repeat(300) + "The last words.";
+    let (scratch, site) = (Scratch::new(), Site::of([("/", text("text/html", html))]));
+    scratch.crawl(&site, "--text");
+    let record = scratch.record(&site.url("/"));
+    assert!(record["text"].as_str().unwrap().starts_with("The first words.") && record["truncated"] == true);
+    assert_eq!(scratch.stats()["pages"]["truncated"], 1);
+}

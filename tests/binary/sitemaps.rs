@@ -70,3 +70,20 @@ fn one_that_is_cut_or_unreadable_is_reported_and_gives_what_it_can() {
             && scratch.record(&site.url("/wrong"))["error_kind"] == "decode"
     );
 }
+
+#[test]
+fn one_whose_urls_are_all_left_out_is_reported_with_an_example() {
+    let inner = Site::of([]);
+    let listed = format!("<url><loc>{}</loc></url>", inner.url("/p"));
+    let site = Site::of([
+        ("/robots.txt", text("text/plain", "Sitemap: /mixed")),
+        ("/mixed", text("text/xml", format!("<urlset>{listed}<url><loc>/own</loc></url></urlset>"))),
+        ("/sitemap.xml", text("text/xml", format!("<urlset>{listed}</urlset>"))),
+    ]);
+    for (scope, fix) in [("host", "widen --scope"), ("any", "add --allow-private")] {
+        let ran = Scratch::new().crawl(&site, &format!("--sitemaps --scope {scope}"));
+        let ran = ran.says(&format!("/sitemap.xml are left out, such as {}", inner.url("/p"))).says(fix);
+        assert_eq!(ran.stderr.matches("warning").count(), 1, "{ran:?}");
+    }
+    assert_eq!(inner.requests(), 0);
+}
