@@ -311,6 +311,10 @@ impl Reader {
         }
         links.finish(outcome);
         self.read_text(outcome, received, &source, chosen_part.as_deref());
+        // A text can be far longer than its page, and only the slow lane makes room for that.
+        if lane.is_quick() && outcome.page.text().is_some_and(|text| text.len() > QUICK_BODY_BYTES) {
+            return Err(Unread::TooLarge);
+        }
         Ok(())
     }
 
