@@ -95,9 +95,10 @@ impl ProgressLine {
             Some(Bottleneck::PerHost) => format!("held by --per-host {}", self.per_host),
             Some(Bottleneck::Concurrency) => format!("held by --concurrency {}", self.concurrency),
             Some(Bottleneck::CrawlDelay) => "held by Crawl-delay (--ignore-robots)".into(),
+            Some(Bottleneck::RateLimit) => "slowed down, since the site has answered 429".into(),
             Some(Bottleneck::Pause) => "waiting to retry, or for a site's Retry-After".into(),
             Some(Bottleneck::Others) => "waiting for a host that other workers leave (--lease)".into(),
-            Some(Bottleneck::Outage) => "waiting for hosts that are down (--patience)".into(),
+            Some(Bottleneck::Outage) => "waiting for hosts that give no pages (--patience)".into(),
             Some(Bottleneck::Answers) => "waiting for answers (--timeout)".into(),
         }
     }

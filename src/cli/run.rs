@@ -29,6 +29,9 @@ use crate::inspect::flags_for;
 use crate::inspect::server::LiveServer;
 use crate::{Crawl, Error, FilterKind, Seed, Settings, Summary};
 
+/// The exit code of a run that lacks pages because a host has stopped giving them.
+const TURNED_AWAY: u8 = 3;
+
 /// A run that is ready to start.
 pub(super) struct Run {
     pub settings: Settings,
@@ -126,6 +129,7 @@ impl Run {
         // A look-up that hangs must not hold up the exit.
         runtime.shutdown_background();
 
+        let was_turned_away = result.as_ref().is_ok_and(Summary::was_turned_away);
         match (result, &interruption) {
             (Ok(summary), _) => {
                 let commands = Commands { resume: &resume_command, flags: &flags_for(&location) };
@@ -140,6 +144,7 @@ impl Run {
             reader.result_so_far()?;
         }
         match interruption {
+            None if was_turned_away => Ok(TURNED_AWAY.into()),
             None => Ok(ExitCode::SUCCESS),
             Some(Interruption::Signal(exit_code)) => Ok(exit_code.into()),
             Some(Interruption::Output(error)) => Err(error.into()),

@@ -199,6 +199,9 @@ pub(super) struct RunArgs {
     /// Leave out links with rel=nofollow, which often guard log-out and add-to-cart
     #[arg(long, help_heading = "Reach")]
     obey_nofollow: bool,
+    /// With a login, also follow the links that may end it or act on the site: log-out, data-method and rel=nofollow
+    #[arg(long, help_heading = "Reach")]
+    follow_actions: bool,
     /// The most links between a seed and a page
     #[arg(long, value_name = "N", value_parser = count::<u32>, help_heading = "Reach")]
     max_depth: Option<u32>,
@@ -388,6 +391,7 @@ impl RunArgs {
             max_pages_per_host: self.max_pages_per_host,
             ignore_robots: self.ignore_robots,
             obey_nofollow: self.obey_nofollow,
+            follow_actions: self.follow_actions,
             allow_private: self.allow_private,
             sitemaps: self.sitemaps,
             assets: self.assets,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::HumanCount;
 
 use super::stats;
-use super::terminal::inform;
+use super::terminal::{inform, say};
 use crate::crawl::LeftHost;
 use crate::inspect::Cause;
 use crate::inspect::figures::{counted, findings_in_words, loss_in_words, percent};
@@ -28,6 +28,7 @@ pub(super) struct Commands<'a> {
 
 pub(super) fn ending_in_words(summary: &Summary) -> &'static str {
     match summary.end {
+        End::Drained if summary.was_turned_away() => "Incomplete",
         End::Drained if summary.stats.pages.pending == 0 => "Done",
         End::Drained => "Ended with URLs pending",
         End::MaxPages => "Reached --max-pages",
@@ -49,7 +50,23 @@ pub(super) fn print(summary: &Summary, settings: &Settings, elapsed: Duration, c
     }
     print_yield(&summary.stats);
     print_problems(summary, settings);
-    print_next_commands(summary, settings, commands);
+    if summary.was_turned_away() {
+        print_hosts_turning_away(summary, commands);
+    } else {
+        print_next_commands(summary, settings, commands);
+    }
+}
+
+/// It is printed even with `--quiet`.
+fn print_hosts_turning_away(Summary { leftovers, .. }: &Summary, Commands { resume, .. }: &Commands) {
+    let hosts: Vec<_> = leftovers.turning_away().collect();
+    let heading =
+        format!("{} stopped giving pages; no record was lost or replaced", counted(hosts.len() as u64, "host"));
+    host_lines(hosts, &heading).into_iter().for_each(say);
+    let retry = if leftovers.not_refreshed.is_empty() { "" } else { " --retry-failed" };
+    say(format_args!(
+        "To go on once that has passed, run `{resume}{retry}`. If a login has lapsed, give a new one too."
+    ));
 }
 
 fn print_yield(Stats { pages, links, .. }: &Stats) {
@@ -86,7 +103,8 @@ fn print_problems(Summary { stats, leftovers, end, .. }: &Summary, settings: &Se
             inform(format_args!("  and {}", counted((causes.len() - CAUSES_SHOWN) as u64, "more cause")));
         }
     }
-    list_hosts(&leftovers.parked, "that are down, and were parked; their URLs stay pending for the next run");
+    let never_up = leftovers.parked.iter().filter(|host| !host.facts.has_given_pages());
+    list_hosts(never_up, "that gave no page, and were parked; their URLs stay pending for the next run");
     list_hosts(&leftovers.over_budget, over_budget_heading(settings));
     list_hosts(&leftovers.endless, "that may be endless; see --exclude, --max-depth and --max-pages-per-host");
     let listed: u64 = leftovers.parked.iter().chain(&leftovers.over_budget).map(|host| host.facts.pending).sum();
@@ -148,22 +166,27 @@ fn over_budget_heading(settings: &Settings) -> &'static str {
     }
 }
 
-/// Prints the first few of `hosts`: those with a known problem, and then those with the most URLs pending.
-fn list_hosts(hosts: &[LeftHost], heading: &str) {
+fn list_hosts<'a>(hosts: impl IntoIterator<Item = &'a LeftHost>, heading: &str) {
+    host_lines(Vec::from_iter(hosts), &format!("Hosts {heading}")).into_iter().for_each(inform);
+}
+
+/// The first few of `hosts` under their heading: those with a known problem, and then those with the most URLs pending.
+fn host_lines(mut hosts: Vec<&LeftHost>, heading: &str) -> Vec<String> {
     if hosts.is_empty() {
-        return;
+        return Vec::new();
     }
-    inform(format_args!("Hosts {heading}:"));
-    let mut hosts: Vec<_> = hosts.iter().collect();
+    let mut lines = vec![format!("{heading}:")];
     hosts.sort_by_key(|host| (host.problem.is_none(), Reverse(host.facts.pending)));
     for LeftHost { name, facts, problem } in hosts.iter().take(HOSTS_SHOWN) {
-        let detail = match problem {
-            Some(problem) => problem.clone(),
-            None => format!("{} fetched, down to depth {}", facts.finished, facts.deepest),
-        };
-        inform(format_args!("  {name}: {} pending; {detail}", counted(facts.pending, "URL")));
+        let pending = counted(facts.pending, "URL");
+        lines.push(match problem {
+            Some(problem) if facts.pending == 0 => format!("  {name}: {problem}"),
+            Some(problem) => format!("  {name}: {pending} pending; {problem}"),
+            None => format!("  {name}: {pending} pending; {} fetched, down to depth {}", facts.finished, facts.deepest),
+        });
     }
     if hosts.len() > HOSTS_SHOWN {
-        inform(format_args!("  and {} more", hosts.len() - HOSTS_SHOWN));
+        lines.push(format!("  and {} more", hosts.len() - HOSTS_SHOWN));
     }
+    lines
 }

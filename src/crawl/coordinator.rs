@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
-use super::dispatch::Dispatcher;
+use super::dispatch::{Dispatcher, HasLogin};
 use super::hooks::{OnProgress, Opened, Progress};
 use super::inbox::{Event, Inbox};
 use super::seed_feed::SeedFeed;
@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::fetch::{Logins, SocketBudget};
 use crate::frontier::schedule::{Bottleneck, FlightId};
 use crate::frontier::{Opening, QueueId, Time};
+use crate::normalize::Parts;
 use crate::{Error, Seed};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
@@ -60,14 +61,18 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
     let Crawl { settings, mut seeds, later_seeds, receiver, link_filter, on_open, on_progress } = crawl;
     settings.check_ranges()?;
     let sockets = SocketBudget::new(settings.concurrency);
-    let visitor = Visitor::new(&settings, &sockets, Logins::take_from(&mut seeds), &receiver)?;
+    let visitor = Arc::new(Visitor::new(&settings, &sockets, Logins::take_from(&mut seeds), &receiver)?);
+    let has_login: HasLogin = {
+        let visitor = visitor.clone();
+        Box::new(move |url, policy| visitor.fetcher.has_login(Parts::of(url), policy))
+    };
     let opening = Opening {
         concurrency: sockets.in_flight,
         may_begin: !seeds.is_empty(),
         takes_catalog: false,
         stop: inbox.is_stopped.clone(),
     };
-    let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter)?;
+    let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter, has_login)?;
     dispatcher.limit_working_set(sockets.kept_hosts(settings.per_host));
     let earlier_seeds = Some(&dispatcher.policy().seeds).filter(|earlier| !earlier.is_empty());
     let seed_of_other_site =
@@ -96,7 +101,7 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
     }
     let mut coordinator = Coordinator {
         dispatcher,
-        visitor: Arc::new(visitor),
+        visitor,
         runtime,
         events: inbox.events.clone(),
         tasks: HashMap::default(),
@@ -150,6 +155,7 @@ impl Coordinator {
         if self.later_seeds.is_open() {
             tracing::warn!("the run has ended before its input; the seeds that it has not read are not in the crawl");
         }
+        let leftovers = self.dispatcher.end(Time::now())?;
         self.show_progress(None);
         if end == End::Stopped {
             self.dispatcher.note_stop();
@@ -157,7 +163,6 @@ impl Coordinator {
         let seed_problem = self.dispatcher.seed_problem().map(String::from);
         let pages_this_run = self.dispatcher.pages_finished();
         let findings = self.dispatcher.findings();
-        let leftovers = self.dispatcher.leftovers();
         let stats = self.dispatcher.close()?;
         match seed_problem {
             Some(problem) if end == End::Drained => Err(Error::NoSeedReached(problem)),
@@ -243,6 +248,10 @@ impl Coordinator {
                 self.last_page = now;
                 self.dispatcher.complete(lease, entry, visited.outcome, now)?;
             }
+            Event::Probed(lease, entry, visited) => {
+                self.end_task(lease);
+                self.dispatcher.probed(lease, entry, visited.outcome, now)?;
+            }
             Event::Robots(lease, request, answer, attachments) => {
                 self.end_task(lease);
                 self.dispatcher.attach(&request.url, attachments, now)?;
@@ -297,7 +306,7 @@ impl Coordinator {
         for lease in self.dispatcher.withdraw_slow(now) {
             self.end_task(lease);
         }
-        let next_probe = self.dispatcher.watch_outages(now);
+        let next_probe = self.dispatcher.watch_parked_hosts(now);
         self.start_assigned(now)?;
         if self.dispatcher.claim_addresses()? {
             self.start_assigned(Time::now())?;

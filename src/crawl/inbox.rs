@@ -34,6 +34,7 @@ pub(super) enum Event {
         done: oneshot::Sender<Duration>,
     },
     Page(FlightId, Entry, Box<Visited>),
+    Probed(FlightId, Entry, Box<Visited>),
     Robots(FlightId, RobotsRequest, RobotsAnswer, Attachments),
     Resolved(FlightId, Option<IpAddr>),
     /// With the rule of robots.txt that forbids the URL, if one does.

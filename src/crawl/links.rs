@@ -10,10 +10,10 @@ use foldhash::{HashMap, HashMapExt};
 
 use super::lanes::{Lane, Unread};
 use super::outcome::Outcome;
-use crate::frontier::{Batch, Link};
+use crate::frontier::{Batch, Link, LinkOptions};
 use crate::normalize::Resolver;
 use crate::output::{Series, graph};
-use crate::policy::{Policy, Role, Skip};
+use crate::policy::{Action, Policy, Role, Skip};
 use crate::stats::{Counter, Via};
 
 /// The most URL text that one page may resolve to. Short links under a long base grow a thousandfold.
@@ -72,24 +72,36 @@ impl<'a> Links<'a> {
         }
     }
 
-    /// Adds one of many links. A full portion goes to `lane` first.
+    /// Adds one of many links. A full portion goes to `lane` first. Returns the link's place, unless it is skipped.
     #[inline]
-    pub fn push(&mut self, href: &'a str, role: Role, lane: &mut Lane) -> Result<(), Unread> {
+    pub fn push(&mut self, href: &'a str, role: Role, lane: &mut Lane) -> Result<Option<usize>, Unread> {
         if self.known.len() >= PORTION_LINKS || self.sieve.resolved_bytes - self.portion_start >= PORTION_BYTES {
             self.end_portion(lane)?;
         }
-        _ = self.add(href, role);
+        Ok(self.add(href, role).ok())
+    }
+
+    /// As [`Self::push`], for a link to a page that may act on the site. The URL keeps its `action` while it is pending.
+    pub fn push_acting(&mut self, href: &'a str, action: Action, lane: &mut Lane) -> Result<(), Unread> {
+        let Some(place) = self.push(href, Role::Page, lane)? else { return Ok(()) };
+        let link = &mut self.batch.links[place];
+        link.options = Some(Box::new(LinkOptions { metadata: action.to_metadata(), ..LinkOptions::default() }));
+        // Another page may have a plain link to the same URL, which must then be new.
+        if action != Action::LogOut {
+            link.make_provisional(&self.batch.text[link.url.clone()]);
+        }
         Ok(())
     }
 
-    pub fn add(&mut self, href: &'a str, role: Role) -> Result<(), Skip> {
+    /// Returns the link's place in the portion.
+    pub fn add(&mut self, href: &'a str, role: Role) -> Result<usize, Skip> {
         // The `#` itself stays, because spaces before it count and spaces at the end do not.
         let href = memchr::memchr(b'#', href.as_bytes()).map_or(href, |hash| &href[..=hash]);
         let fate = match self.known.entry((href, role == Role::Asset)) {
             Entry::Occupied(known) => known.get().inspect(|&place| self.batch.links[place].occurrences += 1),
             Entry::Vacant(unknown) => *unknown.insert(self.sieve.push(&mut self.batch, href, role)),
         };
-        fate.map(drop).inspect_err(|&why| self.skip(why, 1))
+        fate.inspect_err(|&why| self.skip(why, 1))
     }
 
     pub fn skip(&mut self, why: Skip, links: u64) {

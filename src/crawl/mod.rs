@@ -3,16 +3,20 @@
 //! One thread, the coordinator, owns the frontier and does all waiting for the disk. Each request
 //! is a task on the caller's tokio runtime, and sends its outcome back to that thread.
 
+mod acting_links;
 pub(crate) mod blocklist;
+mod bot_check;
 mod content;
 mod coordinator;
 mod dispatch;
 mod hooks;
 mod inbox;
 mod lanes;
+mod likeness;
 mod links;
 mod outcome;
 mod pages;
+mod paging;
 mod reading;
 mod robots;
 mod seed_feed;
@@ -63,6 +67,14 @@ pub struct Summary {
     /// What this run has found by refreshing.
     pub(crate) findings: RefreshStats,
     pub(crate) leftovers: Leftovers,
+}
+
+impl Summary {
+    /// Whether the run has left a host down or walled that has given pages before, or has failed most visits to a
+    /// host's known pages. The crawl then lacks pages that a later run can get.
+    pub fn was_turned_away(&self) -> bool {
+        self.leftovers.turning_away().next().is_some()
+    }
 }
 
 /// Why a run ended.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::extract::Visible;
 use crate::fetch::{Failure, Validators};
 use crate::frontier::{Batch, Link, Time};
-use crate::learn::{Content, Rule, Sighting, Visit};
+use crate::learn::{Content, Label, Rule, Sighting, Visit};
 use crate::normalize::Fingerprint;
 use crate::output::{Attachments, Page};
 use crate::refresh::{Claim, TextHash, Version};
@@ -27,6 +27,8 @@ pub(super) struct Outcome {
     pub text: Option<Fingerprint>,
     /// What its `No-Vary-Search` header says.
     pub declared: Option<Rule>,
+    /// Those by which later pages and runs can find it, besides the labels of learning.
+    pub labels: Vec<Label>,
     pub validators: Validators,
     pub sets_cookie: bool,
     /// For a sitemap that is read again, the pages that it says have changed lately.
@@ -39,6 +41,8 @@ pub(super) struct Outcome {
     pub broke_off: bool,
     /// The path of a folder that, by the look of this page, may answer every path.
     pub suspected_trap: Option<String>,
+    /// If it links to its own URL with a higher number, the hash of what it shows besides.
+    pub list_page: Option<u64>,
     /// When the response had come, which may be long before it was read.
     pub received_at: Time,
     pub server_address: Option<IpAddr>,
@@ -54,6 +58,7 @@ impl Outcome {
             visible: None,
             text: None,
             declared: None,
+            labels: Vec::new(),
             validators: Validators::default(),
             sets_cookie: false,
             claims: Vec::new(),
@@ -62,6 +67,7 @@ impl Outcome {
             retry_after: None,
             broke_off: false,
             suspected_trap: None,
+            list_page: None,
             received_at: Time::ZERO,
             server_address: None,
         }
@@ -91,7 +97,8 @@ impl Outcome {
         if self.broke_off {
             return Version::FAILED;
         }
-        Version::of(&self.page, self.text.map(|text| TextHash::new(text, selector)))
+        let is_blank = self.page.bytes == 0 || self.visible.is_some_and(|visible| visible.is_blank);
+        Version::of(&self.page, self.text.map(|text| TextHash::new(text, selector))).blank_if(is_blank)
     }
 
     /// Roughly the memory that it holds.

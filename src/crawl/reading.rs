@@ -7,10 +7,12 @@ use std::time::Duration;
 use encoding_rs::UTF_8;
 use reqwest::header::HeaderName;
 
+use super::acting_links::acting_links;
 use super::content::Content;
 use super::lanes::{Lane, QUICK_BODY_BYTES, Unread};
 use super::links::Links;
 use super::outcome::Outcome;
+use super::{bot_check, paging};
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
 use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, css, hash_of_feed};
@@ -223,7 +225,9 @@ impl Reader {
             note_text(outcome, hash_of_feed(&outcome.body));
         }
         let Ticket { class, chain, .. } = &received.ticket;
-        if response.is_redirect() {
+        if let Some(failure) = bot_check::in_body(response, &outcome.body) {
+            outcome.page.fail(failure);
+        } else if response.is_redirect() {
             self.redirect(outcome, received);
         } else if let Some(sitemap) = sitemap {
             self.sitemap(outcome, received, &sitemap, lane)?;
@@ -300,17 +304,24 @@ impl Reader {
         let depth = received.ticket.depth.saturating_add(1);
         let mut links = Links::new(&received.policy, &resolver, Via::Link, depth, self.keeps_links, markup.links.len());
         links.skip(Skip::TooManyLinks, markup.excess_links);
+        let actions = if received.response.had_login() { acting_links(&source) } else { Default::default() };
         for (href, kind) in &markup.links {
             match kind {
                 LinkKind::Page | LinkKind::Nofollow if nofollow => links.skip(Skip::Nofollow, 1),
                 LinkKind::Nofollow if self.obeys_link_nofollow => links.skip(Skip::Nofollow, 1),
                 _ if is_catch_all && catch_all::leads_deeper(href, url.path()) => links.skip(Skip::CatchAll, 1),
-                LinkKind::Page | LinkKind::Nofollow => links.push(href, Role::Page, lane)?,
-                LinkKind::Asset => links.push(href, Role::Asset, lane)?,
+                LinkKind::Page | LinkKind::Nofollow => match actions.get(href.as_ref()) {
+                    Some(&action) => links.push_acting(href, action, lane)?,
+                    None => _ = links.push(href, Role::Page, lane)?,
+                },
+                LinkKind::Asset => _ = links.push(href, Role::Asset, lane)?,
             }
         }
         links.finish(outcome);
         self.read_text(outcome, received, &source, chosen_part.as_deref());
+        if outcome.visible.is_some() {
+            outcome.list_page = paging::hash_of_list_page(outcome, &source);
+        }
         // A text can be far longer than its page, and only the slow lane makes room for that.
         if lane.is_quick() && outcome.page.text().is_some_and(|text| text.len() > QUICK_BODY_BYTES) {
             return Err(Unread::TooLarge);

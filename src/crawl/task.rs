@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::dispatch::{Assignment, TaskKind};
 use super::inbox::Event;
-use super::visit::Visitor;
+use super::visit::{Errand, Visitor};
 use crate::error::Result;
 use crate::fetch::Arrival;
 use crate::frontier::{Batch, Entry, Fence, Time};
@@ -94,9 +94,14 @@ async fn work(
     match &assignment.kind {
         TaskKind::Page { entry, referrer, is_in_trap } => {
             let messenger = Messenger { events, assignment, page: entry };
-            let visited =
-                visitor.visit(entry, referrer.clone(), *is_in_trap, policy.clone(), arrival, messenger).await?;
+            let errand = Errand::Page { referrer: referrer.clone(), is_in_trap: *is_in_trap };
+            let visited = visitor.visit(entry, errand, policy.clone(), arrival, messenger).await?;
             Ok(Event::Page(assignment.id, entry.clone(), Box::new(visited)))
+        }
+        TaskKind::Probe(entry) => {
+            let messenger = Messenger { events, assignment, page: entry };
+            let visited = Box::pin(visitor.visit(entry, Errand::Probe, policy.clone(), arrival, messenger)).await?;
+            Ok(Event::Probed(assignment.id, entry.clone(), Box::new(visited)))
         }
         TaskKind::Robots(request) => {
             let (answer, attachments) = Box::pin(visitor.ask_robots(request, policy, arrival)).await?;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, HeaderName, REFRESH, SET_COOKIE};
+use reqwest::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName, HeaderValue, REFRESH, SET_COOKIE};
 use serde_json::Value;
 
+use super::bot_check;
 use super::content::Content;
 use super::hooks::Receiver;
 use super::lanes::{self, Lane, Lanes, Portions, QUICK_BODY_BYTES, Share, Unread};
@@ -50,6 +51,16 @@ pub(super) struct Visitor {
     keeps_headers: bool,
 }
 
+/// Why a URL is requested.
+pub(super) enum Errand {
+    Page {
+        referrer: Option<String>,
+        is_in_trap: bool,
+    },
+    /// To see whether its host has a wall, so no cache may answer.
+    Probe,
+}
+
 pub(super) struct Visited {
     pub outcome: Outcome,
     /// The outcome counts against the budget until it is recorded.
@@ -84,17 +95,24 @@ impl Visitor {
     pub async fn visit(
         self: &Arc<Self>,
         entry: &Entry,
-        referrer: Option<String>,
-        is_in_trap: bool,
+        errand: Errand,
         policy: Arc<Policy>,
         arrival: Option<Arrival<impl FnOnce()>>,
         messenger: Messenger<'_>,
     ) -> Result<Visited> {
+        let is_probe = matches!(errand, Errand::Probe);
+        let (referrer, is_in_trap) = match errand {
+            Errand::Page { referrer, is_in_trap } => (referrer, is_in_trap),
+            Errand::Probe => (None, false),
+        };
         let mut page = Page::new(entry.url.clone(), entry.ticket.depth, referrer, entry.ticket.tries + 1);
         self.reader.add_null_fields(&mut page);
         let memo = Memo::in_ticket(&entry.ticket);
         let validators = memo.as_ref().and_then(|memo| memo.validators(self.reach, self.attacher.needs_every_body()));
-        let conditions = validators.map(Validators::conditions).unwrap_or_default();
+        let mut conditions = validators.map(Validators::conditions).unwrap_or_default();
+        if is_probe {
+            conditions.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        }
         let role = entry.ticket.class.role;
         let reached_by =
             if role == Role::Seed { ReachedBy::Seed } else { ReachedBy::Link { chain: &entry.ticket.chain } };
@@ -106,6 +124,8 @@ impl Visitor {
         page.status = Some(status);
         if status == 407 {
             return Ok(Visited::failed(page, Failure::proxy_login()));
+        } else if let Some(failure) = bot_check::in_head(&response) {
+            return Ok(Visited::failed(page, failure));
         }
         page.content_type = response
             .values(CONTENT_TYPE)

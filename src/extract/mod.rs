@@ -1,5 +1,6 @@
 //! From the bytes of a page or a sitemap to the links in it, as they are written there, and to its text.
 
+mod anchors;
 mod assets;
 mod charset;
 mod clocks;
@@ -19,7 +20,9 @@ mod tests;
 mod text;
 mod values;
 mod visible;
+mod words;
 
+pub(crate) use anchors::each_anchor;
 pub(crate) use charset::Source;
 pub(crate) use dates::{Period, parse_date};
 pub(crate) use dom::Selectors;
@@ -31,6 +34,7 @@ pub(crate) use main_text::main_text;
 pub(crate) use markup::{Markup, Wanted};
 pub(crate) use values::{RobotsDirectives, refresh_target};
 pub(crate) use visible::Visible;
+pub(crate) use words::Words;
 
 /// The most links that are taken from one page, sitemap or style sheet.
 const MAX_LINKS: usize = 2_000_000;

@@ -5,6 +5,7 @@ use super::clocks::{self, Zone};
 use super::scanner::{LowercaseName, is_void};
 use super::tags::{Tag, Tags, Token};
 use super::text::{declares_display, is_block, is_never_shown};
+use super::words::Words;
 use crate::normalize::Fingerprint;
 
 /// With less text than this, a page is also told from others by its links, and with a script it may be a shell.
@@ -13,6 +14,8 @@ const LITTLE_TEXT_BYTES: usize = 120;
 const NO_TEXT_BYTES: usize = 4;
 /// A line that tells how the page was made counts as a footer within this many bytes of the text's end.
 const TAIL_BYTES: usize = 300;
+/// A longer text is no notice, and is like another only if it is the same.
+const MAX_WORDS_BYTES: usize = 16 << 10;
 /// Elements that are nested deeper are taken to stay at this depth.
 const MAX_DEPTH: usize = 128;
 
@@ -23,6 +26,10 @@ pub(crate) struct Visible {
     /// The hash of the text, the media and, where there is little text, the links. `None` if there is none to go by.
     pub whole: Option<Fingerprint>,
     pub may_be_shell: bool,
+    /// It has neither text nor media.
+    pub is_blank: bool,
+    /// Those of the text, and the paths that it links to.
+    pub words: Words,
 }
 
 impl Visible {
@@ -31,21 +38,14 @@ impl Visible {
     }
 
     pub fn of_html(html: &str, xml: bool) -> Self {
-        let mut page = Reading::default();
-        let mut tags = Tags::new(html.as_bytes());
-        tags.cdata = xml;
-        while let Some(token) = tags.token() {
-            match token {
-                Token::Text(text) => page.add_text(text),
-                Token::Tag(tag) if tag.is_end => page.end(tag),
-                Token::Tag(tag) if xml && tag.self_closing => {
-                    page.start(tag);
-                    page.end(tag);
-                }
-                Token::Tag(tag) => page.start_with_content(tag, &mut tags),
-            }
-        }
-        page.finish()
+        Reading::of(html, xml).finish()
+    }
+
+    /// The page's title, its text and the addresses of its media.
+    pub fn text_and_media(source: &Source) -> String {
+        let html = source.decode(&source.bytes);
+        let Reading { title, text, media, .. } = Reading::of(&html, source.xml);
+        [String::from_utf8_lossy(title.unwrap_or_default()), text.into(), String::from_utf8_lossy(&media)].join("\n")
     }
 }
 
@@ -81,9 +81,29 @@ struct Reading<'a> {
     media: Vec<u8>,
     links: Vec<u8>,
     has_script: bool,
+    words: Words,
 }
 
 impl<'a> Reading<'a> {
+    fn of(html: &'a str, xml: bool) -> Self {
+        let mut page = Self::default();
+        let mut tags = Tags::new(html.as_bytes());
+        tags.cdata = xml;
+        while let Some(token) = tags.token() {
+            match token {
+                Token::Text(text) => page.add_text(text),
+                Token::Tag(tag) if tag.is_end => page.end(tag),
+                Token::Tag(tag) if xml && tag.self_closing => {
+                    page.start(tag);
+                    page.end(tag);
+                }
+                Token::Tag(tag) => page.start_with_content(tag, &mut tags),
+            }
+        }
+        page.end_line();
+        page
+    }
+
     fn current(&self) -> OpenElement<'a> {
         self.open.last().copied().unwrap_or(ROOT)
     }
@@ -176,6 +196,10 @@ impl<'a> Reading<'a> {
     }
 
     fn add_link(&mut self, href: &[u8]) {
+        if self.text.len() <= MAX_WORDS_BYTES {
+            let path_end = memchr::memchr3(b'?', b'#', b';', href).unwrap_or(href.len());
+            self.words.add(&href[..path_end]);
+        }
         if self.text.len() < LITTLE_TEXT_BYTES + TAIL_BYTES {
             self.links.extend_from_slice(href);
             self.links.push(b'\n');
@@ -207,10 +231,10 @@ impl<'a> Reading<'a> {
         self.open.truncate(remaining);
     }
 
-    fn finish(mut self) -> Visible {
-        self.end_line();
+    fn finish(self) -> Visible {
         let mut text = clocks::without_closing_clocks(self.text, TAIL_BYTES);
         let length = text.len();
+        let words = if length <= MAX_WORDS_BYTES { self.words.with_text(&text) } else { Words::exactly(&text) };
         let title = String::from_utf8_lossy(self.title.unwrap_or_default());
         clocks::push_line(&htmlize::unescape(title), Zone::Body, &mut text);
         // Where one block ends and the next begins is markup, and not text.
@@ -223,7 +247,8 @@ impl<'a> Reading<'a> {
         let says_nothing = self.has_script && length < NO_TEXT_BYTES;
         // Blank pages are alike for want of content, which says as little of their URLs as a shell does.
         let may_be_shell = length < NO_TEXT_BYTES || (has_little_text && self.has_script);
-        Visible { text, whole: Some(whole).filter(|_| !says_nothing), may_be_shell }
+        let is_blank = length == 0 && self.media.is_empty();
+        Visible { text, whole: Some(whole).filter(|_| !says_nothing), may_be_shell, is_blank, words }
     }
 }
 

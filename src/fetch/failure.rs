@@ -36,6 +36,8 @@ pub enum ErrorKind {
     TooComplex,
     /// The proxy wants a login, or does not take the one that it was given.
     Proxy,
+    /// The site has sent a check for bots in place of the page.
+    BotCheck,
 }
 
 impl ErrorKind {
@@ -52,12 +54,13 @@ impl ErrorKind {
             Self::Redirect => "redirect",
             Self::TooComplex => "too_complex",
             Self::Proxy => "proxy",
+            Self::BotCheck => "bot_check",
         }
     }
 
     /// Whether trying again soon may help.
     pub(crate) fn is_transient(self) -> bool {
-        matches!(self, Self::Dns | Self::Connect | Self::Timeout | Self::Reset)
+        matches!(self, Self::Dns | Self::Connect | Self::Timeout | Self::Reset | Self::BotCheck)
     }
 
     /// Whether the error may be the whole host's, and so say nothing about the page.

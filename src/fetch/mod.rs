@@ -256,10 +256,10 @@ impl Fetcher {
     }
 
     /// Whether the user has given a login for the host of `url`, even one that this very request goes without.
-    fn has_login(&self, url: Parts, policy: &Policy) -> bool {
+    pub fn has_login(&self, url: Parts, policy: &Policy) -> bool {
         let url = Parts { secure: true, ..url };
         lock(&self.logins).header(url).is_some()
-            || !self.user_headers.for_request(url, &self.host_tables, policy).is_empty()
+            || self.user_headers.for_request(url, &self.host_tables, policy).keys().any(user_headers::may_be_login)
             || (self.user_headers.gets_cookie_file(url, policy) && self.cookies.file_has_host(url))
     }
 

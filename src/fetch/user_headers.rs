@@ -6,7 +6,7 @@
 //!
 //! A cookie file may hold all of a browser's logins, so only the seeds' sites get theirs.
 
-use reqwest::header::{COOKIE, HeaderMap};
+use reqwest::header::{COOKIE, HeaderMap, HeaderName};
 
 use crate::error::Result;
 use crate::normalize::Parts;
@@ -58,6 +58,13 @@ impl UserHeaders {
 fn is_downgrade(url: Parts, policy: &Policy) -> bool {
     let forbids = |seeds: &SeedHosts| seeds.has_host(url) && !seeds.gets_headers(url);
     forbids(&policy.seeds) || policy.own_seeds.as_deref().is_some_and(forbids)
+}
+
+/// A site can name its login's header as it likes, so only those that are known to say something else are none.
+pub(super) fn may_be_login(name: &HeaderName) -> bool {
+    let others = ["user-agent", "from", "referer", "dnt", "cache-control", "pragma", "upgrade-insecure-requests"];
+    let name = name.as_str();
+    !others.contains(&name) && !name.starts_with("accept") && !name.starts_with("sec-")
 }
 
 /// Parses headers that have been checked.

@@ -3,12 +3,13 @@
 use super::Core;
 use super::batch::{Batch, LinkOptions};
 use super::entry::{Entry, QueueId, Refusal, Ticket, Wait};
+use super::journal::frame::Event;
 use super::put::Offer;
 use super::sink::Record;
 use super::step::{Action, Cause, Step};
 use super::time::Time;
 use crate::error::Result;
-use crate::learn::Memory;
+use crate::learn::{Label, Memory};
 use crate::policy::Role;
 use crate::stats::{Counter, Counts, Via};
 
@@ -129,9 +130,34 @@ impl Core {
         self.store.apply(Step::new(Action::Attach { url, record }, Counts::default(), now))
     }
 
-    /// Keeps for `explain` that the origin whose root is `origin` could not be reached.
+    /// Keeps for `explain` and the stats that the origin whose root is `origin` gives no pages.
     pub fn note_outage(&mut self, origin: &str, problem: &str, now: Time) -> Result<()> {
         self.store.apply(Step::new(Action::NoteOutage { origin, problem }, [(Counter::Outages, 1)].into(), now))
+    }
+
+    /// As [`Self::note_outage`], for one that has been counted.
+    pub fn repeat_outage(&mut self, origin: &str, problem: &str, now: Time) -> Result<()> {
+        self.store.apply(Step::new(Action::NoteOutage { origin, problem }, Counts::default(), now))
+    }
+
+    /// Ends the outage of `origin`, if it has one.
+    pub fn note_return(&mut self, origin: &str, now: Time) -> Result<()> {
+        let is_down = self.store.journal().totals.troubles.unreachable_origins.contains_key(origin);
+        // A worker's journal has no outages.
+        if is_down || (self.is_shared() && self.counters().get(Counter::Outages) > 0) {
+            self.store.apply(Step::new(Action::NoteReturn { origin }, Counts::default(), now))?;
+        }
+        Ok(())
+    }
+
+    /// The record of the first page that had `label`, if that was lately.
+    pub fn record_with_label(&mut self, label: Label) -> Result<Option<Vec<u8>>> {
+        let Some(position) = self.memory().find(label) else { return Ok(None) };
+        let mut reader = self.store.journal().reader()?;
+        Ok(match reader.frame_at(position)?.head()?.event {
+            Event::Completed { record, .. } => Some(record.to_vec()),
+            _ => None,
+        })
     }
 
     /// The queue gets no turn before `until`, even after a kill or from another worker.

@@ -106,6 +106,11 @@ impl QueueFacts {
         self.has_https |= change.has_https;
     }
 
+    /// Whether any of its records is of a page that is there.
+    pub fn has_given_pages(&self) -> bool {
+        self.finished > self.dead
+    }
+
     /// Whether the host has the look of a calendar or of faceted search: a long chain of pages
     /// with more to come, or a queue of query URLs that grows faster than it is fetched.
     pub fn looks_endless(&self) -> bool {

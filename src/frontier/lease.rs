@@ -58,6 +58,13 @@ impl Core {
             && (self.first_band(queue).is_some() || self.store.front().next_due(queue).is_some())
     }
 
+    /// Whether the queue has a URL that is due, even if a job has yet to read it.
+    pub fn has_url_for(&self, queue: QueueId, now: Time) -> bool {
+        let is_due_at_front = self.store.front().next_due(queue).is_some_and(|due| due <= now);
+        self.store.ownership().is_none_or(|job| job.may_lease(queue))
+            && (is_due_at_front || Band::ALL.into_iter().any(|band| !self.is_band_empty(queue, band)))
+    }
+
     /// Call it whenever something has changed for `queue`. It is then in line if and only if it has work.
     pub fn line_up(&mut self, queue: QueueId, demand: Demand) {
         if let Some(job) = self.store.ownership_mut() {

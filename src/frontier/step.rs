@@ -96,8 +96,10 @@ pub(super) enum Action<'a> {
     Reschedule { entry: &'a Entry, ticket: Ticket, wait: Wait },
     /// Outputs have been written for a response that completes no URL.
     Attach { url: &'a str, record: Record },
-    /// The origin whose root this is could not be reached.
+    /// The origin whose root this is gives no pages.
     NoteOutage { origin: &'a str, problem: &'a str },
+    /// It gives them again.
+    NoteReturn { origin: &'a str },
     /// The queue of this name gives no lease before `until`, in this run or a later one.
     Pause { queue: &'a str, until: Time },
 }

@@ -234,7 +234,9 @@ impl Page {
     /// Counts how it ended.
     pub(crate) fn count(&self, counts: &mut Counts) {
         let outcome = if self.failed() { Counter::Failed } else { Counter::Fetched };
-        let counters = [Some(outcome), self.status.map(Counter::Status), self.error_kind.map(Counter::Error)];
+        // The status of a bot check says nothing of the page.
+        let status = self.status.filter(|_| self.error_kind != Some(ErrorKind::BotCheck));
+        let counters = [Some(outcome), status.map(Counter::Status), self.error_kind.map(Counter::Error)];
         for counter in counters.into_iter().flatten() {
             counts.add(counter, 1);
         }

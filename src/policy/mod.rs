@@ -1,5 +1,6 @@
 //! Which URLs a crawl may fetch: scope, patterns, depth, traps, private addresses and robots.txt.
 
+mod actions;
 mod address;
 pub(crate) mod catch_all;
 mod nesting;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use regex::RegexSet;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use actions::{Action, is_log_out_label};
 pub(crate) use address::is_private;
 pub use order::Band;
 pub(crate) use order::{Order, OrderPatterns};
@@ -50,6 +52,7 @@ pub(crate) enum Skip {
     NestedAddresses,
     CdnCgi,
     LinkFilter,
+    RepeatingList,
 }
 
 impl Skip {
@@ -73,6 +76,7 @@ impl Skip {
             Self::NestedAddresses => "it wraps more than 2 addresses in each other, which is taken for a trap",
             Self::CdnCgi => "it is under Cloudflare's /cdn-cgi/, which holds no pages",
             Self::LinkFilter => "the program's link filter has left it out",
+            Self::RepeatingList => "its list only repeats its last page, which is taken for a trap",
         }
     }
 
@@ -99,6 +103,7 @@ impl Skip {
         (Self::NestedAddresses, "nested_addresses"),
         (Self::CdnCgi, "cdn_cgi"),
         (Self::LinkFilter, "link_filter"),
+        (Self::RepeatingList, "repeating_list"),
     ];
 }
 

@@ -118,7 +118,6 @@ impl Claims {
     }
 
     /// Whether the page at `url`, which was brought forward, may be unchanged though its date is true. Ask once.
-    #[allow(dead_code, reason = "the dispatcher does not ask yet")]
     pub fn take_inconclusive(&mut self, url: &str, keys: &KeyRules) -> bool {
         self.inconclusive.remove(&keys.fingerprint(url))
     }

@@ -36,12 +36,21 @@ pub(crate) struct Memo {
     pub archived: Option<Archived>,
     pub changes: u32,
     validators: Validators,
-    has_failed_last: bool,
+    last_visit: LastVisit,
     /// Those after the first.
     pub visits: u32,
     history: ChangeHistory,
     /// The seconds before the last try that `history` lacks, because the tries in them have failed.
     unobserved: u64,
+}
+
+/// The order of the variants is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum LastVisit {
+    Good,
+    Failed,
+    /// It has failed by giving a blank page.
+    Blank,
 }
 
 /// What a visit has shown.
@@ -79,7 +88,7 @@ impl Memo {
             archived: visit.archived,
             changes: 0,
             validators: visit.validators,
-            has_failed_last: visit.version.has_failed(),
+            last_visit: if visit.version.has_failed() { LastVisit::Failed } else { LastVisit::Good },
             visits: 0,
             history: ChangeHistory::default(),
             unobserved: 0,
@@ -129,7 +138,7 @@ impl Memo {
     pub fn group(&self, role: Role) -> Group {
         let period = if self.is_list { Period::SHORTEST } else { self.history.period() };
         let is_dead_seed = role == Role::Seed && self.outcome.is_of_dead_page();
-        if self.has_failed_last || self.outcome.is_worth_retrying() || is_dead_seed {
+        if self.last_visit != LastVisit::Good || self.outcome.is_worth_retrying() || is_dead_seed {
             Cadence::Failed(period).group()
         } else {
             Cadence::Usual(period).group()
@@ -151,7 +160,10 @@ impl Memo {
     }
 
     pub fn compare(&self, version: &Version, validators: &Validators) -> Finding {
-        self.version.compare(&self.validators, version, validators)
+        let finding = self.version.compare(&self.validators, version, validators);
+        // An application that fails may send 200 and nothing else. So a page has become blank only if it stays so.
+        let is_newly_blank = version.is_blank() && self.is_success() && self.last_visit != LastVisit::Blank;
+        if is_newly_blank && finding != Finding::Unchanged { Finding::Failed } else { finding }
     }
 
     /// For an unchanged page that has come with a body.
@@ -171,7 +183,11 @@ impl Memo {
             _ => self.history.add(gap, has_changed),
         }
         self.visits = self.visits.saturating_add(1);
-        self.has_failed_last = finding == Finding::Failed;
+        self.last_visit = match finding {
+            Finding::Failed if visit.version.is_blank() => LastVisit::Blank,
+            Finding::Failed => LastVisit::Failed,
+            _ => LastVisit::Good,
+        };
         if has_changed {
             return Self {
                 changes: self.changes.saturating_add(1),

@@ -26,6 +26,9 @@ pub(crate) struct Version {
     redirect: Option<u64>,
     text: Option<TextHash>,
     body: Option<u64>,
+    /// It is a success that shows nothing. That is known only of the visit at hand.
+    #[serde(skip)]
+    is_blank: bool,
 }
 
 fn hash(text: &str) -> u64 {
@@ -53,7 +56,8 @@ impl TextHash {
 }
 
 impl Version {
-    pub const FAILED: Self = Self { status: None, is_html: false, redirect: None, text: None, body: None };
+    pub const FAILED: Self =
+        Self { status: None, is_html: false, redirect: None, text: None, body: None, is_blank: false };
 
     pub fn of(page: &Page, text: Option<TextHash>) -> Self {
         let content_type = page.content_type.as_deref().unwrap_or_default().to_ascii_lowercase();
@@ -64,7 +68,16 @@ impl Version {
             text,
             // The start of a file does not speak for the rest.
             body: page.content_hash.as_deref().filter(|_| !page.truncated).and_then(from_hexadecimal),
+            is_blank: false,
         }
+    }
+
+    pub fn blank_if(self, shows_nothing: bool) -> Self {
+        Self { is_blank: shows_nothing && self.is_success(), ..self }
+    }
+
+    pub(super) fn is_blank(&self) -> bool {
+        self.is_blank
     }
 
     pub(super) fn has_failed(&self) -> bool {
@@ -135,7 +148,7 @@ impl Version {
 
 #[test]
 fn each_kind_of_change_is_told() {
-    let page = Version { status: Some(200), is_html: true, redirect: None, text: None, body: Some(1) };
+    let page = Version { status: Some(200), is_html: true, body: Some(1), ..Version::FAILED };
     let html =
         |body, selector, text| Version { body: Some(body), text: Some(TextHash { selector, text }), ..page.clone() };
     let file = |body| Version { is_html: false, body, ..page.clone() };

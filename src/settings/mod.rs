@@ -120,6 +120,8 @@ pub struct Settings {
     pub ignore_robots: bool,
     /// Whether to leave out the links that have `rel="nofollow"`.
     pub obey_nofollow: bool,
+    /// Whether to follow, on a host that has a login, the links that may end it or act on the site.
+    pub follow_actions: bool,
     /// Whether hosts other than the seeds' may have private addresses.
     pub allow_private: bool,
     /// Whether to read sitemaps.
@@ -193,6 +195,7 @@ impl Default for Settings {
             max_pages_per_host: None,
             ignore_robots: false,
             obey_nofollow: false,
+            follow_actions: false,
             allow_private: false,
             sitemaps: false,
             assets: false,

@@ -2,27 +2,24 @@
 
 use std::time::Duration;
 
-use super::health::Attempt;
+use super::answer::Answer;
 use super::origins::{LIFETIME, MAX_HOPS};
 use super::{Dispatcher, Purpose, RobotsAnswer, RobotsRequest, revisits};
 use crate::ErrorKind;
-use crate::crawl::hooks;
 use crate::crawl::outcome::Outcome;
+use crate::crawl::{hooks, paging};
 use crate::error::Result;
 use crate::frontier::schedule::{FlightId, MAX_PAUSE};
 use crate::frontier::{Batch, Entry, QueueId, Time};
 use crate::learn::Rule;
 use crate::normalize::Parts;
 use crate::policy::{GUESSED_SITEMAP, Robots, Role};
-use crate::stats::{Counts, Via};
+use crate::stats::{Counts, Finding, Via};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(60);
 /// An origin is crawled without rules only while the address guard refuses all of its requests.
 const PRIVATE_LIFETIME: Duration = Duration::from_secs(120);
-
-/// A page whose body broke off waits in doubt only if it is this small. A larger one is recorded at once.
-const MAX_DOUBTFUL_BYTES: usize = 256 << 10;
 
 /// About a second after the first failure, and twice as long after each further one.
 fn back_off(failures: u32) -> Duration {
@@ -57,44 +54,42 @@ impl Dispatcher {
 
     /// Ends the assignment of a page.
     pub fn complete(&mut self, lease: FlightId, entry: Entry, outcome: Outcome, now: Time) -> Result<()> {
-        let flight = self.core.schedule.end(lease, now);
-        let host = flight.queue;
-        let secure = Parts::of(&entry.url).secure;
-        let page = &outcome.page;
-        if outcome.server_address.is_some() {
-            self.core.schedule.set_address(host, outcome.server_address);
-        }
-        self.obey_retry_after(host, outcome.retry_after, now)?;
-        if page.may_be_outage() || (outcome.broke_off && outcome.bytes() <= MAX_DOUBTFUL_BYTES) {
-            if self.health.was_down(host, flight.started) {
-                self.give_back_failed(host, &entry);
-            } else {
-                self.health.doubt(host, Attempt { entry, outcome, failed_at: now });
-            }
-        } else if page.status == Some(429) {
-            let is_hopeless = self.core.schedule.note_too_many_requests(host, entry.ticket.tries == 0, now);
-            if is_hopeless && self.health.outage(host).is_none() {
-                let problem = format!("{}: {}", entry.url, page.problem());
-                self.health.note_answer(host, secure);
-                self.note_outage(Parts::of(&entry.url), &problem, now)?;
-                self.park(host, secure, problem, now)?;
-                if let Some(outage) = self.health.outage_mut(host) {
-                    outage.is_refusing = true;
-                }
-            }
-            self.record_or_retry(host, entry, outcome, now)?;
-        } else if page.error_kind == Some(ErrorKind::PrivateAddress) {
-            self.record_or_retry(host, entry, outcome, now)?;
+        let (host, answer) = self.end_flight(lease, entry, outcome, now)?;
+        if answer.outcome.page.error_kind == Some(ErrorKind::PrivateAddress) {
+            self.record_or_retry(host, answer.entry, answer.outcome, now)?;
         } else {
-            self.core.schedule.answered(&flight, outcome.received_at);
-            if let Some(root) = &outcome.suspected_trap {
-                self.test_for_trap(host, Parts::of(&entry.url), root, now);
+            if let Some(root) = &answer.outcome.suspected_trap {
+                self.test_for_trap(host, answer.url(), root, now);
             }
-            self.record_or_retry(host, entry, outcome, now)?;
-            self.host_is_up(host, secure, flight.started, now)?;
+            self.take_answer(host, answer, now)?;
         }
         self.wake(host);
         Ok(())
+    }
+
+    /// Frees the slot of a page or a probe, and gives its host the pace that the answer calls for.
+    pub(super) fn end_flight(
+        &mut self,
+        lease: FlightId,
+        entry: Entry,
+        outcome: Outcome,
+        now: Time,
+    ) -> Result<(QueueId, Answer)> {
+        let flight = self.core.schedule.end(lease, now);
+        let (host, answer) = (flight.queue, Answer::new(entry, outcome, flight.started, now));
+        let Outcome { page, server_address, retry_after, received_at, .. } = &answer.outcome;
+        if server_address.is_some() {
+            self.core.schedule.set_address(host, *server_address);
+        }
+        self.obey_retry_after(host, *retry_after, now)?;
+        let names_no_wait = retry_after.is_none_or(|wait| wait.is_zero());
+        if answer.is_rate_limit() && names_no_wait && self.parked.get(host).is_none() {
+            self.core.schedule.slow_down(&flight);
+        } else if !answer.likeness.is_failure() && page.status.is_some() {
+            self.core.schedule.answered(&flight, *received_at);
+            self.parked.note_answer(host, answer.url().secure);
+        }
+        Ok((host, answer))
     }
 
     /// Counts a try, and records the page or plans the next try.
@@ -112,16 +107,22 @@ impl Dispatcher {
         } else if revisits::may_need_cookie(&entry.ticket, &outcome) {
             return self.core.retry(&entry, now, now);
         } else if !self.has_room_for_page() || self.recorder.is_abandoned() {
-            // Another page has taken its place within --max-pages while it was in doubt, or nobody would receive it.
+            // Another page has taken its place within --max-pages while it was held, or nobody would receive it.
             self.core.give_back(host, &entry);
             return Ok(());
         }
+        paging::end_if_repeating(&mut outcome, self.core.memory());
         self.notices.look_at(&entry.ticket, &outcome);
         self.sift(&entry, &mut outcome.links, now)?;
-        self.health.forget(host, &entry);
         self.take_claims(&std::mem::take(&mut outcome.claims));
         let claimed_url = Self::is_brought_forward(&entry).then(|| entry.url.clone());
+        let is_known = entry.ticket.known.is_some();
+        let failure = revisits::failure(&entry.ticket, &outcome, self.settings.content.as_deref());
+        let failure = failure.map(|problem| (entry.url.clone(), problem));
         let finding = self.recorder.add_page(host, entry, outcome, now);
+        if failure.is_some() || (is_known && finding != Some(Finding::Failed)) {
+            self.visits.count(host, failure);
+        }
         if let (Some(url), Some(finding)) = (claimed_url, finding) {
             self.note_test_of_lastmod(&url, finding, now);
         }
@@ -144,7 +145,7 @@ impl Dispatcher {
                     RobotsAnswer::Unavailable { has_status, .. } => has_status && self.settings.proxy.is_none(),
                     _ => true,
                 };
-                self.witness_has_told(is_up, now);
+                self.network_probed(is_up, now);
             }
             _ if request.purpose == Purpose::ProbeTrap => self.trap_has_told(host, &request.asked, &answer),
             RobotsAnswer::Redirect(url) if request.hops < MAX_HOPS => {
@@ -155,11 +156,14 @@ impl Dispatcher {
             RobotsAnswer::Private if host == owner && request.purpose == Purpose::Rules => {
                 let until = now + self.core.schedule.delay(owner) + PRIVATE_LIFETIME;
                 self.origins.learn(owner, Parts::of(&request.asked).secure, None, until);
-                self.health.unpark(owner, now);
-                self.core.schedule.set_parked(owner, false);
+                self.unpark(owner, now)?;
             }
             RobotsAnswer::Unavailable { .. } if request.purpose == Purpose::Rules && self.settings.ignore_robots => {
                 self.learn(&request, Robots::default(), &[], now)?;
+            }
+            // Where robots.txt is not obeyed, it may be broken for good.
+            RobotsAnswer::Unavailable { has_status: true, .. } if self.settings.ignore_robots => {
+                self.robots_probed(owner, &request, None, now)?;
             }
             RobotsAnswer::Unavailable { problem, is_transient, retry_after, .. } => {
                 self.obey_retry_after(host, retry_after, now)?;
@@ -189,44 +193,36 @@ impl Dispatcher {
         sitemaps: &[String],
         now: Time,
     ) -> Result<()> {
-        match request.purpose {
-            Purpose::Rules => self.learn(request, robots, sitemaps, now)?,
-            _ => self.health.set_probing(owner, false),
+        self.parked.note_answer(owner, Parts::of(&request.asked).secure);
+        if request.purpose == Purpose::ProbeHost {
+            return self.robots_probed(owner, request, None, now);
         }
-        self.host_is_up(owner, Parts::of(&request.asked).secure, request.asked_at, now)
+        self.learn(request, robots, sitemaps, now)?;
+        // A wall in front of the pages may well serve robots.txt.
+        if self.parked.get(owner).is_some_and(|parked| parked.wall.is_none()) {
+            self.unpark(owner, now)?;
+        }
+        Ok(())
     }
 
     fn give_up_robots(&mut self, owner: QueueId, request: &RobotsRequest, problem: &str, now: Time) -> Result<()> {
-        let origin = Parts::of(&request.asked);
-        if request.purpose == Purpose::Rules {
-            self.origins.give_up(owner, origin.secure);
-            // Only a new answer over the other scheme shows that this is no outage of the whole host.
-            self.origins.forget_older(
-                owner,
-                !origin.secure,
-                request.asked_at + LIFETIME + self.core.schedule.delay(owner),
-            );
+        let secure = Parts::of(&request.asked).secure;
+        let problem = format!("{}: {problem}", request.asked);
+        if request.purpose == Purpose::ProbeHost {
+            return self.robots_probed(owner, request, Some(problem), now);
         }
-        if self.health.outage(owner).is_some() {
-            self.probe_has_failed(owner, origin.secure, request.asked_at, now);
+        self.origins.give_up(owner, secure);
+        // Only a new answer over the other scheme shows that this is no outage of the whole host.
+        self.origins.forget_older(owner, !secure, request.asked_at + LIFETIME + self.core.schedule.delay(owner));
+        if self.parked.get(owner).is_some() {
+            self.probe_has_failed(owner, secure, request.asked_at, now);
             return Ok(());
         }
-        let is_down = match request.purpose {
-            Purpose::Rules => self.origins.is_shut(owner, self.core.facts(owner)),
-            // A page that was answered meanwhile has settled the doubts.
-            _ if !self.health.is_probing(owner) => return Ok(()),
-            _ if self.has_first_tries_left(owner) => return self.count_doubts(owner, Time::NEVER, now),
-            _ => true,
-        };
-        let problem = format!("{}: {problem}", request.asked);
-        self.note_outage(origin, &problem, now)?;
-        if is_down { self.park(owner, origin.secure, problem, now) } else { Ok(()) }
-    }
-
-    /// A host that has never answered is not waited for. So where robots.txt has had no retries, its pages get them.
-    fn has_first_tries_left(&self, host: QueueId) -> bool {
-        let may_retry = |attempt: &Attempt| attempt.entry.ticket.tries < self.settings.retries;
-        self.settings.ignore_robots && !self.has_answered(host) && self.health.attempts(host).iter().all(may_retry)
+        self.note_outage(owner, secure, &problem, now)?;
+        if self.origins.is_shut(owner, self.core.facts(owner)) {
+            self.park(owner, secure, problem, None, None, now);
+        }
+        Ok(())
     }
 
     fn learn(&mut self, request: &RobotsRequest, mut robots: Robots, sitemaps: &[String], now: Time) -> Result<()> {

@@ -20,7 +20,7 @@ struct Rig {
     settings: Settings,
     dispatcher: Option<Dispatcher>,
     servers: Vec<Redis>,
-    /// The rules in every host's robots.txt, or `None` while the hosts are down.
+    /// The rules in every host's robots.txt, or `None` while that and all probes fail.
     robots: Option<String>,
     _folder: tempfile::TempDir,
 }
@@ -58,7 +58,8 @@ impl Rig {
     fn try_start(&mut self) -> Result<()> {
         self.dispatcher = None;
         let opening = Opening { concurrency: 64, may_begin: true, takes_catalog: false, stop: Arc::default() };
-        self.dispatcher = Some(Dispatcher::open(&self.settings, opening, Receiver::Nobody, None)?);
+        self.dispatcher =
+            Some(Dispatcher::open(&self.settings, opening, Receiver::Nobody, None, Box::new(|_, _| false))?);
         self.dispatcher().put_seeds(&[SEED.parse().unwrap()])
     }
 
@@ -72,7 +73,7 @@ impl Rig {
 
     fn try_take(&mut self) -> Option<Taken> {
         self.dispatcher().commit().unwrap();
-        self.dispatcher().watch_outages(Time::now());
+        self.dispatcher().watch_parked_hosts(Time::now());
         self.dispatcher().claim_addresses().unwrap();
         let Assignment { id: lease, host, kind, grace, .. } = self.dispatcher().assign(Time::now()).unwrap()?;
         if grace.is_some() {
@@ -81,6 +82,12 @@ impl Rig {
         let request = match kind {
             TaskKind::Page { entry, referrer, .. } => return Some(Taken { lease, host, entry, referrer }),
             TaskKind::Robots(request) => request,
+            TaskKind::Probe(entry) => {
+                let status = if self.robots.is_some() { 200 } else { 503 };
+                let outcome = Outcome::of(Page { status: Some(status), ..Page::new(entry.url.clone(), 0, None, 1) });
+                self.dispatcher().probed(lease, entry, outcome, Time::now()).unwrap();
+                return None;
+            }
             TaskKind::Check { .. } => panic!("the rules are not costly"),
             TaskKind::Resolve(_) => {
                 self.dispatcher().resolved(lease, Some([10, 0, 0, 1].into()), Time::now());
@@ -130,8 +137,10 @@ impl Rig {
     ) {
         let mut outcome = Outcome::of(Page::new(entry.url.clone(), entry.ticket.depth, None, entry.ticket.tries + 1));
         (outcome.page.status, outcome.retry_after) = (Some(status), retry_after);
+        outcome.page.content_type = Some("text/html".into());
         outcome.links.via = if status == 302 { Via::Redirect } else { Via::Link };
         for url in links.split_whitespace().map(whole) {
+            outcome.page.redirect_to = (status == 302).then(|| url.clone());
             let depth = entry.ticket.depth + u32::from(status != 302);
             outcome.links.push(&url, &self.settings.keys, depth, Role::Page);
         }
@@ -163,7 +172,7 @@ impl Rig {
 
     /// Lets the probes that settle a failure go.
     fn settle(&mut self) {
-        while self.dispatcher().health.attempts_in_doubt() > 0 {
+        while self.dispatcher().walls.all_held() > 0 {
             assert!(self.try_take().is_none());
         }
         self.dispatcher().commit().unwrap();
@@ -217,15 +226,18 @@ fn a_retry_outlives_a_kill_and_a_failure_can_be_brought_back(mut rig: Rig) {
     assert_eq!((stats.pages.failed, stats.pages.pending, stats.statuses), (0, 0, [(200, 2)].into()));
 }
 
-fn a_hop_goes_first_and_may_come_back_to_its_chain(mut rig: Rig) {
+fn a_hop_goes_before_waiting_urls_and_may_come_back_to_its_chain(mut rig: Rig) {
     rig.start();
-    rig.visit("/", 200, "/gate /later");
+    rig.visit("/", 200, "/gate /1 /2 /later");
     rig.visit("/gate", 302, "/cookie");
+    // A redirect may be a wall's until the host has given something else.
+    rig.visit("/1", 200, "");
     rig.visit("/cookie", 302, "/gate");
+    rig.visit("/2", 200, "");
     rig.visit("/gate", 200, "");
     rig.visit("/later", 302, "/cookie");
     let Stats { pages, redirects, .. } = rig.end();
-    assert_eq!([pages.fetched, pages.revisits, redirects.new, redirects.duplicate], [5, 1, 1, 1]);
+    assert_eq!([pages.fetched, pages.revisits, redirects.new, redirects.duplicate], [7, 1, 1, 1]);
 }
 
 fn the_delay_and_a_pause_outlive_a_kill(mut rig: Rig) {
@@ -241,7 +253,7 @@ fn the_delay_and_a_pause_outlive_a_kill(mut rig: Rig) {
     let paused = Time::now();
     rig.answer_with(again, 429, "", Some(pause));
     rig.start();
-    rig.expect("/2");
+    rig.expect("/1");
     assert!(Time::now().since(paused) >= pause);
 }
 
@@ -306,10 +318,11 @@ fn the_tries_of_an_outage_do_not_count(mut rig: Rig) {
     rig.settle();
     assert_eq!(rig.dispatcher().leftovers().parked[0].facts.pending, 4);
     rig.robots = Some(String::new());
+    rig.visit("/4", 200, "");
     let again = rig.expect("/1");
     assert_eq!(again.entry.ticket.tries, 0);
     rig.answer_with(again, 200, "", None);
-    assert_eq!(rig.drain(), ["/2", "/3", "/4"].map(whole));
+    assert_eq!(rig.drain(), ["/2", "/3"].map(whole));
     let pages = rig.end().pages;
     assert_eq!([pages.fetched, pages.failed, pages.retries, pages.outages], [5, 0, 0, 1]);
 }
@@ -319,14 +332,19 @@ fn a_page_that_brings_its_host_down_ends_with_a_record(mut rig: Rig) {
     rig.settings.ignore_robots = false;
     rig.start();
     rig.visit("/", 200, "/poison");
+    rig.visit("/poison", 502, "");
     for _ in 0..4 {
-        rig.visit("/poison", 502, "");
         rig.robots = None;
         rig.settle();
+        // While its host is parked it meets the wall for free, and the probe for the good page then finds the host back.
+        rig.visit("/poison", 502, "");
         rig.robots = Some(String::new());
+        rig.visit("/poison", 502, "");
     }
+    rig.robots = None;
+    rig.settle();
     let pages = rig.end().pages;
-    assert_eq!([pages.failed, pages.pending, pages.outages], [1, 0, 4]);
+    assert_eq!([pages.failed, pages.pending, pages.outages], [1, 0, 5]);
 }
 
 fn links_in_portions_count_as_one_page_and_outlive_a_kill(mut rig: Rig) {
@@ -493,7 +511,7 @@ on_every_store! {
     each_key_is_leased_once_and_in_order
     a_kill_returns_just_what_was_in_flight
     a_retry_outlives_a_kill_and_a_failure_can_be_brought_back
-    a_hop_goes_first_and_may_come_back_to_its_chain
+    a_hop_goes_before_waiting_urls_and_may_come_back_to_its_chain
     the_delay_and_a_pause_outlive_a_kill
     a_host_at_its_budget_keeps_its_urls_for_a_later_run
     a_dead_seed_returns_in_the_next_run

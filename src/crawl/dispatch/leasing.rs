@@ -11,18 +11,12 @@ use crate::error::Result;
 use crate::frontier::schedule::{FlightId, Work};
 use crate::frontier::{Demand, Entry, NextUrl, QueueId, Refusal, Time, Wait};
 use crate::normalize::Parts;
-use crate::policy::{Band, Role, Skip};
+use crate::policy::{Action, Band, Role, Skip};
 
 /// After refusing URLs for this long, [`Dispatcher::assign`] lets the loop do its other work.
 const MAX_REFUSING: Duration = Duration::from_millis(5);
 /// The most time that matching a URL against robots.txt may take on the frontier's thread.
 const MAX_MATCHING: Duration = Duration::from_micros(100);
-/// After this many failures in a row, the host is probed before it gets another page.
-const MAX_DOUBTS: usize = 3;
-/// With `--ignore-robots`, a robots.txt that fails says less, so more pages have to fail first.
-const MAX_DOUBTS_WITHOUT_ROBOTS: usize = 10;
-/// A retry that is due this soon is waited for, in place of a probe.
-const MAX_WAIT_FOR_RETRY: Duration = Duration::from_secs(2);
 
 /// Why a URL has been leased.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +33,7 @@ impl Dispatcher {
     /// Whether the host's budget is spent, or will be by the requests that have no outcome yet.
     pub(super) fn is_over_budget(&self, host: QueueId) -> bool {
         let Some(budget) = self.core.schedule.max_pages(host) else { return false };
-        let unfinished = self.core.schedule.in_flight_to(host) as usize + self.health.attempts(host).len();
+        let unfinished = self.core.schedule.in_flight_to(host) as usize + self.walls.held(host);
         self.core.facts(host).finished + unfinished as u64 >= budget
     }
 
@@ -60,28 +54,35 @@ impl Dispatcher {
     }
 
     /// Whether the host may be asked for a page, if it has one.
-    fn wants_pages(&self, host: QueueId) -> bool {
-        let is_open = self.health.outage(host).is_none_or(|outage| outage.may_try_page);
-        is_open && !self.health.is_probing(host) && !self.is_held_by_budget(host)
+    pub(super) fn wants_pages(&self, host: QueueId) -> bool {
+        let is_open = self.parked.get(host).is_none_or(|parked| parked.may_try_page);
+        // Its held answers may be the last pages that --max-pages allows.
+        let has_room = self.walls.held(host) == 0 || self.has_room_beyond(self.walls.all_held());
+        is_open && has_room && !self.walls.is_probing(host) && !self.is_held_by_budget(host)
     }
 
     /// Something changed for `host`: it is in line if and only if it has work.
     pub(super) fn wake(&mut self, host: QueueId) {
-        let has_doubts = !self.health.attempts(host).is_empty();
-        let has_request = self.origins.has_request(host) || (has_doubts && !self.health.is_probing(host));
-        let outage = self.health.outage(host);
-        let tries_page = outage.is_some_and(|outage| outage.may_try_page);
+        let holds_answers = self.walls.held(host) > 0;
+        let must_look_at_held =
+            holds_answers && self.core.schedule.in_flight_to(host) == 0 && !self.walls.is_probing(host);
+        let has_request = self.origins.has_request(host) || self.walls.has_probe_to_send(host) || must_look_at_held;
+        let parked = self.parked.get(host);
+        let tries_page = parked.is_some_and(|parked| parked.may_try_page);
         let demand = Demand {
             wants_urls: self.wants_pages(host),
             has_request,
-            is_needed: has_request || has_doubts || (tries_page && !self.core.owns(host)),
-            is_given_up: (outage.is_some() && !tries_page) || self.is_held_by_budget(host),
+            is_needed: has_request || holds_answers || (tries_page && !self.core.owns(host)),
+            is_given_up: (parked.is_some() && !tries_page) || self.is_held_by_budget(host),
         };
         self.core.line_up(host, demand);
     }
 
     /// Work that may start now. Call it only after [`Self::commit`].
     pub fn assign(&mut self, now: Time) -> Result<Option<Assignment>> {
+        if self.walls.all_held() > 0 && !self.has_room_beyond(self.walls.all_held()) {
+            self.accept_lone_pages(now)?;
+        }
         let until = Time::now() + MAX_REFUSING;
         while self.has_room_for_page()
             && let Some(host) = self.core.next_turn(now)
@@ -103,12 +104,12 @@ impl Dispatcher {
     fn start(&mut self, host: QueueId, kind: TaskKind, now: Time) -> Assignment {
         let work = match kind {
             TaskKind::Page { .. } => Work::Page,
-            TaskKind::Robots(_) => Work::Robots,
+            TaskKind::Robots(_) | TaskKind::Probe(_) => Work::Robots,
             TaskKind::Check { .. } => Work::Check,
             TaskKind::Resolve(_) => Work::Resolve,
         };
-        match self.health.outage_mut(host) {
-            Some(outage) if work == Work::Page => outage.may_try_page = false,
+        match self.parked.get_mut(host) {
+            Some(parked) if work == Work::Page => parked.may_try_page = false,
             None if work == Work::Page => self.wait = None,
             _ => {}
         }
@@ -141,31 +142,28 @@ impl Dispatcher {
             return Ok(self.resolve(host));
         } else if let Some(request) = self.origins.take_request(host) {
             return Ok(Some(TaskKind::Robots(request)));
+        } else if let Some(probe) = self.send_probe(host, now) {
+            return Ok(Some(probe));
         }
-        // The next page settles the host's doubts as well as a probe would, and costs no extra request.
-        let doubts = self.health.attempts(host).len();
-        let most_doubts = if self.settings.ignore_robots { MAX_DOUBTS_WITHOUT_ROBOTS } else { MAX_DOUBTS };
-        let wants_page = doubts == 0 || (doubts < most_doubts && self.has_room_beyond(self.health.attempts_in_doubt()));
         let has_page = self.wants_pages(host) && self.core.has_waiting(host);
-        if has_page && doubts == 0 {
+        if has_page {
             match self.next_in_review(host)? {
                 Reviewed::Leased(entry) => return self.check_leased_url(host, entry, Turn::InReview, now),
                 Reviewed::Waiting => return Ok(None),
                 Reviewed::Done => {}
             }
         }
-        let next = if wants_page && has_page { self.take_next(host, now)? } else { NextUrl::Nothing };
-        match next {
-            NextUrl::Leased(entry) => self.check_leased_url(host, entry, Turn::ToFetch, now),
-            NextUrl::DueAt(due) if doubts == 0 || due <= now + MAX_WAIT_FOR_RETRY => {
-                self.core.schedule.line_up(host, due);
-                Ok(None)
-            }
-            _ if doubts > 0 && !self.health.is_probing(host) => {
-                Ok(self.probe_for_doubts(host, now).map(TaskKind::Robots))
-            }
-            NextUrl::DueAt(_) | NextUrl::Nothing => Ok(None),
+        match if has_page { self.take_next(host, now)? } else { NextUrl::Nothing } {
+            NextUrl::Leased(entry) => return self.check_leased_url(host, entry, Turn::ToFetch, now),
+            NextUrl::DueAt(due) => self.core.schedule.line_up(host, due),
+            NextUrl::Nothing => {}
         }
+        let held = self.walls.held(host);
+        self.look_at_held(host, now)?;
+        if self.walls.held(host) < held || self.walls.has_probe_to_send(host) {
+            self.wake(host);
+        }
+        Ok(None)
     }
 
     /// Why this run's settings leave `entry` out, if they do.
@@ -176,6 +174,12 @@ impl Dispatcher {
             return Ok(Some(Skip::Blocklist));
         }
         Ok(self.policy.selection.check(url, ticket.depth, ticket.class.role).err())
+    }
+
+    /// What a request for `url`, which is pending with this `metadata`, may do with the user's login.
+    pub(super) fn action_of(&self, url: &str, metadata: &[u8]) -> Option<Action> {
+        let is_guarded = !self.settings.follow_actions && (self.has_login)(url, &self.policy);
+        if is_guarded { Action::of(url, metadata) } else { None }
     }
 
     fn verdict(&mut self, host: QueueId, entry: &Entry, now: Time) -> Verdict {
@@ -195,10 +199,15 @@ impl Dispatcher {
     /// Ends the lease of `entry` if this run's settings do not want it fetched, and tells whether it has.
     fn ends_without_request(&mut self, host: QueueId, entry: &Entry, turn: Turn, now: Time) -> Result<bool> {
         let is_known = entry.ticket.known.is_some();
+        let is_seed = entry.ticket.class.role == Role::Seed;
         match self.left_out(entry)? {
             _ if self.is_early(entry, now) => self.pass_over(host, entry, Passing::NotDue, now)?,
             Some(why) if is_known && why != Skip::Blocklist => self.pass_over(host, entry, Passing::LeftOut, now)?,
             Some(why) => self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?,
+            None if !is_seed && let Some(action) = self.action_of(&entry.url, &entry.ticket.metadata) => {
+                self.notices.note_action(&entry.url);
+                self.refuse(host, entry, Refusal::SetAside, &action.rule(), now)?;
+            }
             // It makes way for the known pages behind it.
             None if !is_known && turn == Turn::ToFetch && self.has_spent_budget(host) => {
                 self.move_to(host, entry, entry.ticket.band.max(Band::Normal), entry.ticket.metadata.clone(), now)?;
@@ -302,6 +311,7 @@ impl Dispatcher {
         match kind {
             TaskKind::Page { entry, .. } | TaskKind::Check { entry, .. } => self.core.give_back(host, &entry),
             TaskKind::Robots(request) => self.origins.send(host, request),
+            TaskKind::Probe(_) => self.walls.withdraw_probe(host),
             TaskKind::Resolve(_) => {}
         }
         self.wake(host);

@@ -1,38 +1,47 @@
-//! What a crawl adds to the frontier: robots.txt, retries, outages, traps, learned duplicates and refreshing.
+//! What a crawl adds to the frontier: robots.txt, retries, walls, traps, learned duplicates and refreshing.
 //!
 //! The coordinator asks the [`Dispatcher`] for the next [`Assignment`], and tells it how each has ended. All that the
 //! dispatcher knows itself lives for one run. What must outlive it is in the frontier.
 
+mod answer;
 mod answers;
 #[cfg(test)]
 mod contract;
-mod health;
+mod good_pages;
+mod held;
 mod learning;
 mod leasing;
 mod notices;
 mod origins;
-mod outages;
+mod parked;
+mod patience;
 mod recorder;
 mod refreshing;
 mod reviews;
 mod revisits;
+#[cfg(test)]
+mod simulation;
 mod spellings;
 mod traps;
+mod visits;
+mod walls;
 mod work;
 
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use self::health::Health;
 use self::learning::Learning;
 use self::notices::Notices;
 use self::origins::Origins;
 pub(super) use self::origins::{Purpose, RobotsRequest, Rules};
+use self::parked::ParkedHosts;
 use self::recorder::{Recorder, UrlId};
 use self::refreshing::Refreshing;
 use self::reviews::Reviews;
 use self::traps::Traps;
+use self::visits::Visits;
+use self::walls::Walls;
 pub(super) use self::work::{Assignment, RobotsAnswer, TaskKind};
 use super::blocklist::Blocklist;
 use super::hooks::{LinkFilter, Receiver};
@@ -40,6 +49,7 @@ use crate::error::Result;
 use crate::frontier::schedule::Bottleneck;
 use crate::frontier::sink::Sink;
 use crate::frontier::{Batch, Core, Entry, Opening, QueueFacts, QueueId, Time, Wait, queue_name};
+use crate::normalize::Parts;
 use crate::output::{Attachments, Outputs};
 use crate::policy::{Policy, Role, Selection};
 use crate::refresh::Timetable;
@@ -50,6 +60,9 @@ use crate::{Seed, Settings};
 /// The most seeds in one step of the frontier.
 pub(super) const SEEDS_PER_STEP: usize = 4096;
 
+/// Tells whether a request for a URL carries a login of the user's.
+pub(super) type HasLogin = Box<dyn Fn(&str, &Policy) -> bool>;
+
 pub(super) struct Dispatcher {
     core: Core,
     recorder: Recorder,
@@ -57,6 +70,7 @@ pub(super) struct Dispatcher {
     policy: Arc<Policy>,
     blocklist: Option<Blocklist>,
     link_filter: Option<LinkFilter>,
+    has_login: HasLogin,
     origins: Origins,
     /// The URLs that a [`TaskKind::Check`] has just allowed.
     allowed: HashSet<UrlId>,
@@ -65,19 +79,30 @@ pub(super) struct Dispatcher {
     learning: Learning,
     refreshing: Refreshing,
     reviews: Reviews,
-    health: Health,
+    walls: Walls,
+    parked: ParkedHosts,
+    visits: Visits,
     /// Set while only parked hosts are left.
-    wait: Option<outages::Wait>,
+    wait: Option<patience::Wait>,
     traps: Traps,
     notices: Notices,
 }
 
-/// The hosts that a run leaves with URLs pending, for reasons of their own.
+/// The hosts that a run leaves unfinished, for reasons of their own.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Leftovers {
     pub parked: Vec<LeftHost>,
+    /// Most visits to their known pages have failed.
+    pub not_refreshed: Vec<LeftHost>,
     pub over_budget: Vec<LeftHost>,
     pub endless: Vec<LeftHost>,
+}
+
+impl Leftovers {
+    /// The hosts that have given pages before, and did not give them now.
+    pub fn turning_away(&self) -> impl Iterator<Item = &LeftHost> {
+        self.parked.iter().filter(|host| host.facts.has_given_pages()).chain(&self.not_refreshed)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -94,6 +119,7 @@ impl Dispatcher {
         opening: Opening,
         receiver: Receiver,
         link_filter: Option<LinkFilter>,
+        has_login: HasLogin,
     ) -> Result<Self> {
         let selection = Selection::new(&settings.include, &settings.exclude, settings.max_depth)?;
         let blocklist = settings.blocklist.as_deref().map(Blocklist::open).transpose()?;
@@ -126,10 +152,13 @@ impl Dispatcher {
             blocklist: blocklist.map(|list| list.for_crawl(&policy.keys)),
             policy: Arc::new(policy),
             link_filter,
+            has_login,
             origins: Origins::new(Spool::new(&settings.state)),
             allowed: HashSet::default(),
             confirming: Vec::new(),
-            health: Health::default(),
+            walls: Walls::default(),
+            parked: ParkedHosts::default(),
+            visits: Visits::default(),
             wait: None,
             traps: Traps::default(),
             notices: Notices::default(),
@@ -188,6 +217,7 @@ impl Dispatcher {
             let host = self.core.queue_id(queue_name(&page.entry.url));
             if self.core.facts(host).pending == 0 {
                 self.origins.drop_idle_rules(host);
+                self.walls.forget(host);
             }
         }
         Ok(())
@@ -245,16 +275,14 @@ impl Dispatcher {
 
     pub fn is_drained(&self) -> bool {
         let has_given_up = self.wait.as_ref().is_some_and(|wait| wait.is_over);
-        let has_parked_hosts = self.health.outages().len() > 0 && !has_given_up;
-        let has_doubts = self.health.attempts_in_doubt() > 0;
+        let has_parked_hosts = !self.parked.is_empty() && !has_given_up;
         let has_work_to_come =
             self.core.has_work_elsewhere() || self.learning.owes_urls() || self.refreshing.has_work();
-        self.core.schedule.is_drained() && !has_work_to_come && !has_parked_hosts && !has_doubts
+        self.core.schedule.is_drained() && !has_work_to_come && !has_parked_hosts && self.walls.all_held() == 0
     }
 
     pub fn bottleneck(&mut self) -> Bottleneck {
-        let waits_for_ever =
-            self.stays_alive() && self.health.outages().len() > 0 && self.core.schedule.has_only_probes();
+        let waits_for_ever = self.stays_alive() && !self.parked.is_empty() && self.core.schedule.has_only_probes();
         if self.is_waiting_for_hosts() || waits_for_ever {
             return Bottleneck::Outage;
         } else if self.core.schedule.is_drained() && self.core.has_work_elsewhere() {
@@ -278,23 +306,42 @@ impl Dispatcher {
         self.notices.seed_problem().filter(|_| self.counters().get(Counter::SeedsReached) == 0)
     }
 
-    pub fn leftovers(&self) -> Leftovers {
+    /// Records what needs no further answer, and stores which hosts the run leaves down. No request may follow.
+    pub fn end(&mut self, now: Time) -> Result<Leftovers> {
+        self.accept_lone_pages(now)?;
+        self.commit()?;
+        self.store_hosts_down(now)?;
+        Ok(self.leftovers())
+    }
+
+    /// A page that was recorded after a host was parked has been taken for its return, so parked hosts are stored again.
+    fn store_hosts_down(&mut self, now: Time) -> Result<()> {
+        for host in Vec::from_iter(self.visits.hosts()) {
+            match self.visits.problem(host) {
+                Some((url, problem)) => self.core.note_outage(&Parts::of(url).sibling("/"), &problem, now)?,
+                None => self.note_return(host, now)?,
+            }
+        }
+        for (host, parked) in self.parked.iter().filter(|(_, parked)| parked.had_answered) {
+            self.core.repeat_outage(&self.origin(host, parked.secure), &parked.problem, now)?;
+        }
+        Ok(())
+    }
+
+    fn leftovers(&self) -> Leftovers {
         let mut left = Leftovers::default();
-        for host in (0..self.core.queue_count()).filter(|&host| self.core.facts(host).pending > 0) {
+        for host in 0..self.core.queue_count() {
             let facts = *self.core.facts(host);
-            let outage = self.health.outage(host);
-            let describe = || LeftHost {
-                name: self.core.queue_name(host).to_owned(),
-                facts,
-                problem: outage.map(|outage| outage.problem.clone()),
-            };
-            if outage.is_some() {
-                left.parked.push(describe());
-            } else if self.is_over_budget(host) {
-                left.over_budget.push(describe());
+            let describe = |problem| LeftHost { name: self.core.queue_name(host).to_owned(), facts, problem };
+            if let Some(parked) = self.parked.get(host).filter(|_| facts.pending > 0) {
+                left.parked.push(describe(Some(parked.problem.clone())));
+            } else if let Some((_, problem)) = self.visits.problem(host) {
+                left.not_refreshed.push(describe(Some(problem)));
+            } else if facts.pending > 0 && self.is_over_budget(host) {
+                left.over_budget.push(describe(None));
             }
             if facts.looks_endless() {
-                left.endless.push(describe());
+                left.endless.push(describe(None));
             }
         }
         left

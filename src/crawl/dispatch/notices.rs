@@ -11,6 +11,8 @@ const MAX_SITEMAP_WARNINGS: u32 = 10;
 pub(super) struct Notices {
     has_told_of_seed: bool,
     has_told_of_catch_all: bool,
+    has_told_of_list: bool,
+    has_told_of_action: bool,
     sitemap_warnings: u32,
     /// The first reason in this run that a seed gave no page.
     seed_problem: Option<String>,
@@ -23,6 +25,15 @@ impl Notices {
 
     pub fn note_seed_problem(&mut self, problem: String) {
         self.seed_problem.get_or_insert(problem);
+    }
+
+    /// `url` is left out because it may end the user's login, or act with it.
+    pub fn note_action(&mut self, url: &str) {
+        if !std::mem::replace(&mut self.has_told_of_action, true) {
+            tracing::warn!(
+                "links that may end your login or act on the site are set aside, such as {url}; to fetch them, add --follow-actions"
+            );
+        }
     }
 
     /// Looks at a page that is about to get its record.
@@ -43,6 +54,12 @@ impl Notices {
             self.has_told_of_catch_all = true;
             tracing::warn!(
                 "{url} is a page that answers every path, even a made-up one, so its links into deeper folders are skipped"
+            );
+        }
+        if has_skipped(Via::Link, Skip::RepeatingList) && !self.has_told_of_list {
+            self.has_told_of_list = true;
+            tracing::warn!(
+                "{url} only repeats the pages before it in its list, so its links to higher numbers are skipped"
             );
         }
         let is_sitemap = links.via == Via::Sitemap;

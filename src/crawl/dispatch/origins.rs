@@ -34,7 +34,7 @@ pub(in crate::crawl) struct RobotsRequest {
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::crawl) enum Purpose {
     Rules,
-    /// To see whether the host is up.
+    /// To see whether a host that has given no page is up.
     ProbeHost,
     /// To see whether any host can be reached.
     ProbeNetwork,
@@ -175,8 +175,11 @@ impl Origins {
 
     /// Whether none of the schemes that the host has URLs for can be crawled.
     pub fn is_shut(&self, host: QueueId, facts: &QueueFacts) -> bool {
-        let is_unreachable = |secure| matches!(self.get(host, secure), Origin::Unreachable);
-        (!facts.has_http || is_unreachable(false)) && (!facts.has_https || is_unreachable(true))
+        (!facts.has_http || self.is_unreachable(host, false)) && (!facts.has_https || self.is_unreachable(host, true))
+    }
+
+    pub fn is_unreachable(&self, host: QueueId, secure: bool) -> bool {
+        matches!(self.get(host, secure), Origin::Unreachable)
     }
 
     /// The first request for the rules of `url`, which may be tried again `retries` times.
@@ -221,7 +224,7 @@ impl Origins {
     /// `host` is back, so what could not be had is worth asking for again.
     pub fn reopen(&mut self, host: QueueId) {
         for secure in [false, true] {
-            if matches!(self.get(host, secure), Origin::Unreachable) {
+            if self.is_unreachable(host, secure) {
                 self.set(host, secure, Origin::Unknown);
             }
         }

@@ -115,7 +115,8 @@ impl Recorder {
             if pages[number].is_unchanged {
                 return self.outputs.attach(std::mem::take(&mut outcomes[number].attachments));
             }
-            let findings = learn_from(&pages[number].entry, &mut outcomes[number], learner, memory)?;
+            let mut findings = learn_from(&pages[number].entry, &mut outcomes[number], learner, memory)?;
+            findings.labels.append(&mut outcomes[number].labels);
             Ok(Record { findings, ..self.record(&mut outcomes[number], new_links.len())? })
         })?;
         Ok(pages)

@@ -198,7 +198,10 @@ impl Dispatcher {
     }
 
     pub(super) fn note_test_of_lastmod(&mut self, url: &str, finding: Finding, now: Time) {
-        if matches!(finding, Finding::Failed | Finding::NotCompared) {
+        let is_inconclusive = self.refreshing.claims.take_inconclusive(url, &self.policy.keys);
+        if matches!(finding, Finding::Failed | Finding::NotCompared)
+            || (is_inconclusive && finding == Finding::Unchanged)
+        {
             return;
         }
         let host = queue_name(url);

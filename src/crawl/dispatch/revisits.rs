@@ -55,3 +55,22 @@ pub(super) fn may_need_cookie(ticket: &Ticket, outcome: &Outcome) -> bool {
     let has_redirected_with_cookie = outcome.sets_cookie && outcome.page.redirect_to.is_some();
     has_redirected_with_cookie && ticket.tries == 0 && Memo::in_ticket(ticket).is_some_and(|memo| memo.is_success())
 }
+
+/// Whether the page is known, and `outcome` shows it as it was. `selector` is that of `--content`.
+pub(super) fn is_unchanged(ticket: &Ticket, outcome: &Outcome, selector: Option<&str>) -> bool {
+    let compare = |memo: Memo| memo.compare(&outcome.version(selector), &outcome.validators);
+    Memo::in_ticket(ticket).map(compare) == Some(Finding::Unchanged)
+}
+
+/// What went wrong, if the visit has failed and the page's record is of a success.
+pub(super) fn failure(ticket: &Ticket, outcome: &Outcome, selector: Option<&str>) -> Option<String> {
+    ticket.known.as_ref()?;
+    let version = outcome.version(selector);
+    let memo = Memo::in_ticket(ticket).filter(Memo::is_success)?;
+    match memo.compare(&version, &outcome.validators) {
+        Finding::Failed if outcome.page.is_dead() => Some(outcome.page.problem()),
+        Finding::Failed if outcome.broke_off => Some("its body broke off".into()),
+        Finding::Failed => Some("the page was blank".into()),
+        _ => None,
+    }
+}

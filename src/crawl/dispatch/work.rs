@@ -24,6 +24,8 @@ pub(in crate::crawl) enum TaskKind {
         /// It lies in a folder that is known to answer every path.
         is_in_trap: bool,
     },
+    /// Asking for this URL only to see whether its host has a wall. The answer gets no record.
+    Probe(Entry),
     Robots(RobotsRequest),
     /// Matching the URL against rules that would hold up the frontier's thread.
     Check {

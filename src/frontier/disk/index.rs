@@ -52,7 +52,7 @@ impl Index {
     }
 
     pub fn note(&mut self, frame: &Frame, keys: &KeyHistory) {
-        if frame.head.event.ticket().is_some() || matches!(frame.head.event, Event::Outage { .. }) {
+        if frame.head.event.ticket().is_some() || matches!(frame.head.event, Event::Outage { .. } | Event::Returned) {
             self.mentions.push(mention(keys.current.fingerprint(frame.head.url)));
         }
         match &frame.head.event {

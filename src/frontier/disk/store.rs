@@ -45,6 +45,7 @@ fn subject_and_event<'a>(action: &'a Action) -> (&'a str, Event<'a>) {
         }
         Action::Attach { url, record } => (url, Event::Attached(record.attachments.clone())),
         Action::NoteOutage { origin, problem } => (origin, Event::Outage { problem }),
+        Action::NoteReturn { origin } => (origin, Event::Returned),
         Action::Pause { queue, until } => (queue, Event::Paused { until: *until }),
     }
 }

@@ -300,12 +300,11 @@ impl View for FolderView {
     fn last_outage(&mut self, origin: &str) -> Result<Option<Outage>> {
         let mut outage = None;
         if self.counters().get(Counter::Outages) > 0 {
-            self.scan_around(self.keys().fingerprint(origin), |_, Frame { head, .. }| {
-                if let Event::Outage { problem } = head.event
-                    && head.url == origin
-                {
-                    outage = Some(Outage { time: head.time, problem: problem.to_owned() });
-                }
+            self.scan_around(self.keys().fingerprint(origin), |_, Frame { head, .. }| match head.event {
+                _ if head.url != origin => {}
+                Event::Outage { problem } => outage = Some(Outage { time: head.time, problem: problem.to_owned() }),
+                Event::Returned => outage = None,
+                _ => {}
             })?;
         }
         Ok(outage)

@@ -26,8 +26,8 @@ const LOCK: &str = "lock";
 /// How long a run waits for the lock, which [`is_claimed`] may be holding.
 const LOCK_PATIENCE: Duration = Duration::from_millis(200);
 
-/// Version 2 has other frames, in segments. It reads the frames of version 1 where they are.
-const VERSION: u32 = 2;
+/// Each version has added kinds of frames and counters, and reads the frames of earlier ones where they are.
+const VERSION: u32 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum FolderKind {

@@ -78,7 +78,7 @@ pub(crate) enum Event<'a> {
     Paused { until: Time },
     /// How often the most repeated URLs have been duplicates so far.
     Repeats(#[serde(borrow)] Vec<(&'a str, u64)>),
-    /// The origin whose root is named in place of a URL could not be reached.
+    /// The origin whose root is named in place of a URL gives no pages.
     Outage { problem: &'a str },
     /// The response for the URL completes nothing, and has these attachments.
     Attached(Vec<Attachment>),
@@ -117,6 +117,8 @@ pub(crate) enum Event<'a> {
     Table(Vec<Write>),
     /// As `Rekeyed`, for a generation that begins a new era of marks.
     RekeyedInNewEra(KeyRules),
+    /// The origin whose root is named in place of a URL gives pages again.
+    Returned,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

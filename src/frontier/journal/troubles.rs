@@ -52,6 +52,6 @@ impl Troubles {
 
 /// Whether the frame shows that the origin of its URL is up.
 fn has_answered(head: &Head) -> bool {
-    let outcomes = [Counter::Fetched, Counter::Blocked, Counter::BytesReceived, Counter::NotModified];
-    !head.url.is_empty() && head.counts.get(Counter::Failed) <= 0 && outcomes.iter().any(|&it| head.counts.get(it) > 0)
+    let outcomes = [Counter::Fetched, Counter::Blocked];
+    matches!(head.event, Event::Returned) || outcomes.iter().any(|&counter| head.counts.get(counter) > 0)
 }

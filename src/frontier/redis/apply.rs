@@ -40,6 +40,7 @@ impl RedisStore {
                 self.stats.note_outage(origin, problem, self.queues.known[queue].facts.finished, step.time);
                 queue_name(origin)
             }
+            Action::NoteReturn { origin } => return self.stats.note_return(origin),
             Action::Pause { queue, .. } => return self.tell_pause(queue),
             // Any partition can take their counts.
             Action::PutSeeds { .. } | Action::Put { .. } => "",

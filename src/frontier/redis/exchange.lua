@@ -17,7 +17,6 @@ end
 local function release(name, host, is_parked)
     local was_asked = call('SREM', ASKED, name) == 1
     if is_parked and host[PENDING] > 0 then
-        host[REFUSALS], host[BACK_OFFS] = 0, 0
         call('ZADD', OWNERS, PARKED, name)
     else
         call('ZREM', OWNERS, name)
@@ -99,8 +98,7 @@ local function apply(change, host)
     if pace.wait > 0 then
         host[ALLOWED_AT] = math.max(host[ALLOWED_AT], now + 1 + pace.wait)
     end
-    host[DELAY], host[CRAWL_DELAY] = pace.delay, pace.crawl_delay
-    host[REFUSALS], host[BACK_OFFS] = pace.refusals, pace.back_offs
+    host[DELAY], host[CRAWL_DELAY], host[SLOWED_DELAY] = pace.delay, pace.crawl_delay, pace.slowed_delay
 end
 
 -- The URLs in the calendar that are due join their bands. This worker's hosts among them are added to `woken`.

@@ -47,8 +47,8 @@ pub(super) struct Rules {
 }
 
 impl Versioned for Rules {
-    /// Version 2 has bands, a calendar, provisional entries and more counters. Whatever version 1 wrote is valid in it.
-    const VERSION: u32 = 2;
+    /// Each version has added keys and counters. Whatever an earlier one wrote is valid in it.
+    const VERSION: u32 = 3;
 }
 
 pub(super) struct Job {

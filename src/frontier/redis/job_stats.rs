@@ -37,6 +37,7 @@ const USUAL_BYTES_IN_SET: u64 = 84;
 const SUMMARIES: &str = "digests";
 const HISTORY: &str = "history";
 pub(super) const OUTAGES: &str = "outages";
+const ORIGINS_PER_CALL: usize = 4096;
 pub(super) const LAST_RUN: &str = "run";
 
 /// What one run of one worker has to show, as JSON.
@@ -96,8 +97,8 @@ pub(super) struct JobStats {
     /// The server's time when this run began, or last sampled.
     sampled: u64,
     next_sample: u64,
-    /// Origins and their outages, which Redis has not been told yet.
-    outages: Vec<(String, String)>,
+    /// What Redis has not been told yet: the outage of each of these origins, or that it has none.
+    outages: BTreeMap<String, Option<String>>,
 }
 
 impl JobStats {
@@ -138,14 +139,24 @@ impl JobStats {
     }
 
     pub fn note_outage(&mut self, origin: &str, problem: &str, finished: u64, time: Time) {
-        self.outages.push((origin.to_owned(), json(&StoredOutage { time, problem: problem.to_owned(), finished })));
+        self.outages
+            .insert(origin.to_owned(), Some(json(&StoredOutage { time, problem: problem.to_owned(), finished })));
+    }
+
+    pub fn note_return(&mut self, origin: &str) {
+        self.outages.insert(origin.to_owned(), None);
     }
 
     pub fn publish_outages(&mut self, job: &mut Job) -> Result<()> {
-        if self.outages.is_empty() {
-            return Ok(());
+        let (down, up): (Vec<_>, Vec<_>) = std::mem::take(&mut self.outages).into_iter().partition(|it| it.1.is_some());
+        if !down.is_empty() {
+            job.connection.ask::<()>(cmd("HSET").arg(job.key(OUTAGES)).arg(down))?;
         }
-        job.connection.ask(cmd("HSET").arg(job.key(OUTAGES)).arg(std::mem::take(&mut self.outages)))
+        for some in up.chunks(ORIGINS_PER_CALL) {
+            let origins: Vec<_> = some.iter().map(|(origin, _)| origin).collect();
+            job.connection.ask::<()>(cmd("HDEL").arg(job.key(OUTAGES)).arg(origins))?;
+        }
+        Ok(())
     }
 
     pub fn publish_if_due(&mut self, job: &mut Job, repeats: &Repeats, server_time: u64, now: Time) -> Result<()> {

@@ -20,7 +20,7 @@ local CALENDAR = home .. ':calendar'
 -- A host's record is a row of doubles. wire.rs says what they mean. The first ten are its facts, of which the first
 -- seven are sums. It is stored without those from IN_CALENDAR on while they are all zero.
 local ADMITTED, PENDING, LAST_SUM, LAST_FACT = 1, 3, 7, 10
-local ALLOWED_AT, DELAY, CRAWL_DELAY, REFUSALS, BACK_OFFS, IN_CALENDAR, RECORD_LENGTH = 13, 14, 15, 16, 17, 18, 24
+local ALLOWED_AT, DELAY, CRAWL_DELAY, SLOWED_DELAY, IN_CALENDAR, RECORD_LENGTH = 13, 14, 15, 16, 18, 24
 local SHORT_RECORD, LONG_RECORD = '<' .. string.rep('d', IN_CALENDAR - 1), '<' .. string.rep('d', RECORD_LENGTH)
 
 -- Bands have the numbers of wire.rs, and the first is the normal one. These are the places in a record of how many

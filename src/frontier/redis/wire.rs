@@ -169,8 +169,7 @@ pub(super) struct PaceChange {
     wait: u64,
     delay: u64,
     crawl_delay: u64,
-    refusals: u8,
-    back_offs: u8,
+    slowed_delay: u64,
 }
 
 impl PaceChange {
@@ -179,8 +178,7 @@ impl PaceChange {
             wait: millis(pace.allowed_at.since(now)),
             delay: millis(pace.delay),
             crawl_delay: millis(pace.crawl_delay),
-            refusals: pace.refusals,
-            back_offs: pace.back_offs,
+            slowed_delay: millis(pace.slowed_delay),
         }
     }
 }
@@ -298,8 +296,9 @@ pub(super) struct HostRecord {
     /// The `--delay` of its last owner.
     _delay: u64,
     crawl_delay: u64,
-    refusals: u8,
-    back_offs: u8,
+    /// Before version 3 these two counted answers of 429, which comes to a few milliseconds here.
+    slowed_delay: u64,
+    _unused: u8,
     in_calendar: u64,
     preferred_pushed: u64,
     preferred_popped: u64,
@@ -343,8 +342,7 @@ impl HostRecord {
         Pace {
             allowed_at: clock.our_time(self.allowed_at),
             crawl_delay: Duration::from_millis(self.crawl_delay),
-            refusals: self.refusals,
-            back_offs: self.back_offs,
+            slowed_delay: Duration::from_millis(self.slowed_delay),
             ..Pace::default()
         }
     }

@@ -14,6 +14,8 @@ pub(crate) enum Bottleneck {
     HostDelay,
     AddressDelay,
     CrawlDelay,
+    /// The host has answered 429, and is asked more slowly.
+    RateLimit,
     /// `Retry-After`, or a back-off.
     Pause,
     /// Every known URL is in flight, or waits for its robots.txt.
@@ -54,6 +56,8 @@ impl Schedule {
         let users_delay = self.limits(queue).delay;
         if due > self.hosts[queue].last_start + self.delay(queue) {
             Bottleneck::Pause
+        } else if self.hosts[queue].slowed_delay > users_delay.max(self.hosts[queue].crawl_delay) {
+            Bottleneck::RateLimit
         } else if self.delay(queue) > users_delay {
             Bottleneck::CrawlDelay
         } else if users_delay != self.settings.delay {

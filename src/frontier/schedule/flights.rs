@@ -32,6 +32,7 @@ const DEMAND_FADING: f64 = 0.99;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Work {
     Page,
+    /// A request that gets no record: one for robots.txt, or a probe.
     Robots,
     /// Matching costly rules, which sends no request.
     Check,
@@ -71,6 +72,8 @@ pub(crate) struct Flight {
     pub queue: QueueId,
     pub started: Time,
     pub work: Work,
+    /// Its host's when it started.
+    pub(super) delay: Duration,
     /// Its host's when it started. A slow one is never withdrawn.
     speed: Speed,
     /// It has had to wait for the slow lane.
@@ -126,7 +129,7 @@ impl Flights {
         self.quick_demand *= DEMAND_FADING;
     }
 
-    pub(super) fn start(&mut self, queue: QueueId, work: Work, speed: Speed, now: Time) -> FlightId {
+    pub(super) fn start(&mut self, queue: QueueId, work: Work, speed: Speed, delay: Duration, now: Time) -> FlightId {
         self.next_id += 1;
         self.pages += u32::from(work == Work::Page);
         self.slow += u32::from(speed == Speed::Slow);
@@ -134,7 +137,7 @@ impl Flights {
         self.quick_demand = self.quick_demand.max(self.quick.into());
         self.flights.insert(
             self.next_id,
-            Flight { queue, started: now, work, speed, is_queued: work == Work::Check, is_withdrawn: false },
+            Flight { queue, started: now, work, delay, speed, is_queued: work == Work::Check, is_withdrawn: false },
         );
         self.next_id
     }

@@ -7,11 +7,11 @@ use super::flights::Speed;
 use crate::frontier::time::Time;
 use crate::{HostSettings, Settings};
 
-/// A host is backed off when it has answered 429 to this many URLs in a row.
-const REFUSALS_TO_BACK_OFF: u8 = 10;
-/// It is then asked one request at a time, and parked when it has refused this many of those.
-const BACK_OFFS: u8 = 5;
-const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
+/// The bounds of the delay that a rate limit can bring about.
+const MIN_SLOWED_DELAY: Duration = Duration::from_millis(1);
+const MAX_SLOWED_DELAY: Duration = Duration::from_secs(60);
+/// Each request that is let through takes off this part of it.
+const RECOVERY: u32 = 24;
 
 /// What a schedule must know of a host to take it over from another.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -21,8 +21,8 @@ pub(crate) struct Pace {
     /// The user's, and that of its robots.txt.
     pub delay: Duration,
     pub crawl_delay: Duration,
-    pub refusals: u8,
-    pub back_offs: u8,
+    /// What its rate limit has called for.
+    pub slowed_delay: Duration,
 }
 
 /// The user's settings for some hosts.
@@ -102,9 +102,8 @@ pub(super) struct Host {
     pub requests_in_stint: u8,
     pub speed: Speed,
     pub is_parked: bool,
-    /// Answers of 429 in a row, and back-offs in a row that ended with another.
-    pub refusals: u8,
-    pub back_offs: u8,
+    /// The delay that its rate limit calls for, as far as that is known.
+    pub slowed_delay: Duration,
 }
 
 impl Host {
@@ -128,25 +127,17 @@ impl Host {
         }
     }
 
-    pub fn is_backed_off(&self) -> bool {
-        self.refusals >= REFUSALS_TO_BACK_OFF
+    /// It has refused a request that came `delay` after the one before. Others that were sent as fast add nothing to that.
+    pub fn slow_down(&mut self, delay: Duration) {
+        self.slowed_delay = self.slowed_delay.max((2 * delay).clamp(2 * MIN_SLOWED_DELAY, MAX_SLOWED_DELAY));
     }
 
-    /// It has answered 429. True if backing off has not helped.
-    ///
-    /// Only first tries count towards a back-off, so that a few pages cannot bring one about.
-    pub fn note_refusal(&mut self, is_first_try: bool, now: Time) -> bool {
-        if !self.is_backed_off() {
-            self.refusals += u8::from(is_first_try);
-        } else if self.last_start >= self.paused_until {
-            self.back_offs = self.back_offs.saturating_add(1);
-        } else {
-            return false;
+    /// It has let a request through.
+    pub fn speed_up(&mut self) {
+        self.slowed_delay -= self.slowed_delay / RECOVERY;
+        if self.slowed_delay < MIN_SLOWED_DELAY {
+            self.slowed_delay = Duration::ZERO;
         }
-        if self.is_backed_off() && self.back_offs < BACK_OFFS {
-            self.paused_until = self.paused_until.max(now + FIRST_BACK_OFF * (1 << self.back_offs));
-        }
-        self.back_offs >= BACK_OFFS
     }
 }
 

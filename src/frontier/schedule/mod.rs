@@ -101,7 +101,8 @@ impl Schedule {
 
     /// The least time between the starts of two requests to the host.
     pub fn delay(&self, queue: QueueId) -> Duration {
-        self.limits(queue).delay.max(self.hosts[queue].crawl_delay)
+        let Host { crawl_delay, slowed_delay, .. } = self.hosts[queue];
+        self.limits(queue).delay.max(crawl_delay).max(slowed_delay)
     }
 
     /// For every change to what [`HostCounts`] counts.
@@ -119,9 +120,9 @@ impl Schedule {
     }
 
     pub(super) fn pace(&self, queue: QueueId) -> Pace {
-        let Host { last_start, crawl_delay, refusals, back_offs, .. } = self.hosts[queue];
+        let Host { last_start, crawl_delay, slowed_delay, .. } = self.hosts[queue];
         let delay = self.limits(queue).delay;
-        Pace { last_start, allowed_at: self.allowed_at(queue), delay, crawl_delay, refusals, back_offs }
+        Pace { last_start, allowed_at: self.allowed_at(queue), delay, crawl_delay, slowed_delay }
     }
 
     /// Goes on where another schedule left `queue`.
@@ -130,8 +131,7 @@ impl Schedule {
         host.last_start = host.last_start.max(pace.last_start);
         host.paused_until = host.paused_until.max(pace.allowed_at);
         host.crawl_delay = host.crawl_delay.max(pace.crawl_delay);
-        host.refusals = pace.refusals;
-        host.back_offs = pace.back_offs;
+        host.slowed_delay = pace.slowed_delay;
     }
 
     /// Beyond half of the slots that are open to it, a host gets only its share of them.
@@ -149,7 +149,7 @@ impl Schedule {
         };
         let slots = self.concurrency - slots_of_others;
         let is_within_share = host.in_flight as usize * rivals < slots as usize;
-        let may_overlap = host.in_flight < self.limits(queue).per_host && !host.is_backed_off();
+        let may_overlap = host.in_flight < self.limits(queue).per_host;
         may_overlap && (self.flights.len() - slots_of_others < slots / 2 || is_within_share)
     }
 
@@ -332,7 +332,7 @@ impl Schedule {
         let delay = self.delay(queue);
         let address_delay = self.limits(queue).address_delay;
         let host = &mut self.hosts[queue];
-        let lease = self.flights.start(queue, work, host.speed, now);
+        let lease = self.flights.start(queue, work, host.speed, delay, now);
         match work {
             Work::Check => return (lease, None),
             Work::Resolve => {
@@ -412,13 +412,12 @@ impl Schedule {
     /// The server had given the page of `flight` at `time`.
     pub fn answered(&mut self, flight: &Flight, time: Time) {
         self.flights.note_answer(flight, time);
-        self.hosts[flight.queue].refusals = 0;
-        self.hosts[flight.queue].back_offs = 0;
+        self.hosts[flight.queue].speed_up();
     }
 
-    /// The host has answered 429. True if backing off has not helped.
-    pub fn note_too_many_requests(&mut self, queue: QueueId, is_first_try: bool, now: Time) -> bool {
-        self.hosts[queue].note_refusal(is_first_try, now)
+    /// The server has refused `flight` for coming too soon.
+    pub fn slow_down(&mut self, flight: &Flight) {
+        self.hosts[flight.queue].slow_down(flight.delay);
     }
 
     pub fn note_queued(&mut self, lease: FlightId) {

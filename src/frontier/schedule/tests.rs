@@ -85,22 +85,18 @@ fn on_a_slow_line_no_request_is_withdrawn() {
 }
 
 #[test]
-fn a_host_that_keeps_refusing_is_backed_off_and_then_given_up() {
-    let mut schedule = schedule(8, 1, Duration::ZERO);
-    let mut starts = Vec::new();
-    let mut now = at(0);
-    loop {
-        schedule.line_up(0, now);
-        now = schedule.next_due().unwrap();
-        assert_eq!(schedule.next(now), Some(0));
-        let (lease, _) = schedule.start(0, Work::Page, now);
-        starts.push(now.since(at(0)).as_millis());
-        schedule.end(lease, now);
-        if schedule.note_too_many_requests(0, true, now) {
-            break;
-        }
+fn a_refusal_doubles_the_delay_once_for_requests_that_were_sent_as_fast_and_it_recovers_slowly() {
+    let mut schedule = schedule(8, 2, SECOND);
+    let leases = [0, 1].map(|time| schedule.start(0, Work::Page, at(time)).0);
+    let flights = leases.map(|lease| schedule.end(lease, at(2)));
+    flights.iter().for_each(|flight| schedule.slow_down(flight));
+    assert_eq!(schedule.delay(0), 2 * SECOND);
+    let mut answers = 0;
+    while schedule.delay(0) > SECOND {
+        schedule.answered(&flights[0], at(2));
+        answers += 1;
     }
-    assert_eq!(starts[9..], [0, 500, 1500, 3500, 7500, 15500]);
+    assert_eq!(answers, 17);
 }
 
 /// Lets each of the first `hosts` send requests that end at once, and returns their hosts and starts in milliseconds.

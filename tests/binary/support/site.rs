@@ -20,6 +20,11 @@ impl Request {
         self.headers(name).first().copied()
     }
 
+    /// Whether it only asks whether the site has a wall.
+    pub fn is_probe(&self) -> bool {
+        self.header("cache-control") == Some("no-cache")
+    }
+
     pub fn headers(&self, name: &str) -> Vec<&str> {
         let all = self.head.lines().filter_map(|line| line.split_once(": "));
         all.filter(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value).collect()
@@ -149,9 +154,10 @@ impl Site {
         self.log.lock().unwrap().connections
     }
 
-    /// The paths asked for, in order, but for robots.txt.
+    /// The paths asked for, in order, but for robots.txt and probes.
     pub fn hits(&self) -> Vec<String> {
-        self.log().into_iter().map(|request| request.path).filter(|path| path != "/robots.txt").collect()
+        let pages = self.log().into_iter().filter(|request| request.path != "/robots.txt" && !request.is_probe());
+        pages.map(|request| request.path).collect()
     }
 
     /// Exactly the paths in `expected` were asked for, in any order.

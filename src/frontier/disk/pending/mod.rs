@@ -292,6 +292,7 @@ impl Pending {
             | Event::Put { .. }
             | Event::Repeats(_)
             | Event::Outage { .. }
+            | Event::Returned
             | Event::Attached(_)
             | Event::Ordered(_)
             | Event::Learned(_)

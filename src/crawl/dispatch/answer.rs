@@ -1,0 +1,81 @@
+//! An answer to the request for a page, before it is known whether it is that page's own or a wall's.
+
+use crate::ErrorKind;
+use crate::crawl::likeness::Likeness;
+use crate::crawl::outcome::Outcome;
+use crate::frontier::{Entry, Time};
+use crate::normalize::Parts;
+
+/// The memory of an answer beyond what its outcome counts, roughly.
+const OVERHEAD_BYTES: usize = 1024;
+
+pub(super) struct Answer {
+    pub entry: Entry,
+    pub outcome: Outcome,
+    pub likeness: Likeness,
+    pub asked_at: Time,
+    pub came_at: Time,
+    pub bytes: usize,
+}
+
+impl Answer {
+    pub fn new(entry: Entry, outcome: Outcome, asked_at: Time, came_at: Time) -> Self {
+        let (likeness, bytes) = (Likeness::of(&outcome), outcome.bytes() + OVERHEAD_BYTES);
+        Self { entry, outcome, likeness, asked_at, came_at, bytes }
+    }
+
+    pub fn url(&self) -> Parts<'_> {
+        Parts::of(&self.entry.url)
+    }
+
+    /// Whether it is a success that is not HTML. A proxy often serves such files while the application behind it is down.
+    pub fn is_file(&self) -> bool {
+        let is_html = || self.outcome.page.content_type.as_deref().is_some_and(|kind| kind.contains("html"));
+        matches!(self.likeness, Likeness::Bytes(_) | Likeness::Unread) && !is_html() && !self.is_not_modified()
+    }
+
+    fn is_not_modified(&self) -> bool {
+        self.outcome.page.status == Some(304)
+    }
+
+    pub fn is_bot_check(&self) -> bool {
+        self.outcome.page.error_kind == Some(ErrorKind::BotCheck)
+    }
+
+    pub fn is_rate_limit(&self) -> bool {
+        self.outcome.page.status == Some(429)
+    }
+
+    /// Whether it says itself that its cause will pass.
+    pub fn is_passing(&self) -> bool {
+        self.is_bot_check() || matches!(self.outcome.page.status, Some(429 | 502..=504))
+    }
+
+    /// Whether it redirects to another spelling of its URL, as to https or to a final slash. No wall does that.
+    pub fn redirects_to_own_path(&self) -> bool {
+        let Some(target) = self.outcome.page.redirect_to.as_deref().filter(|_| self.outcome.page.error.is_none())
+        else {
+            return false;
+        };
+        let own_path = self.url().path().trim_end_matches('/');
+        let keeps_path = |target: url::Url| target.path().contains(own_path) && target.query() == self.url().query();
+        !own_path.is_empty() && target.parse().is_ok_and(keeps_path)
+    }
+
+    /// What the host has answered, for a message.
+    pub fn in_words(&self) -> String {
+        let page = &self.outcome.page;
+        let what = match (&page.redirect_to, &page.title) {
+            _ if page.is_dead() => page.problem(),
+            (Some(target), _) => format!("the server redirected it, like its other pages, to {target}"),
+            (None, Some(title)) => format!("the server gave \"{}\" in place of its pages", clipped(title)),
+            (None, None) if page.bytes == 0 => "the server gave an empty answer in place of its pages".into(),
+            (None, None) => "the server gave one and the same answer in place of its pages".into(),
+        };
+        format!("{}: {what}", self.entry.url)
+    }
+}
+
+fn clipped(title: &str) -> &str {
+    &title[..title.floor_char_boundary(100)]
+}

@@ -1,0 +1,109 @@
+//! The pages that a host has given well, one of which a probe asks for again.
+
+use super::answer::Answer;
+use crate::Page;
+use crate::crawl::likeness::{Likeness, hash};
+use crate::error::Result;
+use crate::frontier::Core;
+use crate::learn::Label;
+use crate::normalize::Parts;
+use crate::policy::Role;
+
+/// A host keeps the latest page of this many folders.
+const MAX_FOLDERS: usize = 8;
+
+#[derive(Clone)]
+pub(super) struct GoodPage {
+    pub url: String,
+    sign: Sign,
+    is_file: bool,
+}
+
+/// What a page can be told by.
+#[derive(Clone)]
+enum Sign {
+    /// It was given in this run.
+    Likeness(Likeness),
+    /// It has this in its record.
+    Record { title: Option<String>, bytes: u64 },
+    /// It has led to this URL.
+    LinkTo(String),
+}
+
+impl GoodPage {
+    /// Whether `answer` may be this page.
+    pub fn may_be(&self, answer: &Answer) -> bool {
+        let (page, links) = (&answer.outcome.page, &answer.outcome.links);
+        answer.likeness.is_success()
+            && match &self.sign {
+                Sign::Likeness(Likeness::Unread) => true,
+                Sign::Likeness(likeness) => likeness.is_like(&answer.likeness),
+                Sign::Record { title, bytes } => *title == page.title && bytes.abs_diff(page.bytes) <= bytes / 4,
+                Sign::LinkTo(url) => links.links.iter().any(|link| links.url(link) == url),
+            }
+    }
+}
+
+/// The first folder of the path. Another folder may be another application, or need no login.
+fn folder_of(url: &str) -> &str {
+    let path = Parts::of(url).path();
+    path.match_indices('/').nth(1).map_or("/", |(slash, _)| &path[..slash])
+}
+
+/// The label by which later runs find a good page of the host.
+pub(super) fn label_of_good_page(host: &str) -> Label {
+    hash(&format!("good page {host}"))
+}
+
+/// The latest last.
+#[derive(Default)]
+pub(super) struct GoodPages(Vec<GoodPage>);
+
+impl GoodPages {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether one is HTML, and not the home page.
+    pub fn has_inner_page(&self) -> bool {
+        self.0.iter().any(|page| !page.is_file && Parts::of(&page.url).target != "/")
+    }
+
+    /// `answer` is a success, and true.
+    pub fn add(&mut self, answer: &Answer) {
+        let (url, is_file) = (&answer.entry.url, answer.is_file());
+        let replaced = self.0.iter().position(|page| page.is_file == is_file && folder_of(&page.url) == folder_of(url));
+        let oldest = || self.0.iter().position(|page| page.is_file).unwrap_or(0);
+        if let Some(place) = replaced.or_else(|| (self.0.len() == MAX_FOLDERS).then(oldest)) {
+            self.0.remove(place);
+        }
+        self.0.reserve_exact(1);
+        self.0.push(GoodPage { url: url.clone(), sign: Sign::Likeness(answer.likeness), is_file });
+    }
+
+    /// The latest that is unlike `suspect`. HTML goes first, then the same folder, and last the home page, which caches keep.
+    pub fn best_for(&self, suspect: &Answer) -> Option<&GoodPage> {
+        let rank = |page: &&GoodPage| {
+            let is_home = Parts::of(&page.url).target == "/";
+            (!page.is_file, !is_home, folder_of(&page.url) == folder_of(&suspect.entry.url))
+        };
+        self.0.iter().filter(|page| !page.may_be(suspect)).max_by_key(rank)
+    }
+}
+
+/// A page of the host of `suspect` that this folder has recorded, or else the page that led to it.
+pub(super) fn from_earlier_runs(core: &mut Core, suspect: &Answer) -> Result<Option<GoodPage>> {
+    let record = core.record_with_label(label_of_good_page(suspect.url().host))?;
+    let page = match record.and_then(|record| serde_json::from_slice::<Page>(&record).ok()) {
+        Some(Page { url, title, bytes, .. }) => GoodPage { url, sign: Sign::Record { title, bytes }, is_file: false },
+        None => {
+            let ticket = &suspect.entry.ticket;
+            let was_linked = ticket.chain.is_empty() && matches!(ticket.class.role, Role::Page | Role::Asset);
+            let Some(url) = suspect.outcome.page.referrer.clone().filter(|_| was_linked) else { return Ok(None) };
+            GoodPage { url, sign: Sign::LinkTo(suspect.entry.url.clone()), is_file: false }
+        }
+    };
+    // A page that repeats one of another host has left its label with that.
+    let is_of_host = Parts::of(&page.url).host == suspect.url().host;
+    Ok(Some(page).filter(|page| is_of_host && !page.may_be(suspect)))
+}

@@ -1,0 +1,209 @@
+//! The answers that one host has given, and that may yet turn out to be a wall's. It decides, and sends no request.
+//!
+//! An answer is *held* until the host gives another kind of answer to a later request. So a wall's answers pile up as a
+//! *run* of alike ones. A run of a few calls for a probe, which tells whether its answers are true.
+
+use std::time::Duration;
+
+use super::answer::Answer;
+use crate::crawl::likeness::Likeness;
+use crate::frontier::Time;
+
+/// A run of this many answers calls for a probe.
+const FEW: usize = 3;
+/// This many that call their cause passing are a wall whatever a probe has found, since a cache may have answered that.
+const MANY_PASSING: usize = 10;
+/// A run that has been found true gets its next probe when it has doubled, and no sooner than this.
+const PROBE_GAP: Duration = Duration::from_secs(1);
+/// A true run of pages outlasts this many other answers in a row. A site may have little else.
+const MAX_INTERRUPTIONS: usize = 8;
+/// A run also gets a probe when it has this many answers or bytes.
+const MAX_ANSWERS: usize = 128;
+const MAX_BYTES: usize = 4 << 20;
+
+/// What the held answers call for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Need {
+    Nothing,
+    /// A probe for a page that the host gave well. If that gets the same answer, a wall stands.
+    ProbeGoodPage,
+    /// The run has ended. If a probe for its last URL gets another answer now, it was a wall.
+    ProbeLastUrl,
+    Parking,
+}
+
+struct Run {
+    likeness: Likeness,
+    answers: Vec<Answer>,
+    /// The host has given another kind of answer since.
+    has_ended: bool,
+}
+
+/// A run that a probe has found to be true.
+struct TrueRun {
+    likeness: Likeness,
+    /// How many of its answers have been taken, in all and by the last probe.
+    length: usize,
+    probed_length: usize,
+    probed_at: Time,
+    /// The answers of other kinds since its last.
+    interruptions: usize,
+}
+
+impl TrueRun {
+    /// Whether it is to be probed again, if so many `more` of its answers have come.
+    fn is_due(&self, more: usize, now: Time) -> bool {
+        self.length + more >= 2 * self.probed_length && now >= self.probed_at + PROBE_GAP
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Held {
+    runs: Vec<Run>,
+    true_run: Option<TrueRun>,
+    last_wall: Option<Likeness>,
+}
+
+/// Whether the host's giving `later` shows that `earlier` did not come from a wall which still stands.
+fn contradicts(later: &Answer, earlier: &Answer) -> bool {
+    let speaks_for_it = !later.likeness.is_failure() && (!later.is_file() || earlier.is_file());
+    speaks_for_it && earlier.came_at <= later.asked_at && !later.likeness.is_like(&earlier.likeness)
+}
+
+impl Held {
+    pub fn len(&self) -> usize {
+        self.runs.iter().map(|run| run.answers.len()).sum()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    pub fn push(&mut self, answer: Answer) {
+        match self.runs.iter_mut().find(|run| run.likeness.is_like(&answer.likeness)) {
+            Some(run) => {
+                run.answers.push(answer);
+                run.has_ended = false;
+            }
+            None => self.runs.push(Run { likeness: answer.likeness, answers: vec![answer], has_ended: false }),
+        }
+    }
+
+    pub fn has_answer_like(&self, likeness: &Likeness) -> bool {
+        self.runs.iter().any(|run| run.likeness.is_like(likeness))
+    }
+
+    /// Counts an answer, and tells whether a probe has lately shown that the host really has pages like it.
+    ///
+    /// Those are not held, since their links and what they teach would come late.
+    pub fn continues_true_pages(&mut self, likeness: &Likeness, now: Time) -> bool {
+        let Some(run) = &mut self.true_run else { return false };
+        if !run.likeness.is_like(likeness) {
+            run.interruptions += 1;
+            self.true_run.take_if(|run| !run.likeness.is_success() || run.interruptions > MAX_INTERRUPTIONS);
+            return false;
+        }
+        let is_true = likeness.is_success() && !run.is_due(0, now);
+        run.interruptions = 0;
+        run.length += usize::from(is_true);
+        is_true
+    }
+
+    fn true_run_like(&self, likeness: &Likeness) -> Option<&TrueRun> {
+        self.true_run.as_ref().filter(|run| run.likeness.is_like(likeness))
+    }
+
+    /// Whether one answer of `run` is enough for a probe.
+    fn is_known_wall(&self, run: &Run) -> bool {
+        self.is_like_last_wall(&run.likeness) || run.answers.iter().any(Answer::is_bot_check)
+    }
+
+    fn is_like_last_wall(&self, likeness: &Likeness) -> bool {
+        self.last_wall.is_some_and(|wall| wall.is_like(likeness))
+    }
+
+    fn suspected_run(&self) -> Option<&Run> {
+        self.runs.iter().max_by_key(|run| (run.answers.len() >= FEW, self.is_known_wall(run), run.answers.len()))
+    }
+
+    /// The last answer of the run that is most likely a wall's.
+    pub fn suspect(&self) -> Option<&Answer> {
+        self.suspected_run()?.answers.last()
+    }
+
+    /// `is_urgent` if the answers cannot wait for further ones.
+    pub fn need(&self, is_urgent: bool, now: Time) -> Need {
+        let Some(run) = self.suspected_run() else { return Need::Nothing };
+        let length = run.answers.len();
+        let passing = run.answers.iter().filter(|answer| answer.is_passing()).count();
+        if run.has_ended {
+            return Need::ProbeLastUrl;
+        } else if passing >= MANY_PASSING {
+            return Need::Parking;
+        }
+        let is_due = match self.true_run_like(&run.likeness) {
+            Some(_) if passing > 0 => false,
+            Some(true_run) => length >= FEW && true_run.is_due(length, now),
+            None => length >= FEW || self.is_known_wall(run),
+        };
+        if is_due || is_urgent || self.is_full() { Need::ProbeGoodPage } else { Need::Nothing }
+    }
+
+    fn is_full(&self) -> bool {
+        let Some(Run { answers, .. }) = self.suspected_run() else { return false };
+        answers.len() >= MAX_ANSWERS || answers.iter().map(|answer| answer.bytes).sum::<usize>() >= MAX_BYTES
+    }
+
+    /// Takes the answers that are `wanted`, in the order in which they came.
+    fn take(&mut self, mut is_wanted: impl FnMut(&Self, &Run, &Answer) -> bool) -> Vec<Answer> {
+        let mut taken = Vec::new();
+        for place in 0..self.runs.len() {
+            let run = &self.runs[place];
+            // The answers of a run are wanted in order, so those that go are its first.
+            let count = run.answers.iter().take_while(|answer| is_wanted(self, run, answer)).count();
+            taken.extend(self.runs[place].answers.drain(..count));
+        }
+        self.runs.retain(|run| !run.answers.is_empty());
+        taken.sort_by_key(|answer| answer.came_at);
+        taken
+    }
+
+    /// Takes the answers that `later` has shown to be true. A run of more than a few is not true for having ended.
+    pub fn take_contradicted_by(&mut self, later: &Answer) -> Vec<Answer> {
+        for run in self.runs.iter_mut().filter(|run| run.answers.len() >= FEW) {
+            run.has_ended |= run.answers.last().is_some_and(|last| contradicts(later, last));
+        }
+        self.take(|_, run, answer| run.answers.len() < FEW && contradicts(later, answer))
+    }
+
+    /// Takes those of the pages that are like no other answer for which `is_wanted` holds.
+    pub fn take_lone_pages(&mut self, mut is_wanted: impl FnMut(&Answer) -> bool) -> Vec<Answer> {
+        self.take(|held, run, answer| {
+            run.likeness.is_success() && run.answers.len() == 1 && !held.is_known_wall(run) && is_wanted(answer)
+        })
+    }
+
+    pub fn take_like(&mut self, likeness: &Likeness) -> Vec<Answer> {
+        self.take(|_, run, _| run.likeness.is_like(likeness))
+    }
+
+    /// A probe that was sent at `asked_at` has found no wall like `likeness`. Takes the answers that it speaks for.
+    ///
+    /// Those that call their cause passing stay unless they cannot wait, since their run may yet grow long.
+    pub fn take_true(&mut self, likeness: Likeness, asked_at: Time, is_urgent: bool) -> Vec<Answer> {
+        let must_go = is_urgent || self.is_full();
+        let answers = self.take(|_, _, answer| answer.came_at <= asked_at && (must_go || !answer.is_passing()));
+        let length = self.true_run_like(&likeness).map_or(0, |run| run.length) + answers.len();
+        let run = TrueRun { likeness, length, probed_length: length, probed_at: asked_at, interruptions: 0 };
+        // The last wall may just have come and gone again.
+        self.true_run = Some(run).filter(|_| !likeness.is_success() || !self.is_like_last_wall(&likeness));
+        answers
+    }
+
+    /// The host has a wall like `likeness`. Takes all answers.
+    pub fn take_for_wall(&mut self, likeness: Likeness) -> Vec<Answer> {
+        self.true_run = None;
+        self.last_wall = Some(likeness);
+        self.take(|_, _, _| true)
+    }
+}
