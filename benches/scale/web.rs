@@ -44,7 +44,7 @@ pub struct Shape {
 /// What the web saw since it was last asked.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Report {
-    /// Requests for pages that were answered.
+    /// Requests for pages that were answered, without probes.
     pub pages: u64,
     pub connections: u64,
     /// When the first and the last of those came, counted from the last report.
@@ -154,10 +154,11 @@ fn receive(stream: &TcpStream, buffer: &mut [u8]) -> std::io::Result<(usize, Opt
 
 /// The response to `request`, which is empty if the host stalls. `None` at the end of a connection.
 async fn respond(request: &[u8], host: IpAddr, arrival: SystemTime, shape: Shape, log: &Mutex<Log>) -> Option<String> {
-    let path = str::from_utf8(request).ok()?.split(' ').nth(1)?;
+    let head = str::from_utf8(request).ok()?;
+    let path = head.split(' ').nth(1)?;
     let is_page = path != "/robots.txt";
     let stalls = shape.stalls && matches!(host, IpAddr::V4(host) if host.to_bits() % 10 == 0);
-    log.lock().unwrap().note(host, arrival, is_page && !stalls);
+    log.lock().unwrap().note(host, arrival, is_page && !stalls && !head.contains("no-cache"));
     if is_page && stalls {
         return Some(String::new());
     }

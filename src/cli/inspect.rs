@@ -164,6 +164,9 @@ fn visit_rows(it: &Explanation) -> Vec<(&'static str, String)> {
             ));
         }
     }
+    if let Some(problem) = it.host_problem.as_ref().filter(|_| it.reason.is_none()) {
+        rows.push(("Its host", problem.clone()));
+    }
     if it.left_out {
         rows.push(("Next due", "now, but --include, --exclude or --max-depth leaves it out".into()));
     }

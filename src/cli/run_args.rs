@@ -315,7 +315,7 @@ pub(super) struct RunArgs {
     /// With exact, a set on disk confirms each duplicate, and no URL is lost [default: the crawl's, at first bloom]
     #[arg(long, value_name = "MODE", help_heading = "Deduplication")]
     dedup: Option<Named<Dedup>>,
-    /// Skip the links that this filter file holds
+    /// Skip the domains and URLs in this text file or filter file
     #[arg(long, value_name = "FILE", help_heading = "Deduplication")]
     blocklist: Option<PathBuf>,
     /// The time between snapshots, which shorten a resume

@@ -23,6 +23,7 @@ use crate::{CatalogStats, FilterStats, LearnedRule, PageStats, Parameter, Refres
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 const RULES_SHOWN: usize = 20;
+const HOSTS_SHOWN: usize = 10;
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 /// Show a crawl's figures, while it runs or afterwards
@@ -57,6 +58,8 @@ struct Figures {
     stats: Stats,
     /// The command that drops the parameters which have a setting.
     drop_params_command: Option<String>,
+    /// The hosts that have given pages before, and have stopped.
+    turned_away_by: Vec<HostRow>,
     /// With `--by-host`, the hosts that are shown.
     #[serde(skip_serializing_if = "Option::is_none")]
     hosts: Option<Vec<HostRow>>,
@@ -72,7 +75,8 @@ impl Figures {
         // A worker's folder knows its job, so the folder is enough there too.
         let state_flag = format!(" --state {}", shell_word(&args.source.place.state.to_string_lossy()));
         let drop_params_command = stats.parameters.iter().find_map(|it| it.command(&state_flag));
-        let mut figures = Self { stats, drop_params_command, hosts: None, host_count: 0 };
+        let turned_away_by = if stats.pages.outages > 0 { Hosts::read(&mut *view)?.turning_away() } else { Vec::new() };
+        let mut figures = Self { stats, drop_params_command, turned_away_by, hosts: None, host_count: 0 };
         if args.by_host {
             let limit = if args.limit == 0 { usize::MAX } else { args.limit };
             let hosts = Hosts::read(&mut *view)?;
@@ -85,7 +89,13 @@ impl Figures {
     fn text(&self) -> String {
         let mut lines = match &self.hosts {
             Some(hosts) => host_lines(hosts, self.host_count),
-            None => [lines(&self.stats), rule_lines(&self.stats.rules), duplicate_lines(&self.stats)].concat(),
+            None => [
+                lines(&self.stats),
+                turned_away_lines(&self.turned_away_by),
+                rule_lines(&self.stats.rules),
+                duplicate_lines(&self.stats),
+            ]
+            .concat(),
         };
         if let (Some(command), None) = (&self.drop_params_command, &self.hosts) {
             lines.push(format!("\nTo drop what never changes a page: {}", inert(command)));
@@ -140,6 +150,19 @@ fn host_lines(hosts: &[HostRow], host_count: usize) -> Vec<String> {
     }
     if host_count > hosts.len() {
         lines.push(format!("and {} more; see them with --limit 0", number((host_count - hosts.len()) as u64)));
+    }
+    lines
+}
+
+fn turned_away_lines(hosts: &[HostRow]) -> Vec<String> {
+    let tally = |row: &HostRow| {
+        let problem = inert(row.down.as_deref().unwrap_or_default());
+        Tally { count: row.pending, label: format!("pending on {}; {problem}", inert(&row.host)) }
+    };
+    let tallies: Vec<_> = hosts.iter().take(HOSTS_SHOWN).map(tally).collect();
+    let mut lines = section("Incomplete: hosts that have stopped giving pages", &tallies);
+    if hosts.len() > HOSTS_SHOWN {
+        lines.push(format!("and {} more; see them with --json", number((hosts.len() - HOSTS_SHOWN) as u64)));
     }
     lines
 }
@@ -342,7 +365,7 @@ fn outages(pages: &PageStats) -> String {
     if pages.outages == 0 {
         return String::new();
     }
-    format!("a host was down {}", counted(pages.outages, "time"))
+    format!("a host was down or walled {}", counted(pages.outages, "time"))
 }
 
 fn checked(urls: &UrlStats) -> String {

@@ -9,6 +9,7 @@ use super::likeness::hash;
 use super::outcome::Outcome;
 use crate::extract::{Source, Visible};
 use crate::learn::{Label, Memory};
+use crate::normalize::Parts;
 use crate::policy::Skip;
 use crate::stats::Counter;
 
@@ -52,7 +53,7 @@ pub(super) fn hash_of_list_page(outcome: &Outcome, source: &Source) -> Option<u6
     let links = || batch.links.iter().map(|link| batch.url(link));
     let (number, _) = links().filter_map(|link| numbers_of(url, link)).find(|(own, other)| other > own)?;
 
-    let has_own_number = |link: &str| words(link).any(|word| is_among(word, &(number..=number)));
+    let has_own_number = |link: &str| words(Parts::of(link).target).any(|word| is_among(word, &(number..=number)));
     let others: Vec<_> = links().filter(|link| numbers_of(url, link).is_none() && !has_own_number(link)).collect();
     let pager = number.saturating_sub(PAGER_REACH)..=number.saturating_add(PAGER_REACH);
     let shown = Visible::text_and_media(source);

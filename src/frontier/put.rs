@@ -10,6 +10,9 @@ use crate::normalize::Fingerprint;
 use crate::policy::SeedHosts;
 use crate::stats::{Counts, Via};
 
+/// The most that one question about a batch may take.
+const MAX_ROUND_TRIPS: usize = 32;
+
 /// A batch, and where it comes from.
 pub(super) struct Offer<'a> {
     pub batch: &'a Batch,
@@ -42,6 +45,24 @@ impl Core {
     /// True only if `key` has been seen. Where that cannot be told at once, it is false.
     pub fn is_known_seen(&mut self, key: Fingerprint) -> Result<bool> {
         Ok(self.store.repeats().contains(key) || self.store.has_marked(key)?)
+    }
+
+    /// Whether putting `batch` would give the queue of this `name` a URL. In a job, it may overlook one among many links.
+    pub fn has_new_url_for(&mut self, name: &str, batch: &Batch) -> Result<bool> {
+        let mut round_trips = 0;
+        for link in batch.links.iter().filter(|link| queue_name(batch.url(link)) == name) {
+            if self.is_known_seen(link.mark)? {
+                continue;
+            }
+            let Some(job) = self.store.ownership_mut() else { return Ok(true) };
+            round_trips += 1;
+            if round_trips > MAX_ROUND_TRIPS {
+                break;
+            } else if !job.filter_claims(batch.url(link), link.mark)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn candidate<'a>(&self, offer: &Offer<'a>, link: &Link, now: Time) -> Candidate<'a> {

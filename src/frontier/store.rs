@@ -169,6 +169,9 @@ pub(super) trait Ownership {
     /// Whether there is work that this worker does not know of.
     fn has_work_elsewhere(&self) -> bool;
 
+    /// Whether the filter has `mark`, which is one of `url`. It takes a round trip.
+    fn filter_claims(&mut self, url: &str, mark: Fingerprint) -> Result<bool>;
+
     /// Stores seeds before they are marked: those that widen the job's scope, and those that widen this worker's own.
     fn widen_scope(&mut self, of_job: &[&str], of_worker: &[&str]) -> Result<()>;
     /// The job's seeds, if somebody else has added to them since the last call.

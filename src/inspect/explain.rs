@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::crawl::blocklist::Blocklist;
 use crate::error::Result;
-use crate::frontier::view::{Admission, UrlState, View};
+use crate::frontier::view::{Admission, Outage, UrlState, View};
 use crate::frontier::{Refusal, Time};
 use crate::learn::Verdict;
 use crate::normalize::{Fingerprint, Parts};
@@ -46,6 +46,8 @@ pub(crate) struct Explanation {
     /// and for a page whose record another worker has, of what went wrong.
     pub refused_by: Option<&'static str>,
     pub reason: Option<String>,
+    /// If it is pending or is refreshed, and its host was found down or walled: what that has answered.
+    pub host_problem: Option<String>,
     pub depth: Option<u32>,
     /// Requests that have failed so far, if it is pending.
     pub failed_tries: u32,
@@ -122,6 +124,10 @@ fn describe(view: &mut dyn View, admission: Admission) -> Result<Explanation> {
     let mut it = Explanation { depth: Some(admission.depth), ..Explanation::default() };
     describe_visits(view, &admission, &mut it)?;
     it.referrers = admission.referrers;
+    if matches!(admission.state, UrlState::Pending { .. }) || admission.known.is_some() {
+        let in_words = |Outage { time, problem }| format!("was last found down at {time}: {problem}");
+        it.host_problem = view.last_outage(&Parts::of(&admission.url).sibling("/"))?.map(in_words);
+    }
     if matches!(admission.state, UrlState::Pending { .. } | UrlState::Refused { .. })
         && let Some(verdict) = Verdict::from_metadata(&admission.metadata)
     {
@@ -136,9 +142,7 @@ fn describe(view: &mut dyn View, admission: Admission) -> Result<Explanation> {
             if due > Time::now() {
                 it.due = Some(due.to_string());
             }
-            if let Some(outage) = view.last_outage(&Parts::of(&admission.url).sibling("/"))? {
-                it.reason = Some(format!("its host was last found down at {}: {}", outage.time, outage.problem));
-            }
+            it.reason = it.host_problem.as_ref().map(|problem| format!("its host {problem}"));
         }
         UrlState::Completed { record } => {
             it.fate = Fate::Fetched;

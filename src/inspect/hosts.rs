@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::frontier::catalog::QueueName;
 use crate::frontier::view::View;
 use crate::frontier::{QueueFacts, queue_name};
+use crate::refresh::FAILED_REFRESH;
 use crate::stats::ratio;
 
 #[derive(Clone, Serialize)]
@@ -21,7 +22,7 @@ pub(crate) struct HostRow {
     pub hit_rate: f64,
     /// Its dead pages, and one more if it is down.
     pub errors: u64,
-    /// What went wrong, if it has not answered since it was found to be down.
+    /// What went wrong, if it has given no page since it was found down or walled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub down: Option<String>,
     #[serde(skip)]
@@ -67,6 +68,18 @@ impl Hosts {
 
     pub fn count_down(&self) -> usize {
         self.down.len()
+    }
+
+    /// The hosts that have given pages before, and have not given those that were last asked for.
+    pub fn turning_away(&self) -> Vec<HostRow> {
+        let lacks_pages = |name: &str, facts: &QueueFacts| {
+            let is_lacking = |problem: &String| facts.pending > 0 || problem.starts_with(FAILED_REFRESH);
+            facts.has_given_pages() && self.down.get(name).is_some_and(is_lacking)
+        };
+        let hosts = self.facts.iter().filter(|(name, facts)| lacks_pages(name, facts));
+        let mut rows: Vec<_> = hosts.map(|(name, facts)| self.row(name, facts)).collect();
+        rows.sort_by(|one, other| (other.pending, &one.host).cmp(&(one.pending, &other.host)));
+        rows
     }
 
     pub fn count_with_errors(&self) -> usize {

@@ -30,6 +30,8 @@ pub(crate) struct Overview {
     pub busiest_hosts: SomeHosts,
     pub worst_hosts: SomeHosts,
     pub hosts_down: usize,
+    /// Those of them that have given pages before.
+    pub turning_away: Vec<HostRow>,
     pub causes: Vec<Cause>,
     pub failed_seeds: Vec<FailedSeed>,
     pub samples: Vec<Sample>,
@@ -78,6 +80,7 @@ impl Overview {
             busiest_hosts: SomeHosts { rows: hosts.top(HostOrder::Pages, HOSTS_SHOWN), all: hosts.count() },
             worst_hosts: SomeHosts { rows: worst, all: hosts.count_with_errors() },
             hosts_down: hosts.count_down(),
+            turning_away: hosts.turning_away(),
             causes: Cause::with_examples(&mut *view, &stats)?,
             failed_seeds: failed_seeds(&mut *view)?,
             stats,

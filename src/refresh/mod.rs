@@ -15,3 +15,6 @@ pub(crate) use memo::{Memo, Visited};
 pub(crate) use reach::Reach;
 pub(crate) use timetable::{Timetable, next_due};
 pub(crate) use version::{TextHash, Version};
+
+/// How the problem of a host begins whose known pages have mostly failed. It is stored, so it cannot change.
+pub(crate) const FAILED_REFRESH: &str = "the refresh failed";

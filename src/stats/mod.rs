@@ -89,7 +89,8 @@ pub struct Parameter {
     /// How often they have given different pages.
     #[serde(default)]
     pub different: u64,
-    /// The flag that leaves it out of keys. It is empty unless the parameter was idle wherever it was tried.
+    /// The flag that drops it, with all that is dropped or advised. It is empty unless every path that has the parameter
+    /// has shown it idle.
     pub setting: String,
 }
 

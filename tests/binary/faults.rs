@@ -1,7 +1,6 @@
 //! Servers that fail.
 
 use std::io::{Read, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use serde_json::json;
@@ -17,18 +16,18 @@ fn cut_short() -> Reply {
 #[test]
 fn passing_faults_are_retried_and_one_record_has_the_last_outcome() {
     let site = Site::new(|request| match (&request.path[1..], request.earlier) {
-        ("", _) => page("/408 /429 /503 /reset /cut /slow /404 /always"),
+        ("", _) => page("/408 /1 /503 /2 /reset /3 /cut /4 /slow /404 /always"),
         ("always", _) => status(500),
         ("reset", 0) => Reply::raw(|_| Ok(())),
         ("cut", 0) => cut_short(),
         ("slow", 0) => page("").after(5000),
         (code, 0) if code.len() == 3 => status(code.parse().unwrap()),
-        _ => page(""),
+        _ => page(&request.path),
     });
     let scratch = Scratch::new();
-    scratch.crawl(&site, "--timeout 1s");
+    scratch.crawl(&site, "--timeout 1s --per-host 1");
     for (paths, expected) in [
-        ("/408 /429 /503 /reset /cut /slow", json!([200, null, 2])),
+        ("/408 /503 /reset /cut /slow", json!([200, null, 2])),
         ("/404", json!([404, null, 1])),
         ("/always", json!([500, null, 3])),
     ] {
@@ -42,7 +41,7 @@ fn passing_faults_are_retried_and_one_record_has_the_last_outcome() {
             && tries[2].at - tries[1].at >= Duration::from_millis(1500)
     );
     let pages = &scratch.stats()["pages"];
-    assert_eq!([&pages["fetched"], &pages["failed"], &pages["retries"]], [8, 1, 8]);
+    assert_eq!([&pages["fetched"], &pages["failed"], &pages["retries"]], [11, 1, 7]);
 }
 
 #[test]
@@ -81,27 +80,12 @@ fn retry_after_pauses_the_whole_host_even_across_a_restart() {
         });
         let scratch = Scratch::new();
         let running = scratch.start_crawl(&site, "--per-host 1");
-        wait_until(|| crawler::Stats::read(scratch.path("crawl")).is_ok_and(|stats| stats.pages.retries == 1));
-        drop(running);
+        wait_until(|| site.requests() == 3);
+        running.signal(rustix::process::Signal::TERM);
+        running.wait();
         scratch.crawl(&site, "--per-host 1");
         assert!(site.gaps()[2] >= Duration::from_millis(1900), "{:?}", site.gaps());
     }
-}
-
-#[test]
-fn a_host_that_keeps_answering_429_is_parked_and_probed_with_its_pages() {
-    static REFUSES: AtomicBool = AtomicBool::new(true);
-    let links: String = (0..100).map(|number| format!("/p{number} ")).collect();
-    let site = Site::new(move |request| {
-        if request.path.starts_with("/p") && REFUSES.load(Ordering::SeqCst) { status(429) } else { page(&links) }
-    });
-    let scratch = Scratch::new();
-    let running = scratch.start_crawl(&site, "--retries 9");
-    wait_until(|| crawler::Stats::read(scratch.path("crawl")).is_ok_and(|stats| stats.pages.outages == 1));
-    assert!(site.hits().len() < 25);
-    REFUSES.store(false, Ordering::SeqCst);
-    running.wait().exits(0).says("429");
-    assert_eq!(scratch.stats()["pages"]["fetched"], 101);
 }
 
 #[test]

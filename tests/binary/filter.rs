@@ -249,7 +249,7 @@ fn a_crawl_with_a_full_fixed_filter_resumes_with_a_larger_one() {
     scratch.start_crawl(&mesh.site, "--per-host 8 --fixed --capacity 400").wait().exits(1).says("larger --capacity");
     scratch.crawl(&mesh.site, "--per-host 8 --capacity 800 --max-pages 100");
     scratch.crawl(&mesh.site, "--per-host 8");
-    scratch.expect_whole(&mesh, 8);
+    scratch.expect_whole(&mesh, repeats_per_kill(8));
     assert_eq!(scratch.stats()["filter"]["kind"], "fixed");
 }
 
@@ -267,7 +267,7 @@ fn exact_mode_loses_nothing_to_a_bad_filter_to_kills_or_to_damage() {
     assert!((1..10).contains(&runs.len()));
     runs.iter().for_each(|path| fs::write(path, "crawler exact 1\n").unwrap());
     scratch.crawl(&mesh.site, "--per-host 8").says("rebuilding");
-    scratch.expect_whole(&mesh, 5 * 8);
+    scratch.expect_whole(&mesh, 5 * repeats_per_kill(8));
     let filter = &scratch.stats()["filter"];
     let [saved, caught] = ["lookups_saved", "false_positives_caught"].map(|name| filter[name].as_u64().unwrap());
     assert!(saved + caught == 3000 && caught > 100 && filter["expected_wrongly_skipped"] == 0.0, "{filter}");

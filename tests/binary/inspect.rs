@@ -19,8 +19,8 @@ fn varied(flags: &str) -> (Scratch, Site) {
                 "<title>=HYPERLINK(\"x\");\x1b[2J\u{9b}</title><a href=/deep></a><a href=/gone#1></a><a href=/gone#2></a><a href=/></a>",
             ),
         ),
-        ("/deep", redirect("/down")),
-        ("/down", status(503)),
+        ("/deep", redirect("/deep/down")),
+        ("/deep/down", status(503)),
         ("/gone", status(404)),
         ("/s?a=3", page("/later")),
     ]);
@@ -90,7 +90,7 @@ fn explain_tells_each_fate_with_and_without_its_index() {
     let (scratch, site) = varied("");
     for _ in 0..2 {
         for (path, fate, words) in [
-            ("/down", "fetched", "status 503"),
+            ("/deep/down", "fetched", "status 503"),
             ("/%61?utm_medium=1#b", "duplicate", "fragment, escapes, dropped params"),
             ("/later", "pending", "/s?a=3"),
             ("/no", "refused", "line 3: Disallow: /no"),
@@ -108,7 +108,10 @@ fn explain_tells_each_fate_with_and_without_its_index() {
             assert!(text.contains(words), "{text}");
         }
         let explain = |url: &str| scratch.run(&format!("explain {url} --json")).json();
-        assert_eq!(explain(&site.url("/down"))["referrers"], json!(["/deep", "/a", "/"].map(|path| site.url(path))));
+        assert_eq!(
+            explain(&site.url("/deep/down"))["referrers"],
+            json!(["/deep", "/a", "/"].map(|path| site.url(path)))
+        );
         assert_eq!(explain(&site.url("/s?a=1&z=1"))["duplicate_of"], site.url("/s?z=1&a=1"));
         assert_eq!(explain("elsewhere.test")["reason"], "it is outside --scope host");
         assert_eq!(explain(&site.url(&"/x".repeat(3000)))["refused_by"], "too_long");
@@ -134,8 +137,8 @@ fn export_lists_urls_and_records_and_follows_a_requeue() {
     let (scratch, site) = varied("--extract heading=title");
     let list =
         |what| scratch.run(&format!("export {what}")).exits(0).stdout.replace(&site.url(""), "").replace('\n', " ");
-    assert_eq!(list("seen"), "/ /a /s?z=1&a=1 /s?a=2&z=1 /s?a=3 /no /gone /deep /later /down ");
-    assert_eq!([list("pending"), list("failed")], ["/later ", "/down "]);
+    assert_eq!(list("seen"), "/ /a /s?z=1&a=1 /s?a=2&z=1 /s?a=3 /no /gone /deep /later /deep/down ");
+    assert_eq!([list("pending"), list("failed")], ["/later ", "/deep/down "]);
     assert_eq!(list("pending --format jsonl"), r#"{"url":"/later","depth":2,"referrer":"/s?a=3"} "#);
     let records = scratch.run("export pages --format jsonl").stdout;
     assert!(
@@ -143,8 +146,8 @@ fn export_lists_urls_and_records_and_follows_a_requeue() {
             && records.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).eq(scratch.records())
     );
     scratch.crawl(&site, "--retry-failed --max-pages 0");
-    assert_eq!([list("pending"), list("failed")], ["/later /down ", ""]);
-    assert_eq!(scratch.run(&format!("explain {} --json", site.url("/down"))).json()["fate"], "pending");
+    assert_eq!([list("pending"), list("failed")], ["/later /deep/down ", ""]);
+    assert_eq!(scratch.run(&format!("explain {} --json", site.url("/deep/down"))).json()["fate"], "pending");
     scratch.run("export links").exits(1).says("--links");
 
     let csv = scratch.run("export pages --format csv").stdout;
@@ -170,13 +173,13 @@ fn what_was_seen_makes_the_blocklist_of_an_incremental_crawl() {
 fn broken_links_come_with_the_pages_that_have_them() {
     let (scratch, site) = varied("--links");
     let list = |what| scratch.run(&format!("export {what}")).exits(0).stdout.replace(&site.url(""), "");
-    assert_eq!(list("broken"), "/gone\t404\t/\t\n/gone\t404\t/a\t\n/down\t503\t/deep\t\n");
+    assert_eq!(list("broken"), "/gone\t404\t/\t\n/gone\t404\t/a\t\n/deep/down\t503\t/deep\t\n");
     assert_eq!(
         list("broken --format jsonl").lines().next(),
         Some(r#"{"url":"/gone","status":404,"linked_from":["/","/a"],"error":null}"#)
     );
     assert!(
-        ["/\thttp://elsewhere.test/\n", "/a\t/\n", "/deep\t/down\n"]
+        ["/\thttp://elsewhere.test/\n", "/a\t/\n", "/deep\t/deep/down\n"]
             .iter()
             .all(|link| list("links").matches(link).count() == 1)
     );

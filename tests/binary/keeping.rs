@@ -29,7 +29,7 @@ fn response_of(scratch: &Scratch, record: &serde_json::Value) -> Vec<u8> {
 #[test]
 fn after_kills_each_page_is_in_the_warc_files_once_and_where_its_record_says() {
     let (scratch, mesh) = archived();
-    scratch.expect_whole(&mesh, 3 * 8);
+    scratch.expect_whole(&mesh, 3 * repeats_per_kill(8));
     let files = scratch.files("crawl/warc");
     let all: String =
         files.values().map(|file| std::io::read_to_string(MultiGzDecoder::new(&file[..])).unwrap()).collect();

@@ -327,7 +327,8 @@ fn another_worker_goes_on_with_the_rules_and_the_key_rules_of_a_job() {
 fn preferred_urls_keep_their_turn_although_they_repeat_a_page() {
     let (scratch, site) = (Scratch::new(), shop(|_, _| false));
     scratch.crawl(&site, "--per-host 1 --prefer ref= --max-pages 500");
-    assert!(site.hits()[2..].iter().all(|path| path.contains("ref=")));
+    // The first pages with such links are alike, and are held until a probe has found them true.
+    assert!(site.hits()[4..].iter().all(|path| path.contains("ref=")));
 }
 
 #[test]

@@ -33,9 +33,9 @@ fn the_live_server_shows_a_running_crawl_and_only_reads() {
     let (scratch, site) = (Scratch::new(), hostile_site());
     let (_running, address) = listening(&scratch, &site, "");
     let stats: Value = serde_json::from_str(&ask(&address, "GET /stats.json").1).unwrap();
-    assert_eq!((&stats["pages"], &stats["pages"]["pending"]), (&scratch.stats()["pages"], &json!(1)));
+    assert_eq!((&stats["pages"], &stats["pages"]["pending"]), (&scratch.stats()["pages"], &json!(2)));
     let metrics = ask(&address, "GET /metrics").1;
-    assert!(metrics.contains("crawler_pages{outcome=\"fetched\"} 5\n") && !metrics.contains("127.0.0.1"), "{metrics}");
+    assert!(metrics.contains("crawler_pages{outcome=\"fetched\"} 4\n") && !metrics.contains("127.0.0.1"), "{metrics}");
     let page = ask(&address, "GET /").1;
     assert!(page.contains("&lt;script&gt;") && page.matches("<script").count() == 1 && page.contains(">Running<"));
     assert!(ask(&address, "POST /").0.contains(" 405 ") && ask(&address, "GET /../pages.jsonl").0.contains(" 404 "));
@@ -52,14 +52,15 @@ fn samples(metrics: &str) -> BTreeMap<&str, f64> {
 #[test]
 fn no_counter_falls_when_failed_pages_are_queued_again() {
     let site = Site::new(|request| match (&*request.path, request.earlier) {
-        ("/", _) => page("/forbidden /slow"),
+        ("/", _) => page("/forbidden /1 /2 /slow"),
+        ("/1" | "/2", _) => page(&request.path),
         ("/forbidden", 0) => status(403),
         ("/robots.txt", _) => status(404),
         _ => page("").after(3_600_000),
     });
     let scratch = Scratch::new();
-    let (running, address) = listening(&scratch, &site, "--retries 0");
-    wait_until(|| ask(&address, "GET /metrics").1.contains("crawler_pending_urls 1\n"));
+    let (running, address) = listening(&scratch, &site, "--retries 0 --per-host 1");
+    wait_until(|| ask(&address, "GET /metrics").1.contains("crawler_responses{code=\"403\"} 1\n"));
     let before = ask(&address, "GET /metrics").1;
     drop(running);
     let requests = site.hits().len();
@@ -93,10 +94,10 @@ fn a_worker_shows_the_whole_job_and_has_series_of_its_own() {
     let job = format!("--redis {} --job j", redis.url());
     scratch.crawl(&site, &format!("{job} --state earlier --max-pages 1"));
     let (_running, address) = listening(&scratch, &site, &job);
-    wait_until(|| ask(&address, "GET /metrics").1.contains("crawler_worker_pages{outcome=\"fetched\"} 4\n"));
+    wait_until(|| ask(&address, "GET /metrics").1.contains("crawler_worker_pages{outcome=\"fetched\"} 3\n"));
     let metrics = ask(&address, "GET /metrics").1;
-    assert!(metrics.contains("crawler_pages{outcome=\"fetched\"} 5\n"), "{metrics}");
-    assert!(metrics.contains("crawler_worker_responses{code=\"404\"} 1\n"), "{metrics}");
+    assert!(metrics.contains("crawler_pages{outcome=\"fetched\"} 4\n"), "{metrics}");
+    assert!(metrics.contains("crawler_worker_responses{code=\"200\"} 3\n"), "{metrics}");
     scratch.write("metrics", metrics);
     scratch.shell("promtool check metrics < metrics").exits(0);
     let page = ask(&address, "GET /").1;
@@ -149,9 +150,10 @@ fn an_open_page_follows_a_crawl_through_a_kill_a_stop_and_its_end() {
     let place = "document.querySelector('.chart').getBoundingClientRect().top";
     let first_place = browser.value(place).as_f64().unwrap();
 
+    let pages = browser.value(PAGES);
     drop(running);
     browser.wait_for_status("Disconnected The run was killed");
-    assert_eq!(browser.value(PAGES), "39");
+    assert!(browser.value(PAGES) == pages && pages.as_str().unwrap().starts_with('3'), "{pages}");
 
     let running = scratch.start("resume --timeout 4s --retries 20");
     browser.wait_for_status("Running");

@@ -9,6 +9,8 @@ use crate::support::*;
 
 const DELAY: Duration = Duration::from_millis(400);
 const IN_FLIGHT: usize = 16;
+/// A worker that is lost has had about a third of the hosts, and has held the last answers of each.
+const HELD: usize = 600;
 
 struct Fleet {
     web: Web,
@@ -73,7 +75,7 @@ fn a_worker_is_killed() {
     let redis = Redis::new("");
     let mut fleet = Fleet::start(&redis);
     fleet.workers.pop();
-    fleet.expect_whole(IN_FLIGHT, IN_FLIGHT);
+    fleet.expect_whole(IN_FLIGHT + HELD, IN_FLIGHT);
 }
 
 #[test]
@@ -86,7 +88,7 @@ fn a_worker_is_frozen_past_its_lease() {
     wait_until(|| redis.run::<u8>("ZCARD crawler:job:{fleet/0}:workers") == 2);
     std::thread::sleep(3 * DELAY);
     fleet.workers[2].signal(Signal::CONT);
-    fleet.expect_whole(IN_FLIGHT, 0).remove(2).says("the lease has run out");
+    fleet.expect_whole(IN_FLIGHT + HELD, 0).remove(2).says("the lease has run out");
 }
 
 #[test]

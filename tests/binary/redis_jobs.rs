@@ -49,7 +49,7 @@ fn a_job_is_stopped_read_killed_and_resumed_like_a_folder() {
         wait_until(|| mesh.site.requests() >= goal);
     }
     scratch.run("run --delay 0s").exits(0).says("Done");
-    scratch.expect_whole(&mesh, 3 * 2);
+    scratch.expect_whole(&mesh, 3 * repeats_per_kill(2));
 
     let hosts = scratch.run("stats --by-host --json").exits(0).json();
     assert_eq!((&hosts["hosts"][0]["pages"], hosts["repeated"].as_array().unwrap().len()), (&1500.into(), 10));
@@ -195,21 +195,24 @@ fn a_password_and_tls_work_and_the_password_is_kept_nowhere() {
 
 #[test]
 #[ignore = "needs redis-server"]
-fn crawl_delay_and_back_off_pass_from_worker_to_worker() {
+fn crawl_delay_and_a_slowed_pace_pass_from_worker_to_worker() {
     let (redis, scratch) = (Redis::new(""), Scratch::new());
     let slow = Site::of([("/robots.txt", text("text/plain", "User-agent: *\nCrawl-delay: 0.7")), ("/", page("a b"))]);
     for state in ["a", "b", "c"] {
         scratch.crawl(&slow, &format!("{} --state {state} --max-pages 1", job(&redis)));
     }
-    assert!(slow.requests() == 6 && slow.gaps().iter().all(|gap| gap.as_millis() >= 700), "{:?}", slow.gaps());
+    assert!(slow.hits().len() == 3 && slow.gaps().iter().all(|gap| gap.as_millis() >= 700), "{:?}", slow.gaps());
 
-    let links: String = (0..30).map(|number| format!("{number} ")).collect();
-    let failing = Site::new(move |request| if request.path == "/" { page(&links) } else { status(429) });
-    let flags = format!("--redis {} --job k --ignore-robots --retries 0 --per-host 1", redis.url());
-    scratch.crawl(&failing, &format!("{flags} --state d --max-pages 12"));
-    scratch.crawl(&failing, &format!("{flags} --state e --max-pages 2"));
-    let gaps = failing.gaps();
-    assert!(gaps[11] >= Duration::from_secs(1) && gaps[12] >= Duration::from_secs(2), "{gaps:?}");
+    let links: String = (0..30).map(|number| format!("<a href={number}>x</a>")).collect();
+    let limited = Site::new(move |request| match (&*request.path, request.earlier) {
+        ("/0", 0) => status(429),
+        (path, _) => text("text/html", format!("<title>{path}</title>{links}")),
+    });
+    let flags = format!("run {} --redis {} --job k --ignore-robots --per-host 1", limited.url("/"), redis.url());
+    scratch.run(&format!("{flags} --state d --delay 200ms --max-pages 3")).exits(0);
+    let before = limited.requests();
+    scratch.run(&format!("{flags} --state e --delay 0s --max-pages 2")).exits(0);
+    assert!(limited.gaps()[before] >= Duration::from_millis(300), "{:?}", limited.gaps());
 }
 
 #[test]

@@ -102,7 +102,10 @@ fn each_kind_of_change_gets_one_line_and_is_counted(scratch: &Scratch) {
     wiki.set("/moved", redirect("/same"));
     wiki.write("/back", "Back");
     wiki.set("/file", text("application/pdf", vec![2; 100_000]).with("ETag", "\"2\""));
-    assert_eq!(wiki.crawl(scratch, "--refresh 0s --links"), "/ /same /clock /edited /gone /moved /back /file /added");
+    assert_eq!(
+        sorted(wiki.crawl(scratch, "--refresh 0s --links")),
+        "/ /added /back /clock /edited /file /gone /moved /same"
+    );
     let changes = "/added new, /back new, /edited changed, /file changed, /gone gone, /moved changed";
     assert_eq!(wiki.changes(scratch, ""), changes);
     assert_eq!(scratch.records().len(), 8 + 6);
@@ -143,7 +146,9 @@ fn a_failure_changes_nothing_and_can_be_retried(scratch: &Scratch) {
     assert_eq!(sorted(wiki.crawl(scratch, "--refresh 0s --retry-failed")), "/ /fine /flaky /late");
 
     wiki.set("/robots.txt", status(503));
-    assert_eq!(wiki.crawl(scratch, "--refresh 0s --patience 0s"), "");
+    let visits = wiki.site.hits().len();
+    scratch.start_crawl(&wiki.site, "--refresh 0s --patience 0s").wait().exits(3).says("robots.txt");
+    assert_eq!(wiki.site.hits().len(), visits);
     assert_eq!((wiki.changes(scratch, ""), &scratch.stats()["refresh"]["due"]), (String::new(), &json!(4)));
 }
 
@@ -213,7 +218,8 @@ fn a_continuous_run_follows_changes_and_robots_txt(scratch: &Scratch) {
     run.signal(rustix::process::Signal::INT);
     run.wait().exits(130).says("1 changed");
     assert_eq!(wiki.visits("/a"), visits);
-    let times: Vec<_> = wiki.site.log().into_iter().filter(|it| it.path == "/").map(|it| it.at).collect();
+    let times: Vec<_> =
+        wiki.site.log_without_probes().into_iter().filter(|it| it.path == "/").map(|it| it.at).collect();
     assert!(times.array_windows().all(|[one, next]| *next - *one >= Duration::from_millis(200)));
 }
 

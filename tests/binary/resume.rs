@@ -31,7 +31,7 @@ fn kills_at_any_moment_lose_nothing_and_repeat_only_what_was_in_flight() {
         }
     }
     scratch.crawl(&mesh.site, "--per-host 4");
-    scratch.expect_whole(&mesh, 24 * 4);
+    scratch.expect_whole(&mesh, 24 * repeats_per_kill(4));
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn a_full_disk_stops_the_crawl_and_it_resumes_once_there_is_room() {
         scratch.shell(&run).exits(1).says("make room on the disk");
     }
     scratch.crawl(&mesh.site, "--per-host 8");
-    scratch.expect_whole(&mesh, 5 * 8);
+    scratch.expect_whole(&mesh, 5 * repeats_per_kill(8));
 }
 
 #[test]
@@ -196,7 +196,8 @@ fn stats_work_during_a_crawl_and_a_second_run_is_refused() {
     let mut running = scratch.start_crawl(&site, "--per-host 1 --timeout 1h");
     wait_until(|| site.hits().len() == 3);
     let pages = &scratch.stats()["pages"];
-    assert_eq!([&pages["fetched"], &pages["pending"]], [2, 1]);
+    // The answer for /a is held until the next.
+    assert_eq!([&pages["fetched"], &pages["pending"]], [1, 2]);
     scratch.start_crawl(&site, "").wait().exits(1).says("another crawler is running");
     assert!(!running.has_ended());
 }

@@ -76,7 +76,7 @@ fn crawl_delay_raises_the_delay() {
     let site = Site::of([("/robots.txt", rules("Crawl-delay: 0.3")), ("/", page("/a /b"))]);
     Scratch::new().crawl(&site, "");
     assert!(
-        site.gaps().len() == 3 && site.gaps().iter().all(|gap| *gap >= Duration::from_millis(240)),
+        site.hits().len() == 3 && site.gaps().iter().all(|gap| *gap >= Duration::from_millis(240)),
         "{:?}",
         site.gaps()
     );

@@ -31,7 +31,7 @@ fn a_seeds_login_serves_its_host_and_is_kept_and_shown_nowhere() {
 fn given_and_received_cookies_go_in_one_header() {
     let site = Site::of([("/", page("/a").with("Set-Cookie", "sid=2").with("Set-Cookie", "lang=en"))]);
     Scratch::new().crawl(&site, "--header 'Cookie: sid=1; theme=dark' --header 'cookie: more=1'");
-    let sent: Vec<_> = site.log().iter().map(|request| request.headers("cookie").join("|")).collect();
+    let sent: Vec<_> = site.log_without_probes().iter().map(|request| request.headers("cookie").join("|")).collect();
     assert_eq!(sent[1..], ["sid=1; theme=dark; more=1", "theme=dark; more=1; sid=2; lang=en"]);
 }
 
@@ -73,7 +73,7 @@ fn a_tables_cookies_replace_the_general_ones_and_give_way_to_the_sites() {
     let scratch = Scratch::new();
     scratch.write("config.toml", "[hosts.'127.0.0.1']\nheader = ['Cookie: sid=1; theme=dark', 'cookie: gone=1']");
     scratch.crawl(&site, "--header 'Cookie: general=1'");
-    let sent: Vec<_> = site.log().iter().map(|request| request.headers("cookie").join("|")).collect();
+    let sent: Vec<_> = site.log_without_probes().iter().map(|request| request.headers("cookie").join("|")).collect();
     assert_eq!(sent[1..], ["sid=1; theme=dark; gone=1", "theme=dark; sid=2"]);
 }
 
@@ -236,8 +236,8 @@ fn a_workers_header_goes_to_its_own_seeds_in_all_of_its_runs() {
     scratch.run(&format!("run {job} --state third --max-pages 0 --header 'X-Key: 1'")).exits(0).says("given none");
     scratch.run(&format!("run {job} --delay 0 --header 'X-Key: 1' --header 'Cookie: a=1'")).exits(0);
     let secrets = |request: &Request| request.headers("x-key").len() + request.headers("cookie").len();
-    assert!(mine.site.requests() == 21 && mine.site.log().iter().all(|request| secrets(request) == 2));
-    assert!(theirs.site.requests() == 21 && theirs.site.log().iter().all(|request| secrets(request) == 0));
+    assert!(mine.site.hits().len() == 20 && mine.site.log().iter().all(|request| secrets(request) == 2));
+    assert!(theirs.site.hits().len() == 20 && theirs.site.log().iter().all(|request| secrets(request) == 0));
 }
 
 #[test]

@@ -36,9 +36,9 @@ fn soak(pages: usize, kills: usize) {
     scratch.crawl(&mesh.site, flags);
     let stats = scratch.stats();
     let retries = stats["pages"]["retries"].as_u64().unwrap() as usize;
-    assert!((pages / 12..pages / 7).contains(&retries) && stats["pages"]["failed"] == 0, "{stats}");
-    // A kill repeats what was in flight, and forgets up to three failed tries that were waiting to be counted.
-    scratch.expect_whole(&mesh, retries + kills * (16 + 3));
+    assert!((pages / 16..pages / 7).contains(&retries) && stats["pages"]["failed"] == 0, "{stats}");
+    // No try is counted for a 429, or for the failures that have come in a row.
+    scratch.expect_whole(&mesh, retries + pages / 30 + kills * repeats_per_kill(16));
 }
 
 #[test]

@@ -16,6 +16,10 @@ fn copy_of(folder: &str) -> Scratch {
     scratch
 }
 
+fn own_page(request: &Request) -> Reply {
+    text("text/html", format!("<title>{}</title>", request.path))
+}
+
 /// The command that brings back all that the crawl has left, through `proxy`.
 fn take_the_rest(proxy: &Site) -> String {
     format!(
@@ -44,17 +48,17 @@ fn a_folder_is_read_untouched_and_then_resumed() {
     assert_eq!(it["referrers"], serde_json::json!(["http://a.test/moved", "http://a.test/"]));
     assert!(scratch.files("crawl") == before);
 
-    let proxy = Site::new(|_| page(""));
+    let proxy = Site::new(own_page);
     scratch.run(&take_the_rest(&proxy)).exits(0);
     assert_eq!(proxy.hits().join(" "), THE_REST);
     expect_whole(&scratch, "");
-    assert_eq!((scratch.records().len(), scratch.read("crawl/format")), (9, b"crawler state 2\n".into()));
+    assert_eq!((scratch.records().len(), scratch.read("crawl/format")), (9, b"crawler state 3\n".into()));
 }
 
 #[test]
 fn an_upgrade_survives_a_kill_at_any_moment() {
     for millis in (0..120).step_by(4) {
-        let (scratch, proxy) = (copy_of("folder"), Site::new(|_| page("")));
+        let (scratch, proxy) = (copy_of("folder"), Site::new(own_page));
         let killed = scratch.start(&take_the_rest(&proxy));
         std::thread::sleep(Duration::from_millis(millis));
         drop(killed);
@@ -67,7 +71,7 @@ fn an_upgrade_survives_a_kill_at_any_moment() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_job_and_its_worker_are_resumed() {
-    let (redis, scratch, proxy) = (Redis::new(""), copy_of("worker"), Site::new(|_| page("")));
+    let (redis, scratch, proxy) = (Redis::new(""), copy_of("worker"), Site::new(own_page));
     let mut server =
         std::net::TcpStream::connect(redis.url().trim_start_matches("redis://").trim_end_matches('/')).unwrap();
     server.write_all(&std::fs::read(format!("{FIXTURES}/job.resp")).unwrap()).unwrap();
@@ -79,7 +83,7 @@ fn a_job_and_its_worker_are_resumed() {
     scratch.run(&format!("{} {job}", take_the_rest(&proxy))).exits(0);
     assert_eq!(proxy.hits().join(" "), THE_REST);
     expect_whole(&scratch, &job);
-    assert!(redis.run::<String>("HGET crawler:job:{j} about").contains("\"version\":2"));
+    assert!(redis.run::<String>("HGET crawler:job:{j} about").contains("\"version\":3"));
 }
 
 #[test]
@@ -88,7 +92,7 @@ fn a_folder_is_refreshed_and_claims_no_change_that_it_cannot_see() {
     let proxy = Site::new(|request| match request.path.as_str() {
         "http://a.test/target" | "http://a.test/robots.txt" => status(404),
         "http://a.test/moved" => redirect("/target"),
-        _ => text("text/html", format!("Visit {}", request.earlier)),
+        _ => text("text/html", format!("<title>{}</title>Visit {}", request.path, request.earlier)),
     });
     let refresh = || {
         scratch.run(&format!("run --proxy {} --delay 0s --per-host 1 --refresh 0s", proxy.url(""))).exits(0);

@@ -3,6 +3,7 @@
 use crate::ErrorKind;
 use crate::crawl::likeness::Likeness;
 use crate::crawl::outcome::Outcome;
+use crate::frontier::schedule::FlightId;
 use crate::frontier::{Entry, Time};
 use crate::normalize::Parts;
 
@@ -13,15 +14,17 @@ pub(super) struct Answer {
     pub entry: Entry,
     pub outcome: Outcome,
     pub likeness: Likeness,
+    /// That of its request. Later requests have higher ones.
+    pub number: FlightId,
     pub asked_at: Time,
     pub came_at: Time,
     pub bytes: usize,
 }
 
 impl Answer {
-    pub fn new(entry: Entry, outcome: Outcome, asked_at: Time, came_at: Time) -> Self {
+    pub fn new(entry: Entry, outcome: Outcome, number: FlightId, asked_at: Time, came_at: Time) -> Self {
         let (likeness, bytes) = (Likeness::of(&outcome), outcome.bytes() + OVERHEAD_BYTES);
-        Self { entry, outcome, likeness, asked_at, came_at, bytes }
+        Self { entry, outcome, likeness, number, asked_at, came_at, bytes }
     }
 
     pub fn url(&self) -> Parts<'_> {
@@ -34,7 +37,7 @@ impl Answer {
         matches!(self.likeness, Likeness::Bytes(_) | Likeness::Unread) && !is_html() && !self.is_not_modified()
     }
 
-    fn is_not_modified(&self) -> bool {
+    pub fn is_not_modified(&self) -> bool {
         self.outcome.page.status == Some(304)
     }
 

@@ -76,7 +76,7 @@ impl Dispatcher {
         now: Time,
     ) -> Result<(QueueId, Answer)> {
         let flight = self.core.schedule.end(lease, now);
-        let (host, answer) = (flight.queue, Answer::new(entry, outcome, flight.started, now));
+        let (host, answer) = (flight.queue, Answer::new(entry, outcome, lease, flight.started, now));
         let Outcome { page, server_address, retry_after, received_at, .. } = &answer.outcome;
         if server_address.is_some() {
             self.core.schedule.set_address(host, *server_address);

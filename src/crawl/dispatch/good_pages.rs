@@ -1,6 +1,7 @@
 //! The pages that a host has given well, one of which a probe asks for again.
 
 use super::answer::Answer;
+use super::held::Held;
 use crate::Page;
 use crate::crawl::likeness::{Likeness, hash};
 use crate::error::Result;
@@ -8,9 +9,12 @@ use crate::frontier::Core;
 use crate::learn::Label;
 use crate::normalize::Parts;
 use crate::policy::Role;
+use crate::refresh::Memo;
+use crate::stats::{Finding, Via};
 
 /// A host keeps the latest page of this many folders.
 const MAX_FOLDERS: usize = 8;
+const MAX_BYTES: u64 = 2 << 20;
 
 #[derive(Clone)]
 pub(super) struct GoodPage {
@@ -24,6 +28,8 @@ pub(super) struct GoodPage {
 enum Sign {
     /// It was given in this run.
     Likeness(Likeness),
+    /// It was unchanged in this run, and came without a body. The selector is that of `--content`.
+    Memo { memo: Box<Memo>, selector: Option<String> },
     /// It has this in its record.
     Record { title: Option<String>, bytes: u64 },
     /// It has led to this URL.
@@ -38,10 +44,24 @@ impl GoodPage {
             && match &self.sign {
                 Sign::Likeness(Likeness::Unread) => true,
                 Sign::Likeness(likeness) => likeness.is_like(&answer.likeness),
+                Sign::Memo { memo, selector } => {
+                    let version = answer.outcome.version(selector.as_deref());
+                    matches!(
+                        memo.compare(&version, &answer.outcome.validators),
+                        Finding::Unchanged | Finding::NotCompared
+                    )
+                }
                 Sign::Record { title, bytes } => *title == page.title && bytes.abs_diff(page.bytes) <= bytes / 4,
                 Sign::LinkTo(url) => links.links.iter().any(|link| links.url(link) == url),
             }
     }
+}
+
+/// Whether `answer` is of a page that is there, and is cheap to ask for again.
+pub(super) fn may_serve_as_probe(answer: &Answer) -> bool {
+    let page = &answer.outcome.page;
+    let is_whole = page.error.is_none() && !page.truncated;
+    answer.likeness.is_success() && is_whole && page.bytes <= MAX_BYTES && answer.outcome.links.via != Via::Sitemap
 }
 
 /// The first folder of the path. Another folder may be another application, or need no login.
@@ -69,8 +89,13 @@ impl GoodPages {
         self.0.iter().any(|page| !page.is_file && Parts::of(&page.url).target != "/")
     }
 
-    /// `answer` is a success, and true.
-    pub fn add(&mut self, answer: &Answer) {
+    /// `answer` is a success, and true. `selector` is that of `--content`.
+    pub fn add(&mut self, answer: &Answer, selector: Option<&str>) {
+        let memo = if answer.is_not_modified() { Memo::in_ticket(&answer.entry.ticket) } else { None };
+        let sign = match memo {
+            Some(memo) => Sign::Memo { memo: memo.into(), selector: selector.map(String::from) },
+            None => Sign::Likeness(answer.likeness),
+        };
         let (url, is_file) = (&answer.entry.url, answer.is_file());
         let replaced = self.0.iter().position(|page| page.is_file == is_file && folder_of(&page.url) == folder_of(url));
         let oldest = || self.0.iter().position(|page| page.is_file).unwrap_or(0);
@@ -78,7 +103,7 @@ impl GoodPages {
             self.0.remove(place);
         }
         self.0.reserve_exact(1);
-        self.0.push(GoodPage { url: url.clone(), sign: Sign::Likeness(answer.likeness), is_file });
+        self.0.push(GoodPage { url: url.clone(), sign, is_file });
     }
 
     /// The latest that is unlike `suspect`. HTML goes first, then the same folder, and last the home page, which caches keep.
@@ -92,18 +117,18 @@ impl GoodPages {
 }
 
 /// A page of the host of `suspect` that this folder has recorded, or else the page that led to it.
-pub(super) fn from_earlier_runs(core: &mut Core, suspect: &Answer) -> Result<Option<GoodPage>> {
+pub(super) fn from_earlier_runs(core: &mut Core, suspect: &Answer, held: &Held) -> Result<Option<GoodPage>> {
     let record = core.record_with_label(label_of_good_page(suspect.url().host))?;
-    let page = match record.and_then(|record| serde_json::from_slice::<Page>(&record).ok()) {
-        Some(Page { url, title, bytes, .. }) => GoodPage { url, sign: Sign::Record { title, bytes }, is_file: false },
-        None => {
-            let ticket = &suspect.entry.ticket;
-            let was_linked = ticket.chain.is_empty() && matches!(ticket.class.role, Role::Page | Role::Asset);
-            let Some(url) = suspect.outcome.page.referrer.clone().filter(|_| was_linked) else { return Ok(None) };
-            GoodPage { url, sign: Sign::LinkTo(suspect.entry.url.clone()), is_file: false }
-        }
-    };
-    // A page that repeats one of another host has left its label with that.
-    let is_of_host = Parts::of(&page.url).host == suspect.url().host;
-    Ok(Some(page).filter(|page| is_of_host && !page.may_be(suspect)))
+    let recorded = record
+        .and_then(|record| serde_json::from_slice(&record).ok())
+        .map(|Page { url, title, bytes, .. }| GoodPage { url, sign: Sign::Record { title, bytes }, is_file: false });
+    let ticket = &suspect.entry.ticket;
+    let was_linked = ticket.chain.is_empty() && matches!(ticket.class.role, Role::Page | Role::Asset);
+    let referrer =
+        suspect.outcome.page.referrer.clone().filter(|url| was_linked && Parts::of(url).host == suspect.url().host);
+    let referrer = referrer.map(|url| GoodPage { url, sign: Sign::LinkTo(suspect.entry.url.clone()), is_file: false });
+    // In a refresh the recorded page may be among the suspected ones, and may really have changed with them.
+    let is_suspected = recorded.as_ref().is_some_and(|page| held.has_url(&page.url));
+    let page = if is_suspected { referrer.or(recorded) } else { recorded.or(referrer) };
+    Ok(page.filter(|page| !page.may_be(suspect)))
 }

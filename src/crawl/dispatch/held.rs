@@ -3,13 +3,15 @@
 //! An answer is *held* until the host gives another kind of answer to a later request. So a wall's answers pile up as a
 //! *run* of alike ones. A run of a few calls for a probe, which tells whether its answers are true.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::answer::Answer;
 use crate::crawl::likeness::Likeness;
 use crate::frontier::Time;
+use crate::frontier::schedule::FlightId;
 
-/// A run of this many answers calls for a probe.
+/// This many alike answers in a row call for a probe.
 const FEW: usize = 3;
 /// This many that call their cause passing are a wall whatever a probe has found, since a cache may have answered that.
 const MANY_PASSING: usize = 10;
@@ -35,8 +37,24 @@ pub(super) enum Need {
 struct Run {
     likeness: Likeness,
     answers: Vec<Answer>,
-    /// The host has given another kind of answer since.
+    /// The most of its requests that were sent in a row.
+    in_a_row: usize,
+    /// The host has given another kind of answer to a request that was sent after its last answer had come.
     has_ended: bool,
+}
+
+impl Run {
+    fn is_long(&self) -> bool {
+        self.in_a_row.min(self.answers.len()) >= FEW
+    }
+
+    /// Answers come in any order, so a row is told by the numbers of the requests. `answered` has those of all kinds.
+    fn count_row(&mut self, answered: &BTreeSet<FlightId>) {
+        let mut numbers: Vec<_> = self.answers.iter().map(|answer| answer.number).collect();
+        numbers.sort_unstable();
+        let rows = numbers.chunk_by(|&one, &next| answered.range(one + 1..next).next().is_none());
+        self.in_a_row = rows.map(<[FlightId]>::len).max().unwrap_or(0);
+    }
 }
 
 /// A run that a probe has found to be true.
@@ -60,6 +78,8 @@ impl TrueRun {
 #[derive(Default)]
 pub(super) struct Held {
     runs: Vec<Run>,
+    /// The requests since the oldest held one whose answers can lie between those of a run: no failures, and no files.
+    answered: BTreeSet<FlightId>,
     true_run: Option<TrueRun>,
     last_wall: Option<Likeness>,
 }
@@ -80,13 +100,17 @@ impl Held {
     }
 
     pub fn push(&mut self, answer: Answer) {
-        match self.runs.iter_mut().find(|run| run.likeness.is_like(&answer.likeness)) {
-            Some(run) => {
-                run.answers.push(answer);
-                run.has_ended = false;
-            }
-            None => self.runs.push(Run { likeness: answer.likeness, answers: vec![answer], has_ended: false }),
-        }
+        let likeness = answer.likeness;
+        let Some(run) = self.runs.iter_mut().find(|run| run.likeness.is_like(&likeness)) else {
+            return self.runs.push(Run { likeness, answers: vec![answer], in_a_row: 1, has_ended: false });
+        };
+        run.answers.push(answer);
+        run.count_row(&self.answered);
+        run.has_ended = false;
+    }
+
+    pub fn has_url(&self, url: &str) -> bool {
+        self.runs.iter().flat_map(|run| &run.answers).any(|answer| answer.entry.url == url)
     }
 
     pub fn has_answer_like(&self, likeness: &Likeness) -> bool {
@@ -123,7 +147,7 @@ impl Held {
     }
 
     fn suspected_run(&self) -> Option<&Run> {
-        self.runs.iter().max_by_key(|run| (run.answers.len() >= FEW, self.is_known_wall(run), run.answers.len()))
+        self.runs.iter().max_by_key(|run| (run.is_long(), self.is_known_wall(run), run.answers.len()))
     }
 
     /// The last answer of the run that is most likely a wall's.
@@ -136,15 +160,15 @@ impl Held {
         let Some(run) = self.suspected_run() else { return Need::Nothing };
         let length = run.answers.len();
         let passing = run.answers.iter().filter(|answer| answer.is_passing()).count();
-        if run.has_ended {
+        if run.has_ended && run.is_long() {
             return Need::ProbeLastUrl;
-        } else if passing >= MANY_PASSING {
+        } else if passing.min(run.in_a_row) >= MANY_PASSING {
             return Need::Parking;
         }
         let is_due = match self.true_run_like(&run.likeness) {
             Some(_) if passing > 0 => false,
-            Some(true_run) => length >= FEW && true_run.is_due(length, now),
-            None => length >= FEW || self.is_known_wall(run),
+            Some(true_run) => run.is_long() && true_run.is_due(length, now),
+            None => run.is_long() || self.is_known_wall(run),
         };
         if is_due || is_urgent || self.is_full() { Need::ProbeGoodPage } else { Need::Nothing }
     }
@@ -155,36 +179,47 @@ impl Held {
     }
 
     /// Takes the answers that are `wanted`, in the order in which they came.
-    fn take(&mut self, mut is_wanted: impl FnMut(&Self, &Run, &Answer) -> bool) -> Vec<Answer> {
+    fn take(&mut self, mut is_wanted: impl FnMut(&Run, &Answer) -> bool) -> Vec<Answer> {
         let mut taken = Vec::new();
-        for place in 0..self.runs.len() {
-            let run = &self.runs[place];
+        for run in &mut self.runs {
             // The answers of a run are wanted in order, so those that go are its first.
-            let count = run.answers.iter().take_while(|answer| is_wanted(self, run, answer)).count();
-            taken.extend(self.runs[place].answers.drain(..count));
+            let count = run.answers.iter().take_while(|answer| is_wanted(run, answer)).count();
+            taken.extend(run.answers.drain(..count));
         }
         self.runs.retain(|run| !run.answers.is_empty());
         taken.sort_by_key(|answer| answer.came_at);
         taken
     }
 
-    /// Takes the answers that `later` has shown to be true. A run of more than a few is not true for having ended.
+    /// Takes the answers that `later` has shown to be true. A long run is not true for having ended.
     pub fn take_contradicted_by(&mut self, later: &Answer) -> Vec<Answer> {
+        let held_numbers = self.runs.iter().flat_map(|run| &run.answers).map(|answer| answer.number);
+        let oldest = held_numbers.min().unwrap_or(later.number);
+        while self.answered.first().is_some_and(|&number| number < oldest) {
+            self.answered.pop_first();
+        }
+        if !later.likeness.is_failure() && !later.is_file() {
+            self.answered.insert(later.number);
+        }
         for run in self.runs.iter_mut().filter(|run| run.answers.len() >= FEW) {
+            run.count_row(&self.answered);
             run.has_ended |= run.answers.last().is_some_and(|last| contradicts(later, last));
         }
-        self.take(|_, run, answer| run.answers.len() < FEW && contradicts(later, answer))
+        self.take(|run, answer| !run.is_long() && contradicts(later, answer))
     }
 
-    /// Takes those of the pages that are like no other answer for which `is_wanted` holds.
-    pub fn take_lone_pages(&mut self, mut is_wanted: impl FnMut(&Answer) -> bool) -> Vec<Answer> {
-        self.take(|held, run, answer| {
-            run.likeness.is_success() && run.answers.len() == 1 && !held.is_known_wall(run) && is_wanted(answer)
-        })
+    /// The pages that are like no other answer, and like no wall.
+    pub fn lone_pages(&self) -> impl Iterator<Item = &Answer> {
+        let is_lone_page = |run: &&Run| run.likeness.is_success() && run.answers.len() == 1 && !self.is_known_wall(run);
+        self.runs.iter().filter(is_lone_page).flat_map(|run| &run.answers)
+    }
+
+    pub fn take_numbers(&mut self, numbers: &[FlightId]) -> Vec<Answer> {
+        self.take(|_, answer| numbers.contains(&answer.number))
     }
 
     pub fn take_like(&mut self, likeness: &Likeness) -> Vec<Answer> {
-        self.take(|_, run, _| run.likeness.is_like(likeness))
+        self.take(|run, _| run.likeness.is_like(likeness))
     }
 
     /// A probe that was sent at `asked_at` has found no wall like `likeness`. Takes the answers that it speaks for.
@@ -192,11 +227,12 @@ impl Held {
     /// Those that call their cause passing stay unless they cannot wait, since their run may yet grow long.
     pub fn take_true(&mut self, likeness: Likeness, asked_at: Time, is_urgent: bool) -> Vec<Answer> {
         let must_go = is_urgent || self.is_full();
-        let answers = self.take(|_, _, answer| answer.came_at <= asked_at && (must_go || !answer.is_passing()));
+        let answers = self.take(|_, answer| answer.came_at <= asked_at && (must_go || !answer.is_passing()));
         let length = self.true_run_like(&likeness).map_or(0, |run| run.length) + answers.len();
         let run = TrueRun { likeness, length, probed_length: length, probed_at: asked_at, interruptions: 0 };
-        // The last wall may just have come and gone again.
-        self.true_run = Some(run).filter(|_| !likeness.is_success() || !self.is_like_last_wall(&likeness));
+        // Any site has some failures and refusals, but a page that was a wall once is never taken on trust.
+        self.last_wall.take_if(|wall| wall.is_like(&likeness) && !likeness.is_success());
+        self.true_run = Some(run).filter(|_| !self.is_like_last_wall(&likeness));
         answers
     }
 
@@ -204,6 +240,6 @@ impl Held {
     pub fn take_for_wall(&mut self, likeness: Likeness) -> Vec<Answer> {
         self.true_run = None;
         self.last_wall = Some(likeness);
-        self.take(|_, _, _| true)
+        self.take(|_, _| true)
     }
 }

@@ -80,10 +80,12 @@ impl Dispatcher {
 
     /// Work that may start now. Call it only after [`Self::commit`].
     pub fn assign(&mut self, now: Time) -> Result<Option<Assignment>> {
+        let until = Time::now() + MAX_REFUSING;
+        // The held pages have their places within --max-pages before any other page gets one.
         if self.walls.all_held() > 0 && !self.has_room_beyond(self.walls.all_held()) {
             self.accept_lone_pages(now)?;
+            self.commit()?;
         }
-        let until = Time::now() + MAX_REFUSING;
         while self.has_room_for_page()
             && let Some(host) = self.core.next_turn(now)
         {

@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use crate::frontier::QueueId;
+use crate::refresh::FAILED_REFRESH;
 
 #[derive(Clone, Copy, Default)]
 struct Tally {
@@ -40,6 +41,6 @@ impl Visits {
     pub fn problem(&self, host: QueueId) -> Option<(&str, String)> {
         let Tally { visits, failed } = *self.tallies.get(host)?;
         let (url, problem) = self.failures.get(&host).filter(|_| failed > visits / 2)?;
-        Some((url, format!("{failed} of {visits} visits to known pages failed, the last at {url}: {problem}")))
+        Some((url, format!("{FAILED_REFRESH} for {failed} of {visits} pages, such as {url}: {problem}")))
     }
 }

@@ -18,9 +18,10 @@ use crate::crawl::likeness::Likeness;
 use crate::crawl::outcome::Outcome;
 use crate::error::Result;
 use crate::frontier::schedule::FlightId;
-use crate::frontier::{Core, Entry, QueueId, Ticket, Time};
+use crate::frontier::{Entry, QueueId, Ticket, Time};
 use crate::normalize::Parts;
 use crate::policy::Role;
+use crate::stats::Via;
 
 /// What the held answers of all hosts may take. As that fills, only smaller pages are held, and a wall's are small.
 const MAX_HELD_BYTES: usize = 16 << 20;
@@ -160,6 +161,7 @@ impl Dispatcher {
         let is_plain_page = answer.likeness.is_success() && !held.has_answer_like(&answer.likeness);
         let is_true = is_unchanged
             || matches!(answer.likeness, Likeness::Unread)
+            || answer.outcome.links.via == Via::Sitemap
             || answer.redirects_to_own_path()
             || is_true_page
             || (is_plain_page && is_too_large);
@@ -179,14 +181,14 @@ impl Dispatcher {
                 self.core.give_back(host, &answer.entry);
                 continue;
             }
-            if answer.likeness.is_success() && answer.outcome.page.error.is_none() {
+            if good_pages::may_serve_as_probe(&answer) {
                 if !answer.is_file()
                     && answer.url().target != "/"
                     && !self.walls.watch(host).good_pages.has_inner_page()
                 {
                     answer.outcome.labels.push(label_of_good_page(answer.url().host));
                 }
-                self.walls.watch(host).good_pages.add(&answer);
+                self.walls.watch(host).good_pages.add(&answer, self.settings.content.as_deref());
             }
             self.record_or_retry(host, answer.entry, answer.outcome, now)?;
         }
@@ -206,7 +208,13 @@ impl Dispatcher {
         let mut is_urgent = self.walls.bytes > 2 * MAX_HELD_BYTES;
         if !self.has_next_page(host, now) {
             // Only the links of a held page can give the host more to do, and so bring a later answer.
-            let pages = self.walls.take(host, |held| held.take_lone_pages(|page| has_new_link(&mut self.core, page)));
+            let mut leading_on = Vec::new();
+            for page in self.walls.watch(host).held.lone_pages() {
+                if self.core.has_new_url_for(page.url().host, &page.outcome.links)? {
+                    leading_on.push(page.number);
+                }
+            }
+            let pages = self.walls.take(host, |held| held.take_numbers(&leading_on));
             is_urgent |= pages.is_empty() && self.core.schedule.in_flight_to(host) == 0;
             self.accept(host, pages, now)?;
         }
@@ -237,7 +245,8 @@ impl Dispatcher {
     pub(super) fn accept_lone_pages(&mut self, now: Time) -> Result<()> {
         let holds_answers = |(&host, watch): (&QueueId, &Box<Watch>)| (!watch.held.is_empty()).then_some(host);
         for host in Vec::from_iter(self.walls.watches.iter().filter_map(holds_answers)) {
-            let pages = self.walls.take(host, |held| held.take_lone_pages(|_| true));
+            let numbers: Vec<_> = self.walls.watch(host).held.lone_pages().map(|page| page.number).collect();
+            let pages = self.walls.take(host, |held| held.take_numbers(&numbers));
             self.accept(host, pages, now)?;
             self.wake(host);
         }
@@ -252,7 +261,7 @@ impl Dispatcher {
         if let Some(page) = walled_page.map(|(_, page)| page).or_else(|| watch.good_pages.best_for(suspect)) {
             return Ok(Some(page.clone()));
         }
-        let page = good_pages::from_earlier_runs(&mut self.core, suspect)?;
+        let page = good_pages::from_earlier_runs(&mut self.core, suspect, &watch.held)?;
         Ok(page.filter(|page| self.may_probe(host, &page.url, now)))
     }
 
@@ -390,9 +399,4 @@ impl Dispatcher {
         }
         Ok(())
     }
-}
-
-fn has_new_link(core: &mut Core, page: &Answer) -> bool {
-    // A filter that cannot be read stops the crawl when the page is recorded.
-    page.outcome.links.links.iter().any(|link| !core.is_known_seen(link.mark).unwrap_or(false))
 }

@@ -10,11 +10,13 @@ use redis::{Script, cmd};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::wire::CONTAINS;
 use super::wire::COUNTER_PREFIX;
 use super::worker_journal::Membership;
 use crate::error::Result;
 use crate::filter::Spec;
-use crate::filter::bitmaps::{About, Name, Shard, Versioned, number};
+use crate::filter::bitmaps::{About, Name, Shard, Versioned, number, push_key};
+use crate::frontier::entry::queue_name;
 use crate::frontier::time::Time;
 use crate::normalize::{Fingerprint, KeyHistory};
 use crate::policy::SeedHosts;
@@ -102,6 +104,19 @@ impl Job {
             differences if differences.is_empty() => Ok(job),
             differences => Err(Error::JobDiffers { job: job.name.given, differences }),
         }
+    }
+
+    /// Whether the filter has `mark`, which is one of `url`.
+    pub fn filter_claims(&mut self, url: &str, mark: Fingerprint) -> Result<bool> {
+        #[derive(Serialize)]
+        struct ContainsRequest<'a> {
+            job: &'a str,
+        }
+        let mut blob = Vec::new();
+        push_key(&mut blob, self.about.rules.keys.in_filter(mark));
+        let mut call = CONTAINS.key(self.name.shard(self.partition_of(queue_name(url))));
+        call.arg(json(&ContainsRequest { job: &self.about.id })).arg(blob);
+        self.connection.ask(Call::Script(call))
     }
 
     pub fn upgrade(&mut self) -> Result<()> {

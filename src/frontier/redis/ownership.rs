@@ -12,6 +12,7 @@ use crate::frontier::entry::QueueId;
 use crate::frontier::fence::Fence;
 use crate::frontier::store::{Ownership, QueueStatus};
 use crate::frontier::time::Time;
+use crate::normalize::Fingerprint;
 use crate::policy::SeedHosts;
 use crate::remote::Call;
 
@@ -54,6 +55,10 @@ impl Ownership for RedisStore {
 
     fn has_work_elsewhere(&self) -> bool {
         !self.partitions.is_drained
+    }
+
+    fn filter_claims(&mut self, url: &str, mark: Fingerprint) -> Result<bool> {
+        self.job.filter_claims(url, mark)
     }
 
     fn widen_scope(&mut self, of_job: &[&str], of_worker: &[&str]) -> Result<()> {

@@ -8,18 +8,16 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use redis::cmd;
-use serde::Serialize;
 
 use super::ended::ListedEnded;
 use super::entry::referrer_of;
 use super::job::{self, Job, JobAddress};
 use super::job_stats::{self, History, LAST_RUN, OUTAGES, StoredOutage};
 use super::table::JobTable;
-use super::wire::CONTAINS;
 use super::worker_journal::Membership;
 use crate::Error;
 use crate::error::Result;
-use crate::filter::bitmaps::{Load, push_key};
+use crate::filter::bitmaps::Load;
 use crate::frontier::catalog::CatalogReader;
 use crate::frontier::ended::EndedList;
 use crate::frontier::entry::{Entry, Refusal, Ticket, queue_name};
@@ -33,7 +31,6 @@ use crate::frontier::view::{
 };
 use crate::normalize::{Fingerprint, KeyRules};
 use crate::policy::SeedHosts;
-use crate::remote::{Call, json};
 use crate::stats::{Counter, Counters, Stats, Timeline, ratio};
 
 const ALL_LISTS: [EndedList; 6] = [
@@ -212,15 +209,7 @@ impl View for JobView {
     }
 
     fn filter_claims(&mut self, url: &str, key: Fingerprint) -> Result<bool> {
-        #[derive(Serialize)]
-        struct ContainsRequest<'a> {
-            job: &'a str,
-        }
-        let mut blob = Vec::new();
-        push_key(&mut blob, self.job.about.rules.keys.in_filter(key));
-        let mut call = CONTAINS.key(self.job.name.shard(self.job.partition_of(queue_name(url))));
-        call.arg(json(&ContainsRequest { job: &self.job.about.id })).arg(blob);
-        self.job.connection.ask(Call::Script(call))
+        self.job.filter_claims(url, key)
     }
 
     fn admissions(&mut self, url: &str, key: Fingerprint) -> Result<Vec<Admission>> {

@@ -15,7 +15,8 @@ use std::time::Duration;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::Overview;
-use super::figures::counted;
+use super::figures::{counted, inert};
+use super::hosts::HostRow;
 
 /// The report as a file.
 pub(crate) fn render(overview: &Overview) -> String {
@@ -71,7 +72,7 @@ fn status_line(state: &str, words: &str) -> Markup {
     html! { p #status { b #state class={ "badge " (state.to_lowercase()) } { (state) } " " span #words { (words) } } }
 }
 
-/// Whether the crawl is running, done or stopped, and what is left of it.
+/// Whether the crawl is running, done, incomplete or stopped, and what is left of it.
 fn status(overview: &Overview, activity: Option<&str>) -> Markup {
     let pages = &overview.stats.pages;
     let pending = counted(pages.pending, "URL");
@@ -79,6 +80,10 @@ fn status(overview: &Overview, activity: Option<&str>) -> Markup {
         ("Running", format!("{pending} pending."))
     } else if !overview.failed_seeds.is_empty() {
         ("Failed", "No seed has given a page.".into())
+    } else if let Some(HostRow { host, down: Some(problem), .. }) = overview.turning_away.first() {
+        let (problem, flags) = (inert(problem), &overview.flags);
+        let retry = if pages.pending == 0 { " --retry-failed" } else { "" };
+        ("Incomplete", format!("{host} stopped giving pages: {problem}. To go on, run crawler resume{flags}{retry}."))
     } else if pages.pending == 0 {
         ("Done", "Nothing is pending.".into())
     } else {

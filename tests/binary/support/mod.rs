@@ -202,6 +202,11 @@ impl Scratch {
     }
 }
 
+/// A kill repeats the requests in flight to a host, and as many whose answers were held.
+pub fn repeats_per_kill(per_host: usize) -> usize {
+    2 * per_host
+}
+
 pub fn explain(scratch: &Scratch, url: &str) -> Value {
     scratch.run(&format!("explain '{url}' --json")).exits(0).json()
 }

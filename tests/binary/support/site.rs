@@ -146,6 +146,11 @@ impl Site {
         self.log.lock().unwrap().requests.clone()
     }
 
+    /// The requests that are not probes.
+    pub fn log_without_probes(&self) -> Vec<Request> {
+        self.log().into_iter().filter(|request| !request.is_probe()).collect()
+    }
+
     pub fn requests(&self) -> usize {
         self.log.lock().unwrap().requests.len()
     }
@@ -156,7 +161,7 @@ impl Site {
 
     /// The paths asked for, in order, but for robots.txt and probes.
     pub fn hits(&self) -> Vec<String> {
-        let pages = self.log().into_iter().filter(|request| request.path != "/robots.txt" && !request.is_probe());
+        let pages = self.log_without_probes().into_iter().filter(|request| request.path != "/robots.txt");
         pages.map(|request| request.path).collect()
     }
 

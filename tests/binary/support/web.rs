@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 #[derive(Clone, Default)]
 pub struct Log {
-    /// Requests by host and page.
+    /// Requests by host and page, without probes.
     pub pages: HashMap<(usize, usize), usize>,
     /// The shortest time between two requests to one host, robots.txt included.
     pub shortest_gap: Option<Duration>,
@@ -44,13 +44,16 @@ impl Shared {
         let mut request = [0; 1024];
         loop {
             let length = stream.read(&mut request).await?;
-            let Some(path) = str::from_utf8(&request[..length]).unwrap().split(' ').nth(1) else { return Ok(()) };
+            let head = str::from_utf8(&request[..length]).unwrap();
+            let Some(path) = head.split(' ').nth(1) else { return Ok(()) };
             let (page, now) = (path[1..].parse::<usize>().ok(), Instant::now());
             {
                 let mut log = self.log.lock().unwrap();
                 let gap = log.last.insert(host, now).map(|before| now - before);
                 log.shortest_gap = log.shortest_gap.into_iter().chain(gap).min();
-                page.into_iter().for_each(|page| *log.pages.entry((host, page)).or_default() += 1);
+                if let Some(page) = page.filter(|_| !head.contains("no-cache")) {
+                    *log.pages.entry((host, page)).or_default() += 1;
+                }
             }
             self.unanswered.fetch_add(1, Ordering::SeqCst);
             _ = self.is_open.subscribe().wait_for(|is_open| *is_open).await;
