@@ -253,7 +253,7 @@ fn lastmod_brings_pages_forward_only_where_it_is_true(scratch: &Scratch) {
     crawl("--refresh 0s --exclude sitemap");
 
     let edited = "/0 /1 /2 /3 /4 /5 /6 /7";
-    edited.split(' ').for_each(|path| honest.write(path, "Edited"));
+    edited.split(' ').for_each(|path| honest.write(path, &format!("<title>{path}</title>Edited")));
     announce(&honest, edited);
     announce(&lying, &paths);
     let before = lying.site.hits().len();

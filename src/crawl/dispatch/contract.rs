@@ -172,7 +172,7 @@ impl Rig {
 
     /// Lets the probes that settle a failure go.
     fn settle(&mut self) {
-        while self.dispatcher().walls.all_held() > 0 {
+        while self.dispatcher().watches.all_held() > 0 {
             assert!(self.try_take().is_none());
         }
         self.dispatcher().commit().unwrap();

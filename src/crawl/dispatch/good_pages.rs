@@ -1,7 +1,6 @@
 //! The pages that a host has given well, one of which a probe asks for again.
 
 use super::answer::Answer;
-use super::held::Held;
 use crate::Page;
 use crate::crawl::likeness::{Likeness, hash};
 use crate::error::Result;
@@ -37,6 +36,11 @@ enum Sign {
 }
 
 impl GoodPage {
+    /// Caches keep the home page, and proxies serve files, while the rest of a site is away.
+    pub fn is_inner_page(&self) -> bool {
+        !self.is_file && Parts::of(&self.url).target != "/"
+    }
+
     /// Whether `answer` may be this page.
     pub fn may_be(&self, answer: &Answer) -> bool {
         let (page, links) = (&answer.outcome.page, &answer.outcome.links);
@@ -84,9 +88,8 @@ impl GoodPages {
         self.0.is_empty()
     }
 
-    /// Whether one is HTML, and not the home page.
     pub fn has_inner_page(&self) -> bool {
-        self.0.iter().any(|page| !page.is_file && Parts::of(&page.url).target != "/")
+        self.0.iter().any(GoodPage::is_inner_page)
     }
 
     /// `answer` is a success, and true. `selector` is that of `--content`.
@@ -106,29 +109,26 @@ impl GoodPages {
         self.0.push(GoodPage { url: url.clone(), sign, is_file });
     }
 
-    /// The latest that is unlike `suspect`. HTML goes first, then the same folder, and last the home page, which caches keep.
+    /// The latest that is unlike `suspect`. Inner pages go first, and of those one in the same folder.
     pub fn best_for(&self, suspect: &Answer) -> Option<&GoodPage> {
         let rank = |page: &&GoodPage| {
-            let is_home = Parts::of(&page.url).target == "/";
-            (!page.is_file, !is_home, folder_of(&page.url) == folder_of(&suspect.entry.url))
+            (page.is_inner_page(), !page.is_file, folder_of(&page.url) == folder_of(&suspect.entry.url))
         };
         self.0.iter().filter(|page| !page.may_be(suspect)).max_by_key(rank)
     }
 }
 
-/// A page of the host of `suspect` that this folder has recorded, or else the page that led to it.
-pub(super) fn from_earlier_runs(core: &mut Core, suspect: &Answer, held: &Held) -> Result<Option<GoodPage>> {
-    let record = core.record_with_label(label_of_good_page(suspect.url().host))?;
-    let recorded = record
-        .and_then(|record| serde_json::from_slice(&record).ok())
-        .map(|Page { url, title, bytes, .. }| GoodPage { url, sign: Sign::Record { title, bytes }, is_file: false });
+/// The page of the host of `suspect` that this folder has recorded for later runs.
+pub(super) fn recorded(core: &mut Core, suspect: &Answer) -> Result<Option<GoodPage>> {
+    let Some(record) = core.record_with_label(label_of_good_page(suspect.url().host))? else { return Ok(None) };
+    let Ok(Page { url, title, bytes, .. }) = serde_json::from_slice(&record) else { return Ok(None) };
+    Ok(Some(GoodPage { url, sign: Sign::Record { title, bytes }, is_file: false }))
+}
+
+/// The page that has linked to that of `suspect`. It serves where another worker or an earlier release has the records.
+pub(super) fn referrer(suspect: &Answer) -> Option<GoodPage> {
     let ticket = &suspect.entry.ticket;
     let was_linked = ticket.chain.is_empty() && matches!(ticket.class.role, Role::Page | Role::Asset);
-    let referrer =
-        suspect.outcome.page.referrer.clone().filter(|url| was_linked && Parts::of(url).host == suspect.url().host);
-    let referrer = referrer.map(|url| GoodPage { url, sign: Sign::LinkTo(suspect.entry.url.clone()), is_file: false });
-    // In a refresh the recorded page may be among the suspected ones, and may really have changed with them.
-    let is_suspected = recorded.as_ref().is_some_and(|page| held.has_url(&page.url));
-    let page = if is_suspected { referrer.or(recorded) } else { recorded.or(referrer) };
-    Ok(page.filter(|page| !page.may_be(suspect)))
+    let url = suspect.outcome.page.referrer.clone().filter(|_| was_linked)?;
+    Some(GoodPage { url, sign: Sign::LinkTo(suspect.entry.url.clone()), is_file: false })
 }

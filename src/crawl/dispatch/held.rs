@@ -109,10 +109,6 @@ impl Held {
         run.has_ended = false;
     }
 
-    pub fn has_url(&self, url: &str) -> bool {
-        self.runs.iter().flat_map(|run| &run.answers).any(|answer| answer.entry.url == url)
-    }
-
     pub fn has_answer_like(&self, likeness: &Likeness) -> bool {
         self.runs.iter().any(|run| run.likeness.is_like(likeness))
     }

@@ -33,7 +33,7 @@ impl Dispatcher {
     /// Whether the host's budget is spent, or will be by the requests that have no outcome yet.
     pub(super) fn is_over_budget(&self, host: QueueId) -> bool {
         let Some(budget) = self.core.schedule.max_pages(host) else { return false };
-        let unfinished = self.core.schedule.in_flight_to(host) as usize + self.walls.held(host);
+        let unfinished = self.core.schedule.in_flight_to(host) as usize + self.watches.held(host);
         self.core.facts(host).finished + unfinished as u64 >= budget
     }
 
@@ -57,16 +57,16 @@ impl Dispatcher {
     pub(super) fn wants_pages(&self, host: QueueId) -> bool {
         let is_open = self.parked.get(host).is_none_or(|parked| parked.may_try_page);
         // Its held answers may be the last pages that --max-pages allows.
-        let has_room = self.walls.held(host) == 0 || self.has_room_beyond(self.walls.all_held());
-        is_open && has_room && !self.walls.is_probing(host) && !self.is_held_by_budget(host)
+        let has_room = self.watches.held(host) == 0 || self.has_room_beyond(self.watches.all_held());
+        is_open && has_room && !self.watches.is_probing(host) && !self.is_held_by_budget(host)
     }
 
     /// Something changed for `host`: it is in line if and only if it has work.
     pub(super) fn wake(&mut self, host: QueueId) {
-        let holds_answers = self.walls.held(host) > 0;
+        let holds_answers = self.watches.held(host) > 0;
         let must_look_at_held =
-            holds_answers && self.core.schedule.in_flight_to(host) == 0 && !self.walls.is_probing(host);
-        let has_request = self.origins.has_request(host) || self.walls.has_probe_to_send(host) || must_look_at_held;
+            holds_answers && self.core.schedule.in_flight_to(host) == 0 && !self.watches.is_probing(host);
+        let has_request = self.origins.has_request(host) || self.watches.has_probe_to_send(host) || must_look_at_held;
         let parked = self.parked.get(host);
         let tries_page = parked.is_some_and(|parked| parked.may_try_page);
         let demand = Demand {
@@ -82,7 +82,7 @@ impl Dispatcher {
     pub fn assign(&mut self, now: Time) -> Result<Option<Assignment>> {
         let until = Time::now() + MAX_REFUSING;
         // The held pages have their places within --max-pages before any other page gets one.
-        if self.walls.all_held() > 0 && !self.has_room_beyond(self.walls.all_held()) {
+        if self.watches.all_held() > 0 && !self.has_room_beyond(self.watches.all_held()) {
             self.accept_lone_pages(now)?;
             self.commit()?;
         }
@@ -160,9 +160,9 @@ impl Dispatcher {
             NextUrl::DueAt(due) => self.core.schedule.line_up(host, due),
             NextUrl::Nothing => {}
         }
-        let held = self.walls.held(host);
+        let held = self.watches.held(host);
         self.look_at_held(host, now)?;
-        if self.walls.held(host) < held || self.walls.has_probe_to_send(host) {
+        if self.watches.held(host) < held || self.watches.has_probe_to_send(host) {
             self.wake(host);
         }
         Ok(None)
@@ -313,7 +313,7 @@ impl Dispatcher {
         match kind {
             TaskKind::Page { entry, .. } | TaskKind::Check { entry, .. } => self.core.give_back(host, &entry),
             TaskKind::Robots(request) => self.origins.send(host, request),
-            TaskKind::Probe(_) => self.walls.withdraw_probe(host),
+            TaskKind::Probe(_) => self.watches.withdraw_probe(host),
             TaskKind::Resolve(_) => {}
         }
         self.wake(host);
@@ -321,8 +321,11 @@ impl Dispatcher {
 
     /// Ends a lease that has no outcome. Its URL stays pending for the next run.
     pub fn abandon(&mut self, lease: FlightId, now: Time) {
-        let host = self.core.schedule.end(lease, now).queue;
-        self.wake(host);
+        let flight = self.core.schedule.end(lease, now);
+        if flight.work == Work::Robots {
+            self.watches.withdraw_probe(flight.queue);
+        }
+        self.wake(flight.queue);
     }
 
     /// The request that `host` last started has reached it.

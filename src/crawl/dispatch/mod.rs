@@ -15,6 +15,7 @@ mod notices;
 mod origins;
 mod parked;
 mod patience;
+mod probes;
 mod recorder;
 mod refreshing;
 mod reviews;
@@ -25,6 +26,7 @@ mod spellings;
 mod traps;
 mod visits;
 mod walls;
+mod watches;
 mod work;
 
 use std::sync::Arc;
@@ -41,7 +43,7 @@ use self::refreshing::Refreshing;
 use self::reviews::Reviews;
 use self::traps::Traps;
 use self::visits::Visits;
-use self::walls::Walls;
+use self::watches::Watches;
 pub(super) use self::work::{Assignment, RobotsAnswer, TaskKind};
 use super::blocklist::Blocklist;
 use super::hooks::{LinkFilter, Receiver};
@@ -79,7 +81,7 @@ pub(super) struct Dispatcher {
     learning: Learning,
     refreshing: Refreshing,
     reviews: Reviews,
-    walls: Walls,
+    watches: Watches,
     parked: ParkedHosts,
     visits: Visits,
     /// Set while only parked hosts are left.
@@ -156,7 +158,7 @@ impl Dispatcher {
             origins: Origins::new(Spool::new(&settings.state)),
             allowed: HashSet::default(),
             confirming: Vec::new(),
-            walls: Walls::default(),
+            watches: Watches::default(),
             parked: ParkedHosts::default(),
             visits: Visits::default(),
             wait: None,
@@ -217,7 +219,7 @@ impl Dispatcher {
             let host = self.core.queue_id(queue_name(&page.entry.url));
             if self.core.facts(host).pending == 0 {
                 self.origins.drop_idle_rules(host);
-                self.walls.forget(host);
+                self.watches.forget(host);
             }
         }
         Ok(())
@@ -278,7 +280,7 @@ impl Dispatcher {
         let has_parked_hosts = !self.parked.is_empty() && !has_given_up;
         let has_work_to_come =
             self.core.has_work_elsewhere() || self.learning.owes_urls() || self.refreshing.has_work();
-        self.core.schedule.is_drained() && !has_work_to_come && !has_parked_hosts && self.walls.all_held() == 0
+        self.core.schedule.is_drained() && !has_work_to_come && !has_parked_hosts && self.watches.all_held() == 0
     }
 
     pub fn bottleneck(&mut self) -> Bottleneck {

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::answer::Answer;
 use super::good_pages::GoodPage;
-use super::walls::Question;
+use super::watches::Question;
 use super::{Dispatcher, Purpose, RobotsRequest};
 use crate::crawl::likeness::Likeness;
 use crate::error::Result;
@@ -164,7 +164,7 @@ impl Dispatcher {
         self.core.schedule.set_parked(host, false);
         self.origins.reopen(host);
         // A wall that has stood since the run began may have covered robots.txt too, which then allowed everything.
-        if parked.wall.is_some_and(|wall| !wall.is_failure()) && !self.walls.has_good_page(host) {
+        if parked.wall.is_some_and(|wall| !wall.is_failure()) && !self.watches.has_good_page(host) {
             [false, true].into_iter().for_each(|secure| self.origins.forget_older(host, secure, Time::NEVER));
         }
         self.note_return(host, now)
@@ -216,8 +216,9 @@ impl Dispatcher {
             return self.parked.plan_probe(host, allowed_at);
         }
         let has_work = self.core.facts(host).pending > 0 && !self.is_held_by_budget(host);
-        let is_busy =
-            self.core.schedule.in_flight_to(host) > 0 || self.origins.has_request(host) || self.walls.is_probing(host);
+        let is_busy = self.core.schedule.in_flight_to(host) > 0
+            || self.origins.has_request(host)
+            || self.watches.is_probing(host);
         let QueueFacts { has_http, has_https, .. } = *self.core.facts(host);
         let answered_securely = self.parked.answered_securely(host);
         let Some(parked) = self.parked.get_mut(host) else { return };
@@ -228,7 +229,7 @@ impl Dispatcher {
             let secure = answered_securely.unwrap_or(untried_scheme);
             match (parked.wall, &parked.good_page) {
                 (Some(wall), Some(page)) if parked.probes % 2 == 0 => {
-                    self.walls.plan_probe(host, Question::GoodPage(page.clone()), wall, false);
+                    self.watches.plan_probe(host, Question::GoodPage(page.clone()), wall, false);
                 }
                 (Some(_), _) if !self.origins.is_unreachable(host, secure) => parked.may_try_page = true,
                 _ => {
