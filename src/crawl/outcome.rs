@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde_json::Value;
 
 use crate::extract::Visible;
 use crate::fetch::{Failure, Validators};
@@ -46,6 +47,14 @@ pub(super) struct Outcome {
     /// When the response had come, which may be long before it was read.
     pub received_at: Time,
     pub server_address: Option<IpAddr>,
+}
+
+/// Roughly the memory of a field, which is a text or a list of texts.
+fn bytes_of(field: &Value) -> usize {
+    match field {
+        Value::Array(texts) => texts.iter().map(bytes_of).sum(),
+        _ => size_of::<Value>() + field.as_str().map_or(0, str::len),
+    }
 }
 
 impl Outcome {
@@ -103,9 +112,9 @@ impl Outcome {
 
     /// Roughly the memory that it holds.
     pub fn bytes(&self) -> usize {
-        let fields = self.page.fields.values().map(|value| value.to_string().len()).sum::<usize>();
+        let fields = self.page.fields.values().map(bytes_of).sum::<usize>();
         let links = self.links.text.len() + self.links.links.len() * size_of::<Link>();
         let claims = self.claims.iter().map(|claim| size_of::<Claim>() + claim.url.len()).sum::<usize>();
-        self.body.len() + self.attachments.bytes() + fields + links + claims + self.page.text().map_or(0, str::len)
+        self.body.len() + self.attachments.bytes() + fields + links + claims
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use encoding_rs::UTF_8;
 use reqwest::header::HeaderName;
+use serde_json::Value;
 
 use super::acting_links::acting_links;
 use super::content::Content;
@@ -20,7 +21,6 @@ use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, Validators, deco
 use crate::frontier::{Ticket, Time};
 use crate::learn::Rule;
 use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver};
-use crate::output::LaterFields;
 use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
 use crate::refresh::Claim;
 use crate::stats::Via;
@@ -110,9 +110,7 @@ fn note_body(outcome: &mut Outcome, received: &Received, body: Payload) {
 
 fn note_text(outcome: &mut Outcome, hash: Option<Fingerprint>) {
     outcome.text = hash;
-    if let Some(field) = &mut outcome.page.later.text_hash {
-        *field = hash.map(in_hexadecimal);
-    }
+    outcome.page.text_hash = hash.map(in_hexadecimal);
 }
 
 /// `None` if `body` is no sitemap, whatever it was asked for as.
@@ -152,8 +150,9 @@ fn example_if_all_out_of_reach(urls: &[String], received: &Received, role: Role)
 impl Reader {
     /// With `lists_links`, each outcome has its record of the link graph, whatever the settings say.
     pub fn new(settings: &Settings, lists_links: bool) -> Result<Self> {
+        let own_fields: Vec<_> = Page::FIELDS.iter().copied().chain(settings.text.then_some(Page::TEXT)).collect();
         Ok(Self {
-            selectors: Selectors::new(settings, Page::FIELDS)?,
+            selectors: Selectors::new(settings, &own_fields)?,
             token: product_token(&settings.user_agent).to_owned(),
             max_body: settings.max_body as usize,
             assets: settings.assets,
@@ -179,7 +178,9 @@ impl Reader {
     /// Gives a new record the optional fields that this run fills in.
     pub fn add_null_fields(&self, page: &mut Page) {
         page.fields = self.selectors.as_ref().map(Selectors::null_fields).unwrap_or_default();
-        page.later = LaterFields::beside(&page.fields, self.keeps_text);
+        if self.keeps_text {
+            page.fields.insert(Page::TEXT.into(), Value::Null);
+        }
     }
 
     pub fn may_be_sitemap(&self, page: &Page, content: Content, role: Role) -> bool {
@@ -205,7 +206,8 @@ impl Reader {
         let response = &received.response;
         outcome.page.noindex = received.directives.noindex;
         outcome.validators = Validators::of(response.headers());
-        outcome.page.set_validators(&outcome.validators);
+        outcome.page.etag.clone_from(&outcome.validators.etag);
+        outcome.page.last_modified.clone_from(&outcome.validators.last_modified);
         if response.values(NO_VARY_SEARCH).next().is_some() {
             outcome.declared = Rule::from_no_vary_search(&Vec::from_iter(response.values(NO_VARY_SEARCH)).join(", "));
         }
@@ -282,7 +284,7 @@ impl Reader {
             markup.links.retain(|(_, kind)| *kind == LinkKind::Asset || !selectors.selects_links());
             match selectors.apply(&source, lane.is_quick()) {
                 Ok(selected) => {
-                    page.fields = selected.fields;
+                    page.fields.extend(selected.fields);
                     page.truncated |= selected.is_cut;
                     chosen_part = selected.content;
                     markup.links.extend(selected.links.into_iter().flatten().map(|(href, kind)| (href.into(), kind)));
@@ -338,9 +340,9 @@ impl Reader {
         };
         note_text(outcome, outcome.visible.map(|visible| visible.text));
         #[cfg(feature = "text")]
-        if let Some(field) = &mut outcome.page.later.text {
+        if self.keeps_text {
             let text = crate::extract::main_text(source, chosen_part);
-            *field = text.markdown;
+            outcome.page.fields.insert(Page::TEXT.into(), text.markdown.into());
             outcome.page.truncated |= text.is_cut;
         }
     }

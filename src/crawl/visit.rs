@@ -320,9 +320,6 @@ impl Stash {
             queue.push(&outcome.attachments.take(series))?;
         }
         queue.push(Value::Object(std::mem::take(&mut outcome.page.fields)).to_string().as_bytes())?;
-        if let Some(Some(text)) = &mut outcome.page.later.text {
-            queue.push(std::mem::take(text).as_bytes())?;
-        }
         Ok(Self(queue))
     }
 
@@ -333,9 +330,6 @@ impl Stash {
         }
         outcome.page.fields =
             serde_json::from_slice(&self.0.pop()?.unwrap_or_default()).or_cannot("read", self.0.path())?;
-        if let Some(Some(text)) = &mut outcome.page.later.text {
-            *text = String::from_utf8_lossy(&self.0.pop()?.unwrap_or_default()).into_owned();
-        }
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use super::{Table, broken, duplicates};
 use crate::frontier::view::{JournalView, ListedUrl, Records, StoredRecord, Urls, View, VisitResult};
 use crate::frontier::{Location, Time};
 use crate::normalize::Fingerprint;
-use crate::output::{LaterFields, Series, graph};
+use crate::output::{Series, graph};
 use crate::stats::{Counter, Finding};
 use crate::{Error, Page};
 
@@ -101,7 +101,7 @@ pub(super) fn parse_record(line: &[u8]) -> Value {
 
 fn export_records(records: &Records, only_failed: bool, table: &mut Table<impl Write>) -> VisitResult {
     let extracted = records.runs.iter().flat_map(|run| &run.fields).map(String::as_str);
-    let columns: IndexSet<_> = Page::FIELDS.iter().copied().chain(extracted).chain(LaterFields::NAMES).collect();
+    let columns: IndexSet<_> = Page::FIELDS.iter().copied().chain(extracted).chain([Page::TEXT]).collect();
     table.begin(&Vec::from_iter(columns), 1)?;
     records.visit(|record| {
         if !only_failed || record.counts.get(Counter::Failed) > 0 {

@@ -13,7 +13,6 @@ mod warc;
 use std::path::PathBuf;
 
 pub(crate) use attachments::{Attacher, Attachments, Exchange};
-pub(crate) use page::LaterFields;
 pub use page::Page;
 pub(crate) use pages_file::PAGES_FILE;
 pub(crate) use volumes::Series;

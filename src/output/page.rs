@@ -2,10 +2,10 @@
 
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use crate::fetch::{ErrorKind, Failure, Validators, is_transient_status};
+use crate::fetch::{ErrorKind, Failure, is_transient_status};
 use crate::stats::{Counter, Counts};
 
 /// One finished URL: a line of `pages.jsonl`.
@@ -49,52 +49,33 @@ pub struct Page {
     pub noindex: bool,
     /// The XXH3-128 hash of the decompressed body, in hexadecimal. `None` if the body was not wanted and not read.
     pub content_hash: Option<String>,
-    #[serde(flatten, skip_deserializing)]
-    pub(crate) later: LaterFields,
+    #[serde(default, deserialize_with = "text_or_none")]
+    pub(crate) text_hash: Option<String>,
+    #[serde(default, deserialize_with = "text_or_none")]
+    pub(crate) duplicate_of: Option<String>,
+    #[serde(default, deserialize_with = "text_or_none")]
+    pub(crate) etag: Option<String>,
+    #[serde(default, deserialize_with = "text_or_none")]
+    pub(crate) last_modified: Option<String>,
+    #[serde(default, deserialize_with = "text_or_none", skip_serializing_if = "Option::is_none")]
+    pub(crate) change: Option<String>,
     /// The WARC file that holds the response, relative to the state folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warc_file: Option<String>,
     /// Where the response record starts in that file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warc_offset: Option<u64>,
-    /// The fields that `extract` asked for.
+    /// The fields that `extract` asked for, and `text`.
     #[serde(flatten)]
     pub fields: Map<String, Value>,
 }
 
-/// The fields that were added once `--extract` could already have their names. A user's field takes the place of ours.
-/// One that is `None` is left out of the record, and `Some(None)` is `null`.
-#[derive(Clone, Debug, Default, Serialize)]
-pub(crate) struct LaterFields {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub text_hash: Option<Option<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub duplicate_of: Option<Option<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub etag: Option<Option<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_modified: Option<Option<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub change: Option<Option<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub text: Option<Option<String>>,
-}
-
-impl LaterFields {
-    pub const NAMES: [&str; 6] = ["text_hash", "duplicate_of", "text", "etag", "last_modified", "change"];
-
-    /// All that a record has beside the user's `fields`, each as `null`.
-    pub fn beside(fields: &Map<String, Value>, keeps_text: bool) -> Self {
-        let unless_taken = |name| if fields.contains_key(name) { None } else { Some(None) };
-        Self {
-            text_hash: unless_taken("text_hash"),
-            duplicate_of: unless_taken("duplicate_of"),
-            etag: unless_taken("etag"),
-            last_modified: unless_taken("last_modified"),
-            change: None,
-            text: unless_taken("text").filter(|_| keeps_text),
-        }
-    }
+/// In a record of version 2, a list of the user's may have the name of one of these fields.
+fn text_or_none<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(match Value::deserialize(deserializer)? {
+        Value::String(text) => Some(text),
+        _ => None,
+    })
 }
 
 mod rfc3339 {
@@ -112,6 +93,8 @@ mod rfc3339 {
 }
 
 impl Page {
+    /// The field that `--text` adds. Without that setting, `--extract` may use the name.
+    pub(crate) const TEXT: &str = "text";
     /// The names that `--extract` may not use.
     pub(crate) const FIELDS: &[&str] = &[
         "url",
@@ -132,6 +115,11 @@ impl Page {
         "canonical",
         "noindex",
         "content_hash",
+        "text_hash",
+        "duplicate_of",
+        "etag",
+        "last_modified",
+        "change",
         "warc_file",
         "warc_offset",
     ];
@@ -156,7 +144,11 @@ impl Page {
             canonical: None,
             noindex: false,
             content_hash: None,
-            later: LaterFields::default(),
+            text_hash: None,
+            duplicate_of: None,
+            etag: None,
+            last_modified: None,
+            change: None,
             warc_file: None,
             warc_offset: None,
             fields: Map::new(),
@@ -165,55 +157,32 @@ impl Page {
 
     /// The hash of the page's title and visible text, in hexadecimal. Large static files have none.
     pub fn text_hash(&self) -> Option<&str> {
-        self.later_field("text_hash", &self.later.text_hash)
+        self.text_hash.as_deref()
     }
 
     /// The first URL that gave the same page, if that is another.
     pub fn duplicate_of(&self) -> Option<&str> {
-        self.later_field("duplicate_of", &self.later.duplicate_of)
+        self.duplicate_of.as_deref()
     }
 
     /// With [`Settings::text`](crate::Settings::text), the page's main content as Markdown.
     pub fn text(&self) -> Option<&str> {
-        self.later_field("text", &self.later.text)
+        self.fields.get(Self::TEXT)?.as_str()
     }
 
     /// The `ETag` header.
     pub fn etag(&self) -> Option<&str> {
-        self.later_field("etag", &self.later.etag)
+        self.etag.as_deref()
     }
 
     /// The `Last-Modified` header.
     pub fn last_modified(&self) -> Option<&str> {
-        self.later_field("last_modified", &self.later.last_modified)
+        self.last_modified.as_deref()
     }
 
     /// In a run that refreshes, why the page has this record: `new`, `changed` or `gone`.
     pub fn change(&self) -> Option<&str> {
-        self.later_field("change", &self.later.change)
-    }
-
-    pub(crate) fn set_validators(&mut self, validators: &Validators) {
-        if let Some(field) = &mut self.later.etag {
-            field.clone_from(&validators.etag);
-        }
-        if let Some(field) = &mut self.later.last_modified {
-            field.clone_from(&validators.last_modified);
-        }
-    }
-
-    pub(crate) fn set_change(&mut self, change: &str) {
-        if !self.fields.contains_key("change") {
-            self.later.change = Some(Some(change.to_owned()));
-        }
-    }
-
-    /// A page that was read from its record has these among its `fields`.
-    fn later_field<'a>(&'a self, name: &str, field: &'a Option<Option<String>>) -> Option<&'a str> {
-        match field {
-            Some(value) => value.as_deref(),
-            None => self.fields.get(name)?.as_str(),
-        }
+        self.change.as_deref()
     }
 
     pub(crate) fn fail(&mut self, failure: Failure) {
@@ -273,10 +242,17 @@ mod tests {
 
     #[test]
     fn the_reserved_names_are_the_records_fields() {
-        let page =
-            Page { warc_file: Some(String::new()), warc_offset: Some(0), ..Page::new(String::new(), 0, None, 1) };
+        let mut page = Page::new(String::new(), 0, None, 1);
+        (page.change, page.warc_file, page.warc_offset) = (Some(String::new()), Some(String::new()), Some(0));
         let record: Map<String, Value> = serde_json::from_slice(&page.line()).unwrap();
         assert_eq!(record.keys().collect::<Vec<_>>(), Page::FIELDS);
+    }
+
+    #[test]
+    fn an_old_record_is_read_although_a_users_list_has_one_of_our_names() {
+        let line = String::from_utf8(Page::new("http://a.test/".into(), 0, None, 1).line()).unwrap();
+        let page: Page = serde_json::from_str(&line.replace(r#""etag":null"#, r#""etag":["a"]"#)).unwrap();
+        assert_eq!((page.etag(), page.url.as_str()), (None, "http://a.test/"));
     }
 
     #[test]

@@ -98,7 +98,7 @@ impl Memo {
 
     /// The memo of a page that has only been fetched once, in the folder `state`. `page` is its `record`, parsed.
     pub fn of_first_record(page: &Page, record: &FirstRecord, state: &Path) -> Self {
-        // A field of the user's may have taken the place of ours.
+        // In a record of version 2, a field of the user's may have taken the place of ours.
         let ours = |name: &str, value: Option<&str>| {
             value.filter(|_| record.run.fields.iter().all(|field| field != name)).map(String::from)
         };

@@ -10,7 +10,7 @@ mod trials;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 pub use catalog::CatalogStats;
 pub(crate) use counters::{Counter, Counters, Counts, Finding, Via};
@@ -46,8 +46,7 @@ pub struct Stats {
     /// The seen filter.
     pub filter: FilterStats,
     /// The checked links whose key differs from their spelling, by the rule that changed it.
-    #[serde(deserialize_with = "by_rewrite_name")]
-    pub rewrites: BTreeMap<&'static str, u64>,
+    pub rewrites: BTreeMap<String, u64>,
     /// The URLs that were duplicates most often, the most first.
     pub repeated: Vec<RepeatedUrl>,
     /// The query parameters that the most admitted URLs of one host have with differing values, the most first.
@@ -157,8 +156,7 @@ pub struct UrlStats {
     /// `duplicate` / `checked`, or 0 if none was checked.
     pub hit_rate: f64,
     /// URLs that did not pass the policy, by reason.
-    #[serde(deserialize_with = "by_skip_name")]
-    pub skipped: BTreeMap<&'static str, u64>,
+    pub skipped: BTreeMap<String, u64>,
 }
 
 /// What the seen filter costs and risks.
@@ -187,25 +185,6 @@ pub struct FilterStats {
     pub lookups_saved: u64,
     /// New URLs that the filter took for duplicates, and the exact set let in.
     pub false_positives_caught: u64,
-}
-
-type CountsByName = BTreeMap<&'static str, u64>;
-
-/// Reads the counts of those names that this release knows.
-fn by_name<'de, T, D: Deserializer<'de>>(
-    names: &[(T, &'static str)],
-    deserializer: D,
-) -> Result<CountsByName, D::Error> {
-    let counts = BTreeMap::<String, u64>::deserialize(deserializer)?;
-    Ok(names.iter().filter_map(|&(_, name)| Some((name, *counts.get(name)?))).collect())
-}
-
-fn by_rewrite_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<CountsByName, D::Error> {
-    by_name(Rewrite::NAMES, deserializer)
-}
-
-fn by_skip_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<CountsByName, D::Error> {
-    by_name(Skip::NAMES, deserializer)
 }
 
 /// `part / whole`, or 0 where there is no whole.
@@ -250,7 +229,7 @@ impl Stats {
         let [links, seeds, redirects, sitemaps] =
             [Via::Link, Via::Seed, Via::Redirect, Via::Sitemap].map(|via| UrlStats::new(counters, via));
         let rewrites =
-            Rewrite::NAMES.iter().map(|&(rule, name)| (name, counters.get(Counter::Rewritten(rule)))).collect();
+            Rewrite::NAMES.iter().map(|&(rule, name)| (name.into(), counters.get(Counter::Rewritten(rule)))).collect();
         Self {
             pages,
             statuses,
@@ -274,7 +253,7 @@ impl UrlStats {
     fn new(counters: &Counters, via: Via) -> Self {
         let (new, duplicate) = (counters.get(Counter::New(via)), counters.get(Counter::Duplicate(via)));
         let skipped: BTreeMap<_, _> =
-            Skip::NAMES.iter().map(|&(skip, name)| (name, counters.get(Counter::Skipped(via, skip)))).collect();
+            Skip::NAMES.iter().map(|&(skip, name)| (name.into(), counters.get(Counter::Skipped(via, skip)))).collect();
         let checked = new + duplicate;
         Self {
             found: checked + skipped.values().sum::<u64>(),

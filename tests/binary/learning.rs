@@ -364,15 +364,14 @@ fn records_tell_which_page_they_repeat() {
 }
 
 #[test]
-fn a_users_field_wins_over_one_of_ours() {
+fn a_users_field_may_not_take_the_name_of_one_that_the_record_has() {
     let body = "<nav><a href=/b>Home</a></nav><h1>Hat</h1><p>Warm.";
     let (scratch, site) = (Scratch::new(), Site::new(|_| text("text/html", body.to_owned())));
-    scratch.crawl(&site, "--text --extract text[]=p --extract duplicate_of=h1");
-    let lines = String::from_utf8(scratch.read("crawl/pages.jsonl")).unwrap();
-    assert_eq!([lines.matches("\"text\":").count(), lines.matches("\"duplicate_of\":").count()], [2, 2]);
-    let record = scratch.record(&site.url("/b"));
-    assert_eq!([&record["text"][0], &record["duplicate_of"]], ["Warm.", "Hat"]);
-    assert_eq!(scratch.run("export duplicates").stdout.lines().count(), 1);
+    for (flags, name) in [("--text --extract text=h1", "`text`"), ("--extract duplicate_of=h1", "`duplicate_of`")] {
+        scratch.start_crawl(&site, flags).wait().exits(2).says(name).says("choose another name");
+    }
+    scratch.crawl(&site, "--extract text[]=p");
+    assert_eq!(scratch.record(&site.url("/b"))["text"][0], "Warm.");
 
     scratch.crawl(&site, "--text --state plain");
     assert_eq!(scratch.records_in("plain")[0]["text"], "# Hat\n\nWarm.");

@@ -346,18 +346,17 @@ fn the_queue_gives_back_its_space_and_stays_whole() {
 }
 
 #[test]
-fn a_users_fields_and_a_new_selector_cause_no_change() {
+fn a_new_selector_causes_no_change() {
     let (scratch, wiki) = (Scratch::new(), Wiki::new(""));
     let home = |advert| text("text/html", format!("<main>Text</main><p>Advert {advert}"));
     wiki.set("/", home(1));
-    wiki.crawl(&scratch, "--extract text_hash=main --extract etag=main");
+    wiki.crawl(&scratch, "");
     for (advert, flags) in [(2, ""), (3, "--content main"), (4, "--content main")] {
         wiki.set("/", home(advert));
         wiki.crawl(&scratch, &format!("--refresh 0s {flags}"));
     }
     let stats = scratch.stats();
-    assert_eq!([&stats["refresh"]["not_compared"], &stats["refresh"]["unchanged"]], [2, 1]);
-    assert!(wiki.site.log().iter().all(|request| request.header("if-none-match").is_none()));
+    assert_eq!([&stats["refresh"]["not_compared"], &stats["refresh"]["unchanged"]], [1, 1]);
 }
 
 #[test]

@@ -95,9 +95,7 @@ impl Recorder {
             links.counts.add(Counter::Refreshed(finding), 1);
             self.findings.apply(&[(Counter::Refreshed(finding), 1)].into());
         }
-        if let Some(change) = finding.and_then(Finding::change) {
-            outcome.page.set_change(change);
-        }
+        outcome.page.change = finding.and_then(Finding::change).map(String::from);
         let is_unchanged = finding.is_some_and(|finding| finding.change().is_none());
         let problem = if outcome.page.is_dead() { outcome.page.problem() } else { String::new() };
         let digest = outcome.content.filter(|_| !is_unchanged).map(|hash| hash.bits() as u64);
@@ -158,8 +156,6 @@ fn learn_from(
     } else {
         learner.observe(&page, memory)?
     };
-    if let (Some(original), Some(field)) = (findings.original, &mut outcome.page.later.duplicate_of) {
-        *field = Some(memory.url(original)?);
-    }
+    outcome.page.duplicate_of = findings.original.map(|original| memory.url(original)).transpose()?;
     Ok(findings)
 }

@@ -223,7 +223,7 @@ impl Simulation {
             TaskKind::Page { entry, referrer, .. } => {
                 let mut outcome = self.site.answer(&entry.url);
                 outcome.page.referrer = referrer;
-                outcome.page.later.text_hash = Some(outcome.text.map(|hash| format!("{:032x}", hash.bits())));
+                outcome.page.text_hash = outcome.text.map(|hash| format!("{:032x}", hash.bits()));
                 Reply::Page(entry, outcome)
             }
             TaskKind::Probe(entry) => {

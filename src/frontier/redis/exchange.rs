@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use super::RedisStore;
 use super::partitions::Partition;
 use super::wire::{
     Answer, BANDS, Clock, EXCHANGE, Exchange, HostPart, Joining, PaceChange, Release, Wanted, millis, named,
 };
 use super::worker_journal::Membership;
-use super::{NO_SHARED_RULES, RedisStore};
 use crate::Error;
 use crate::error::Result;
 use crate::frontier::fence::{Fence, Moment};
@@ -240,8 +240,6 @@ impl RedisStore {
 
     fn take_answer(&mut self, index: usize, answer: Answer) -> Result<()> {
         if let Some(rules) = answer.other_rules {
-            let rules =
-                rules.replace(NO_SHARED_RULES, "no --include, --exclude, --max-depth, --prefer, --defer or --refresh");
             let differences = vec![format!(
                 "the running workers have {rules}, which can change once all have stopped or their --lease has run out"
             )];

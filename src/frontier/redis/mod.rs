@@ -47,9 +47,6 @@ use crate::error::Result;
 use crate::policy::SeedHosts;
 use crate::{Error, Refresh, Settings};
 
-/// Workers of version 1 compare this text too, so it cannot change.
-const NO_SHARED_RULES: &str = "no --include, --exclude or --max-depth";
-
 pub(super) struct RedisStore {
     job: Job,
     worker: Worker,
@@ -124,7 +121,10 @@ fn shared_rules(settings: &Settings, generation: u32) -> String {
         }
     }
     flags.sort();
-    let flags = if flags.is_empty() { NO_SHARED_RULES.into() } else { flags.join(" ") };
+    if flags.is_empty() {
+        flags.push("no --include, --exclude, --max-depth, --prefer, --defer or --refresh".into());
+    }
+    let flags = flags.join(" ");
     if generation == 0 { flags } else { format!("{flags}, and the key rules of --rekey number {generation}") }
 }
 
