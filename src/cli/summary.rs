@@ -60,8 +60,7 @@ pub(super) fn print(summary: &Summary, settings: &Settings, elapsed: Duration, c
 /// It is printed even with `--quiet`.
 fn print_hosts_turning_away(Summary { leftovers, .. }: &Summary, Commands { resume, .. }: &Commands) {
     let hosts: Vec<_> = leftovers.turning_away().collect();
-    let heading =
-        format!("{} stopped giving pages; no record was lost or replaced", counted(hosts.len() as u64, "host"));
+    let heading = format!("{} stopped giving pages", counted(hosts.len() as u64, "host"));
     host_lines(hosts, &heading).into_iter().for_each(say);
     let retry = if leftovers.not_refreshed.is_empty() { "" } else { " --retry-failed" };
     say(format_args!(

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 
-use crate::extract::Visible;
+use crate::extract::{Visible, Words};
 use crate::fetch::{Failure, Validators};
 use crate::frontier::{Batch, Link, Time};
 use crate::learn::{Content, Label, Rule, Sighting, Visit};
@@ -24,6 +24,10 @@ pub(super) struct Outcome {
     pub content: Option<Fingerprint>,
     /// What a reader sees of it, if that was read.
     pub visible: Option<Visible>,
+    /// The words of that, or of a short answer in plain text or JSON.
+    pub words: Option<Words>,
+    /// Whether it has so many links that most have gone ahead of it, in portions.
+    pub has_portions: bool,
     /// The hash of that text, or of a feed.
     pub text: Option<Fingerprint>,
     /// What its `No-Vary-Search` header says.
@@ -65,6 +69,8 @@ impl Outcome {
             headers: Vec::new(),
             content: None,
             visible: None,
+            words: None,
+            has_portions: false,
             text: None,
             declared: None,
             labels: Vec::new(),

@@ -14,7 +14,7 @@ use crate::policy::Skip;
 use crate::stats::Counter;
 
 /// A list ends when this many pages in a row have shown the same as the one before.
-const MAX_REPEATS: u32 = 20;
+const MAX_REPEATS: u32 = 50;
 /// A pager shows the numbers of this many pages on either side.
 const PAGER_REACH: u64 = 10;
 /// A page that has fewer other links is no list of things, so its number may be what it is about.
@@ -33,6 +33,10 @@ fn numbers_of(page: &str, link: &str) -> Option<(u64, u64)> {
         return None;
     }
     Some((page.strip_suffix(page_rest)?.parse().ok()?, link.strip_suffix(link_rest)?.parse().ok()?))
+}
+
+pub(super) fn is_numbered_like(page: &str, link: &str) -> bool {
+    numbers_of(page, link).is_some()
 }
 
 fn leads_on(page: &str, link: &str) -> bool {

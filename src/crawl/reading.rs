@@ -16,7 +16,9 @@ use super::outcome::Outcome;
 use super::{bot_check, paging};
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
-use crate::extract::{LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, css, hash_of_feed};
+use crate::extract::{
+    LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, Words, css, hash_of_feed,
+};
 use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, Validators, decode, is_gzip};
 use crate::frontier::{Ticket, Time};
 use crate::learn::Rule;
@@ -106,6 +108,18 @@ fn note_body(outcome: &mut Outcome, received: &Received, body: Payload) {
     outcome.page.content_hash = hash.map(in_hexadecimal);
     outcome.content = hash.filter(|_| received.response.status() < 300 && !body.bytes.is_empty());
     outcome.body = body.bytes;
+}
+
+/// An application that is away may say so in a line of plain text or JSON.
+fn words_of_short_text(outcome: &Outcome) -> Option<Words> {
+    let is_text = |kind: &str| kind.starts_with("text/plain") || kind.contains("json");
+    if outcome.content.is_none()
+        || outcome.body.len() > SMALL_FILE_BYTES
+        || !outcome.page.content_type.as_deref().is_some_and(is_text)
+    {
+        return None;
+    }
+    Some(Words::default().with_text(&String::from_utf8_lossy(&outcome.body).replace(['"', ','], " ")))
 }
 
 fn note_text(outcome: &mut Outcome, hash: Option<Fingerprint>) {
@@ -223,6 +237,7 @@ impl Reader {
             Err(failure) if received.is_wanted && response.status() < 300 => outcome.page.fail(failure),
             Err(_) => {}
         }
+        outcome.words = words_of_short_text(outcome);
         if received.content == Content::Xml && outcome.page.content_hash.is_some() {
             note_text(outcome, hash_of_feed(&outcome.body));
         }
@@ -338,6 +353,7 @@ impl Reader {
             None if self.hashes_every_text || !is_large_static_file(outcome, received) => Some(Visible::of(source)),
             None => None,
         };
+        outcome.words = outcome.visible.map(|visible| visible.words);
         note_text(outcome, outcome.visible.map(|visible| visible.text));
         #[cfg(feature = "text")]
         if self.keeps_text {

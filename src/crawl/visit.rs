@@ -239,6 +239,7 @@ impl Visitor {
         let Lane::Slow { portions: Some(portions), .. } = lane else {
             return Ok(Visited { outcome, _share: Some(self.lanes.reserve(bytes).await) });
         };
+        outcome.has_portions = true;
         // Admitting the portions may take long, and the lane is not kept for that.
         let stash = Stash::take_from(&mut outcome, &self.spool)?;
         drop(turn);

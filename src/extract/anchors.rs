@@ -1,7 +1,6 @@
 //! What a page's links say of themselves, for a crawl that must not follow those that act.
 
 use super::Source;
-use super::scanner::LowercaseName;
 use super::tags::{Tag, Tags, Token};
 use super::values::has_word;
 
@@ -14,7 +13,7 @@ pub(crate) struct Anchor {
     pub href: String,
     /// Its text first, and then the titles and alternative texts on it and in it.
     pub labels: Vec<String>,
-    /// A script sends it with another method than GET.
+    /// A script sends it with another method than GET, or asks first whether it should.
     pub has_method: bool,
     pub is_nofollow: bool,
 }
@@ -23,8 +22,11 @@ impl Anchor {
     fn of(tag: &Tag) -> Option<Self> {
         let mut anchor = Self { href: value(tag.get("href")?), labels: vec![String::new()], ..Self::default() };
         for (name, raw) in tag.attributes() {
-            match LowercaseName::of(name).get() {
+            match &name.to_ascii_lowercase()[..] {
                 b"data-method" | b"data-turbo-method" => anchor.has_method |= !raw.eq_ignore_ascii_case(b"get"),
+                b"data-confirm" | b"data-turbo-confirm" | b"hx-post" | b"hx-put" | b"hx-patch" | b"hx-delete" => {
+                    anchor.has_method = true;
+                }
                 b"rel" => anchor.is_nofollow |= has_word(&value(raw), "nofollow"),
                 _ => {}
             }

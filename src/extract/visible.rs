@@ -45,6 +45,7 @@ impl Visible {
     pub fn text_and_media(source: &Source) -> String {
         let html = source.decode(&source.bytes);
         let Reading { title, text, media, .. } = Reading::of(&html, source.xml);
+        let text = clocks::without_closing_clocks(text, TAIL_BYTES);
         [String::from_utf8_lossy(title.unwrap_or_default()), text.into(), String::from_utf8_lossy(&media)].join("\n")
     }
 }

@@ -47,22 +47,25 @@ impl Core {
         Ok(self.store.repeats().contains(key) || self.store.has_marked(key)?)
     }
 
-    /// Whether putting `batch` would give the queue of this `name` a URL. In a job, it may overlook one among many links.
-    pub fn has_new_url_for(&mut self, name: &str, batch: &Batch) -> Result<bool> {
-        let mut round_trips = 0;
-        for link in batch.links.iter().filter(|link| queue_name(batch.url(link)) == name) {
-            if self.is_known_seen(link.mark)? {
+    /// Up to `most` of the URLs that putting `batch` would give the queue of this `name`. A job may overlook some.
+    pub fn first_new_urls<'a>(&mut self, name: &str, batch: &'a Batch, most: usize) -> Result<Vec<&'a str>> {
+        let (mut new, mut round_trips) = (Vec::new(), 0);
+        for link in &batch.links {
+            let url = batch.url(link);
+            if new.len() == most || round_trips == MAX_ROUND_TRIPS {
+                break;
+            } else if queue_name(url) != name || self.is_known_seen(link.mark)? {
                 continue;
             }
-            let Some(job) = self.store.ownership_mut() else { return Ok(true) };
-            round_trips += 1;
-            if round_trips > MAX_ROUND_TRIPS {
-                break;
-            } else if !job.filter_claims(batch.url(link), link.mark)? {
-                return Ok(true);
+            if let Some(job) = self.store.ownership_mut() {
+                round_trips += 1;
+                if job.filter_claims(url, link.mark)? {
+                    continue;
+                }
             }
+            new.push(url);
         }
-        Ok(false)
+        Ok(new)
     }
 
     fn candidate<'a>(&self, offer: &Offer<'a>, link: &Link, now: Time) -> Candidate<'a> {

@@ -14,7 +14,7 @@ const MAX_WORDS_IN_LABEL: usize = 6;
 #[rustfmt::skip]
 const LOG_OUT: &[&str] = &[
     "logout", "logoff", "signout", "signoff", "logmeout", "signmeout", "endsession", "destroysession", "sessiondestroy",
-    "abmelden", "abmeldung", "ausloggen", "uitloggen", "afmelden", "loggaut", "loggut", "logud", "kirjauduulos",
+    "abmelden", "ausloggen", "uitloggen", "afmelden", "loggaut", "loggut", "logud", "kirjauduulos",
     "déconnexion", "deconnexion", "déconnecter", "deconnecter", "cerrarsesión", "cerrarsesion", "desconectar",
     "terminarsessão", "terminarsessao", "encerrarsessão", "disconnetti", "disconnettiti", "deconectare",
     "wyloguj", "odhlásit", "odhlasit", "odhlásiť", "odjava", "kijelentkezés", "kijelentkezes", "çıkışyap", "oturumukapat",
@@ -39,7 +39,7 @@ impl Action {
     pub fn rule(self) -> String {
         let cause = match self {
             Self::LogOut => "it looks like a log-out link",
-            Self::Method => "its link has a data-method, so it may act on the site",
+            Self::Method => "its link has data-method or the like, so it may act on the site",
             Self::Nofollow => "its link has rel=nofollow, so it may act on the site",
         };
         format!("{cause}, and its host has a login; a run with --follow-actions fetches it")

@@ -19,7 +19,7 @@ fn varied(flags: &str) -> (Scratch, Site) {
                 "<title>=HYPERLINK(\"x\");\x1b[2J\u{9b}</title><a href=/deep></a><a href=/gone#1></a><a href=/gone#2></a><a href=/></a>",
             ),
         ),
-        ("/deep", redirect("/deep/down")),
+        ("/deep", status(301).with("Location", "/deep/down")),
         ("/deep/down", status(503)),
         ("/gone", status(404)),
         ("/s?a=3", page("/later")),

@@ -8,7 +8,7 @@ on_both_stores! {
 
 fn site() -> Site {
     let home = "<a href=/users/sign_out>Bye</a> <a href=/x?a=1><img src=door.png></a> <a href=/x?a=1><b>Abmelden</b></a>
-        <a href=/y title='Log out'></a> <a href=/item/1 data-method=delete>Delete</a> <a href=/cart rel=nofollow>Buy</a>
+        <a href=/y title='Log out'></a> <a href=/item/1 data-method=delete>Delete</a> <a href=/cart rel=nofollow>Buy</a> <a href=/drop data-turbo-method=delete>Drop</a>
         <a href=/item/2 data-method=delete>Delete</a> <a href=/item/2>Show</a> <a href=/list>List</a> <a href=/old>Old</a>";
     Site::of([("/", text("text/html", home)), ("/list", page("/item/1")), ("/old", redirect("/logout"))])
 }
@@ -22,14 +22,14 @@ fn links_that_act_are_set_aside_with_a_reason_until_they_are_let_in(scratch: &Sc
         assert!(reason.contains(words) && reason.contains("--follow-actions"), "{path}: {reason}");
     }
     scratch.crawl(&site, "--header 'Cookie: sid=1' --follow-actions");
-    site.expect("/ /item/1 /item/2 /list /old /users/sign_out /x?a=1 /y /cart /logout");
+    site.expect("/ /item/1 /item/2 /list /old /users/sign_out /x?a=1 /y /cart /drop /logout");
 }
 
 #[test]
 fn without_a_login_every_link_is_followed() {
     let site = site();
     Scratch::new().crawl(&site, "--header 'Accept-Language: de'");
-    site.expect("/ /item/1 /item/2 /list /old /users/sign_out /x?a=1 /y /cart /logout");
+    site.expect("/ /item/1 /item/2 /list /old /users/sign_out /x?a=1 /y /cart /drop /logout");
 }
 
 #[test]

@@ -331,7 +331,7 @@ fn a_list_that_repeats_its_last_page_ends(scratch: &Scratch) {
             titled(&format!("Jobs, page {number}"), &format!("{jobs}<a href=/jobs/{}>Next</a>", number + 1))
         } else if let Some(number) = numbered("/news?page=") {
             titled("News", &format!("Nothing more here. <a href=?page={}>Next</a>", number + 1))
-        } else if let Some(number) = numbered("/day/").filter(|&number| number < 50) {
+        } else if let Some(number) = numbered("/day/").filter(|&number| number < 70) {
             titled(&format!("Day {number}"), &format!("It has rained. <a href={}>Next</a>", number + 1))
         } else {
             titled(&request.path, "<a href=/jobs/1>Jobs</a> <a href=/news?page=1>News</a> <a href=/day/1>Days</a>")
@@ -340,7 +340,7 @@ fn a_list_that_repeats_its_last_page_ends(scratch: &Scratch) {
     scratch.crawl(&site, "--max-pages 40");
     scratch.crawl(&site, "").says("only repeats the pages before it").says("Done");
     let count = |prefix| site.hits().iter().filter(|path| path.starts_with(prefix)).collect::<BTreeSet<_>>().len();
-    assert_eq!([count("/jobs/"), count("/job-"), count("/news"), count("/day/")], [50, 90, 21, 50]);
+    assert_eq!([count("/jobs/"), count("/job-"), count("/news"), count("/day/")], [80, 90, 51, 70]);
     assert_eq!(scratch.stats()["links"]["skipped"]["repeating_list"], 2);
 }
 
@@ -349,14 +349,14 @@ fn a_refresh_in_which_most_visits_fail_is_incomplete_until_they_succeed() {
     let is_broken = Arc::new(AtomicBool::new(false));
     let switch = is_broken.clone();
     let site = Site::new(move |request| match &*request.path {
-        "/a" | "/b" if switch.load(Ordering::SeqCst) => status(500),
-        path => titled(path, "<a href=/a>a</a><a href=/b>b</a>"),
+        "/b" | "/c" | "/d" if switch.load(Ordering::SeqCst) => status(500),
+        path => titled(path, "<a href=/a>a</a><a href=/b>b</a><a href=/c>c</a><a href=/d>d</a>"),
     });
     let scratch = Scratch::new();
-    scratch.crawl(&site, "");
+    scratch.crawl(&site, "--per-host 1");
     is_broken.store(true, Ordering::SeqCst);
     let ran = scratch.start_crawl(&site, "--refresh 0s --retries 0 --quiet").wait().exits(3);
-    ran.says("failed for 2 of 3 pages").says("crawler resume --retry-failed");
+    ran.says("failed for 3 of 5 pages").says("crawler resume --retry-failed");
     assert!(scratch.run("report -o -").stdout.contains("Incomplete"));
     is_broken.store(false, Ordering::SeqCst);
     scratch.run("resume --retry-failed").exits(0).says("Done");
@@ -438,4 +438,111 @@ fn real_runs_of_refused_and_equal_pages_cost_a_few_probes() {
     scratch.crawl(&site, "");
     assert_eq!((site.hits().len(), scratch.records().len()), (201, 201));
     assert!(probes(&site) <= 24 && scratch.stats()["pages"]["outages"] == 0, "{} probes", probes(&site));
+}
+
+/// A site of [`ITEMS`] pages, whose answers `spoil` can replace.
+fn spoiled(spoil: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) -> Site {
+    let links: String = (0..ITEMS).map(|number| format!("<a href=/p{number}>x</a>")).collect();
+    Site::new(move |request| match &*request.path {
+        "/robots.txt" => status(404),
+        path => spoil(request).unwrap_or_else(|| titled(path, if path == "/" { &links } else { "" })),
+    })
+}
+
+fn number_of(request: &Request) -> usize {
+    request.path.trim_start_matches("/p").parse().unwrap_or(usize::MAX)
+}
+
+#[test]
+fn answers_that_differ_in_a_reference_are_one_wall() {
+    let walls: [fn(&Request, u32) -> Reply; 4] = [
+        |_, reference| titled(&format!("Blocked, {reference:09}"), "Your request was blocked."),
+        |_, reference| text("application/json", format!(r#"{{"error":"maintenance","id":"{reference:09}"}}"#)),
+        |request, _| redirect(&format!("/maintenance{}", request.path)),
+        |_, reference| redirect(&format!("/login/{reference:09}")),
+    ];
+    for wall in walls {
+        let is_up = AtomicBool::new(false);
+        let site = spoiled(move |request| {
+            let was_up = is_up.fetch_or(number_of(request) == 5, Ordering::SeqCst);
+            was_up.then(|| wall(request, fastrand::u32(..)))
+        });
+        let scratch = Scratch::new();
+        scratch.start_crawl(&site, "--per-host 1 --patience 0s").wait().exits(3);
+        assert!(scratch.records().iter().all(|it| it["url"] == site.url(it["title"].as_str().unwrap_or("?"))));
+    }
+}
+
+#[test]
+fn the_last_page_within_max_pages_is_no_walls() {
+    let shop = Shop::new(notice(), 3);
+    let scratch = Scratch::new();
+    scratch.start_crawl(&shop.site, "--per-host 1 --max-pages 5 --patience 0s").wait().exits(3);
+    shop.set_wall(None);
+    scratch.crawl(&shop.site, "");
+    shop.expect_whole(&scratch);
+}
+
+#[test]
+fn a_notice_with_a_link_does_not_end_a_chain_of_pages() {
+    let is_up = AtomicBool::new(false);
+    let site = Site::new(move |request| match request.path.strip_prefix("/p").and_then(|it| it.parse::<u32>().ok()) {
+        _ if is_up.fetch_or(request.path == "/p3", Ordering::SeqCst) || request.path == "/p3" => {
+            titled("Back soon", "<a href=/status>x</a>")
+        }
+        number => titled(&request.path, &format!("<a href=/p{}>x</a>", number.unwrap_or(0) + 1)),
+    });
+    let scratch = Scratch::new();
+    scratch.start_crawl(&site, "--patience 0s").wait().exits(3);
+    assert_eq!(scratch.records().len(), 3);
+}
+
+#[test]
+fn a_good_page_that_has_gone_makes_no_wall() {
+    let is_gone = Arc::new(AtomicBool::new(false));
+    let switch = is_gone.clone();
+    let site = spoiled(move |request| (request.path != "/" && switch.load(Ordering::SeqCst)).then(|| status(404)));
+    let scratch = Scratch::new();
+    scratch.crawl(&site, "--per-host 1 --max-pages 3");
+    is_gone.store(true, Ordering::SeqCst);
+    scratch.crawl(&site, "--patience 0s").says("Done");
+    assert_eq!(scratch.stats()["statuses"], json!({"200": 3, "404": ITEMS - 2}));
+}
+
+#[test]
+fn pages_that_really_answer_503_hold_up_the_others_once() {
+    let (scratch, site) =
+        (Scratch::new(), spoiled(|request| (5..17).contains(&number_of(request)).then(|| status(503))));
+    scratch.crawl(&site, "--retries 0 --per-host 1").says("12 pages failed");
+    assert_eq!(scratch.stats()["pages"]["outages"], 1);
+}
+
+#[test]
+fn public_pages_do_not_hide_a_lapsed_login() {
+    let has_lapsed = AtomicBool::new(false);
+    let site = spoiled(move |request| {
+        let number = number_of(request);
+        let has_lapsed =
+            has_lapsed.fetch_or(number == 3, Ordering::SeqCst) && request.header("cookie") == Some("sid=old");
+        (has_lapsed && !(7..20).contains(&number)).then(|| status(401))
+    });
+    let scratch = Scratch::new();
+    scratch.start_crawl(&site, "--per-host 1 --patience 2s --header 'Cookie: sid=old'").wait().exits(3);
+    assert!(scratch.records().len() > 15, "the public pages are fetched meanwhile");
+    scratch.crawl(&site, "--header 'Cookie: sid=new'");
+    assert_eq!(scratch.stats()["statuses"], json!({"200": ITEMS + 1}));
+}
+
+#[test]
+fn a_rate_limit_by_503_slows_the_crawl_and_costs_no_page() {
+    let last = Mutex::new(None::<Instant>);
+    let site = spoiled(move |request| {
+        let mut last = last.lock().unwrap();
+        let is_too_soon = last.is_some_and(|last| request.at < last + Duration::from_millis(50));
+        *last = if is_too_soon { *last } else { Some(request.at) };
+        is_too_soon.then(|| status(503))
+    });
+    let scratch = Scratch::new();
+    scratch.run(&format!("run {} --delay 30ms", site.url("/"))).exits(0);
+    assert_eq!(scratch.stats()["statuses"], json!({"200": ITEMS + 1}));
 }

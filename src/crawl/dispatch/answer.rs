@@ -1,9 +1,11 @@
 //! An answer to the request for a page, before it is known whether it is that page's own or a wall's.
 
+use std::time::Duration;
+
 use crate::ErrorKind;
 use crate::crawl::likeness::Likeness;
 use crate::crawl::outcome::Outcome;
-use crate::frontier::schedule::FlightId;
+use crate::frontier::schedule::{Flight, FlightId};
 use crate::frontier::{Entry, Time};
 use crate::normalize::Parts;
 
@@ -18,13 +20,18 @@ pub(super) struct Answer {
     pub number: FlightId,
     pub asked_at: Time,
     pub came_at: Time,
+    /// The least time that lay between its request and the one before.
+    pub delay: Duration,
     pub bytes: usize,
+    /// Whether an earlier answer for its URL was put down to a wall or a rate limit.
+    pub was_excused: bool,
 }
 
 impl Answer {
-    pub fn new(entry: Entry, outcome: Outcome, number: FlightId, asked_at: Time, came_at: Time) -> Self {
+    pub fn new(entry: Entry, outcome: Outcome, number: FlightId, flight: &Flight, came_at: Time) -> Self {
         let (likeness, bytes) = (Likeness::of(&outcome), outcome.bytes() + OVERHEAD_BYTES);
-        Self { entry, outcome, likeness, number, asked_at, came_at, bytes }
+        let Flight { started: asked_at, delay, .. } = *flight;
+        Self { entry, outcome, likeness, number, asked_at, came_at, delay, bytes, was_excused: false }
     }
 
     pub fn url(&self) -> Parts<'_> {
@@ -34,7 +41,7 @@ impl Answer {
     /// Whether it is a success that is not HTML. A proxy often serves such files while the application behind it is down.
     pub fn is_file(&self) -> bool {
         let is_html = || self.outcome.page.content_type.as_deref().is_some_and(|kind| kind.contains("html"));
-        matches!(self.likeness, Likeness::Bytes(_) | Likeness::Unread) && !is_html() && !self.is_not_modified()
+        self.likeness.is_success() && self.outcome.visible.is_none() && !is_html() && !self.is_not_modified()
     }
 
     pub fn is_not_modified(&self) -> bool {
@@ -49,20 +56,17 @@ impl Answer {
         self.outcome.page.status == Some(429)
     }
 
-    /// Whether it says itself that its cause will pass.
+    /// Whether it says itself that its cause will pass. A page that says so again after a wall has passed is not believed.
     pub fn is_passing(&self) -> bool {
-        self.is_bot_check() || matches!(self.outcome.page.status, Some(429 | 502..=504))
+        !self.was_excused && (self.is_bot_check() || matches!(self.outcome.page.status, Some(429 | 502..=504)))
     }
 
-    /// Whether it redirects to another spelling of its URL, as to https or to a final slash. No wall does that.
-    pub fn redirects_to_own_path(&self) -> bool {
-        let Some(target) = self.outcome.page.redirect_to.as_deref().filter(|_| self.outcome.page.error.is_none())
-        else {
-            return false;
-        };
-        let own_path = self.url().path().trim_end_matches('/');
-        let keeps_path = |target: url::Url| target.path().contains(own_path) && target.query() == self.url().query();
-        !own_path.is_empty() && target.parse().is_ok_and(keeps_path)
+    /// Whether it has moved for good to a URL that keeps its path, as to https or to a final slash. No wall says that.
+    pub fn has_moved_with_its_path(&self) -> bool {
+        let (page, own_path) = (&self.outcome.page, self.url().path().trim_end_matches('/'));
+        let keeps_path = |target: Parts| target.path().contains(own_path) && target.query() == self.url().query();
+        let is_permanent = matches!(page.status, Some(301 | 308));
+        is_permanent && !own_path.is_empty() && page.redirect_to.as_deref().map(Parts::of).is_some_and(keeps_path)
     }
 
     /// What the host has answered, for a message.

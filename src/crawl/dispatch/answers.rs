@@ -76,15 +76,23 @@ impl Dispatcher {
         now: Time,
     ) -> Result<(QueueId, Answer)> {
         let flight = self.core.schedule.end(lease, now);
-        let (host, answer) = (flight.queue, Answer::new(entry, outcome, lease, flight.started, now));
+        let (host, mut answer) = (flight.queue, Answer::new(entry, outcome, lease, &flight, now));
+        answer.was_excused = self.watches.was_excused(host, &answer.entry);
         let Outcome { page, server_address, retry_after, received_at, .. } = &answer.outcome;
         if server_address.is_some() {
             self.core.schedule.set_address(host, *server_address);
         }
         self.obey_retry_after(host, *retry_after, now)?;
         let names_no_wait = retry_after.is_none_or(|wait| wait.is_zero());
-        if answer.is_rate_limit() && names_no_wait && self.parked.get(host).is_none() {
-            self.core.schedule.slow_down(&flight);
+        if answer.was_excused && !answer.likeness.is_failure() {
+            self.watches.of(host).has_relented = true;
+        }
+        // A URL that is refused again may have a limit of its own, and a parked host is asked seldom enough.
+        let is_first_refusal = !answer.was_excused && answer.entry.ticket.tries == 0;
+        let has_relented = self.watches.get(host).is_some_and(|watch| watch.has_relented);
+        let tells_of_pace = (is_first_refusal || has_relented) && self.parked.get(host).is_none();
+        if answer.is_rate_limit() && names_no_wait && tells_of_pace {
+            self.core.schedule.slow_down(host, answer.delay);
         } else if !answer.likeness.is_failure() && page.status.is_some() {
             self.core.schedule.answered(&flight, *received_at);
             self.parked.note_answer(host, answer.url().secure);

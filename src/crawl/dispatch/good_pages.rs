@@ -69,7 +69,7 @@ pub(super) fn may_serve_as_probe(answer: &Answer) -> bool {
 }
 
 /// The first folder of the path. Another folder may be another application, or need no login.
-fn folder_of(url: &str) -> &str {
+pub(super) fn folder_of(url: &str) -> &str {
     let path = Parts::of(url).path();
     path.match_indices('/').nth(1).map_or("/", |(slash, _)| &path[..slash])
 }
@@ -100,13 +100,19 @@ impl GoodPages {
             None => Sign::Likeness(answer.likeness),
         };
         let (url, is_file) = (&answer.entry.url, answer.is_file());
-        let replaced = self.0.iter().position(|page| page.is_file == is_file && folder_of(&page.url) == folder_of(url));
+        let is_home = |url: &str| Parts::of(url).target == "/";
+        let is_of_same_kind = |page: &GoodPage| page.is_file == is_file && is_home(&page.url) == is_home(url);
+        let replaced = self.0.iter().position(|page| is_of_same_kind(page) && folder_of(&page.url) == folder_of(url));
         let oldest = || self.0.iter().position(|page| page.is_file).unwrap_or(0);
         if let Some(place) = replaced.or_else(|| (self.0.len() == MAX_FOLDERS).then(oldest)) {
             self.0.remove(place);
         }
         self.0.reserve_exact(1);
         self.0.push(GoodPage { url: url.clone(), sign, is_file });
+    }
+
+    pub fn remove(&mut self, url: &str) {
+        self.0.retain(|page| page.url != url);
     }
 
     /// The latest that is unlike `suspect`. Inner pages go first, and of those one in the same folder.
@@ -128,7 +134,7 @@ pub(super) fn recorded(core: &mut Core, suspect: &Answer) -> Result<Option<GoodP
 /// The page that has linked to that of `suspect`. It serves where another worker or an earlier release has the records.
 pub(super) fn referrer(suspect: &Answer) -> Option<GoodPage> {
     let ticket = &suspect.entry.ticket;
-    let was_linked = ticket.chain.is_empty() && matches!(ticket.class.role, Role::Page | Role::Asset);
+    let was_linked = ticket.chain.is_empty() && ticket.class.role != Role::Seed;
     let url = suspect.outcome.page.referrer.clone().filter(|_| was_linked)?;
     Some(GoodPage { url, sign: Sign::LinkTo(suspect.entry.url.clone()), is_file: false })
 }

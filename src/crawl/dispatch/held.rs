@@ -1,7 +1,7 @@
 //! The answers that one host has given, and that may yet turn out to be a wall's. It decides, and sends no request.
 //!
 //! An answer is *held* until the host gives another kind of answer to a later request. So a wall's answers pile up as a
-//! *run* of alike ones. A run of a few calls for a probe, which tells whether its answers are true.
+//! *run* of alike ones. A run of a few calls for a probe, which tells whether its answers are *true*: their pages' own.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -138,7 +138,7 @@ impl Held {
         self.is_like_last_wall(&run.likeness) || run.answers.iter().any(Answer::is_bot_check)
     }
 
-    fn is_like_last_wall(&self, likeness: &Likeness) -> bool {
+    pub fn is_like_last_wall(&self, likeness: &Likeness) -> bool {
         self.last_wall.is_some_and(|wall| wall.is_like(likeness))
     }
 
@@ -214,6 +214,10 @@ impl Held {
         self.take(|_, answer| numbers.contains(&answer.number))
     }
 
+    pub fn take_all(&mut self) -> Vec<Answer> {
+        self.take(|_, _| true)
+    }
+
     pub fn take_like(&mut self, likeness: &Likeness) -> Vec<Answer> {
         self.take(|run, _| run.likeness.is_like(likeness))
     }
@@ -221,7 +225,7 @@ impl Held {
     /// A probe that was sent at `asked_at` has found no wall like `likeness`. Takes the answers that it speaks for.
     ///
     /// Those that call their cause passing stay unless they cannot wait, since their run may yet grow long.
-    pub fn take_true(&mut self, likeness: Likeness, asked_at: Time, is_urgent: bool) -> Vec<Answer> {
+    pub fn take_after_probe(&mut self, likeness: Likeness, asked_at: Time, is_urgent: bool) -> Vec<Answer> {
         let must_go = is_urgent || self.is_full();
         let answers = self.take(|_, answer| answer.came_at <= asked_at && (must_go || !answer.is_passing()));
         let length = self.true_run_like(&likeness).map_or(0, |run| run.length) + answers.len();
@@ -236,6 +240,6 @@ impl Held {
     pub fn take_for_wall(&mut self, likeness: Likeness) -> Vec<Answer> {
         self.true_run = None;
         self.last_wall = Some(likeness);
-        self.take(|_, _| true)
+        self.take_all()
     }
 }

@@ -48,7 +48,7 @@ impl Dispatcher {
         self.has_room_beyond(0)
     }
 
-    fn has_room_beyond(&self, pages: u64) -> bool {
+    pub(super) fn has_room_beyond(&self, pages: u64) -> bool {
         let taken = self.pages_finished() + u64::from(self.core.schedule.flights().pages()) + pages;
         self.settings.max_pages.is_none_or(|most| taken < most)
     }
@@ -81,10 +81,8 @@ impl Dispatcher {
     /// Work that may start now. Call it only after [`Self::commit`].
     pub fn assign(&mut self, now: Time) -> Result<Option<Assignment>> {
         let until = Time::now() + MAX_REFUSING;
-        // The held pages have their places within --max-pages before any other page gets one.
-        if self.watches.all_held() > 0 && !self.has_room_beyond(self.watches.all_held()) {
-            self.accept_lone_pages(now)?;
-            self.commit()?;
+        if self.has_room_beyond(self.watches.held_pages()) {
+            std::mem::take(&mut self.waiting_for_room).into_iter().for_each(|host| self.wake(host));
         }
         while self.has_room_for_page()
             && let Some(host) = self.core.next_turn(now)
@@ -147,7 +145,11 @@ impl Dispatcher {
         } else if let Some(probe) = self.send_probe(host, now) {
             return Ok(Some(probe));
         }
-        let has_page = self.wants_pages(host) && self.core.has_waiting(host);
+        let mut has_page = self.wants_pages(host) && self.core.has_waiting(host);
+        if has_page && !self.has_room_beyond(self.watches.held_pages()) {
+            self.waiting_for_room.push(host);
+            has_page = false;
+        }
         if has_page {
             match self.next_in_review(host)? {
                 Reviewed::Leased(entry) => return self.check_leased_url(host, entry, Turn::InReview, now),

@@ -84,6 +84,8 @@ pub(super) struct Dispatcher {
     watches: Watches,
     parked: ParkedHosts,
     visits: Visits,
+    /// The hosts that have had no page for their turn, since the held pages of others take the rest of `--max-pages`.
+    waiting_for_room: Vec<QueueId>,
     /// Set while only parked hosts are left.
     wait: Option<patience::Wait>,
     traps: Traps,
@@ -161,6 +163,7 @@ impl Dispatcher {
             watches: Watches::default(),
             parked: ParkedHosts::default(),
             visits: Visits::default(),
+            waiting_for_room: Vec::new(),
             wait: None,
             traps: Traps::default(),
             notices: Notices::default(),
@@ -241,6 +244,9 @@ impl Dispatcher {
 
     /// When [`Self::assign`] next has something, unless a request has to end first.
     pub fn next_due(&mut self) -> Option<Time> {
+        if !self.waiting_for_room.is_empty() && self.has_room_beyond(self.watches.held_pages()) {
+            return Some(Time::ZERO);
+        }
         self.core.schedule.next_due().filter(|_| self.has_room_for_page())
     }
 
@@ -280,7 +286,11 @@ impl Dispatcher {
         let has_parked_hosts = !self.parked.is_empty() && !has_given_up;
         let has_work_to_come =
             self.core.has_work_elsewhere() || self.learning.owes_urls() || self.refreshing.has_work();
-        self.core.schedule.is_drained() && !has_work_to_come && !has_parked_hosts && self.watches.all_held() == 0
+        self.core.schedule.is_drained()
+            && !has_work_to_come
+            && !has_parked_hosts
+            && self.watches.all_held() == 0
+            && self.waiting_for_room.is_empty()
     }
 
     pub fn bottleneck(&mut self) -> Bottleneck {

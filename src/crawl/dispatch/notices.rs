@@ -59,7 +59,8 @@ impl Notices {
         if has_skipped(Via::Link, Skip::RepeatingList) && !self.has_told_of_list {
             self.has_told_of_list = true;
             tracing::warn!(
-                "{url} only repeats the pages before it in its list, so its links to higher numbers are skipped"
+                "{url} only repeats the pages before it in its list, so its links to higher numbers are skipped; \
+                 if the list does go on, give its next page as a seed"
             );
         }
         let is_sitemap = links.via == Via::Sitemap;

@@ -183,7 +183,17 @@ impl Dispatcher {
         if let Some(parked) = self.parked.get_mut(host) {
             parked.tried_pages.insert(page.ticket.id);
         }
+        self.watches.excuse_freely(host, page);
         self.core.give_back(host, page);
+    }
+
+    /// A parked host has given a page that lies outside its wall. Its other such pages follow without a wait.
+    pub(super) fn note_gap_in_wall(&mut self, host: QueueId, now: Time) {
+        if let Some(parked) = self.parked.get_mut(host) {
+            parked.since = now;
+            parked.probes = 0;
+        }
+        self.parked.plan_probe(host, now);
     }
 
     /// Leases the host's next URL. Of a parked host's, that is one which has not met the wall, while there are any.

@@ -76,7 +76,7 @@ impl Dispatcher {
         let Some(mut wait) = self.wait.take() else { return Time::NEVER };
         if !wait.is_over && now >= wait.next_look {
             wait.next_look = now + LOOK_EVERY.max(Duration::from_micros(self.parked.iter().len() as u64));
-            wait.is_over = now >= wait.since + self.settings.patience || !self.is_held(&mut wait, now);
+            wait.is_over = now >= wait.since + self.settings.patience || !self.is_worth_waiting(&mut wait, now);
             if wait.is_over {
                 self.call_off_page_probes();
             }
@@ -85,7 +85,7 @@ impl Dispatcher {
     }
 
     /// Whether some parked host is worth waiting for.
-    fn is_held(&mut self, wait: &mut Wait, now: Time) -> bool {
+    fn is_worth_waiting(&mut self, wait: &mut Wait, now: Time) -> bool {
         let (mut known, mut strangers) = (Vec::new(), 0);
         for (host, parked) in self.parked.iter() {
             let has_had_last_probe = matches!(wait.network, Network::Up(time) if parked.last_failed_probe >= time);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::answer::Answer;
 use super::good_pages::{self, GoodPage};
+use super::held::Held;
 use super::origins::Verdict;
 use super::watches::{Probe, Question};
 use super::{Dispatcher, Purpose, RobotsRequest, TaskKind};
@@ -25,15 +26,14 @@ impl Dispatcher {
     pub(super) fn good_page(&mut self, host: QueueId, now: Time) -> Result<Option<GoodPage>> {
         let Some(watch) = self.watches.get(host) else { return Ok(None) };
         let Some(suspect) = watch.held.suspect() else { return Ok(None) };
-        if let Some((_, page)) = watch.walled_page.as_ref().filter(|(wall, _)| wall.is_like(&suspect.likeness)) {
-            return Ok(Some(page.clone()));
-        }
+        let is_lost = |page: &GoodPage| watch.lost_page.as_ref() == Some(&page.url);
         let of_this_run = watch.good_pages.best_for(suspect).cloned();
         if of_this_run.as_ref().is_some_and(GoodPage::is_inner_page) {
             return Ok(of_this_run);
         }
         let recorded = good_pages::recorded(&mut self.core, suspect)?;
-        let is_usable = |page: &GoodPage| !page.may_be(suspect) && self.may_probe(host, &page.url, now);
+        let is_usable =
+            |page: &GoodPage| !is_lost(page) && !page.may_be(suspect) && self.may_probe(host, &page.url, now);
         Ok(recorded.filter(is_usable).or(of_this_run).or_else(|| good_pages::referrer(suspect).filter(is_usable)))
     }
 
@@ -55,7 +55,10 @@ impl Dispatcher {
         let probe = watch.probe.as_mut()?;
         probe.is_sent = true;
         match &probe.question {
-            Question::GoodPage(GoodPage { url, .. }) | Question::LastUrl(url) | Question::Target(url, _) => {
+            Question::GoodPage(GoodPage { url, .. })
+            | Question::SecondGoodPage(GoodPage { url, .. })
+            | Question::LastUrl(url)
+            | Question::Target(url, _) => {
                 // No leased URL has this id, so none of its links is admitted.
                 let ticket = Ticket { id: u64::MAX, ..Ticket::new(Role::Page.into()) };
                 Some(TaskKind::Probe(Entry { url: url.clone(), ticket }))
@@ -78,14 +81,20 @@ impl Dispatcher {
         };
         let is_alike = answer.likeness.is_like(&likeness);
         match question {
-            Question::GoodPage(page) => {
+            Question::GoodPage(page)
+                if let Some(other) = self.second_good_page(host, &page, &answer, likeness, now)? =>
+            {
+                self.watches.plan_probe(host, Question::SecondGoodPage(other), likeness, is_urgent);
+            }
+            Question::GoodPage(page) | Question::SecondGoodPage(page) => {
                 let is_like_others = is_alike || self.watches.of(host).held.has_answer_like(&answer.likeness);
                 if answer.likeness.is_failure() || (is_like_others && !page.may_be(&answer)) {
                     self.probe_has_met_wall(host, page, &answer, now)?;
                 } else if self.parked.get(host).is_some() {
                     self.unpark(host, now)?;
                 } else {
-                    let answers = self.watches.take(host, |held| held.take_true(likeness, answer.asked_at, is_urgent));
+                    let answers =
+                        self.watches.take(host, |held| held.take_after_probe(likeness, answer.asked_at, is_urgent));
                     self.accept(host, answers, now)?;
                 }
             }
@@ -105,10 +114,35 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// Another good page, if by its `answer` the `first` may have gone or broken by itself. `suspected` answers are held.
+    fn second_good_page(
+        &mut self,
+        host: QueueId,
+        first: &GoodPage,
+        answer: &Answer,
+        suspected: Likeness,
+        now: Time,
+    ) -> Result<Option<GoodPage>> {
+        let is_gone = matches!(answer.likeness, Likeness::Status(404 | 410));
+        let is_broken = answer.outcome.page.status == Some(500) && !suspected.is_failure();
+        if !(is_gone || is_broken) || self.parked.get(host).is_some() {
+            return Ok(None);
+        }
+        let watch = self.watches.of(host);
+        watch.good_pages.remove(&first.url);
+        watch.lost_page = Some(first.url.clone());
+        self.good_page(host, now)
+    }
+
     fn probe_has_met_wall(&mut self, host: QueueId, page: GoodPage, answer: &Answer, now: Time) -> Result<()> {
-        if self.parked.get(host).is_some() {
+        // If the probe is like a held answer, the wall of a parked host has only changed its kind.
+        if self.parked.get(host).is_some() && !self.watches.of(host).held.has_answer_like(&answer.likeness) {
             self.probe_has_failed(host, answer.url().secure, answer.asked_at, now);
-            return Ok(());
+            let outside_wall = self.watches.take(host, Held::take_all);
+            if !outside_wall.is_empty() {
+                self.note_gap_in_wall(host, now);
+            }
+            return self.accept(host, outside_wall, now);
         }
         self.park_for_wall(host, answer.likeness, Some(page), answer.url().secure, answer.in_words(), now)?;
         self.follow_redirect(host, answer, 0, now);
@@ -137,7 +171,7 @@ impl Dispatcher {
         if let Some(problem) = problem {
             return self.park_for_wall(host, likeness, None, Parts::of(&request.asked).secure, problem, now);
         }
-        let answers = self.watches.take(host, |held| held.take_true(likeness, request.asked_at, is_urgent));
+        let answers = self.watches.take(host, |held| held.take_after_probe(likeness, request.asked_at, is_urgent));
         self.accept(host, answers, now)?;
         self.look_at_held(host, now)
     }

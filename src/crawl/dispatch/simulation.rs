@@ -84,6 +84,7 @@ fn html(url: &str, title: &str, text: &str, links: &[String]) -> Outcome {
     let mut outcome = with_status(url, 200);
     let (visible, hash) = (Visible::of_html(&body, false), Fingerprint::of(body.as_bytes()));
     (outcome.visible, outcome.text, outcome.content) = (Some(visible), Some(visible.text), Some(hash));
+    outcome.words = Some(visible.words);
     outcome.page.title = Some(title.to_owned());
     outcome.page.content_type = Some("text/html".into());
     outcome.page.bytes = body.len() as u64;

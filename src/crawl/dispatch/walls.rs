@@ -3,21 +3,35 @@
 //! No answer is recorded while it may be a wall's. It is [held](super::held), and its URL stays leased, so a kill leaves
 //! that pending. Alike answers in a row call for a [probe](super::probes): a request for a page that the host gave well. If the probe
 //! gets its page, the answers were true. If it gets their answer too, the host is [parked](super::parked), and their URLs
-//! are given back with no try counted.
+//! are given back with no try counted. Such a URL is *excused*, which only a few times may be for its own sake.
 
 use super::answer::Answer;
-use super::good_pages::{self, GoodPage, label_of_good_page};
+use super::good_pages::{self, GoodPage, folder_of, label_of_good_page};
 use super::held::Need;
 use super::watches::Question;
 use super::{Dispatcher, revisits};
 use crate::crawl::likeness::Likeness;
+use crate::crawl::paging;
 use crate::error::Result;
-use crate::frontier::{QueueId, Time};
+use crate::frontier::{Core, QueueId, Time};
 use crate::stats::Via;
 
 /// What the held answers of all hosts may take. As that fills, only smaller pages are held, and a wall's are small.
 const MAX_HELD_BYTES: usize = 16 << 20;
 const MAX_SHARE_OF_FREE_BYTES: usize = 32;
+
+/// A notice may have a few links that are new to the crawl, as to a status page, but not this many.
+const MANY_NEW_LINKS: usize = 5;
+
+/// Whether the links of `page` give its host more to do, and are not those of a notice.
+fn leads_on(core: &mut Core, page: &Answer) -> Result<bool> {
+    let (url, links) = (page.entry.url.as_str(), &page.outcome.links);
+    let new = core.first_new_urls(page.url().host, links, MANY_NEW_LINKS)?;
+    let is_neighbour = |link: &str| {
+        paging::is_numbered_like(url, link) || (folder_of(url) != "/" && folder_of(link) == folder_of(url))
+    };
+    Ok(new.len() == MANY_NEW_LINKS || new.into_iter().any(is_neighbour))
+}
 
 impl Dispatcher {
     /// Holds `answer`, or records it if it cannot be a wall's. It may show that earlier answers were true.
@@ -29,10 +43,16 @@ impl Dispatcher {
             if is_walled && !(is_unchanged && answer.likeness.is_success()) {
                 self.page_probe_has_failed(host, &answer, now);
                 return Ok(());
-            } else if parked.since > answer.asked_at || answer.is_file() && parked.good_page.is_some() {
+            } else if parked.since > answer.asked_at {
                 return self.accept(host, vec![answer], now);
             }
-            self.unpark(host, now)?;
+            match (parked.wall, parked.good_page.clone()) {
+                // A public page may lie outside a login, and a file outside an application.
+                (Some(wall), Some(page)) if !wall.is_failure() || answer.is_file() => {
+                    self.watches.plan_probe(host, Question::GoodPage(page), wall, false);
+                }
+                _ => self.unpark(host, now)?,
+            }
         }
         let true_answers = self.watches.take(host, |held| held.take_contradicted_by(&answer));
         self.accept(host, true_answers, now)?;
@@ -45,7 +65,7 @@ impl Dispatcher {
         let is_true = is_unchanged
             || matches!(answer.likeness, Likeness::Unread)
             || answer.outcome.links.via == Via::Sitemap
-            || answer.redirects_to_own_path()
+            || answer.has_moved_with_its_path()
             || is_true_page
             || (is_plain_page && is_too_large);
         if is_true {
@@ -64,6 +84,7 @@ impl Dispatcher {
                 self.core.give_back(host, &answer.entry);
                 continue;
             }
+            self.look_for_rate_limit_by_503(host, &answer);
             if good_pages::may_serve_as_probe(&answer) {
                 if !answer.is_file() && answer.url().target != "/" && !self.watches.of(host).good_pages.has_inner_page()
                 {
@@ -74,6 +95,16 @@ impl Dispatcher {
             self.record_or_retry(host, answer.entry, answer.outcome, now)?;
         }
         Ok(())
+    }
+
+    /// Some servers, such as nginx, answer 503 to a request that comes too soon. That shows when its retry succeeds.
+    fn look_for_rate_limit_by_503(&mut self, host: QueueId, answer: &Answer) {
+        let unavailable = &mut self.watches.of(host).unavailable;
+        if answer.outcome.page.status == Some(503) {
+            unavailable.insert(answer.entry.ticket.id, answer.delay);
+        } else if let Some(delay) = unavailable.remove(&answer.entry.ticket.id) {
+            self.core.schedule.slow_down(host, delay);
+        }
     }
 
     /// Whether the host is about to be asked for another page.
@@ -91,7 +122,7 @@ impl Dispatcher {
             // Only the links of a held page can give the host more to do, and so bring a later answer.
             let mut leading_on = Vec::new();
             for page in self.watches.of(host).held.lone_pages() {
-                if self.core.has_new_url_for(page.url().host, &page.outcome.links)? {
+                if leads_on(&mut self.core, page)? {
                     leading_on.push(page.number);
                 }
             }
@@ -113,7 +144,7 @@ impl Dispatcher {
                 Some(page) => Question::GoodPage(page),
                 None if likeness.is_failure() => Question::RobotsTxt,
                 None => {
-                    let answers = self.watches.take(host, |held| held.take_true(likeness, now, is_urgent));
+                    let answers = self.watches.take(host, |held| held.take_after_probe(likeness, now, is_urgent));
                     return self.accept(host, answers, now);
                 }
             },
@@ -122,13 +153,12 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Records the held pages of all hosts that are like no other answer, since no further answer will come.
+    /// Records the held pages of all hosts that are like no other answer, since no further request will be sent.
     pub(super) fn accept_lone_pages(&mut self, now: Time) -> Result<()> {
         for host in self.watches.hosts_with_held_answers() {
             let numbers: Vec<_> = self.watches.of(host).held.lone_pages().map(|page| page.number).collect();
             let pages = self.watches.take(host, |held| held.take_numbers(&numbers));
             self.accept(host, pages, now)?;
-            self.wake(host);
         }
         Ok(())
     }
@@ -143,8 +173,10 @@ impl Dispatcher {
         problem: String,
         now: Time,
     ) -> Result<()> {
-        if let Some(page) = &good_page {
-            self.watches.of(host).walled_page = Some((likeness, page.clone()));
+        // A wall that comes back may be the site's way to ask for a slower pace.
+        if self.watches.of(host).held.is_like_last_wall(&likeness) {
+            let delay = self.core.schedule.delay(host);
+            self.core.schedule.slow_down(host, delay);
         }
         self.note_outage(host, secure, &problem, now)?;
         self.park(host, secure, problem, Some(likeness), good_page, now);
@@ -152,7 +184,8 @@ impl Dispatcher {
         self.give_back_all(host, answers, likeness, now)
     }
 
-    /// Gives back the URLs of `answers`, with no try counted. The first to have met the `wall` may be its cause.
+    /// Gives back the URLs of `answers`, with no try counted. The first to have met the `wall` may be its cause,
+    /// and one that is unlike the wall may be true, so those use up an excuse.
     pub(super) fn give_back_all(
         &mut self,
         host: QueueId,
@@ -163,7 +196,8 @@ impl Dispatcher {
         answers.sort_by_key(|answer| answer.asked_at);
         let first = answers.iter().position(|answer| answer.likeness.is_like(&wall) && !answer.is_rate_limit());
         for (place, answer) in answers.into_iter().enumerate() {
-            if Some(place) == first && !self.watches.excuse(host, &answer.entry) {
+            let needs_excuse = Some(place) == first || !answer.likeness.is_like(&wall);
+            if needs_excuse && !self.watches.excuse(host, &answer.entry) {
                 self.record_or_retry(host, answer.entry, answer.outcome, now)?;
             } else {
                 self.give_back_walled(host, &answer.entry);

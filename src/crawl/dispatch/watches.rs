@@ -1,5 +1,7 @@
 //! What is kept of each host in order to tell its walls: its held answers, its good pages and its probe.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 
 use super::answer::Answer;
@@ -14,6 +16,8 @@ const MAX_EXCUSES: u8 = 4;
 /// What a probe asks for.
 pub(super) enum Question {
     GoodPage(GoodPage),
+    /// Another, since the first may have gone by itself.
+    SecondGoodPage(GoodPage),
     /// For a host without a good page.
     RobotsTxt,
     LastUrl(String),
@@ -35,11 +39,15 @@ pub(super) struct Probe {
 pub(super) struct Watch {
     pub held: Held,
     pub good_pages: GoodPages,
-    /// The page that the last wall has covered. One that the host gave since may lie outside that wall.
-    pub walled_page: Option<(Likeness, GoodPage)>,
+    /// The last good page that has turned out to be gone or broken.
+    pub lost_page: Option<String>,
     pub probe: Option<Probe>,
-    /// How often a URL's answer has not counted, by its ticket's id.
+    /// The URLs whose answers have not counted, by their tickets' ids, and how many excuses each has used up.
     excuses: HashMap<u64, u8>,
+    /// Whether an excused URL has got its page since, so that refusals are not their URLs' own.
+    pub has_relented: bool,
+    /// The URLs that have got a 503 of their own, each with the host's delay at the time.
+    pub unavailable: HashMap<u64, Duration>,
 }
 
 #[derive(Default)]
@@ -47,6 +55,7 @@ pub(super) struct Watches {
     watches: HashMap<QueueId, Box<Watch>>,
     /// The sums over the held answers of all hosts.
     answers: u64,
+    pages: u64,
     bytes: usize,
 }
 
@@ -57,6 +66,7 @@ impl Watches {
 
     pub fn hold(&mut self, host: QueueId, answer: Answer) {
         self.answers += 1;
+        self.pages += u64::from(answer.likeness.is_success());
         self.bytes += answer.bytes;
         self.of(host).held.push(answer);
     }
@@ -64,6 +74,7 @@ impl Watches {
     pub fn take(&mut self, host: QueueId, take: impl FnOnce(&mut Held) -> Vec<Answer>) -> Vec<Answer> {
         let answers = self.watches.get_mut(&host).map(|watch| take(&mut watch.held)).unwrap_or_default();
         self.answers -= answers.len() as u64;
+        self.pages -= answers.iter().filter(|answer| answer.likeness.is_success()).count() as u64;
         self.bytes -= answers.iter().map(|answer| answer.bytes).sum::<usize>();
         answers
     }
@@ -73,6 +84,20 @@ impl Watches {
         let excuses = self.of(host).excuses.entry(entry.ticket.id).or_default();
         *excuses = excuses.saturating_add(1);
         *excuses <= MAX_EXCUSES
+    }
+
+    /// The answer for `entry` does not count, and uses up no excuse.
+    pub fn excuse_freely(&mut self, host: QueueId, entry: &Entry) {
+        self.of(host).excuses.entry(entry.ticket.id).or_default();
+    }
+
+    pub fn was_excused(&self, host: QueueId, entry: &Entry) -> bool {
+        self.get(host).is_some_and(|watch| watch.excuses.contains_key(&entry.ticket.id))
+    }
+
+    /// The held answers that are successes.
+    pub fn held_pages(&self) -> u64 {
+        self.pages
     }
 
     pub fn get(&self, host: QueueId) -> Option<&Watch> {

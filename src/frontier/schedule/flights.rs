@@ -73,7 +73,7 @@ pub(crate) struct Flight {
     pub started: Time,
     pub work: Work,
     /// Its host's when it started.
-    pub(super) delay: Duration,
+    pub delay: Duration,
     /// Its host's when it started. A slow one is never withdrawn.
     speed: Speed,
     /// It has had to wait for the slow lane.

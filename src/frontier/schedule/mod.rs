@@ -415,9 +415,9 @@ impl Schedule {
         self.hosts[flight.queue].speed_up();
     }
 
-    /// The server has refused `flight` for coming too soon.
-    pub fn slow_down(&mut self, flight: &Flight) {
-        self.hosts[flight.queue].slow_down(flight.delay);
+    /// The server has refused a request that was sent at this `delay`, for coming too soon.
+    pub fn slow_down(&mut self, queue: QueueId, delay: Duration) {
+        self.hosts[queue].slow_down(delay);
     }
 
     pub fn note_queued(&mut self, lease: FlightId) {

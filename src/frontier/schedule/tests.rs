@@ -89,7 +89,7 @@ fn a_refusal_doubles_the_delay_once_for_requests_that_were_sent_as_fast_and_it_r
     let mut schedule = schedule(8, 2, SECOND);
     let leases = [0, 1].map(|time| schedule.start(0, Work::Page, at(time)).0);
     let flights = leases.map(|lease| schedule.end(lease, at(2)));
-    flights.iter().for_each(|flight| schedule.slow_down(flight));
+    flights.iter().for_each(|flight| schedule.slow_down(0, flight.delay));
     assert_eq!(schedule.delay(0), 2 * SECOND);
     let mut answers = 0;
     while schedule.delay(0) > SECOND {
