@@ -47,7 +47,7 @@ fn every_page_is_recorded_once_through_faults_and_kills() {
 }
 
 #[test]
-#[ignore = "takes a minute"]
+#[ignore = "takes some minutes"]
 fn a_hundred_thousand_pages_and_fifty_kills() {
     soak(100_000, 50);
 }

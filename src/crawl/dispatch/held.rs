@@ -138,12 +138,18 @@ impl Held {
         self.is_like_last_wall(&run.likeness) || run.answers.iter().any(Answer::is_bot_check)
     }
 
+    /// A good page has got an answer of this `likeness`, which may be the first of a wall.
+    pub fn beware_of(&mut self, likeness: Likeness) {
+        self.last_wall = Some(likeness);
+    }
+
     pub fn is_like_last_wall(&self, likeness: &Likeness) -> bool {
         self.last_wall.is_some_and(|wall| wall.is_like(likeness))
     }
 
     fn suspected_run(&self) -> Option<&Run> {
-        self.runs.iter().max_by_key(|run| (run.is_long(), self.is_known_wall(run), run.answers.len()))
+        let is_unprobed = |run: &Run| run.is_long() && self.true_run_like(&run.likeness).is_none();
+        self.runs.iter().max_by_key(|run| (is_unprobed(run), run.is_long(), self.is_known_wall(run), run.answers.len()))
     }
 
     /// The last answer of the run that is most likely a wall's.

@@ -95,6 +95,9 @@ impl Dispatcher {
                 } else {
                     let answers =
                         self.watches.take(host, |held| held.take_after_probe(likeness, answer.asked_at, is_urgent));
+                    if !answer.likeness.is_success() {
+                        self.watches.of(host).held.beware_of(answer.likeness);
+                    }
                     self.accept(host, answers, now)?;
                 }
             }

@@ -36,7 +36,8 @@ fn leads_on(core: &mut Core, page: &Answer) -> Result<bool> {
 impl Dispatcher {
     /// Holds `answer`, or records it if it cannot be a wall's. It may show that earlier answers were true.
     pub(super) fn take_answer(&mut self, host: QueueId, answer: Answer, now: Time) -> Result<()> {
-        let is_unchanged = !answer.likeness.is_failure()
+        // A page that was gone gives the same answer behind a wall of 404s.
+        let is_unchanged = !matches!(answer.likeness, Likeness::Failure | Likeness::Status(_))
             && revisits::is_unchanged(&answer.entry.ticket, &answer.outcome, self.settings.content.as_deref());
         if let Some(parked) = self.parked.get(host) {
             let is_walled = answer.likeness.is_failure() || parked.wall.is_some_and(|it| it.is_like(&answer.likeness));
