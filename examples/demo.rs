@@ -11,8 +11,13 @@ use tokio::sync::Notify;
 
 const PAGES: usize = 5000;
 
-/// How often each page was asked for, by the site's own count.
-type Hits = Arc<Mutex<Vec<u32>>>;
+/// The site's own count of its requests.
+struct Log {
+    /// How often each page was asked for.
+    hits: Vec<u32>,
+    /// A probe asks for a known page again, to see that the site still gives its pages.
+    probes: u32,
+}
 
 /// A page links to two new pages, to the first page, and to five others in spellings that differ.
 fn page(number: usize) -> String {
@@ -25,16 +30,23 @@ fn page(number: usize) -> String {
     format!("<title>Page {number}</title>\n{links}")
 }
 
-async fn answer(stream: TcpStream, hits: Hits) -> std::io::Result<()> {
+async fn answer(stream: TcpStream, log: Arc<Mutex<Log>>) -> std::io::Result<()> {
     let mut lines = BufReader::new(stream).lines();
     while let Some(request) = lines.next_line().await? {
-        while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
+        let mut is_probe = false;
+        while let Some(header) = lines.next_line().await?.filter(|header| !header.is_empty()) {
+            is_probe |= header.eq_ignore_ascii_case("cache-control: no-cache");
+        }
         let number = request
             .split([' ', '/', '?'])
             .nth(3)
-            .and_then(|number| number.parse().ok())
+            .and_then(|number| number.parse::<usize>().ok())
             .filter(|&number| number < PAGES);
-        number.inspect(|&number: &usize| hits.lock().unwrap()[number] += 1);
+        if is_probe {
+            log.lock().unwrap().probes += 1;
+        } else if let Some(number) = number {
+            log.lock().unwrap().hits[number] += 1;
+        }
         let (status, body) = number.map_or(("404 Not Found", String::new()), |number| ("200 OK", page(number)));
         let response =
             format!("HTTP/1.1 {status}\r\nContent-Type: text/html\r\nContent-Length: {}\r\n\r\n{body}", body.len());
@@ -47,8 +59,8 @@ async fn answer(stream: TcpStream, hits: Hits) -> std::io::Result<()> {
 async fn main() -> Result<(), Box<dyn Error>> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let seed = format!("http://{}/page/0", listener.local_addr()?);
-    let hits = Hits::new(Mutex::new(vec![0; PAGES]));
-    let counted = hits.clone();
+    let log = Arc::new(Mutex::new(Log { hits: vec![0; PAGES], probes: 0 }));
+    let counted = log.clone();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
             tokio::spawn(answer(stream, counted.clone()));
@@ -79,9 +91,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     println!("Links checked  {}: {} new, {} duplicate", stats.links.checked, stats.links.new, stats.links.duplicate);
     println!("Hit rate       {:.1}%", stats.links.hit_rate * 100.0);
     println!("Seen filter    {} URLs at {:.1} bytes each", stats.filter.urls, stats.filter.bytes_per_url);
-    let hits = hits.lock().unwrap();
-    let [missed, repeated] =
-        [|count: &&u32| **count == 0, |count: &&u32| **count > 1].map(|test| hits.iter().filter(test).count());
-    println!("The site's log {missed} pages missed, {repeated} fetched twice");
+    let log = log.lock().unwrap();
+    let missed = log.hits.iter().filter(|&&count| count == 0).count();
+    let repeated = log.hits.iter().filter(|&&count| count > 1).count();
+    println!("The site's log {missed} pages missed, {repeated} fetched twice, probes: {}", log.probes);
     if missed + repeated == 0 { Ok(()) } else { Err("the crawl was not whole".into()) }
 }
