@@ -75,6 +75,11 @@ impl Core {
                         counts.add(Counter::DuplicatePages, made.findings.original.is_some().into());
                     }
                     record = Some(Record { digest: page.digest, ..made });
+                } else if page.entry.ticket.known.is_none()
+                    && let Some(original) = page.digest.and_then(|digest| self.memory().find(digest))
+                {
+                    // What its earlier lease has counted never reached the job.
+                    counts.add(Counter::DuplicatePages, (self.memory().url(original)? != page.entry.url).into());
                 }
                 let action = Action::Complete { entry: &page.entry, record, problem: &page.problem };
                 // A short frame then has to hold only one time.

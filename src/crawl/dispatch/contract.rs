@@ -565,6 +565,31 @@ fn redis_takes_no_acknowledgement_after_the_lease() {
     assert_eq!([pages.fetched, links.new, links.duplicate, rig.records() as u64], [2, 1, 0, 2]);
 }
 
+#[test]
+#[ignore = "needs redis-server"]
+fn a_duplicate_that_was_recorded_and_not_acknowledged_is_counted() {
+    fn answer_with_copy(rig: &mut Rig, Taken { lease, entry, .. }: Taken) {
+        let mut outcome = Outcome::of(Page { status: Some(200), ..Page::new(entry.url.clone(), 1, None, 1) });
+        outcome.content = Some(crate::normalize::Fingerprint::of(b"one body"));
+        rig.dispatcher().complete(lease, entry, outcome, Time::now()).unwrap();
+        rig.dispatcher().commit().unwrap();
+    }
+    let mut rig = Rig::new(vec![Redis::new("")]);
+    rig.start();
+    rig.visit("/", 200, "/a /b");
+    let original = rig.expect("/a");
+    answer_with_copy(&mut rig, original);
+    let late = rig.expect("/b");
+    let workers = "crawler:job:{job/0}:workers";
+    let worker: Vec<String> = rig.servers[0].run(&format!("ZRANGE {workers} 0 -1"));
+    rig.servers[0].run::<()>(&format!("ZADD {workers} 1 {}", worker[0]));
+    answer_with_copy(&mut rig, late);
+    assert_eq!(rig.records(), 3);
+    let again = rig.expect("/b");
+    answer_with_copy(&mut rig, again);
+    assert_eq!([rig.end().pages.duplicates, rig.records() as u64], [1, 3]);
+}
+
 /// Each command that admitting needs is refused in turn, as an ACL or an old server may do.
 #[test]
 #[ignore = "needs redis-server"]
