@@ -111,8 +111,11 @@ pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
         return Ok(ExitCode::SUCCESS);
     }
     let rules = if it.rules.is_empty() { "none changed it".into() } else { it.rules.join(", ").replace('_', " ") };
-    let mut rows =
-        vec![("Key", it.key.clone()), ("Rules", rules), ("Fate", in_words(&it, it.fate, view.last_run()?.max_depth))];
+    let mut rows = vec![
+        ("Key", it.key.clone()),
+        ("Rules", rules),
+        ("Fate", in_words(&it, it.fate, view.last_run()?.intake.max_depth)),
+    ];
     if let Some(fate) = it.original_fate {
         rows.push(("", format!("which is {}", in_words(&it, fate, None))));
     }
@@ -169,6 +172,9 @@ fn visit_rows(it: &Explanation) -> Vec<(&'static str, String)> {
     }
     if it.left_out {
         rows.push(("Next due", "now, but --include, --exclude or --max-depth leaves it out".into()));
+    }
+    if !it.asked_again_for.is_empty() {
+        rows.push(("Waiting", format!("to be asked again, for {}", it.asked_again_for.join(", "))));
     }
     rows.extend(it.next_due.clone().map(|due| ("Next due", due)));
     rows

@@ -1,12 +1,13 @@
 //! The warnings of a run that leaves out something that the last run had.
 //!
-//! They cover what is easy to forget and costly to do without: pages that are fetched meanwhile lack their field or
-//! their archive for good. The run then becomes the last run, so a warning spells out the command that makes it good.
+//! They cover what is easy to forget and costly to do without: pages that are fetched meanwhile must be fetched
+//! again for their field or their archive. The run then becomes the last run, so a warning spells out the command that makes it good.
 
 use std::collections::BTreeSet;
 
 use super::last_run::LastRun;
 use crate::inspect::figures::shell_word;
+use crate::settings::field_name;
 
 /// The flags that can be repeated. Giving one replaces the whole list.
 const LIST_FLAGS: [&str; 5] = ["extract", "include", "exclude", "prefer", "defer"];
@@ -107,12 +108,6 @@ fn left_out_headers<'a>(last: &'a BTreeSet<String>, this: Option<&BTreeSet<Strin
 /// Whether two values of the flag `id` stand for the same thing. A field with another selector is still that field.
 fn is_same_item(id: &str, one: &str, other: &str) -> bool {
     if id == "extract" { field_name(one) == field_name(other) } else { one == other }
-}
-
-/// The name in `NAME=CSS` or `NAME[]=CSS`.
-fn field_name(field: &str) -> &str {
-    let before_selector = field.split('=').next().unwrap_or_default();
-    before_selector.trim().trim_end_matches("[]")
 }
 
 fn with_value(flag: &str, value: &str) -> String {

@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 
 use super::stats;
 use super::terminal::{inform, say};
-use crate::crawl::LeftHost;
+use crate::crawl::{AskedAgain, LeftHost};
 use crate::inspect::Cause;
 use crate::inspect::figures::{counted, findings_in_words, loss_in_words, percent};
 use crate::output::PAGES_FILE;
@@ -34,6 +34,19 @@ pub(super) fn ending_in_words(summary: &Summary) -> &'static str {
         End::MaxPages => "Reached --max-pages",
         End::MaxTime => "Reached --max-time",
         End::Stopped => "Stopped",
+    }
+}
+
+/// What a run says at its start, if its settings ask for more than earlier runs took.
+pub(super) fn print_asked_again(AskedAgain { pages, causes }: &AskedAgain) {
+    if *pages > 0 {
+        let causes: Vec<_> =
+            causes.iter().map(|(cause, &pages)| format!("{} for {cause}", HumanCount(pages))).collect();
+        inform(format_args!(
+            "The settings have widened, so asking again for {}: {}.",
+            counted(*pages, "page"),
+            causes.join(", ")
+        ));
     }
 }
 
@@ -123,6 +136,12 @@ fn print_next_commands(summary: &Summary, settings: &Settings, Commands { resume
     }
     if pages.failed > 0 {
         inform(format_args!("{} failed. To try again, run `{resume} --retry-failed`.", counted(pages.failed, "page")));
+    }
+    if settings.refresh == Refresh::Off && summary.findings.failed > 0 {
+        let failed = counted(summary.findings.failed, "page");
+        inform(format_args!(
+            "{failed} could not be had again, so the earlier records stand. To try again, run `{resume} --retry-failed`."
+        ));
     }
     let refused: u64 = [401, 403].iter().filter_map(|status| statuses.get(status)).sum();
     if refused > 0 {

@@ -58,7 +58,7 @@ struct RunningTask {
 }
 
 pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Summary> {
-    let Crawl { settings, mut seeds, later_seeds, receiver, link_filter, on_open, on_progress } = crawl;
+    let Crawl { settings, mut seeds, later_seeds, receiver, link_filter, on_open, on_progress, last_intake } = crawl;
     settings.check_ranges()?;
     let sockets = SocketBudget::new(settings.concurrency);
     let visitor = Arc::new(Visitor::new(&settings, &sockets, Logins::take_from(&mut seeds), &receiver)?);
@@ -72,15 +72,16 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
         takes_catalog: false,
         stop: inbox.is_stopped.clone(),
     };
-    let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter, has_login)?;
+    let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter, has_login, last_intake)?;
     dispatcher.limit_working_set(sockets.kept_hosts(settings.per_host));
     let earlier_seeds = Some(&dispatcher.policy().seeds).filter(|earlier| !earlier.is_empty());
     let seed_of_other_site =
         earlier_seeds.and_then(|earlier| earlier.first_of_other_site(seeds.iter().map(Seed::as_str))).map(String::from);
     dispatcher.put_seeds(&seeds)?;
     drop(seeds);
+    let asked_again = dispatcher.catch_up()?;
     if let Some(on_open) = on_open {
-        on_open(Opened { seed_of_other_site })?;
+        on_open(Opened { seed_of_other_site, asked_again })?;
     }
     let policy = dispatcher.policy();
     if let Some(file) = &settings.cookies

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use super::dispatch::Dispatcher;
+use super::dispatch::{AskedAgain, Dispatcher};
 use super::outcome::Outcome;
 use super::pages::{FetchedPage, PageSender};
 use crate::Page;
@@ -82,6 +82,7 @@ pub(super) fn filter_links(filter: &mut LinkFilter, found_on: &str, batch: &mut 
 pub(crate) struct Opened {
     /// The first seed that has brought another site into a crawl that had seeds already.
     pub seed_of_other_site: Option<String>,
+    pub asked_again: AskedAgain,
 }
 
 /// How far a run has come.

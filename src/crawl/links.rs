@@ -11,15 +11,17 @@ use foldhash::{HashMap, HashMapExt};
 use super::lanes::{Lane, Unread};
 use super::outcome::Outcome;
 use crate::frontier::{Batch, Link, LinkOptions};
-use crate::normalize::Resolver;
+use crate::normalize::{Parts, Resolver};
 use crate::output::{Series, graph};
-use crate::policy::{Action, Policy, Role, Skip};
+use crate::policy::{Action, OutsideHost, Policy, Role, SeedCount, Skip};
 use crate::stats::{Counter, Via};
 
 /// The most URL text that one page may resolve to. Short links under a long base grow a thousandfold.
 const MAX_TEXT_BYTES: usize = 64 << 20;
 const PORTION_LINKS: usize = 4096;
 const PORTION_BYTES: usize = 512 << 10;
+/// Of a page that links to more hosts outside the scope, none is kept.
+const MAX_OUTSIDE_HOSTS: usize = 128;
 
 struct Sieve<'a> {
     policy: &'a Policy,
@@ -30,6 +32,9 @@ struct Sieve<'a> {
     skipped: Vec<Range<usize>>,
     /// The length of all URLs so far, skipped ones included.
     resolved_bytes: usize,
+    /// The seeds before the first link was checked.
+    seeds: SeedCount,
+    outside_hosts: Vec<OutsideHost>,
 }
 
 pub(super) struct Links<'a> {
@@ -60,6 +65,8 @@ impl<'a> Links<'a> {
                 keeps_skipped: keeps_graph,
                 skipped: Vec::new(),
                 resolved_bytes: 0,
+                seeds: policy.seeds.count(),
+                outside_hosts: Vec::new(),
             },
             batch: Batch {
                 text: String::with_capacity(expected * 80),
@@ -132,6 +139,13 @@ impl<'a> Links<'a> {
         if let Some(graph) = self.graph {
             outcome.attachments.set(Series::Links, graph.finish());
         }
+        let Sieve { policy, seeds, mut outside_hosts, .. } = self.sieve;
+        if policy.seeds.count() != seeds {
+            // A folder may have joined the scope between the check of a link and the count of its host's folders.
+            outside_hosts = outside_hosts.into_iter().map(OutsideHost::without_folders).collect();
+        }
+        outcome.left_out.seeds = Some(seeds);
+        outcome.left_out.outside_hosts = Some(outside_hosts).filter(|hosts| hosts.len() <= MAX_OUTSIDE_HOSTS);
         outcome.links = self.batch;
     }
 }
@@ -146,6 +160,12 @@ impl Sieve<'_> {
         let (url, place) = (&batch.text[start..], start..batch.text.len());
         self.resolved_bytes += url.len();
         if let Err(why) = self.policy.check(url, self.depth, role) {
+            if why == Skip::Scope && self.outside_hosts.len() <= MAX_OUTSIDE_HOSTS {
+                let host = self.policy.seeds.outside_host(Parts::of(url));
+                if let Err(place) = self.outside_hosts.binary_search(&host) {
+                    self.outside_hosts.insert(place, host);
+                }
+            }
             if self.keeps_skipped && why != Skip::TooLong {
                 self.skipped.push(place)
             } else {

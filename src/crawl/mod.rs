@@ -27,7 +27,7 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
 
-pub(crate) use self::dispatch::{LeftHost, Leftovers};
+pub(crate) use self::dispatch::{AskedAgain, LeftHost, Leftovers};
 pub(crate) use self::hooks::Opened;
 pub use self::hooks::{FoundLink, Progress};
 use self::hooks::{LinkFilter, OnOpen, OnProgress, Receiver};
@@ -36,6 +36,7 @@ pub use self::pages::{FetchedPage, Pages};
 use self::seed_feed::SeedFeed;
 use crate::error::{IoContext, Result};
 use crate::frontier::Location;
+use crate::settings::Intake;
 use crate::{Page, RefreshStats, Seed, Settings, Stats};
 
 /// How long dropping a run waits for its thread. That thread may be in a callback which waits for the dropping one.
@@ -53,6 +54,7 @@ pub struct Crawl {
     link_filter: Option<LinkFilter>,
     on_open: Option<OnOpen>,
     on_progress: OnProgress,
+    last_intake: Option<Intake>,
 }
 
 /// How a run ended, and what the crawl has done in all of its runs.
@@ -116,6 +118,7 @@ impl Crawl {
             link_filter: None,
             on_open: None,
             on_progress: Box::new(|_| ()),
+            last_intake: None,
         }
     }
 
@@ -127,12 +130,19 @@ impl Crawl {
 
     /// Calls `receive` with each finished page and its decompressed body, which is empty if it was not downloaded.
     ///
-    /// A refresh calls it only for the pages that get a record: those that are new, changed or gone.
+    /// A refresh calls it only for the pages that get a record: those that are new, changed or gone. A page
+    /// also gets one when its last record lacks something that the settings now ask for.
     ///
     /// The call comes before the page is recorded, so after a crash a page may come twice, but none is
     /// missed. It is made on the crawl's own thread: it may block, and the crawl waits meanwhile.
     pub fn on_page(mut self, receive: impl FnMut(&Page, &[u8]) + Send + 'static) -> Self {
         self.receiver = Receiver::Callback(Box::new(receive));
+        self
+    }
+
+    /// The pages of a crawl that an earlier release has made are taken to have had these settings, and not this run's.
+    pub(crate) fn after(mut self, last_intake: Option<Intake>) -> Self {
+        self.last_intake = last_intake;
         self
     }
 

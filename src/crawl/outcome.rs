@@ -12,7 +12,8 @@ use crate::frontier::{Batch, Link, Time};
 use crate::learn::{Content, Label, Rule, Sighting, Visit};
 use crate::normalize::Fingerprint;
 use crate::output::{Attachments, Page};
-use crate::refresh::{Claim, TextHash, Version};
+use crate::policy::{OutsideHost, SeedCount};
+use crate::refresh::{Claim, Owed, TextHash, Traits, Version};
 use crate::stats::Via;
 
 pub(super) struct Outcome {
@@ -40,6 +41,9 @@ pub(super) struct Outcome {
     pub claims: Vec<Claim>,
     /// Those that have passed the policy. The batch's counts have the others, and the bytes received.
     pub links: Batch,
+    pub left_out: LeftOut,
+    /// What the visit was to get, if the page is known.
+    pub owed: Owed,
     pub attachments: Attachments,
     pub retry_after: Option<Duration>,
     /// The page is what came of a body before its connection failed.
@@ -51,6 +55,19 @@ pub(super) struct Outcome {
     /// When the response had come, which may be long before it was read.
     pub received_at: Time,
     pub server_address: Option<IpAddr>,
+}
+
+/// What is known of a page's links that were not taken, besides their counts.
+#[derive(Default)]
+pub(super) struct LeftOut {
+    /// The seeds when its links were read. `None` if it has none.
+    pub seeds: Option<SeedCount>,
+    /// Of the links outside the scope. `None` if they are too many.
+    pub outside_hosts: Option<Vec<OutsideHost>>,
+    pub is_html: bool,
+    pub has_unselected_links: bool,
+    pub may_have_assets: bool,
+    pub may_lead_to_sitemaps: bool,
 }
 
 /// Roughly the memory of a field, which is a text or a list of texts.
@@ -78,6 +95,8 @@ impl Outcome {
             sets_cookie: false,
             claims: Vec::new(),
             links: Batch::new(Via::Link),
+            left_out: LeftOut::default(),
+            owed: Owed::default(),
             attachments: Attachments::default(),
             retry_after: None,
             broke_off: false,
@@ -114,6 +133,22 @@ impl Outcome {
         }
         let is_blank = self.page.bytes == 0 || self.visible.is_some_and(|visible| visible.is_blank);
         Version::of(&self.page, self.text.map(|text| TextHash::new(text, selector))).blank_if(is_blank)
+    }
+
+    /// `None` if the visit has failed, and so has taken nothing.
+    pub fn traits(&self) -> Option<Traits> {
+        let LeftOut { is_html, has_unselected_links, may_have_assets, may_lead_to_sitemaps, .. } = self.left_out;
+        let page = Some(&self.page).filter(|page| !page.failed())?;
+        Some(Traits {
+            skips: Traits::skips_in(&self.links.counts),
+            outside_hosts: self.left_out.outside_hosts.clone(),
+            has_unselected_links,
+            may_have_assets,
+            may_lead_to_sitemaps,
+            has_content: is_html && !page.is_dead(),
+            has_links: !page.is_dead() && (page.links > 0 || page.redirect_to.is_some()),
+            is_truncated: page.truncated && !page.is_dead(),
+        })
     }
 
     /// Roughly the memory that it holds.

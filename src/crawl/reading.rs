@@ -17,14 +17,14 @@ use super::{bot_check, paging};
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
 use crate::extract::{
-    LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, Words, css, hash_of_feed,
+    LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, Words, css, hash_of_feed, may_name_assets,
 };
 use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, Validators, decode, is_gzip};
 use crate::frontier::{Ticket, Time};
 use crate::learn::Rule;
 use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver};
 use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
-use crate::refresh::Claim;
+use crate::refresh::{Claim, Owed};
 use crate::stats::Via;
 use crate::{Learn, Page, Refresh, Settings};
 
@@ -53,6 +53,7 @@ pub(super) struct Received {
     pub directives: RobotsDirectives,
     pub refresh: Option<String>,
     pub ticket: Ticket,
+    pub owed: Owed,
     pub policy: Arc<Policy>,
 }
 
@@ -88,6 +89,10 @@ fn decode_in(lane: &Lane, body: Payload, codings: &str, limit: usize) -> Result<
         Ok(decoded) if lane.is_quick() && decoded.bytes.len() > QUICK_BODY_BYTES => Err(Unread::TooLarge),
         decoded => Ok(decoded),
     }
+}
+
+fn looks_like_sitemap(page: &Page, content: Content, role: Role) -> bool {
+    role == Role::Page && (content == Content::Xml || page.url.ends_with(".xml.gz"))
 }
 
 fn in_hexadecimal(hash: Fingerprint) -> String {
@@ -198,8 +203,8 @@ impl Reader {
     }
 
     pub fn may_be_sitemap(&self, page: &Page, content: Content, role: Role) -> bool {
-        let looks_like_one = role == Role::Seed || content == Content::Xml || page.url.ends_with(".xml.gz");
-        let is_expected = role == Role::Sitemap || (self.sitemaps && role != Role::Asset && looks_like_one);
+        let is_expected =
+            role == Role::Sitemap || (self.sitemaps && (role == Role::Seed || looks_like_sitemap(page, content, role)));
         is_expected && matches!(page.status, Some(200..300))
     }
 
@@ -242,6 +247,10 @@ impl Reader {
             note_text(outcome, hash_of_feed(&outcome.body));
         }
         let Ticket { class, chain, .. } = &received.ticket;
+        // A seed leads to robots.txt, which names the sitemaps.
+        outcome.left_out.may_lead_to_sitemaps =
+            class.role == Role::Seed || looks_like_sitemap(&outcome.page, received.content, class.role);
+        outcome.left_out.may_have_assets = matches!(received.content, Content::Css | Content::Svg);
         if let Some(failure) = bot_check::in_body(response, &outcome.body) {
             outcome.page.fail(failure);
         } else if response.is_redirect() {
@@ -294,8 +303,11 @@ impl Reader {
         page.title = markup.title.take();
         page.canonical = markup.canonical.as_ref().and_then(|href| resolver.resolve(href).ok()).map(clipped);
         page.noindex |= markup.robots.noindex;
+        outcome.left_out.is_html = true;
+        outcome.left_out.may_have_assets = !self.assets && may_name_assets(&source);
         let mut chosen_part = None;
         if let Some(selectors) = &self.selectors {
+            let all_links = markup.links.len();
             markup.links.retain(|(_, kind)| *kind == LinkKind::Asset || !selectors.selects_links());
             match selectors.apply(&source, lane.is_quick()) {
                 Ok(selected) => {
@@ -303,6 +315,7 @@ impl Reader {
                     page.truncated |= selected.is_cut;
                     chosen_part = selected.content;
                     markup.links.extend(selected.links.into_iter().flatten().map(|(href, kind)| (href.into(), kind)));
+                    outcome.left_out.has_unselected_links = markup.links.len() < all_links;
                 }
                 Err(_) if lane.is_quick() => return Err(Unread::TooLarge),
                 Err(error) => page.fail(Failure::new(ErrorKind::TooComplex, error)),

@@ -92,9 +92,9 @@ async fn work(
     let notify = || _ = events.send(Event::Arrived(assignment.host, Time::now()));
     let arrival = assignment.grace.map(|grace| Arrival { grace, notify });
     match &assignment.kind {
-        TaskKind::Page { entry, referrer, is_in_trap } => {
+        TaskKind::Page { entry, referrer, is_in_trap, owed } => {
             let messenger = Messenger { events, assignment, page: entry };
-            let errand = Errand::Page { referrer: referrer.clone(), is_in_trap: *is_in_trap };
+            let errand = Errand::Page { referrer: referrer.clone(), is_in_trap: *is_in_trap, owed: *owed };
             let visited = visitor.visit(entry, errand, policy.clone(), arrival, messenger).await?;
             Ok(Event::Page(assignment.id, entry.clone(), Box::new(visited)))
         }

@@ -18,10 +18,10 @@ use crate::extract::{RobotsDirectives, refresh_target};
 use crate::fetch::{
     Arrival, ErrorKind, Failure, Fetcher, Logins, ReachedBy, Response, SocketBudget, Validators, is_transient_status,
 };
-use crate::frontier::{Entry, RunRules, Time};
+use crate::frontier::{Entry, Time};
 use crate::output::{Attacher, Attachments, Exchange, Page, Sameness, Series};
 use crate::policy::{Policy, Role};
-use crate::refresh::{Memo, Reach};
+use crate::refresh::{Judgement, Memo, Owed};
 use crate::stats::{Counter, Finding};
 use crate::storage::spool::{Spool, SpoolQueue};
 use crate::{Refresh, Settings};
@@ -43,7 +43,6 @@ pub(super) struct Visitor {
     retries: u32,
     /// The selector of `--content`.
     content: Option<String>,
-    reach: Reach,
     /// Whether bodies that are not parsed are downloaded too.
     keeps_all: bool,
     /// Whether anybody looks at a body once it is parsed, and at the headers.
@@ -56,6 +55,7 @@ pub(super) enum Errand {
     Page {
         referrer: Option<String>,
         is_in_trap: bool,
+        owed: Owed,
     },
     /// To see whether its host has a wall, so no cache may answer.
     Probe,
@@ -84,7 +84,6 @@ impl Visitor {
             attacher: Attacher::new(settings),
             retries: settings.retries,
             content: settings.content.clone(),
-            reach: Reach::of(&RunRules::of(settings)),
             keeps_all: settings.assets || settings.refresh != Refresh::Off,
             keeps_body: !matches!(receiver, Receiver::Nobody),
             keeps_headers: is_streamed,
@@ -101,14 +100,14 @@ impl Visitor {
         messenger: Messenger<'_>,
     ) -> Result<Visited> {
         let is_probe = matches!(errand, Errand::Probe);
-        let (referrer, is_in_trap) = match errand {
-            Errand::Page { referrer, is_in_trap } => (referrer, is_in_trap),
-            Errand::Probe => (None, false),
+        let (referrer, is_in_trap, owed) = match errand {
+            Errand::Page { referrer, is_in_trap, owed } => (referrer, is_in_trap, owed),
+            Errand::Probe => (None, false, Owed::default()),
         };
         let mut page = Page::new(entry.url.clone(), entry.ticket.depth, referrer, entry.ticket.tries + 1);
         self.reader.add_null_fields(&mut page);
         let memo = Memo::in_ticket(&entry.ticket);
-        let validators = memo.as_ref().and_then(|memo| memo.validators(self.reach, self.attacher.needs_every_body()));
+        let validators = memo.as_ref().and_then(|memo| memo.validators(owed, self.attacher.needs_every_body()));
         let mut conditions = validators.map(Validators::conditions).unwrap_or_default();
         if is_probe {
             conditions.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
@@ -166,6 +165,7 @@ impl Visitor {
                     is_in_trap,
                     limit,
                     ticket: entry.ticket.clone(),
+                    owed,
                     policy,
                 };
                 self.read(page, received, messenger).await?
@@ -265,6 +265,7 @@ impl Visitor {
         let mut outcome = Outcome::of(page);
         outcome.sets_cookie = received.response.headers().contains_key(SET_COOKIE);
         outcome.broke_off = received.body.failure.is_some() && received.response.status() < 300;
+        outcome.owed = received.owed;
         self.reader.read(&mut outcome, received, raw.clone(), lane)?;
         outcome.links.counts.add(Counter::BytesReceived, raw.bytes.len() as i64);
         let exchange = Exchange {
@@ -291,7 +292,9 @@ impl Visitor {
         let Some(memo) = memo else { return self.attacher.attach(exchange, &mut outcome.attachments) };
         let version = outcome.version(self.content.as_deref());
         let is_not_modified = outcome.page.status == Some(304);
-        match (memo.compare(&version, &outcome.validators), memo.archived) {
+        let Judgement { finding, gets_record, .. } = memo.judge(&version, &outcome.validators, outcome.owed);
+        match (finding, memo.archived) {
+            _ if gets_record => self.attacher.attach(exchange, &mut outcome.attachments),
             (Finding::Unchanged, Some(original)) => {
                 let sameness = if is_not_modified { Sameness::NotModified } else { memo.sameness(&version) };
                 outcome.attachments = self.attacher.attach_revisit(exchange, original, sameness);
@@ -299,12 +302,9 @@ impl Visitor {
             // An error page or a bare 304 would hide the page in a replay.
             (Finding::Failed | Finding::Blocked, _) => outcome.attachments = Attachments::default(),
             _ if is_not_modified => outcome.attachments = Attachments::default(),
-            (Finding::Unchanged | Finding::NotCompared, _) => {
+            _ => {
                 outcome.attachments.take(Series::Links);
                 self.attacher.attach(exchange, &mut outcome.attachments);
-            }
-            (Finding::New | Finding::Changed | Finding::Gone, _) => {
-                self.attacher.attach(exchange, &mut outcome.attachments)
             }
         }
     }

@@ -1,10 +1,13 @@
 //! The attributes that name what a page needs to be shown.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 use super::scanner::LowercaseName;
 use super::tags::Tag;
-use super::{css, values};
+use super::{Source, css, values};
 
 /// The kinds of `<link>` that a browser loads.
 const LOADED_RELS: [&str; 8] = [
@@ -51,6 +54,15 @@ fn in_svg(element: &[u8], attribute: &[u8]) -> Option<AssetSyntax> {
         (_, b"style") => Some(AssetSyntax::Css),
         _ => None,
     }
+}
+
+/// False only if `source` names no asset. It is far quicker than looking for them, since most pages soon have a match.
+pub(crate) fn may_name_assets(source: &Source) -> bool {
+    static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
+        let signs = r"(?i-u)src|poster|data-original|background|style|<(link|object|image|use|script|feimage)";
+        Regex::new(signs).expect("it is a regular expression")
+    });
+    SIGNS.is_match(&source.bytes)
 }
 
 /// Calls `found` with each asset that `tag` names. `text` decodes an attribute's value.

@@ -23,6 +23,7 @@ mod visible;
 mod words;
 
 pub(crate) use anchors::each_anchor;
+pub(crate) use assets::may_name_assets;
 pub(crate) use charset::Source;
 pub(crate) use dates::{Period, parse_date};
 pub(crate) use dom::Selectors;

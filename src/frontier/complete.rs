@@ -4,12 +4,12 @@ use super::Core;
 use super::batch::{Batch, LinkOptions};
 use super::entry::{Entry, QueueId, Refusal, Ticket, Wait};
 use super::journal::frame::Event;
+use super::journal::labels::{Label, Memory};
 use super::put::Offer;
 use super::sink::Record;
 use super::step::{Action, Cause, Step};
 use super::time::Time;
 use crate::error::Result;
-use crate::learn::{Label, Memory};
 use crate::policy::Role;
 use crate::stats::{Counter, Counts, Via};
 
@@ -22,7 +22,7 @@ pub(crate) struct Finished {
     pub digest: Option<u64>,
     /// If it is dead, why, in words.
     pub problem: String,
-    /// It is a known page that gets no new record. Of its links only the new ones are counted.
+    /// It is a known page that counts as the same as before. Of its links only the new ones are counted.
     pub is_unchanged: bool,
 }
 
@@ -67,7 +67,8 @@ impl Core {
                 }
                 let mut counts = completion_counts(page, offer.cause, admitted.places.len());
                 let mut record = None;
-                if !self.store.has_record_of(&page.entry) {
+                let job = self.store.ownership();
+                if !job.is_some_and(|job| job.has_record_of(&page.entry, &counts, page.digest)) {
                     let is_copy = page.digest.is_some_and(|digest| self.memory().find(digest).is_some());
                     let made = make_record(number, &admitted.places, self.memory())?;
                     if page.entry.ticket.known.is_none() {

@@ -44,9 +44,13 @@ pub(crate) struct Ticket {
     pub generation: u32,
     /// For a page that has a record already, and is to be fetched again.
     pub known: Option<Box<Known>>,
+    /// In Redis, how often it has been woken from a list.
+    pub wakings: u32,
+    /// What the caller says of its first visit. It is kept with the record, and shown when the page is adopted.
+    pub visit_note: Vec<u8>,
 }
 
-/// Known pages wait in groups, each sorted by the time of their last visit. The caller chooses a page's group.
+/// Known pages wait in groups, each of which is a list. The caller chooses a page's group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Group(pub u32);
 
@@ -133,13 +137,15 @@ impl Ticket {
             metadata: Vec::new(),
             generation: 0,
             known: None,
+            wakings: 0,
+            visit_note: Vec::new(),
         }
     }
 
     /// As a known page has it between visits, without what belongs to one turn in a queue.
     pub fn between_visits(self) -> Self {
-        let Self { id, referrer, depth, class, generation, known, .. } = self;
-        Self { id, referrer, depth, generation, known, ..Self::new(class) }
+        let Self { id, referrer, depth, class, generation, known, wakings, .. } = self;
+        Self { id, referrer, depth, generation, known, wakings, ..Self::new(class) }
     }
 }
 

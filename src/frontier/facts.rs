@@ -65,13 +65,8 @@ impl FactsChange {
         change
     }
 
-    /// So many of the queue's known pages have come due.
-    pub fn released(pages: i64) -> Self {
-        Self { pending: pages, ..Self::default() }
-    }
-
-    /// One of the queue's URLs is pending again, in a step whose `counts` take its outcome back.
-    pub fn requeued(counts: &Counts) -> Self {
+    /// One of the queue's URLs is woken, in a step whose `counts` take back any outcome that it had.
+    pub fn woken(counts: &Counts) -> Self {
         let ended = Self::ended(&counts.negated());
         Self { pending: 1, finished: -ended.finished, dead: -ended.dead, ..Self::default() }
     }

@@ -135,7 +135,7 @@ impl Core {
 
     fn start_lease(&mut self, queue: QueueId, mut entry: Entry) -> Entry {
         self.store.front_mut().lease(queue, entry.clone());
-        self.doubt_old_key(&mut entry);
+        self.make_provisional_if_rekeyed(&mut entry);
         entry
     }
 

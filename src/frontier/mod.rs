@@ -2,7 +2,8 @@
 //!
 //! A URL is *put*: if the filter has not seen its key, it joins a *band* of its *queue*, at once or when it is *due*. When
 //! the schedule gives that queue a turn, its first URL is *leased*. The lease is *completed* with a record and more URLs.
-//! A page that has a record is *known*, and can be *released* to be pending again.
+//! A URL that has ended can wait on a *list*, from which a later run *wakes* it: so it is with pages that have failed,
+//! and with *known* pages, which have a record and are to be fetched again.
 //! [`Core`] makes every decision about that, and a store applies them: `disk` in a folder, or `redis` for several workers.
 //! A frontier can instead be a [`catalog`], whose URLs are addressed by name.
 //!
@@ -11,12 +12,13 @@
 // The core's decisions.
 pub(crate) mod catalog;
 mod complete;
-mod known;
+mod known_pages;
 mod lease;
 mod open;
 mod put;
 mod rekey;
 mod reorder;
+mod wake;
 
 // The stores, the journal that both keep, and reading them from outside.
 mod disk;
@@ -26,8 +28,8 @@ mod redis;
 pub(crate) mod view;
 
 // What the core and the stores have in common.
+mod adoption;
 mod batch;
-mod ended;
 mod entry;
 mod facts;
 mod fence;
@@ -42,6 +44,7 @@ mod step;
 mod store;
 mod stored;
 mod time;
+mod waiting;
 
 use std::sync::Arc;
 
@@ -50,22 +53,26 @@ pub(crate) use complete::Finished;
 pub(crate) use entry::{Entry, Group, Known, MAX_METADATA_BYTES, QueueId, Refusal, Ticket, Wait, queue_name};
 pub(crate) use facts::QueueFacts;
 pub(crate) use fence::Fence;
-pub(crate) use known::{Adoption, FirstRecord};
+pub(crate) use journal::labels::{Label, Memory, PageId};
+pub(crate) use journal::lastmod::LastmodTrust;
+pub(crate) use known_pages::{Adoption, FirstRecord};
 pub(crate) use lease::{Demand, NextUrl};
 pub(crate) use location::Location;
 pub(crate) use open::Opening;
-pub(crate) use run_rules::RunRules;
+pub(crate) use step::HostRules;
 pub(crate) use time::Time;
+pub(crate) use waiting::{Ending, List, Stretch, Waiting};
+pub(crate) use wake::Waking;
 
 use self::schedule::Schedule;
 use self::sink::Sink;
+use self::step::{Action, Step};
 use self::store::Store;
 use crate::error::Result;
-use crate::learn::{Memory, RulesOfHost};
 use crate::normalize::KeyRules;
 use crate::policy::{Order, SeedHosts};
 use crate::settings::HostTables;
-use crate::stats::{Counters, Stats};
+use crate::stats::{Counters, Counts, Stats};
 
 pub(crate) struct Core {
     store: Box<dyn Store>,
@@ -78,6 +85,8 @@ pub(crate) struct Core {
     pub own_seeds: Option<Arc<SeedHosts>>,
     /// In a job, what the leases of this run have added to the counters. None of them ever falls.
     pub own_counts: Option<Counters>,
+    /// Whether this run has changed the key rules.
+    pub has_rekeyed: bool,
     /// The positions of the records that `--retry-failed` has taken back, once adoption has needed them.
     undone_records: Option<foldhash::HashSet<u64>>,
     /// The queues of a frontier that is a catalog, once it has had a turn.
@@ -95,12 +104,12 @@ impl Core {
     }
 
     /// The learned rules that others have stored since the last call: earlier runs, or the last owners of queues.
-    pub fn take_stored_rules(&mut self) -> Result<Vec<RulesOfHost>> {
+    pub fn take_stored_rules(&mut self) -> Result<Vec<HostRules>> {
         self.store.take_stored_rules()
     }
 
-    pub fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()> {
-        self.store.store_rules(hosts)
+    pub fn store_rules(&mut self, hosts: Vec<HostRules>) -> Result<()> {
+        self.store.apply(Step::new(Action::Learn(hosts), Counts::default(), Time::now()))
     }
 
     pub fn counters(&self) -> &Counters {

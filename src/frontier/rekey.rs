@@ -16,12 +16,12 @@ use serde::Deserialize;
 
 use super::Core;
 use super::batch::Batch;
-use super::ended::EndedList;
 use super::entry::Entry;
-use super::journal::frame::Event;
+use super::journal::frame::{Event, Frame, Head};
 use super::put::Offer;
-use super::step::Cause;
+use super::step::{Action, Cause, Step};
 use super::time::Time;
+use super::waiting::Ending;
 use crate::error::Result;
 use crate::normalize::{Fingerprint, KeyHistory};
 use crate::policy::Role;
@@ -38,8 +38,12 @@ struct Redirects {
     duplicate_targets: HashMap<Fingerprint, (String, Entry)>,
 }
 
-fn is_redirect(counts: &Counts) -> bool {
-    counts.iter().any(|(counter, change)| change > 0 && matches!(counter, Counter::Status(300..400)))
+fn is_redirect(head: &Head) -> bool {
+    match &head.event {
+        // A later record with the same status counts none.
+        Event::Completed { ticket, record, .. } if ticket.known.is_some() => target_in(record).is_some(),
+        _ => head.counts.iter().any(|(counter, change)| change > 0 && matches!(counter, Counter::Status(300..400))),
+    }
 }
 
 fn target_in(record: &[u8]) -> Option<String> {
@@ -75,10 +79,9 @@ impl Core {
             let head = raw.head()?;
             let Event::Completed { ticket, record, .. } = &head.event else { continue };
             // A page that can be queued again would find its own mark, and be merged away.
-            let may_return =
-                EndedList::of(ticket.class.role, &head.counts).is_some_and(|list| EndedList::RETURNING.contains(&list));
+            let may_return = Ending::wakeable(ticket.class.role, &head.counts).is_some();
             let mut keeps_mark = !may_return || ticket.known.is_some();
-            if is_redirect(&head.counts) {
+            if is_redirect(&head) {
                 redirects.add(Entry { url: head.url.to_owned(), ticket: ticket.clone() }, record, &head.counts, &keys);
                 // The page is at the end of the redirect, perhaps under the same new key.
                 keeps_mark &= !keys.has_changed_key(head.url, ticket.generation);
@@ -87,12 +90,18 @@ impl Core {
                 urls.push(head.url.to_owned());
             }
             if urls.len() == MARKS_PER_STEP {
-                self.store.mark_fetched(&std::mem::take(&mut urls))?;
+                self.mark_fetched(&std::mem::take(&mut urls))?;
             }
         }
-        self.store.mark_fetched(&urls)?;
+        self.mark_fetched(&urls)?;
         self.admit_hidden_targets(redirects, &keys)?;
-        self.store.end_marking()
+        let all_marked = Event::AllMarked { generation: keys.generation() };
+        self.store.journal().append(&Frame::new("", Time::now(), all_marked, Counts::default()));
+        Ok(())
+    }
+
+    fn mark_fetched(&mut self, urls: &[String]) -> Result<()> {
+        self.store.apply(Step::new(Action::MarkFetched(urls), Counts::default(), Time::now()))
     }
 
     /// Admits each target that has the key of a redirect, unless the journal has a page for that key.
@@ -106,7 +115,7 @@ impl Core {
             let head = raw.head()?;
             if matches!(head.event, Event::Completed { .. }) {
                 let key = keys.current.fingerprint(head.url);
-                if !is_redirect(&head.counts) || hidden.get(&key).is_some_and(|(target, _)| target == head.url) {
+                if !is_redirect(&head) || hidden.get(&key).is_some_and(|(target, _)| target == head.url) {
                     hidden.remove(&key);
                 }
             }
@@ -120,15 +129,10 @@ impl Core {
         Ok(())
     }
 
-    /// Whether this run has changed the key rules.
-    pub fn has_rekeyed(&self) -> bool {
-        self.store.has_rekeyed()
-    }
-
     /// A URL that has been leased must be confirmed first, if the mark that it made is outdated.
     /// The target of a redirect is not, since its new key may be that of the URL that led to it. Nor is a known
     /// page, which has marked its new key itself.
-    pub(super) fn doubt_old_key(&self, Entry { url, ticket }: &mut Entry) {
+    pub(super) fn make_provisional_if_rekeyed(&self, Entry { url, ticket }: &mut Entry) {
         let may_be_merged = ticket.class.provisional.is_none() && ticket.chain.is_empty() && ticket.known.is_none();
         if may_be_merged && self.store.keys().is_mark_outdated(url, ticket.generation) {
             ticket.class.provisional = Some(if ticket.class.role == Role::Seed { Via::Seed } else { Via::Link });

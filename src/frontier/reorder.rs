@@ -7,9 +7,11 @@ use std::collections::VecDeque;
 
 use super::Core;
 use super::entry::Entry;
-use super::step::Move;
+use super::step::{Action, Move, Step};
+use super::time::Time;
 use crate::error::Result;
 use crate::policy::Band;
+use crate::stats::Counts;
 
 const SORTED_BANDS: [Band; 3] = [Band::Preferred, Band::Normal, Band::Deferred];
 
@@ -38,7 +40,10 @@ impl Core {
                 has_sorted_all &= self.sort(&queue)?;
             }
         }
-        if has_sorted_all { self.store.set_order(&self.order.patterns) } else { Ok(()) }
+        if has_sorted_all {
+            self.store.apply(Step::new(Action::Order(&self.order.patterns), Counts::default(), Time::now()))?;
+        }
+        Ok(())
     }
 
     fn has_misplaced_url(&mut self, queue: &str) -> Result<bool> {

@@ -1,10 +1,15 @@
 //! The operations that the core decides on, and that a store applies.
 
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::adoption::{AdoptedPage, Cursor};
 use super::entry::{Entry, Refusal, Ticket, Wait};
 use super::sink::Record;
 use super::time::Time;
+use super::waiting::Waiting;
 use crate::normalize::Fingerprint;
-use crate::policy::Band;
+use crate::policy::{Band, OrderPatterns};
 use crate::stats::{Counter, Counts, Via};
 
 /// A URL that is put to the filter, and joins its queue if it is new.
@@ -75,7 +80,7 @@ impl Cause {
 /// One change to the frontier.
 pub(super) struct Step<'a> {
     pub action: Action<'a>,
-    /// The candidates that [`Store::mark`](super::store::Store::mark) has just found to be new.
+    /// The candidates that the store has just found to be new.
     pub admitted: Vec<Candidate<'a>>,
     /// The changes to the counters, without those for admitting.
     pub counts: Counts,
@@ -102,6 +107,33 @@ pub(super) enum Action<'a> {
     NoteReturn { origin: &'a str },
     /// The queue of this name gives no lease before `until`, in this run or a later one.
     Pause { queue: &'a str, until: Time },
+    /// The URLs leave their lists, and join the bands that their tickets name. The store counts each that was still
+    /// there. `are_first` if those of each list are its first ones, in order.
+    Wake { urls: &'a [Waiting], are_first: bool },
+    /// The pages join their groups, unless they have been adopted before, and the cursor moves.
+    Adopt { pages: &'a [AdoptedPage], cursor: Cursor },
+    /// It takes the place of this folder's last note.
+    Note(&'a [u8]),
+    /// The rules take the place of those that their hosts had.
+    Learn(Vec<HostRules>),
+    /// All URLs in bands have the bands that these patterns give them.
+    Order(&'a OrderPatterns),
+    /// Pages that have been fetched mark their present keys. Nothing is queued.
+    MarkFetched(&'a [String]),
+}
+
+/// What has been learned about a host. It is stored as JSON, so no field can be renamed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct HostRules {
+    pub host: String,
+    /// A list, whose items are opaque. With an empty one, the host is forgotten.
+    pub rules: Box<RawValue>,
+}
+
+impl HostRules {
+    pub fn is_empty(&self) -> bool {
+        self.rules.get() == "[]"
+    }
 }
 
 impl<'a> Step<'a> {

@@ -4,24 +4,23 @@ use std::any::Any;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::adoption::Cursor;
 use super::catalog::table::WritableTable;
-use super::ended::{Ended, EndedList};
 use super::entry::{Entry, Group, QueueId, Ticket};
 use super::facts::QueueFacts;
 use super::fence::Fence;
 use super::front::Front;
 use super::journal::Journal;
-use super::known::{AdoptedPage, Cursor};
 use super::repeats::Repeats;
 use super::schedule::Pace;
 use super::sink::Sink;
-use super::step::{Candidate, Move, Step};
+use super::step::{Candidate, HostRules, Move, Step};
 use super::time::Time;
+use super::waiting::{List, ListCursor, ListPage, Stretch, Waiting};
 use crate::error::Result;
-use crate::learn::RulesOfHost;
 use crate::normalize::{Fingerprint, KeyHistory};
 use crate::policy::{Band, OrderPatterns, SeedHosts};
-use crate::stats::{Counters, Stats};
+use crate::stats::{Counters, Counts, Stats};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum BandState {
@@ -73,33 +72,24 @@ pub(super) trait Store: Any + Send {
     /// A store may queue them at once or with their step, but no crash may leave one marked and not queued.
     fn mark(&mut self, candidates: &[Candidate]) -> Result<Vec<bool>>;
     fn apply(&mut self, step: Step) -> Result<()>;
-    /// Whether an earlier lease of `entry` has left a record, although it was not completed.
-    fn has_record_of(&self, entry: &Entry) -> bool;
 
-    // Learned rules.
+    // What steps have stored.
 
     /// The first call gives all. In a job, later ones give those of the queues that were taken over meanwhile.
-    fn take_stored_rules(&mut self) -> Result<Vec<RulesOfHost>>;
-    fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()>;
-
-    // Known pages.
-
-    fn began(&mut self, is_continuous: bool) -> Result<Time>;
+    fn take_stored_rules(&mut self) -> Result<Vec<HostRules>>;
     /// How far the pages of this folder's journal have been adopted.
     fn cursor(&mut self) -> Result<Cursor>;
-    /// Puts `pages` into their groups, and moves the cursor. A page that has been adopted before is passed over.
-    fn adopt(&mut self, pages: Vec<AdoptedPage>, cursor: Cursor) -> Result<()>;
+    fn note(&mut self) -> Result<Option<Vec<u8>>>;
+    /// The patterns by which the pending URLs have their bands.
+    fn order(&mut self) -> Result<OrderPatterns>;
+
+    // Waiting lists.
+
     fn groups(&mut self) -> Result<Vec<Group>>;
-    /// While it is false, none of the following is called.
-    fn may_release(&self) -> bool;
-    /// The pages that are longest overdue. They must be given to [`Self::release_due`] at once, in the same order.
-    fn next_due_pages(&mut self, until: &[(Group, Time)], most: usize) -> Result<Vec<Entry>>;
-    /// Moves `pages` from their groups to the bands of their tickets.
-    fn release_due(&mut self, pages: Vec<Entry>) -> Result<()>;
-    /// It may show a page twice.
-    fn visit_known(&mut self, visit: &mut dyn FnMut(Entry)) -> Result<()>;
-    /// As [`Self::release_due`], for pages that [`Self::visit_known`] has shown.
-    fn release_early(&mut self, pages: Vec<Entry>) -> Result<()>;
+    /// Some URLs of `list`, in no order. Waking them does not disturb the reading.
+    fn read_list(&mut self, list: List, cursor: ListCursor) -> Result<ListPage>;
+    /// The first URLs in each of `stretches` of known pages, about `most` of each. Those of a host are in order.
+    fn first_waiting(&mut self, stretches: &[Stretch], most: usize) -> Result<Vec<Waiting>>;
 
     // Leasing.
 
@@ -113,24 +103,13 @@ pub(super) trait Store: Any + Send {
     /// When the first URL in the calendar is due.
     fn next_in_calendar(&self) -> Option<Time>;
 
-    // The start of a run, in this order.
+    // The start of a run.
 
-    /// Whether opening the store has changed its key rules.
-    fn has_rekeyed(&self) -> bool;
-    /// Marks the keys of pages that have been fetched, and queues nothing.
-    fn mark_fetched(&mut self, urls: &[String]) -> Result<()>;
-    /// Notes in the journal that all of its pages have marked their present keys.
-    fn end_marking(&mut self) -> Result<()>;
-    /// The patterns by which the pending URLs have their bands.
-    fn order(&mut self) -> Result<OrderPatterns>;
     fn queues_with_urls(&mut self) -> Result<Vec<String>>;
     fn band_length(&mut self, queue: &str, band: Band) -> Result<u64>;
     fn read_band(&mut self, queue: &str, band: Band, cursor: u64) -> Result<BandPage>;
     /// False if nothing was moved, because another worker has changed the queue or holds it.
     fn move_urls(&mut self, queue: &str, moves: Vec<Move>) -> Result<bool>;
-    fn set_order(&mut self, patterns: &OrderPatterns) -> Result<()>;
-    /// Queues those URLs of `list` again for which `band_for` gives a band. It also works after a commit.
-    fn requeue(&mut self, list: EndedList, band_for: &dyn Fn(&Ended) -> Option<Band>) -> Result<()>;
     /// Brings the sink up to date. From here on the store gives leases.
     fn start(&mut self, sink: &mut dyn Sink) -> Result<()>;
 
@@ -158,6 +137,10 @@ pub(super) struct QueueStatus {
 /// What a store must also do when several workers share it. Each queue then has one owner at a time.
 pub(super) trait Ownership {
     fn is_alone(&self) -> bool;
+    /// When the first of the running workers joined, unless the run `is_continuous`.
+    fn began(&mut self, is_continuous: bool) -> Result<Time>;
+    /// Whether an earlier lease of `entry` has left such a record, although it was not completed.
+    fn has_record_of(&self, entry: &Entry, counts: &Counts, digest: Option<u64>) -> bool;
     /// Whether this worker may send requests to the queue's host.
     fn owns(&self, queue: QueueId) -> bool;
     /// Whether it owns the queue, and is not about to give it up.

@@ -11,8 +11,29 @@ use crate::normalize::Fingerprint;
 use crate::policy::{Band, Role};
 use crate::stats::Via;
 
-const ROLES: [Role; 4] = [Role::Seed, Role::Page, Role::Asset, Role::Sitemap];
-const PROVISIONAL: [Option<Via>; 5] = [None, Some(Via::Seed), Some(Via::Link), Some(Via::Redirect), Some(Via::Sitemap)];
+/// A class is stored as its place here, so new ones go at the end. Version 1 had only the first four.
+const CLASSES: [(Role, Option<Via>); 20] = [
+    (Role::Seed, None),
+    (Role::Page, None),
+    (Role::Asset, None),
+    (Role::Sitemap, None),
+    (Role::Seed, Some(Via::Seed)),
+    (Role::Page, Some(Via::Seed)),
+    (Role::Asset, Some(Via::Seed)),
+    (Role::Sitemap, Some(Via::Seed)),
+    (Role::Seed, Some(Via::Link)),
+    (Role::Page, Some(Via::Link)),
+    (Role::Asset, Some(Via::Link)),
+    (Role::Sitemap, Some(Via::Link)),
+    (Role::Seed, Some(Via::Redirect)),
+    (Role::Page, Some(Via::Redirect)),
+    (Role::Asset, Some(Via::Redirect)),
+    (Role::Sitemap, Some(Via::Redirect)),
+    (Role::Seed, Some(Via::Sitemap)),
+    (Role::Page, Some(Via::Sitemap)),
+    (Role::Asset, Some(Via::Sitemap)),
+    (Role::Sitemap, Some(Via::Sitemap)),
+];
 const WAITS: [Wait; 3] = [Wait::AtFront, Wait::InBand, Wait::InCalendar];
 const REFUSALS: [Refusal; 4] = [Refusal::Blocked, Refusal::SetAside, Refusal::Superseded, Refusal::Repeat];
 
@@ -26,14 +47,13 @@ fn item_of<'de, T: Copy, D: Deserializer<'de>>(list: &[T], deserializer: D) -> R
 }
 
 impl Class {
-    /// For a URL that is not provisional, this is the number of its role, as in version 1.
     pub(super) fn to_number(self) -> u8 {
-        number_in(&ROLES, &self.role) + ROLES.len() as u8 * number_in(&PROVISIONAL, &self.provisional)
+        number_in(&CLASSES, &(self.role, self.provisional))
     }
 
     pub(super) fn from_number(number: u8) -> Option<Self> {
-        let number = usize::from(number);
-        Some(Self { role: ROLES[number % ROLES.len()], provisional: *PROVISIONAL.get(number / ROLES.len())? })
+        let &(role, provisional) = CLASSES.get(usize::from(number))?;
+        Some(Self { role, provisional })
     }
 }
 
@@ -83,6 +103,8 @@ enum OptionalField {
     Metadata(#[serde(with = "serde_bytes")] Vec<u8>),
     Generation(u32),
     Known(Box<Known>),
+    Wakings(u32),
+    VisitNote(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,6 +139,12 @@ impl Serialize for Ticket {
             optional.push(OptionalField::Generation(self.generation));
         }
         optional.extend(self.known.clone().map(OptionalField::Known));
+        if self.wakings > 0 {
+            optional.push(OptionalField::Wakings(self.wakings));
+        }
+        if !self.visit_note.is_empty() {
+            optional.push(OptionalField::VisitNote(self.visit_note.clone()));
+        }
         let referrer_frame = self.referrer.frame().unwrap_or(0);
         StoredTicket { id: self.id, referrer_frame, depth: self.depth, class: self.class, optional }
             .serialize(serializer)
@@ -139,6 +167,8 @@ impl<'de> Deserialize<'de> for Ticket {
                 OptionalField::Metadata(metadata) => ticket.metadata = metadata,
                 OptionalField::Generation(generation) => ticket.generation = generation,
                 OptionalField::Known(known) => ticket.known = Some(known),
+                OptionalField::Wakings(wakings) => ticket.wakings = wakings,
+                OptionalField::VisitNote(note) => ticket.visit_note = note,
             }
         }
         Ok(ticket)
@@ -158,11 +188,23 @@ fn a_ticket_keeps_its_bytes() {
         due: Time::ZERO + std::time::Duration::from_micros(9),
         metadata: b"hi".into(),
         generation: 3,
-        known: Some(Box::new(Known { group: super::Group(4), visited_at: Time::ZERO, first_id: 6, memo: vec![8] })),
+        known: Some(Box::new(Known {
+            group: super::entry::Group(4),
+            visited_at: Time::ZERO,
+            first_id: 6,
+            memo: vec![8],
+        })),
+        wakings: 5,
+        visit_note: vec![9],
     };
-    let bytes =
-        [&[0xac, 2, 5, 2, 10, 7, 0, 2, 1, 1][..], &[7; 16], &[2, 1, 3, 9, 4, 2], b"hi", &[5, 3, 6, 4, 0, 6, 1, 8]]
-            .concat();
+    let bytes = [
+        &[0xac, 2, 5, 2, 10, 9, 0, 2, 1, 1][..],
+        &[7; 16],
+        &[2, 1, 3, 9, 4, 2],
+        b"hi",
+        &[5, 3, 6, 4, 0, 6, 1, 8, 7, 5, 8, 1, 9],
+    ]
+    .concat();
     assert_eq!(postcard::to_stdvec(&ticket).unwrap(), bytes);
     assert_eq!(postcard::from_bytes(&bytes), Ok(ticket));
 }

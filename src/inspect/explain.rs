@@ -12,7 +12,7 @@ use crate::frontier::{Refusal, Time};
 use crate::learn::Verdict;
 use crate::normalize::{Fingerprint, Parts};
 use crate::policy::{Band, Policy, Role, Selection, Skip};
-use crate::refresh::{Memo, next_due};
+use crate::refresh::{Gap, Memo, next_due};
 use crate::{Dedup, Page, Seed};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -67,6 +67,8 @@ pub(crate) struct Explanation {
     /// When it was last looked at, if that was by a refresh, and when the last run's settings make it due.
     pub last_visit: Option<String>,
     pub next_due: Option<String>,
+    /// The settings of the last run that ask for more than its last visit took, so that it is to be asked again.
+    pub asked_again_for: Vec<&'static str>,
     /// Whether it is due, and waits for a run whose patterns or depth let it in.
     pub left_out: bool,
     /// The page that led to it, the one that led there, and so on back to a seed.
@@ -80,17 +82,18 @@ pub(crate) struct Explanation {
 pub(crate) struct HistoryEntry {
     pub fetched_at: String,
     pub status: Option<u16>,
-    /// `new`, `changed` or `gone`.
+    /// `new`, `changed` or `gone`, or `settings` if it was made because they asked for more.
     pub change: String,
 }
 
 impl HistoryEntry {
-    fn of(record: &[u8]) -> Option<Self> {
+    /// `place` is that of `record` among its page's.
+    fn of((place, record): (usize, &Vec<u8>)) -> Option<Self> {
         let page: Page = serde_json::from_slice(record).ok()?;
         Some(Self {
             fetched_at: Time::from_system(page.fetched_at).to_string(),
             status: page.status,
-            change: page.change().unwrap_or("new").to_owned(),
+            change: page.change().unwrap_or(if place == 0 { "new" } else { "settings" }).to_owned(),
         })
     }
 }
@@ -98,8 +101,9 @@ impl HistoryEntry {
 /// Adds to `it` the visits to a page that has been fetched, and its next one.
 fn describe_visits(view: &mut dyn View, admission: &Admission, it: &mut Explanation) -> Result<()> {
     let latest = if let UrlState::Completed { record } = &admission.state { Some(record) } else { None };
-    it.history = admission.earlier_records.iter().chain(latest).filter_map(|record| HistoryEntry::of(record)).collect();
-    let intervals = view.last_run()?.intervals;
+    it.history = admission.earlier_records.iter().chain(latest).enumerate().filter_map(HistoryEntry::of).collect();
+    let run = view.last_run()?;
+    let intervals = run.intervals;
     let due = match &admission.known {
         Some(known) => {
             if let Some(memo) = Memo::of(known).filter(|memo| memo.visits > 0) {
@@ -107,6 +111,10 @@ fn describe_visits(view: &mut dyn View, admission: &Admission, it: &mut Explanat
                 it.changes = memo.changes;
                 it.last_visit = Some(known.visited_at.to_string());
             }
+            let seeds = view.seeds()?;
+            let gaps = Memo::of(known).and_then(|memo| memo.gaps).unwrap_or_default();
+            it.asked_again_for =
+                gaps.iter().filter(|gap| gap.is_filled_by(&run.intake, &seeds)).map(Gap::cause).collect();
             let due = intervals.map(|intervals| next_due(known.group, known.visited_at, intervals));
             it.left_out = due == Some(None);
             due.flatten()
@@ -169,7 +177,7 @@ fn describe(view: &mut dyn View, admission: Admission) -> Result<Explanation> {
 
 /// The rule of the last run that a link to `url` would break, with its detail. Skipped links leave no trace but a count.
 fn broken_rule(view: &mut dyn View, url: &str) -> Result<Option<(Skip, String)>> {
-    let rules = view.last_run()?;
+    let rules = view.last_run()?.intake;
     let policy = Policy {
         keys: view.keys().clone(),
         seeds: view.seeds()?.into(),

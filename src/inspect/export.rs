@@ -100,7 +100,7 @@ pub(super) fn parse_record(line: &[u8]) -> Value {
 }
 
 fn export_records(records: &Records, only_failed: bool, table: &mut Table<impl Write>) -> VisitResult {
-    let extracted = records.runs.iter().flat_map(|run| &run.fields).map(String::as_str);
+    let extracted = records.runs.iter().flat_map(|run| run.intake.field_names());
     let columns: IndexSet<_> = Page::FIELDS.iter().copied().chain(extracted).chain([Page::TEXT]).collect();
     table.begin(&Vec::from_iter(columns), 1)?;
     records.visit(|record| {
@@ -120,7 +120,9 @@ fn export_changes(records: &Records, since: Option<Time>, table: &mut Table<impl
             return Ok(());
         }
         let is_counted = |finding: &Finding| record.counts.get(Counter::Refreshed(*finding)) > 0;
-        let finding = [Finding::Changed, Finding::Gone].into_iter().find(is_counted).unwrap_or(Finding::New);
+        let finding = [Finding::New, Finding::Changed, Finding::Gone].into_iter().find(is_counted);
+        // A later record without a change has only what the settings have come to ask for.
+        let Some(finding) = finding.or(record.is_first.then_some(Finding::New)) else { return Ok(()) };
         let page = parse_record(record.bytes);
         Ok(table.row(&json!({
             "url": record.url,
@@ -151,13 +153,15 @@ fn export_links(records: &Records, table: &mut Table<impl Write>) -> VisitResult
     unreadable.into_result()
 }
 
-/// Whether any run has kept links. It warns if only some have.
+/// Whether any run has kept links. It warns if the last one has not, since a run with `--links` gets those of all pages.
 pub(super) fn keeps_links(records: &Records) -> bool {
-    let keeping = records.runs.iter().filter(|run| run.keeps_links).count();
-    if 0 < keeping && keeping < records.runs.len() {
-        tracing::warn!("some runs had no --links, so the links on their pages are missing");
+    let has_any = records.runs.iter().any(|run| run.intake.keeps_links);
+    if has_any && records.runs.last().is_some_and(|run| !run.intake.keeps_links) {
+        tracing::warn!(
+            "the last run had no --links, so the links on its pages are missing; resume with --links to get them"
+        );
     }
-    keeping > 0
+    has_any
 }
 
 /// The error for pages whose links could not be read. It is to come after all rows that could.

@@ -7,7 +7,7 @@
 //!
 //! No URL gets a verdict without a twin, so a wrong rule can cost only variants of pages that were fetched.
 //!
-//! Two smaller parts serve refreshing: `changes` learns how often a page changes, and `lastmod` whether a sitemap is right.
+//! A smaller part, `changes`, serves refreshing: it learns how often a page changes.
 
 mod changes;
 mod comparison;
@@ -15,7 +15,6 @@ mod declared;
 mod evidence;
 mod guess;
 mod host;
-mod lastmod;
 mod link_kind;
 mod rule;
 mod split_key;
@@ -29,28 +28,18 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::changes::{ChangeHistory, Period};
 pub(crate) use self::evidence::Evidence;
 use self::host::HostRules;
-pub(crate) use self::lastmod::LastmodTrust;
 pub(crate) use self::rule::Rule;
 use self::split_key::SplitKey;
 pub(crate) use self::verdict::Verdict;
 use crate::error::Result;
+pub(crate) use crate::frontier::sink::Findings;
+pub(crate) use crate::frontier::{Label, Memory, PageId};
 use crate::normalize::{KeyRules, Parts};
+use crate::stats::Trial;
 
 /// The most rules that evidence is kept for, and the most of those that have been used, on all hosts together.
 const MAX_RULES: usize = if cfg!(test) { 5_000 } else { 60_000 };
 const MAX_USED_RULES: usize = MAX_RULES / 10;
-
-/// A hash of something about a page, by which the page can be found again.
-pub(crate) type Label = u64;
-/// What the memory calls a page.
-pub(crate) type PageId = u64;
-
-/// The pages that were fetched lately.
-pub(crate) trait Memory {
-    /// The original of the first page that had `label`.
-    fn find(&self, label: Label) -> Option<PageId>;
-    fn url(&mut self, page: PageId) -> Result<String>;
-}
 
 /// What tells a page's content from that of others.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,28 +68,12 @@ pub(crate) struct Sighting<'a> {
     pub declared: Option<&'a Rule>,
 }
 
-/// What is kept with a page's record. The order of the fields is a stored format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Findings {
-    pub labels: Vec<Label>,
-    /// The first page with its content, if that is another.
-    pub original: Option<PageId>,
-    pub trials: Vec<Trial>,
-}
-
-impl Findings {
-    /// What a page's content tells, without its URL.
-    pub fn of_content(Content { body, visible, .. }: Content, memory: &dyn Memory) -> Self {
-        let original = memory.find(body).or_else(|| memory.find(visible?));
-        Self { labels: Vec::from_iter(visible), original, trials: Vec::new() }
+impl Content {
+    /// What it tells of a page, without the page's URL.
+    pub fn findings(self, memory: &dyn Memory) -> Findings {
+        let original = memory.find(self.body).or_else(|| memory.find(self.visible?));
+        Findings { labels: Vec::from_iter(self.visible), original, trials: Vec::new() }
     }
-}
-
-/// A pair of pages whose URLs differ only in one parameter. The order of the fields is a stored format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Trial {
-    pub parameter: String,
-    pub was_idle: bool,
 }
 
 /// A rule that has given a verdict. It is stored as JSON, so no field can be renamed.
@@ -111,10 +84,17 @@ pub(crate) struct UsedRule {
 }
 
 /// All used rules of a host. Without any, the host is forgotten.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RulesOfHost {
     pub host: String,
     pub rules: Vec<UsedRule>,
+}
+
+impl RulesOfHost {
+    /// From the list as it is stored. One that cannot be read is empty, which only means learning again.
+    pub fn from_json(host: &str, rules: &str) -> Self {
+        Self { host: host.to_owned(), rules: serde_json::from_str(rules).unwrap_or_default() }
+    }
 }
 
 pub(crate) struct Learner {
@@ -145,7 +125,7 @@ impl Learner {
 
     /// Takes the evidence that `page` gives.
     pub fn observe(&mut self, page: &Sighting, memory: &mut dyn Memory) -> Result<Findings> {
-        let mut findings = Findings::of_content(page.content, memory);
+        let mut findings = page.content.findings(memory);
         if let Some(key) = SplitKey::of(page.visit.url, &self.keys) {
             self.change(page.visit.url, |host, keys| host.observe(page, &key, keys, memory, &mut findings))?;
         }

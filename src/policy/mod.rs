@@ -19,7 +19,7 @@ pub(crate) use address::is_private;
 pub use order::Band;
 pub(crate) use order::{Order, OrderPatterns};
 pub(crate) use robots::{MAX_ROBOTS_BYTES, Robots, product_token};
-pub(crate) use scope::SeedHosts;
+pub(crate) use scope::{OutsideHost, SeedCount, SeedHosts};
 
 use crate::Error;
 use crate::normalize::{KeyRules, MAX_URL_BYTES, Parts, Unresolved};

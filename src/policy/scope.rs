@@ -3,8 +3,10 @@
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
 
 use super::Role;
+use super::address::is_private_host;
 use crate::Scope;
 use crate::normalize::{Fingerprint, Parts, push_uniform};
 
@@ -43,6 +45,42 @@ struct Known {
     sites: HashMap<u128, Schemes>,
     /// Hosts with their folders, or registrable domains, as the scope requires.
     regions: HashSet<Box<str>>,
+    /// The number of folders of each host, and the registrable domains, as an [`OutsideHost`] names them.
+    folders_of_host: HashMap<u32, u32>,
+    short_sites: HashSet<u32>,
+    count: SeedCount,
+}
+
+/// How far the seeds reach. None of the numbers ever falls. The order of the fields is a stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SeedCount {
+    pub hosts: u32,
+    /// They are counted only with `--scope prefix`.
+    pub folders: u32,
+    pub private_hosts: u32,
+}
+
+/// What is kept of the links to one host that were outside the scope. The order of the fields is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct OutsideHost {
+    /// Short hashes of its name without `www.`, and of its registrable domain.
+    #[serde(with = "postcard::fixint::le")]
+    host: u32,
+    #[serde(with = "postcard::fixint::le")]
+    site: u32,
+    /// How many of its folders were in the scope.
+    folders: u32,
+}
+
+impl OutsideHost {
+    /// As if none of its folders had been in the scope.
+    pub fn without_folders(self) -> Self {
+        Self { folders: 0, ..self }
+    }
+}
+
+fn short_hash(host: &str) -> u32 {
+    Fingerprint::of(bare(host).as_bytes()).bits() as u32
 }
 
 fn bare(host: &str) -> &str {
@@ -102,7 +140,35 @@ impl SeedHosts {
             Scope::Domain => known.regions.insert(url.site().into()),
             Scope::Host | Scope::Any => false,
         };
+        let new_folders = u32::from(is_new_region && self.scope == Scope::Prefix);
+        *known.folders_of_host.entry(short_hash(url.host)).or_default() += new_folders;
+        known.short_sites.insert(site_of(url) as u32);
+        known.count.hosts = known.hosts.len() as u32;
+        known.count.folders += new_folders;
+        known.count.private_hosts += u32::from(!was_seed && is_private_host(url));
         is_new_region || !was_seed
+    }
+
+    pub fn count(&self) -> SeedCount {
+        self.read().count
+    }
+
+    /// For a `url` that is outside the scope.
+    pub fn outside_host(&self, url: Parts) -> OutsideHost {
+        let host = short_hash(url.host);
+        let folders = self.read().folders_of_host.get(&host).copied().unwrap_or(0);
+        OutsideHost { host, site: site_of(url) as u32, folders }
+    }
+
+    /// Whether the links to a host that were outside an earlier scope can be inside this one.
+    pub fn may_take_in(&self, outside: OutsideHost) -> bool {
+        let known = self.read();
+        match self.scope {
+            Scope::Any => true,
+            Scope::Domain => known.short_sites.contains(&outside.site),
+            Scope::Host => known.folders_of_host.contains_key(&outside.host),
+            Scope::Prefix => known.folders_of_host.get(&outside.host).is_some_and(|&folders| folders > outside.folders),
+        }
     }
 
     pub fn in_scope(&self, url: Parts, role: Role) -> bool {

@@ -10,8 +10,8 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use crate::extract::Period;
+use crate::frontier::LastmodTrust;
 use crate::frontier::{Time, queue_name};
-use crate::learn::LastmodTrust;
 use crate::normalize::{Fingerprint, KeyRules};
 
 /// On all hosts together.

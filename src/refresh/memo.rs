@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Reach;
+use super::earlier::{EarlierCrawl, decode_first_memo};
+use super::gaps::{Gap, Owed};
 use super::timetable::Cadence;
 use super::version::{TextHash, Version};
 use crate::Page;
@@ -13,40 +14,40 @@ use crate::fetch::Validators;
 use crate::frontier::{FirstRecord, Group, Known, Ticket};
 use crate::learn::{ChangeHistory, Period};
 use crate::output::{Archived, Sameness, Series, payload_digest};
-use crate::policy::{Role, Skip};
+use crate::policy::Role;
 use crate::stats::{Counter, Counts, Finding, Via};
 
 /// The version of a memo's format.
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
 /// The order of the fields is a stored format. Those that change at every visit come last, since the journal keeps only
 /// a memo's end, from the first byte that has changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Memo {
-    version: Version,
-    /// What has counted its last record.
+    pub(super) version: Version,
+    /// What has counted its last record, and the links that it skipped.
     pub outcome: Counts,
+    pub skipped: Counts,
     /// The size of its body, as it was received.
     pub bytes: u64,
     /// It is a sitemap or a feed.
-    is_list: bool,
-    /// What its links were last read with, and whether the selection in that left some out.
-    reach: Reach,
-    has_skipped_links: bool,
+    pub(super) is_list: bool,
+    /// `None` if an earlier release has visited it last.
+    pub gaps: Option<Vec<Gap>>,
     pub archived: Option<Archived>,
     pub changes: u32,
-    validators: Validators,
-    last_visit: LastVisit,
+    pub(super) validators: Validators,
+    pub(super) last_visit: LastVisit,
     /// Those after the first.
     pub visits: u32,
-    history: ChangeHistory,
+    pub(super) history: ChangeHistory,
     /// The seconds before the last try that `history` lacks, because the tries in them have failed.
-    unobserved: u64,
+    pub(super) unobserved: u64,
 }
 
 /// The order of the variants is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum LastVisit {
+pub(super) enum LastVisit {
     Good,
     Failed,
     /// It has failed by giving a blank page.
@@ -60,7 +61,7 @@ pub(crate) struct Visited {
     /// All that it has counted.
     pub counts: Counts,
     pub is_list: bool,
-    pub reach: Reach,
+    pub gaps: Vec<Gap>,
     /// Its response record, if it has got one.
     pub archived: Option<Archived>,
 }
@@ -69,12 +70,16 @@ impl Visited {
     fn bytes(&self) -> u64 {
         self.counts.get(Counter::BytesReceived).max(0) as u64
     }
+}
 
-    fn has_skipped_links(&self) -> bool {
-        let is_by_selection =
-            |counter| matches!(counter, Counter::Skipped(_, Skip::Excluded | Skip::NotIncluded | Skip::Depth));
-        self.counts.iter().any(|(counter, _)| is_by_selection(counter))
-    }
+/// What becomes of a visit to a known page.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Judgement {
+    pub finding: Finding,
+    /// A page that has not changed gets one if its last record lacks something.
+    pub gets_record: bool,
+    /// The page has changed, and the next refresh is to find that.
+    leaves_change: bool,
 }
 
 impl Memo {
@@ -83,8 +88,8 @@ impl Memo {
             outcome: visit.counts.outcome(),
             bytes: visit.bytes(),
             is_list: visit.is_list,
-            reach: visit.reach,
-            has_skipped_links: visit.has_skipped_links(),
+            skipped: visit.counts.skipped(),
+            gaps: Some(visit.gaps),
             archived: visit.archived,
             changes: 0,
             validators: visit.validators,
@@ -97,12 +102,12 @@ impl Memo {
     }
 
     /// The memo of a page that has only been fetched once, in the folder `state`. `page` is its `record`, parsed.
-    pub fn of_first_record(page: &Page, record: &FirstRecord, state: &Path) -> Self {
+    pub fn of_first_record(page: &Page, record: &FirstRecord, state: &Path, earlier: &EarlierCrawl) -> Self {
         // In a record of version 2, a field of the user's may have taken the place of ours.
         let ours = |name: &str, value: Option<&str>| {
-            value.filter(|_| record.run.fields.iter().all(|field| field != name)).map(String::from)
+            value.filter(|_| record.run.intake.field_names().all(|field| field != name)).map(String::from)
         };
-        let selector = record.run.content.as_deref();
+        let selector = record.run.intake.content.as_deref();
         let text = ours("text_hash", page.text_hash()).and_then(|digits| TextHash::parse(&digits, selector));
         let digest_of = |attachment| payload_digest(Series::Warc.open_at(state, attachment).ok()?);
         let listed = [Counter::New(Via::Sitemap), Counter::Duplicate(Via::Sitemap)];
@@ -114,7 +119,8 @@ impl Memo {
             },
             counts: record.counts.clone(),
             is_list: listed.iter().any(|&counter| record.counts.get(counter) > 0),
-            reach: Reach::of(record.run),
+            gaps: postcard::from_bytes(&record.ticket.visit_note)
+                .unwrap_or_else(|_| earlier.gaps_of_record(page, record)),
             archived: Series::Warc
                 .find_in(record.attachments)
                 .map(|attachment| Archived { date: page.fetched_at, digest: digest_of(attachment) }),
@@ -122,7 +128,11 @@ impl Memo {
     }
 
     pub fn of(known: &Known) -> Option<Self> {
-        postcard::from_bytes(known.memo.strip_prefix(&[FORMAT])?).ok()
+        match known.memo.split_first()? {
+            (&FORMAT, bytes) => postcard::from_bytes(bytes).ok(),
+            (1, bytes) => decode_first_memo(bytes),
+            _ => None,
+        }
     }
 
     /// `None` unless the ticket is a known page's.
@@ -145,12 +155,14 @@ impl Memo {
         }
     }
 
-    /// What lets the server answer 304. `None` if a run with this `reach`, or one that `archives`, needs the page itself.
-    pub fn validators(&self, reach: Reach, archives: bool) -> Option<&Validators> {
-        let may_have_more_links = (self.has_skipped_links && reach.selection != self.reach.selection)
-            || (reach.assets && !self.reach.assets)
-            || (reach.sitemaps && !self.reach.sitemaps && !self.version.is_html());
-        let needs_body = may_have_more_links || (archives && self.archived.is_none());
+    /// `role` is the page's.
+    pub fn gaps(&self, role: Role, earlier: &EarlierCrawl) -> Vec<Gap> {
+        self.gaps.clone().unwrap_or_else(|| earlier.gaps_of_memo(self, role))
+    }
+
+    /// What lets the server answer 304. `None` if a visit that is `owed` this, or one that `archives`, needs the page itself.
+    pub fn validators(&self, owed: Owed, archives: bool) -> Option<&Validators> {
+        let needs_body = owed.is_anything() || (archives && self.archived.is_none());
         if self.version.is_success() && !needs_body { Some(&self.validators) } else { None }
     }
 
@@ -166,21 +178,40 @@ impl Memo {
         if is_newly_blank && finding != Finding::Unchanged { Finding::Failed } else { finding }
     }
 
+    /// As [`Self::compare`], for a visit that is `owed` something.
+    pub fn judge(&self, version: &Version, validators: &Validators, owed: Owed) -> Judgement {
+        let answers_alike = version.answers_like(&self.version);
+        let compared = self.compare(version, validators);
+        let finding = match compared {
+            Finding::Changed if answers_alike && (owed.more_body || owed.is_quiet) => Finding::NotCompared,
+            // Its last record stands until a refresh replaces it.
+            Finding::Changed | Finding::Gone if owed.is_quiet => Finding::Failed,
+            finding => finding,
+        };
+        let has_come = answers_alike && finding != Finding::Failed;
+        Judgement {
+            finding,
+            gets_record: finding.change().is_some() || (owed.record && has_come && !version.is_dead()),
+            leaves_change: compared == Finding::Changed && finding == Finding::NotCompared && !owed.more_body,
+        }
+    }
+
     /// For an unchanged page that has come with a body.
     pub fn sameness(&self, version: &Version) -> Sameness {
         if self.version.has_bytes_of(version) { Sameness::SameBytes } else { Sameness::SameText }
     }
 
-    /// The memo after a `visit` with this `finding`, which came `gap` after the last try.
-    pub fn after(mut self, visit: Visited, finding: Finding, gap: Duration) -> Self {
+    /// The memo after a `visit` that came `interval` after the last try. `old_gaps` are those that it has had.
+    pub fn after(mut self, visit: Visited, judgement: Judgement, old_gaps: Vec<Gap>, interval: Duration) -> Self {
+        let Judgement { finding, gets_record, leaves_change } = judgement;
         let has_changed = finding.change().is_some();
         let bytes = visit.bytes();
-        let gap = gap.saturating_add(Duration::from_secs(std::mem::take(&mut self.unobserved)));
+        let interval = interval.saturating_add(Duration::from_secs(std::mem::take(&mut self.unobserved)));
         match finding {
             // Only a page that has never been had is tried less and less often.
-            Finding::Failed if !self.version.has_failed() => self.unobserved = gap.as_secs(),
+            Finding::Failed if !self.version.has_failed() => self.unobserved = interval.as_secs(),
             Finding::NotCompared => {}
-            _ => self.history.add(gap, has_changed),
+            _ => self.history.add(interval, has_changed),
         }
         self.visits = self.visits.saturating_add(1);
         self.last_visit = match finding {
@@ -195,15 +226,24 @@ impl Memo {
                 history: self.history,
                 ..Self::new(visit)
             };
-        } else if finding == Finding::Failed {
+        } else if finding == Finding::Failed || visit.version.is_not_modified() {
             return self;
+        }
+        // A page that is not there gets no second record, and has its archive all the same.
+        let has_new_record_gaps = gets_record || (visit.version.is_dead() && self.archived.is_none());
+        let is_new = |gap: &Gap| has_new_record_gaps || !gap.is_in_record();
+        let kept_gaps = old_gaps.into_iter().filter(|gap| !is_new(gap));
+        self.gaps = Some(visit.gaps.iter().filter(|gap| is_new(gap)).cloned().chain(kept_gaps).collect());
+        if gets_record {
+            self.outcome = visit.counts.outcome();
         }
         if visit.archived.is_some() || finding == Finding::NotCompared {
             self.archived = visit.archived;
         }
+        if leaves_change {
+            return self;
+        }
         if visit.version.is_success() {
-            self.reach = visit.reach;
-            self.has_skipped_links = visit.has_skipped_links();
             self.validators = visit.validators;
             self.is_list = visit.is_list;
         }
@@ -223,10 +263,10 @@ fn a_memo_keeps_its_bytes() {
         validators: Validators { etag: Some("e".into()), last_modified: None },
         counts: [(Counter::Fetched, 1), (Counter::BytesReceived, 9)].into(),
         is_list: false,
-        reach: Reach::default(),
+        gaps: vec![Gap::Archive],
         archived: None,
     });
     let bytes =
-        [FORMAT, 1, 200, 1, 1, 0, 1, 0, 8, 1, 7, 1, 5, 2, 9, 0, 0, 0, 0, 0, 0, 0, 1, 1, b'e', 0, 0, 0, 0, 0, 0, 0];
+        [FORMAT, 1, 200, 1, 1, 0, 1, 0, 8, 1, 7, 1, 5, 2, 0, 9, 0, 1, 1, 15, 0, 0, 1, 1, b'e', 0, 0, 0, 0, 0, 0, 0];
     assert_eq!(memo.to_bytes(), bytes);
 }

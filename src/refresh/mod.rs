@@ -3,16 +3,19 @@
 //! A page that has a record is *known*. The frontier keeps each known page with a [`Memo`], which is opaque bytes to it, in
 //! a *group* that is sorted by the time of the last visit. A page's group follows from its history alone, and a run's
 //! settings give each group its interval. So the settings can change from run to run, and no page has to move.
+//! A page is also due if today's settings would take more from it than its last visit did, which its [`Gap`]s tell.
 
 mod claims;
+mod earlier;
+mod gaps;
 mod memo;
-mod reach;
 mod timetable;
 mod version;
 
 pub(crate) use claims::{Claim, Claims};
-pub(crate) use memo::{Memo, Visited};
-pub(crate) use reach::Reach;
+pub(crate) use earlier::EarlierCrawl;
+pub(crate) use gaps::{Gap, Owed, Traits};
+pub(crate) use memo::{Judgement, Memo, Visited};
 pub(crate) use timetable::{Timetable, next_due};
 pub(crate) use version::{TextHash, Version};
 

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use super::Reach;
 use crate::Settings;
-use crate::frontier::{Group, RunRules, Time};
+use crate::frontier::{Group, Time};
 use crate::learn::Period;
+use crate::normalize::Fingerprint;
 use crate::settings::Intervals;
 
 const FIRST_FAILED: u32 = Period::COUNT as u32;
 const FIRST_LEFT_OUT: u32 = 256;
+/// The clocks of a job's workers may differ by this much.
+const CLOCK_SLACK: Duration = Duration::from_secs(60);
 
 /// What a group's number means. The numbers are a stored format.
 #[derive(Clone, Copy)]
@@ -47,6 +49,11 @@ pub(crate) fn next_due(group: Group, visited_at: Time, intervals: Intervals) -> 
     }
 }
 
+fn left_out_group(Settings { include, exclude, max_depth, .. }: &Settings) -> Group {
+    let selection = postcard::to_stdvec(&(include, exclude, max_depth)).expect("writing to memory cannot fail");
+    Group((Fingerprint::of(&selection).bits() as u32).max(FIRST_LEFT_OUT))
+}
+
 pub(crate) struct Timetable {
     /// `None` if the run does not refresh.
     pub intervals: Option<Intervals>,
@@ -63,7 +70,7 @@ impl Timetable {
             intervals: settings.intervals(),
             is_continuous: settings.continuous,
             retries_failed,
-            left_out: Group(Reach::of(&RunRules::of(settings)).selection.max(FIRST_LEFT_OUT)),
+            left_out: left_out_group(settings),
             began,
         }
     }
@@ -89,10 +96,18 @@ impl Timetable {
         }
     }
 
+    /// A visit from this time on was dated by a wrong clock.
+    pub fn first_future_time(&self, now: Time) -> Time {
+        now + CLOCK_SLACK
+    }
+
     /// Whether a page that waits in a queue is still to be fetched. An earlier run may have put it there.
     pub fn is_due(&self, group: Group, visited_at: Time, now: Time) -> bool {
         // Another worker may have `--retry-failed`.
         let is_retry = matches!(Cadence::of(group), Cadence::Failed(_));
-        is_retry || self.intervals.and_then(|it| next_due(group, visited_at, it)).is_some_and(|due| due <= now)
+        let has_wrong_date = self.intervals.is_some() && visited_at > now;
+        is_retry
+            || has_wrong_date
+            || self.intervals.and_then(|it| next_due(group, visited_at, it)).is_some_and(|due| due <= now)
     }
 }

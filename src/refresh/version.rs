@@ -92,6 +92,23 @@ impl Version {
         self.is_html
     }
 
+    pub(super) fn is_redirect(&self) -> bool {
+        self.redirect.is_some()
+    }
+
+    /// Whether it has the same status as `other`, and leads to the same place.
+    pub(super) fn answers_like(&self, other: &Self) -> bool {
+        self.status == other.status && self.redirect == other.redirect
+    }
+
+    pub(super) fn is_dead(&self) -> bool {
+        self.status.is_none_or(|status| status >= 400)
+    }
+
+    pub(super) fn is_not_modified(&self) -> bool {
+        self.status == Some(304)
+    }
+
     fn is_gone(&self) -> bool {
         matches!(self.status, Some(404 | 410))
     }
@@ -113,7 +130,7 @@ impl Version {
             Some(304) => false,
             _ if later.is_gone() => return if self.is_gone() { Finding::Unchanged } else { Finding::Gone },
             _ if later.is_success() && (self.is_gone() || self.has_failed()) => return Finding::New,
-            _ if later.status != self.status || later.redirect != self.redirect => true,
+            _ if !later.answers_like(self) => true,
             _ if !later.is_success() => false,
             _ => match self.content_differs(validators, later, later_validators) {
                 Some(differs) => differs,

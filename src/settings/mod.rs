@@ -3,6 +3,7 @@
 mod header;
 mod host_pattern;
 mod hosts;
+mod intake;
 mod refresh;
 mod scope;
 
@@ -23,6 +24,7 @@ pub use self::scope::Scope;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::{Error, FilterKind, KeyRules};
+pub(crate) use intake::{Intake, field_name};
 
 pub(crate) const USER_AGENT: &str = concat!("crawler/", env!("CARGO_PKG_VERSION"));
 /// The longest duration that can be set, so that adding it to a clock cannot overflow.

@@ -18,6 +18,16 @@ pub enum Scope {
 }
 
 impl Scope {
+    pub(crate) fn is_wider_than(self, other: Self) -> bool {
+        let width = |scope| match scope {
+            Self::Prefix => 0,
+            Self::Host => 1,
+            Self::Domain => 2,
+            Self::Any => 3,
+        };
+        width(self) > width(other)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Host => "host",

@@ -192,6 +192,11 @@ impl Counts {
         self.iter().filter(|&(counter, change)| counter.is_outcome() && change > 0).collect()
     }
 
+    /// The changes that count skipped links.
+    pub fn skipped(&self) -> Self {
+        self.iter().filter(|(counter, _)| matches!(counter, Counter::Skipped(..))).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

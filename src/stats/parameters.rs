@@ -114,7 +114,7 @@ impl Parameter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::learn::Trial;
+    use crate::stats::Trial;
     use crate::stats::trials::PAIRS_FOR_ADVICE;
 
     #[test]

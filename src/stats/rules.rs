@@ -31,11 +31,11 @@ pub struct LearnedRule {
 }
 
 impl LearnedRule {
-    /// The rules of all `hosts`, those that have saved the most first.
-    pub(crate) fn list(hosts: &[RulesOfHost]) -> Vec<Self> {
+    /// The rules of all `hosts`, those that have saved the most first. Each host has its rules beside it, as JSON.
+    pub(crate) fn list<'a>(hosts: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<Self> {
         let mut list = Vec::new();
-        for RulesOfHost { host, rules } in hosts {
-            for UsedRule { rule, evidence } in rules {
+        for RulesOfHost { host, rules } in hosts.map(|(host, rules)| RulesOfHost::from_json(host, rules)) {
+            for UsedRule { rule, evidence } in &rules {
                 list.push(Self {
                     host: host.clone(),
                     rule: rule.to_string(),

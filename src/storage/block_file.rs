@@ -28,10 +28,15 @@ pub(crate) fn push_block(out: &mut Vec<u8>, value: &impl Serialize) {
     head[8..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
 }
 
+/// What `block`, which is one whole block, has after its head. `None` if its checksum does not match.
+pub(crate) fn checked_body(block: &[u8]) -> Option<&[u8]> {
+    let (head, body) = block.split_at_checked(HEAD_BYTES)?;
+    (head[8..] == crc32fast::hash(body).to_le_bytes()).then_some(body)
+}
+
 /// The value in `block`, which is one whole block.
 pub(crate) fn open_block<'a, T: Deserialize<'a>>(block: &'a [u8]) -> Option<T> {
-    let (head, body) = block.split_at_checked(HEAD_BYTES)?;
-    postcard::from_bytes(body).ok().filter(|_| head[8..] == crc32fast::hash(body).to_le_bytes())
+    postcard::from_bytes(checked_body(block)?).ok()
 }
 
 /// A file that is being written. Dropped unpublished, it is removed.

@@ -118,6 +118,9 @@ impl Dispatcher {
             // Another page has taken its place within --max-pages while it was held, or nobody would receive it.
             self.core.give_back(host, &entry);
             return Ok(());
+        } else if self.has_missed_new_seeds(&outcome) {
+            self.core.give_back(host, &entry);
+            return Ok(());
         }
         paging::end_if_repeating(&mut outcome, self.core.memory());
         self.notices.look_at(&entry.ticket, &outcome);
@@ -127,7 +130,7 @@ impl Dispatcher {
         let is_known = entry.ticket.known.is_some();
         let failure = revisits::failure(&entry.ticket, &outcome, self.settings.content.as_deref());
         let failure = failure.map(|problem| (entry.url.clone(), problem));
-        let finding = self.recorder.add_page(host, entry, outcome, now);
+        let finding = self.recorder.add_page(host, entry, outcome, &self.catching_up, now);
         if failure.is_some() || (is_known && finding != Some(Finding::Failed)) {
             self.visits.count(host, failure);
         }

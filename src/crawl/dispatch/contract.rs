@@ -59,7 +59,7 @@ impl Rig {
         self.dispatcher = None;
         let opening = Opening { concurrency: 64, may_begin: true, takes_catalog: false, stop: Arc::default() };
         self.dispatcher =
-            Some(Dispatcher::open(&self.settings, opening, Receiver::Nobody, None, Box::new(|_, _| false))?);
+            Some(Dispatcher::open(&self.settings, opening, Receiver::Nobody, None, Box::new(|_, _| false), None)?);
         self.dispatcher().put_seeds(&[SEED.parse().unwrap()])
     }
 

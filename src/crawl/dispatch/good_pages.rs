@@ -135,6 +135,8 @@ pub(super) fn recorded(core: &mut Core, suspect: &Answer) -> Result<Option<GoodP
 pub(super) fn referrer(suspect: &Answer) -> Option<GoodPage> {
     let ticket = &suspect.entry.ticket;
     let was_linked = ticket.chain.is_empty() && ticket.class.role != Role::Seed;
-    let url = suspect.outcome.page.referrer.clone().filter(|_| was_linked)?;
+    // A sitemap is looked for whether or not there is a robots.txt to name it.
+    let is_page = |url: &String| Parts::of(url).target != "/robots.txt";
+    let url = suspect.outcome.page.referrer.clone().filter(|url| was_linked && is_page(url))?;
     Some(GoodPage { url, sign: Sign::LinkTo(suspect.entry.url.clone()), is_file: false })
 }

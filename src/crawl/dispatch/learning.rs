@@ -10,8 +10,10 @@ use foldhash::HashSet;
 use super::Dispatcher;
 use crate::Learn;
 use crate::error::Result;
-use crate::frontier::{Entry, LinkOptions, QueueId, Refusal, Ticket, Time, queue_name};
-use crate::learn::{Learner, Verdict, Visit};
+use crate::frontier::{
+    Ending, Entry, HostRules, LinkOptions, List, QueueId, Refusal, Ticket, Time, Waiting, Waking, queue_name,
+};
+use crate::learn::{Learner, RulesOfHost, Verdict, Visit};
 use crate::normalize::KeyRules;
 use crate::policy::{Band, Role};
 use crate::stats::Counter;
@@ -21,6 +23,9 @@ const STORE_EVERY: Duration = Duration::from_millis(250);
 const PAUSE_PER_HOST: Duration = Duration::from_millis(50);
 /// Looking through the URLs that are set aside is followed by a pause of this many times what it took.
 const REQUEUE_PAUSE: u32 = 20;
+
+const REPEATS: List = List::Ended(Ending::Repeat);
+const TO_LAST_BAND: Waking = Waking { band: Some(Band::Last), metadata: None };
 
 const SKIPPED: &str = "--learn skip has set it aside as a likely duplicate; a run with --learn order fetches it";
 
@@ -59,12 +64,13 @@ impl Dispatcher {
     pub(super) fn resume_learning(&mut self) -> Result<()> {
         self.restore_rules()?;
         let skips = self.settings.learn == Learn::Skip;
-        self.core.requeue_repeats(|entry| !(skips && self.learning.upholds_verdict_on(entry)))
+        let mut is_wanted = |url: &Waiting| !(skips && self.learning.upholds_verdict_on(&url.entry));
+        self.core.wake_where(REPEATS, TO_LAST_BAND, &mut is_wanted)
     }
 
     fn restore_rules(&mut self) -> Result<()> {
-        for rules in self.core.take_stored_rules()? {
-            self.learning.learner.restore(rules);
+        for HostRules { host, rules } in self.core.take_stored_rules()? {
+            self.learning.learner.restore(RulesOfHost::from_json(&host, rules.get()));
         }
         Ok(())
     }
@@ -86,9 +92,10 @@ impl Dispatcher {
         }
         if self.learning.owes_urls() && (now >= self.learning.next_requeue || self.core.schedule.is_drained()) {
             let hosts = std::mem::take(&mut self.learning.owed_hosts);
-            let is_owed =
-                |entry: &Entry| hosts.contains(queue_name(&entry.url)) && !self.learning.upholds_verdict_on(entry);
-            self.core.requeue_repeats(is_owed)?;
+            let mut is_owed = |Waiting { entry, .. }: &Waiting| {
+                hosts.contains(queue_name(&entry.url)) && !self.learning.upholds_verdict_on(entry)
+            };
+            self.core.wake_where(REPEATS, TO_LAST_BAND, &mut is_owed)?;
             self.learning.next_requeue = Time::now() + Time::now().since(now) * REQUEUE_PAUSE;
             self.commit_frontier()?;
         }
@@ -101,7 +108,11 @@ impl Dispatcher {
             return Ok(());
         }
         self.learning.next_store = now + STORE_EVERY + PAUSE_PER_HOST * changed.len() as u32;
-        self.core.store_rules(changed)
+        let as_stored = |RulesOfHost { host, rules }| HostRules {
+            host,
+            rules: serde_json::value::to_raw_value(&rules).expect("rules have only strings as keys"),
+        };
+        self.core.store_rules(changed.into_iter().map(as_stored).collect())
     }
 
     /// Whether learning may change the turn of a URL with this ticket.

@@ -20,9 +20,9 @@ const MAX_MATCHING: Duration = Duration::from_micros(100);
 
 /// Why a URL has been leased.
 #[derive(Clone, Copy, PartialEq)]
-enum Turn {
-    ToFetch,
-    InReview,
+enum LeasedFor {
+    Fetching,
+    Review,
 }
 
 impl Dispatcher {
@@ -39,7 +39,8 @@ impl Dispatcher {
 
     /// Whether the host's budget lets none of its URLs be fetched. It does not count the visits to known pages.
     pub(super) fn is_held_by_budget(&self, host: QueueId) -> bool {
-        let may_have_known_pages = self.refreshing.timetable.is_active() && self.core.has_early_urls(host);
+        let may_have_known_pages =
+            (self.refreshing.timetable.is_active() || self.catching_up.has_pages) && self.core.has_early_urls(host);
         self.is_over_budget(host) && !(may_have_known_pages && self.has_spent_budget(host))
     }
 
@@ -152,13 +153,13 @@ impl Dispatcher {
         }
         if has_page {
             match self.next_in_review(host)? {
-                Reviewed::Leased(entry) => return self.check_leased_url(host, entry, Turn::InReview, now),
+                Reviewed::Leased(entry) => return self.check_leased_url(host, entry, LeasedFor::Review, now),
                 Reviewed::Waiting => return Ok(None),
                 Reviewed::Done => {}
             }
         }
         match if has_page { self.take_next(host, now)? } else { NextUrl::Nothing } {
-            NextUrl::Leased(entry) => return self.check_leased_url(host, entry, Turn::ToFetch, now),
+            NextUrl::Leased(entry) => return self.check_leased_url(host, entry, LeasedFor::Fetching, now),
             NextUrl::DueAt(due) => self.core.schedule.line_up(host, due),
             NextUrl::Nothing => {}
         }
@@ -197,11 +198,12 @@ impl Dispatcher {
         if let Some(life) = self.short_life_of_rules(host) {
             self.origins.expire_by(host, url.secure, now + life);
         }
-        self.origins.verdict(host, url, &mut { MAX_MATCHING }, now)
+        let mut time_left = MAX_MATCHING;
+        self.origins.verdict(host, url, &mut time_left, now)
     }
 
     /// Ends the lease of `entry` if this run's settings do not want it fetched, and tells whether it has.
-    fn ends_without_request(&mut self, host: QueueId, entry: &Entry, turn: Turn, now: Time) -> Result<bool> {
+    fn ends_without_request(&mut self, host: QueueId, entry: &Entry, purpose: LeasedFor, now: Time) -> Result<bool> {
         let is_known = entry.ticket.known.is_some();
         let is_seed = entry.ticket.class.role == Role::Seed;
         match self.left_out(entry)? {
@@ -213,7 +215,7 @@ impl Dispatcher {
                 self.refuse(host, entry, Refusal::SetAside, &action.rule(), now)?;
             }
             // It makes way for the known pages behind it.
-            None if !is_known && turn == Turn::ToFetch && self.has_spent_budget(host) => {
+            None if !is_known && purpose == LeasedFor::Fetching && self.has_spent_budget(host) => {
                 self.move_to(host, entry, entry.ticket.band.max(Band::Normal), entry.ticket.metadata.clone(), now)?;
             }
             None => return Ok(false),
@@ -222,18 +224,25 @@ impl Dispatcher {
     }
 
     /// The work that the leased `entry` needs. Without any, it has been refused or given back.
-    fn check_leased_url(&mut self, host: QueueId, entry: Entry, turn: Turn, now: Time) -> Result<Option<TaskKind>> {
-        if self.ends_without_request(host, &entry, turn, now)? {
+    fn check_leased_url(
+        &mut self,
+        host: QueueId,
+        entry: Entry,
+        purpose: LeasedFor,
+        now: Time,
+    ) -> Result<Option<TaskKind>> {
+        self.note_gaps_of_run()?;
+        if self.ends_without_request(host, &entry, purpose, now)? {
             return Ok(None);
         }
         let secure = Parts::of(&entry.url).secure;
         match self.verdict(host, &entry, now) {
             Verdict::Allowed if entry.ticket.class.provisional.is_some() => {
-                self.confirming.push((entry, if turn == Turn::InReview { Wait::InBand } else { Wait::AtFront }));
+                self.confirming.push((entry, if purpose == LeasedFor::Review { Wait::InBand } else { Wait::AtFront }));
                 self.complete_unless_gathering()?;
                 self.wake(host);
             }
-            Verdict::Allowed if turn == Turn::InReview => self.put_back(host, &entry, now)?,
+            Verdict::Allowed if purpose == LeasedFor::Review => self.put_back(host, &entry, now)?,
             Verdict::Allowed => {
                 let referrer = self.core.referrer_of(&entry)?;
                 if self.holds_back(host, &entry, referrer.as_deref(), now)? {
@@ -241,7 +250,8 @@ impl Dispatcher {
                 }
                 self.recorder.restart_portions((host, entry.ticket.id));
                 let is_in_trap = self.traps.holds(host, &entry.url);
-                return Ok(Some(TaskKind::Page { entry, referrer, is_in_trap }));
+                let owed = self.owed_to(&entry);
+                return Ok(Some(TaskKind::Page { entry, referrer, is_in_trap, owed }));
             }
             Verdict::Costly(rules) => return Ok(Some(TaskKind::Check { entry, rules })),
             Verdict::Forbidden(rule) => self.forbid(host, entry, &rule, now)?,

@@ -5,6 +5,7 @@
 
 mod answer;
 mod answers;
+mod catching_up;
 #[cfg(test)]
 mod contract;
 mod good_pages;
@@ -30,9 +31,12 @@ mod watches;
 mod work;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use foldhash::HashSet;
 
+pub(crate) use self::catching_up::AskedAgain;
+use self::catching_up::CatchingUp;
 use self::learning::Learning;
 use self::notices::Notices;
 use self::origins::Origins;
@@ -55,6 +59,7 @@ use crate::normalize::Parts;
 use crate::output::{Attachments, Outputs};
 use crate::policy::{Policy, Role, Selection};
 use crate::refresh::Timetable;
+use crate::settings::Intake;
 use crate::stats::{Counter, Counters, RefreshStats, Stats, Via};
 use crate::storage::spool::Spool;
 use crate::{Seed, Settings};
@@ -80,6 +85,9 @@ pub(super) struct Dispatcher {
     confirming: Vec<(Entry, Wait)>,
     learning: Learning,
     refreshing: Refreshing,
+    catching_up: CatchingUp,
+    /// It is raised when the run is told to stop.
+    stop: Arc<AtomicBool>,
     reviews: Reviews,
     watches: Watches,
     parked: ParkedHosts,
@@ -117,18 +125,20 @@ pub(crate) struct LeftHost {
 }
 
 impl Dispatcher {
-    /// Opens or begins the crawl.
+    /// Opens or begins the crawl. `last_intake` is that of the last run, where that is known.
     pub fn open(
         settings: &Settings,
         opening: Opening,
         receiver: Receiver,
         link_filter: Option<LinkFilter>,
         has_login: HasLogin,
+        last_intake: Option<Intake>,
     ) -> Result<Self> {
         let selection = Selection::new(&settings.include, &settings.exclude, settings.max_depth)?;
         let blocklist = settings.blocklist.as_deref().map(Blocklist::open).transpose()?;
         let mut outputs = Outputs::new(settings);
         let has_new_seeds = opening.may_begin;
+        let stop = opening.stop.clone();
         let mut core = Core::open(settings, opening, &mut outputs)?;
         if !has_new_seeds
             && core.own_seeds.as_ref().is_some_and(|seeds| seeds.is_empty())
@@ -148,6 +158,13 @@ impl Dispatcher {
         let timetable = Timetable::new(settings, settings.retry_failed || has_only_dead_seeds, began);
         let mut dispatcher = Self {
             refreshing: Refreshing::new(timetable),
+            catching_up: CatchingUp::resume(
+                &mut core,
+                Intake::of(settings),
+                last_intake,
+                settings.intervals().is_some(),
+            )?,
+            stop,
             learning: Learning::new(core.keys().clone()),
             reviews: Reviews::default(),
             core,
@@ -185,7 +202,7 @@ impl Dispatcher {
             }
             self.vet_spellings(&mut batch, &[], Time::now())?;
             self.core.put_seeds(&batch, Time::now())?;
-            self.commit()?;
+            self.commit_frontier()?;
         }
         Ok(())
     }
@@ -194,6 +211,7 @@ impl Dispatcher {
     pub fn commit(&mut self) -> Result<()> {
         self.complete_gathered()?;
         self.commit_frontier()?;
+        self.catch_up_with_seeds(Time::now())?;
         self.keep_up_learning(Time::now())?;
         self.keep_up_refreshing(Time::now())
     }
@@ -239,7 +257,8 @@ impl Dispatcher {
 
     /// Does what has fallen due, and tells when to commit and be called again.
     pub fn maintain(&mut self, now: Time) -> Result<Time> {
-        Ok(self.core.maintain(&mut self.recorder.outputs, now)?.min(self.refreshing.next_look()))
+        let next_pass = if self.has_unchecked_seeds() { self.catching_up.next_pass } else { Time::NEVER };
+        Ok(self.core.maintain(&mut self.recorder.outputs, now)?.min(self.refreshing.next_look()).min(next_pass))
     }
 
     /// When [`Self::assign`] next has something, unless a request has to end first.
@@ -284,8 +303,10 @@ impl Dispatcher {
     pub fn is_drained(&self) -> bool {
         let has_given_up = self.wait.as_ref().is_some_and(|wait| wait.is_over);
         let has_parked_hosts = !self.parked.is_empty() && !has_given_up;
-        let has_work_to_come =
-            self.core.has_work_elsewhere() || self.learning.owes_urls() || self.refreshing.has_work();
+        let has_work_to_come = self.core.has_work_elsewhere()
+            || self.learning.owes_urls()
+            || self.refreshing.has_work()
+            || self.has_unchecked_seeds();
         self.core.schedule.is_drained()
             && !has_work_to_come
             && !has_parked_hosts

@@ -2,15 +2,16 @@
 
 use foldhash::HashMap;
 
+use super::catching_up::CatchingUp;
 use super::revisits;
 use crate::Settings;
 use crate::crawl::hooks::Receiver;
 use crate::crawl::outcome::Outcome;
 use crate::error::Result;
 use crate::frontier::sink::Record;
-use crate::frontier::{Batch, Core, Entry, Finished, QueueId, RunRules, Time};
+use crate::frontier::{Batch, Core, Entry, Finished, QueueId, Time};
 use crate::learn::{Findings, Learner, Memory, Verdict};
-use crate::output::{Outputs, Series};
+use crate::output::{Attachments, Outputs, Series};
 use crate::stats::{Counter, Counters, Counts, Finding, Via};
 
 /// A pending URL, by its host and its ticket's id.
@@ -24,14 +25,22 @@ struct Portions {
     admitted: usize,
 }
 
+/// What is kept of a visit.
+enum Kept {
+    Record(Box<Outcome>),
+    /// The page's last record stands.
+    OnlyAttachments(Attachments),
+}
+
 pub(super) struct Recorder {
     pub outputs: Outputs,
     receiver: Receiver,
-    run: RunRules,
+    is_refresh: bool,
+    keeps_links: bool,
     portions: HashMap<UrlId, Portions>,
     /// The pages that wait for [`Self::record_waiting`], and what is left of the outcome of each.
     waiting: Vec<Finished>,
-    outcomes: Vec<Outcome>,
+    outcomes: Vec<Kept>,
     /// In this run.
     pub pages_finished: u64,
     pub findings: Counters,
@@ -42,7 +51,8 @@ impl Recorder {
         Self {
             outputs,
             receiver,
-            run: RunRules::of(settings),
+            is_refresh: settings.intervals().is_some(),
+            keeps_links: settings.links,
             portions: HashMap::default(),
             waiting: Vec::new(),
             outcomes: Vec::new(),
@@ -77,45 +87,65 @@ impl Recorder {
     }
 
     /// Tells what a refresh has found at the page, if it is part of one.
-    pub fn add_page(&mut self, host: QueueId, mut entry: Entry, mut outcome: Outcome, now: Time) -> Option<Finding> {
-        let via = outcome.links.via;
-        let mut links = std::mem::replace(&mut outcome.links, Batch::new(via));
-        if let Some(Portions { counts, admitted }) = self.portions.remove(&(host, entry.ticket.id)) {
-            let new = (admitted as i64).min(counts.get(Counter::Duplicate(via)));
-            outcome.page.new_links += new as u64;
-            links.counts.add_all(&counts);
-            links.counts.add_all(
-                &[(Counter::New(via), new), (Counter::Duplicate(via), -new), (Counter::OtherMarks, -new)].into(),
-            );
+    pub fn add_page(
+        &mut self,
+        host: QueueId,
+        mut entry: Entry,
+        mut outcome: Outcome,
+        run: &CatchingUp,
+        now: Time,
+    ) -> Option<Finding> {
+        self.count_portions((host, entry.ticket.id), &mut outcome);
+        outcome.page.count(&mut outcome.links.counts);
+        let judgement = revisits::compare(&mut entry.ticket, &mut outcome, run, now);
+        if judgement.is_none() {
+            entry.ticket.visit_note =
+                postcard::to_stdvec(&run.gaps_of(&outcome)).expect("writing to memory cannot fail");
         }
-        outcome.page.count(&mut links.counts);
-        let finding = revisits::compare(&mut entry.ticket, &outcome, &mut links.counts, &self.run, now)
-            .or(Some(Finding::New).filter(|_| self.run.intervals.is_some()));
-        if let Some(finding) = finding {
-            links.counts.add(Counter::Refreshed(finding), 1);
+        let finding = judgement.map(|it| it.finding).or(self.is_refresh.then_some(Finding::New));
+        if let Some(finding) = finding.filter(|&finding| !outcome.owed.is_quiet || finding == Finding::Failed) {
+            outcome.links.counts.add(Counter::Refreshed(finding), 1);
             self.findings.apply(&[(Counter::Refreshed(finding), 1)].into());
         }
         outcome.page.change = finding.and_then(Finding::change).map(String::from);
         let is_unchanged = finding.is_some_and(|finding| finding.change().is_none());
         let problem = if outcome.page.is_dead() { outcome.page.problem() } else { String::new() };
         let digest = outcome.content.filter(|_| !is_unchanged).map(|hash| hash.bits() as u64);
+        let no_links = Batch::new(outcome.links.via);
+        let links = std::mem::replace(&mut outcome.links, no_links);
         self.waiting.push(Finished { entry, links, digest, problem, is_unchanged });
-        self.outcomes.push(outcome);
+        self.outcomes.push(if judgement.is_none_or(|it| it.gets_record) {
+            Kept::Record(Box::new(outcome))
+        } else {
+            Kept::OnlyAttachments(outcome.attachments)
+        });
         self.pages_finished += 1;
         finding
+    }
+
+    /// Adds to `outcome` what the portions of the links of `page` have counted.
+    fn count_portions(&mut self, page: UrlId, Outcome { page: record, links, .. }: &mut Outcome) {
+        let Some(Portions { counts, admitted }) = self.portions.remove(&page) else { return };
+        let via = links.via;
+        let new = (admitted as i64).min(counts.get(Counter::Duplicate(via)));
+        record.new_links += new as u64;
+        links.counts.add_all(&counts);
+        links
+            .counts
+            .add_all(&[(Counter::New(via), new), (Counter::Duplicate(via), -new), (Counter::OtherMarks, -new)].into());
     }
 
     /// Completes the pages that wait, and returns them.
     pub fn record_waiting(&mut self, core: &mut Core, learner: &mut Learner, now: Time) -> Result<Vec<Finished>> {
         let pages = std::mem::take(&mut self.waiting);
         let mut outcomes = std::mem::take(&mut self.outcomes);
-        core.complete(&pages, now, |number, new_links, memory| {
-            if pages[number].is_unchanged {
-                return self.outputs.attach(std::mem::take(&mut outcomes[number].attachments));
+        core.complete(&pages, now, |number, new_links, memory| match &mut outcomes[number] {
+            Kept::OnlyAttachments(attachments) => self.outputs.attach(std::mem::take(attachments)),
+            Kept::Record(outcome) => {
+                let mut findings = learn_from(&pages[number].entry, outcome, learner, memory)?;
+                findings.labels.append(&mut outcome.labels);
+                Ok(Record { findings, ..self.record(outcome, new_links.len())? })
             }
-            let mut findings = learn_from(&pages[number].entry, &mut outcomes[number], learner, memory)?;
-            findings.labels.append(&mut outcomes[number].labels);
-            Ok(Record { findings, ..self.record(&mut outcomes[number], new_links.len())? })
         })?;
         Ok(pages)
     }
@@ -126,7 +156,7 @@ impl Recorder {
         }
         let mut attachments = std::mem::take(&mut outcome.attachments);
         let links = self.receiver.links_in(attachments.get(Series::Links));
-        if !self.run.keeps_links {
+        if !self.keeps_links {
             attachments.take(Series::Links);
         }
         let record = self.outputs.attach_to(&mut outcome.page, attachments)?;
@@ -148,7 +178,7 @@ fn learn_from(
     let Some(page) = outcome.sighting() else { return Ok(Findings::default()) };
     let findings = if entry.ticket.known.is_some() {
         // Its twins were fetched before it changed, so it is no evidence. It may also have changed back.
-        let mut findings = Findings::of_content(page.content, memory);
+        let mut findings = page.content.findings(memory);
         if findings.original.map(|original| memory.url(original)).transpose()?.as_ref() == Some(&entry.url) {
             findings.original = None;
         }

@@ -7,7 +7,9 @@ use foldhash::HashMap;
 use super::Dispatcher;
 use super::origins::Verdict;
 use crate::error::Result;
-use crate::frontier::{Adoption, Entry, FirstRecord, Group, QueueId, Time, queue_name};
+use crate::frontier::{
+    Adoption, Ending, Entry, FirstRecord, List, QueueId, Stretch, Time, Waiting, Waking, queue_name,
+};
 use crate::normalize::Parts;
 use crate::refresh::{Claim, Claims, Memo, Timetable};
 use crate::stats::{Counter, Counts, Finding};
@@ -15,8 +17,6 @@ use crate::{Page, Refresh};
 
 /// How often a run looks for pages that have come due, once it has found all so far.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// How soon it looks again while the store is being saved.
-const WAIT_FOR_STORE: Duration = Duration::from_millis(5);
 /// A pass over all known or all blocked URLs is followed by a pause of this many times what it took.
 const PASS_PAUSE: u32 = 20;
 /// The most time for matching one blocked URL against new rules.
@@ -27,9 +27,11 @@ const BROUGHT_FORWARD: &[u8] = b"\xfflastmod 1";
 pub(super) struct Refreshing {
     pub timetable: Timetable,
     next_look: Time,
-    /// Whether the last look has left pages to adopt, and pages to release.
+    /// Whether the last look has left pages to adopt, and pages to wake.
     is_adopting: bool,
-    is_releasing: bool,
+    is_waking: bool,
+    /// Once in a run is enough, and more could have workers with different clocks fetch a page without end.
+    has_woken_future: bool,
     claims: Claims,
     /// The hosts whose robots.txt has been read since the blocked URLs were last looked at.
     with_new_rules: HashMap<Box<str>, QueueId>,
@@ -54,8 +56,9 @@ impl Refreshing {
         Self {
             next_look: if timetable.is_active() { Time::ZERO } else { Time::NEVER },
             is_adopting: timetable.intervals.is_some(),
-            is_releasing: timetable.is_active(),
+            is_waking: timetable.is_active(),
             timetable,
+            has_woken_future: false,
             claims: Claims::default(),
             with_new_rules: HashMap::default(),
             next_pass: Time::ZERO,
@@ -65,7 +68,7 @@ impl Refreshing {
 
     /// Whether more URLs may become pending without any request.
     pub fn has_work(&self) -> bool {
-        self.is_adopting || self.is_releasing || self.needs_pass()
+        self.is_adopting || self.is_waking || self.needs_pass()
     }
 
     fn needs_pass(&self) -> bool {
@@ -93,18 +96,24 @@ impl Dispatcher {
         if now < self.refreshing.next_look {
             return Ok(());
         }
-        // The oldest pages may be the last to be adopted, so none is released before.
-        self.refreshing.is_adopting = self.adopt_some(now)?;
+        // The oldest pages may be the last to be adopted, so none is woken before.
+        self.refreshing.is_adopting = match self.settings.refresh {
+            Refresh::Off => false,
+            // The journal is in the order of time, so the younger pages can stay there.
+            Refresh::After(age) if !self.core.is_shared() => {
+                self.adopt_some(self.refreshing.timetable.cutoff(age, now))?
+            }
+            // Other workers may take them, and a sitemap may bring them forward.
+            Refresh::After(_) | Refresh::Auto => self.adopt_some(Time::NEVER)?,
+        };
         let mut pause = Duration::ZERO;
         if self.refreshing.is_adopting {
-            self.refreshing.is_releasing = true;
-        } else if !self.core.may_release() {
-            pause = WAIT_FOR_STORE;
+            self.refreshing.is_waking = true;
         } else {
-            if self.refreshing.is_releasing || self.settings.continuous {
-                self.refreshing.is_releasing = self.release_some(now)?;
+            if self.refreshing.is_waking || self.settings.continuous {
+                self.refreshing.is_waking = self.wake_some_due(now)?;
             }
-            if !self.refreshing.is_releasing {
+            if !self.refreshing.is_waking {
                 self.make_passes_if_due(now)?;
                 pause = LOOK_EVERY;
             }
@@ -113,15 +122,8 @@ impl Dispatcher {
         self.commit_frontier()
     }
 
-    /// True if more pages are left to adopt.
-    fn adopt_some(&mut self, now: Time) -> Result<bool> {
-        let until = match self.settings.refresh {
-            Refresh::Off => return Ok(false),
-            // The journal is in the order of time, so the younger pages can stay there.
-            Refresh::After(age) if !self.core.is_shared() => self.refreshing.timetable.cutoff(age, now),
-            // Other workers may take them, and a sitemap may bring them forward.
-            Refresh::After(_) | Refresh::Auto => Time::NEVER,
-        };
+    /// Adopts pages that were recorded by `until`. True if more are left.
+    pub(super) fn adopt_some(&mut self, until: Time) -> Result<bool> {
         self.core.adopt(until, |record: &FirstRecord| {
             let page: Page = serde_json::from_slice(record.bytes).ok()?;
             // A redirect to its own key is only the way to the page, which has the next record.
@@ -131,7 +133,7 @@ impl Dispatcher {
             {
                 return None;
             }
-            let memo = Memo::of_first_record(&page, record, &self.settings.state);
+            let memo = Memo::of_first_record(&page, record, &self.settings.state, self.catching_up.earlier());
             Some(Adoption {
                 group: memo.group(record.ticket.class.role),
                 memo: memo.to_bytes(),
@@ -141,11 +143,23 @@ impl Dispatcher {
     }
 
     /// True if any page was due.
-    fn release_some(&mut self, now: Time) -> Result<bool> {
+    fn wake_some_due(&mut self, now: Time) -> Result<bool> {
         let timetable = &self.refreshing.timetable;
-        let with_time = |group: Group| Some((group, timetable.due_until(group, now)?));
-        let until: Vec<_> = self.core.groups()?.into_iter().filter_map(with_time).collect();
-        if until.is_empty() { Ok(false) } else { self.core.release_due(&until) }
+        let mut due = Vec::new();
+        for group in self.core.groups()? {
+            let last = timetable.due_until(group, now);
+            due.extend(last.map(|last| Stretch { list: List::Known(group), first: Time::ZERO, last }));
+        }
+        if !self.refreshing.has_woken_future {
+            // A visit that is dated in the future can be of any age.
+            let first = timetable.first_future_time(now);
+            let future: Vec<_> = due.iter().map(|&stretch| Stretch { first, last: Time::NEVER, ..stretch }).collect();
+            if self.core.wake_some(&future)? {
+                return Ok(true);
+            }
+            self.refreshing.has_woken_future = true;
+        }
+        self.core.wake_some(&due)
     }
 
     fn make_passes_if_due(&mut self, now: Time) -> Result<()> {
@@ -154,18 +168,22 @@ impl Dispatcher {
         }
         if self.refreshing.claims.has_news {
             let claims = &mut self.refreshing.claims;
-            self.core
-                .bring_forward(BROUGHT_FORWARD, |url, known| claims.take(url, known.visited_at, &self.policy.keys))?;
+            let how = Waking { band: None, metadata: Some(BROUGHT_FORWARD) };
+            self.core.wake_known_where(how, &mut |page| claims.take(&page.entry.url, page.time, &self.policy.keys))?;
             claims.end_pass();
         }
         let hosts = std::mem::take(&mut self.refreshing.with_new_rules);
         if !hosts.is_empty() {
-            self.core.requeue_blocked(|entry| {
-                let url = Parts::of(&entry.url);
-                let verdict =
-                    hosts.get(url.host).map(|&host| self.origins.last_verdict(host, url, &mut { MAX_MATCHING }));
-                matches!(verdict, Some(Verdict::Allowed))
-            })?;
+            let mut is_allowed = |blocked: &Waiting| {
+                let url = Parts::of(&blocked.entry.url);
+                let Some(&host) = hosts.get(url.host) else { return false };
+                let mut time_left = MAX_MATCHING;
+                blocked.outcome.get(Counter::Blocked) > 0
+                    && matches!(self.origins.last_verdict(host, url, &mut time_left), Verdict::Allowed)
+            };
+            for ending in [Ending::DeadSeed, Ending::Blocked] {
+                self.core.wake_where(List::Ended(ending), Waking::default(), &mut is_allowed)?;
+            }
         }
         self.refreshing.next_pass = Time::now() + Time::now().since(now) * PASS_PAUSE;
         Ok(())
@@ -209,11 +227,13 @@ impl Dispatcher {
         self.refreshing.claims.note_trust(host, self.core.lastmod_trust(host));
     }
 
-    /// Whether `entry` is a known page that this run's intervals do not call for.
+    /// Whether `entry` is a known page that neither this run's intervals nor its other settings call for.
     pub(super) fn is_early(&self, entry: &Entry, now: Time) -> bool {
         let (Some(known), Some(memo)) = (&entry.ticket.known, Memo::in_ticket(&entry.ticket)) else { return false };
         let is_claimed = Self::is_brought_forward(entry) && self.settings.refresh == Refresh::Auto;
-        !is_claimed && !self.refreshing.timetable.is_due(memo.group(entry.ticket.class.role), known.visited_at, now)
+        !is_claimed
+            && !self.owed_to(entry).is_anything()
+            && !self.refreshing.timetable.is_due(memo.group(entry.ticket.class.role), known.visited_at, now)
     }
 
     /// Ends the lease of a known page without a request.
@@ -244,7 +264,7 @@ impl Dispatcher {
         }
         if self.core.is_shared() && !self.refreshing.is_adopting {
             self.commit_frontier()?;
-            while self.adopt_some(Time::now())? {}
+            while self.adopt_some(Time::NEVER)? {}
         }
         if !self.refreshing.is_interrupted {
             self.core.note_end_of_run(Time::now());

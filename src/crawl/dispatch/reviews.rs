@@ -40,7 +40,7 @@ impl Reviews {
 
 impl Dispatcher {
     pub(super) fn next_in_review(&mut self, host: QueueId) -> Result<Reviewed> {
-        if self.core.has_rekeyed() && self.reviews.rekeyed.insert(host) {
+        if self.core.has_rekeyed && self.reviews.rekeyed.insert(host) {
             Band::ALL.into_iter().for_each(|band| self.reviews.plan(host, band));
         }
         let Some(reviews) = self.reviews.planned.get_mut(&host) else { return Ok(Reviewed::Done) };

@@ -1,53 +1,60 @@
 //! What the outcome of a known page means: its finding, how that is counted, and its next memo.
 
+use super::catching_up::CatchingUp;
 use crate::crawl::outcome::Outcome;
-use crate::frontier::{RunRules, Ticket, Time};
+use crate::frontier::{Ticket, Time};
 use crate::output::{Archived, Series, payload_digest};
-use crate::refresh::{Memo, Reach, Visited};
+use crate::refresh::{Judgement, Memo, Visited};
 use crate::stats::{Counter, Counts, Finding, Via};
 
-/// Compares `outcome` with the memo in `ticket`, and brings that and `counts` up to date. `None` if the page is not known.
-///
-/// `counts` must say how the page has ended. `run` has the present settings.
-pub(super) fn compare(
-    ticket: &mut Ticket,
-    outcome: &Outcome,
-    counts: &mut Counts,
-    run: &RunRules,
-    now: Time,
-) -> Option<Finding> {
-    let memo = Memo::in_ticket(ticket)?;
-    let version = outcome.version(run.content.as_deref());
-    let finding = memo.compare(&version, &outcome.validators);
-    let has_revisit_record = finding == Finding::Unchanged && memo.archived.is_some();
+/// Compares `outcome` with the memo in `ticket`, and brings that and the outcome's counts up to date. `None` if the page
+/// is not known. The counts must say how the page has ended.
+pub(super) fn compare(ticket: &mut Ticket, outcome: &mut Outcome, run: &CatchingUp, now: Time) -> Option<Judgement> {
+    let mut memo = Memo::in_ticket(ticket)?;
+    let version = outcome.version(run.intake.content.as_deref());
+    let judgement = memo.judge(&version, &outcome.validators, outcome.owed);
+    let Judgement { finding, gets_record, .. } = judgement;
+    let has_revisit_record = finding == Finding::Unchanged && !gets_record && memo.archived.is_some();
     let warc = Some(outcome.attachments.get(Series::Warc)).filter(|warc| !warc.is_empty() && !has_revisit_record);
     let visit = Visited {
         version,
         validators: outcome.validators.clone(),
-        counts: counts.clone(),
+        counts: outcome.links.counts.clone(),
         is_list: outcome.links.via == Via::Sitemap,
-        reach: Reach::of(run),
+        gaps: run.gaps_of(outcome),
         archived: warc.map(|warc| Archived { date: outcome.page.fetched_at, digest: payload_digest(warc) }),
     };
 
-    if finding.change().is_some() {
+    let has_changed = finding.change().is_some();
+    // Some of the links that it skipped are followed now, so the skipped ones are counted anew.
+    let counts_skips = outcome.owed.links && finding != Finding::Failed && !memo.skipped.is_empty();
+    // What an unchanged page has counted of its links at first still stands.
+    let is_counted = |counter: Counter| match counter {
+        Counter::BytesReceived | Counter::New(_) | Counter::OtherMarks => true,
+        Counter::Skipped(..) => has_changed || counts_skips,
+        _ => has_changed || (gets_record && counter.is_outcome()),
+    };
+    let mut counts: Counts = visit.counts.iter().filter(|&(counter, _)| is_counted(counter)).collect();
+    if gets_record {
         counts.add_all(&memo.outcome.negated());
-    } else {
-        // Its last record still counts, and so do the links that it had then.
-        let lasts = |counter| matches!(counter, Counter::BytesReceived | Counter::New(_) | Counter::OtherMarks);
-        *counts = counts.iter().filter(|&(counter, _)| lasts(counter)).collect();
+    }
+    if counts_skips {
+        counts.add_all(&std::mem::replace(&mut memo.skipped, visit.counts.skipped()).negated());
     }
     if outcome.page.status == Some(304) {
         counts.add(Counter::NotModified, 1);
         counts.add(Counter::BytesSaved, memo.bytes as i64);
     }
+    outcome.links.counts = counts;
 
+    let role = ticket.class.role;
     let known = ticket.known.as_mut()?;
-    let memo = memo.after(visit, finding, now.since(known.visited_at));
-    known.group = memo.group(ticket.class.role);
+    let old_gaps = memo.gaps(role, run.earlier());
+    let memo = memo.after(visit, judgement, old_gaps, now.since(known.visited_at));
+    known.group = memo.group(role);
     known.visited_at = now;
     known.memo = memo.to_bytes();
-    Some(finding)
+    Some(judgement)
 }
 
 /// Cookies last for one run. So a known page may first redirect to set one, and be there when it is asked again.

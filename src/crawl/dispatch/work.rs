@@ -6,6 +6,7 @@ use super::origins::{RobotsRequest, Rules};
 use crate::frontier::schedule::FlightId;
 use crate::frontier::{Entry, Fence, QueueId};
 use crate::policy::Robots;
+use crate::refresh::Owed;
 
 /// The right to do one task.
 pub(in crate::crawl) struct Assignment {
@@ -23,6 +24,7 @@ pub(in crate::crawl) enum TaskKind {
         referrer: Option<String>,
         /// It lies in a folder that is known to answer every path.
         is_in_trap: bool,
+        owed: Owed,
     },
     /// Asking for this URL only to see whether its host has a wall. The answer gets no record.
     Probe(Entry),

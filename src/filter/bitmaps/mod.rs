@@ -220,6 +220,10 @@ impl<T: Versioned> About<T> {
         self.write(connection, name)
     }
 
+    pub fn is_of_earlier_version(&self) -> bool {
+        self.version < T::VERSION
+    }
+
     pub fn write(&self, connection: &mut Connection, name: &Name) -> Result<()> {
         connection.ask(cmd("HSET").arg(name.head()).arg("about").arg(json(self)))
     }

@@ -4,9 +4,8 @@
 //! URLs by the same code that replays it after a crash. All else in the folder is derived, and is published only once
 //! the journal is synced past it.
 
-mod exact;
+mod catalog;
 mod index;
-mod known;
 mod pending;
 mod recovery;
 mod saver;
@@ -15,38 +14,40 @@ mod seen;
 mod simulation;
 mod snapshot;
 mod store;
-mod table;
 mod view;
+mod waiting;
 
 use std::time::Duration;
 
 pub(super) use view::FolderView;
 
+use self::catalog::DiskCatalog;
 use self::index::Index;
 use self::pending::Pending;
 use self::saver::Saver;
 use self::seen::Seen;
-use self::table::DiskTable;
+use super::adoption::Cursor;
 use super::highlights::SHOWN;
 use super::journal::Journal;
-use super::journal::background::Background;
 use super::journal::frame::{Event, Frame};
-use super::known::Cursor;
 use super::repeats::{self, Repeats};
 use super::sink::Sink;
 use super::time::Time;
 use crate::Error;
 use crate::error::Result;
 use crate::stats::Counts;
+use crate::storage::background::Background;
 
 const SYNC_EVERY: Duration = Duration::from_secs(1);
 /// How often a snapshot's writer is asked whether it wants the next piece.
 const SAVE_POLL: Duration = Duration::from_millis(2);
+/// How often a table is asked whether its other threads have finished.
+const TABLE_POLL: Duration = Duration::from_millis(10);
 
 pub(super) struct DiskStore {
     pending: Pending,
     /// It is empty unless the frontier is a catalog.
-    table: DiskTable,
+    catalog: DiskCatalog,
     seen: Seen,
     repeats: Repeats,
     index: Index,
@@ -54,11 +55,10 @@ pub(super) struct DiskStore {
     saver: Saver,
     /// The number of queues that earlier runs have left, until the schedule has been told of them.
     resumed_queues: usize,
-    has_rekeyed: bool,
     /// It may be ahead of the journal's, by frames that have no page to adopt.
     cursor: Cursor,
     /// In this run.
-    released_pages: u64,
+    woken_pages: u64,
     /// Whether the stored rules have been handed out.
     has_given_rules: bool,
     /// It holds the lock, so it is dropped last.
@@ -151,6 +151,16 @@ impl DiskStore {
             self.save_step(sink)?;
         }
         Ok(if self.saver.is_saving() { now + SAVE_POLL } else { next })
+    }
+
+    /// Takes over what the tables' other threads have finished, and tells when to be called again.
+    fn maintain_tables(&mut self, sink: &dyn Sink, now: Time) -> Result<Time> {
+        let mut is_busy = self.with_pending(|pending| pending.lists.table.maintain())?;
+        if let Some(exact) = &mut self.seen.exact {
+            is_busy |= exact.maintain()?;
+        }
+        let next = self.maintain_catalog(sink, now)?;
+        Ok(if is_busy { next.min(now + TABLE_POLL) } else { next })
     }
 
     fn finish_saving(&mut self, sink: &mut dyn Sink) -> Result<()> {

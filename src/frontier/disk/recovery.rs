@@ -3,19 +3,18 @@
 use std::io;
 use std::path::Path;
 
-use super::exact::Exact;
+use super::catalog::DiskCatalog;
 use super::index::Index;
 use super::pending::{Database, Pending};
 use super::saver::Saver;
-use super::seen::Seen;
+use super::seen::{Seen, open_exact_set};
 use super::snapshot::{self, reason};
-use super::table::DiskTable;
 use super::{DiskStore, Syncer};
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout, Spec};
 use crate::frontier::Opening;
 use crate::frontier::journal::Journal;
-use crate::frontier::journal::folder::{self, FolderKind, SNAPSHOT, SNAPSHOTS};
+use crate::frontier::journal::folder::{self, FolderKind, SNAPSHOT};
 use crate::frontier::journal::frame::Event;
 use crate::frontier::journal::scan::JournalScan;
 use crate::frontier::repeats::Repeats;
@@ -33,7 +32,7 @@ fn choose_filter(settings: &Settings, stored: Option<(Spec, Dedup)>) -> Result<(
 }
 
 fn nothing_seen(state: &Path, (spec, dedup): (Spec, Dedup)) -> io::Result<Seen> {
-    let exact = if dedup == Dedup::Exact { Some(Exact::open(&state.join(SNAPSHOTS), &[])?) } else { None };
+    let exact = if dedup == Dedup::Exact { Some(open_exact_set(state, &[])?) } else { None };
     Ok(Seen::new(Bloom::new(Layout::of(spec))?, exact))
 }
 
@@ -44,8 +43,13 @@ fn load_pending(journal: &Journal, checkpoint: io::Result<Blocks>) -> io::Result
 }
 
 impl DiskStore {
-    /// Also adds the seeds of earlier runs to `seeds`.
-    pub fn open(settings: &Settings, opening: &Opening, seeds: &SeedHosts, sink: &mut dyn Sink) -> Result<Self> {
+    /// Also adds the seeds of earlier runs to `seeds`, and tells whether it has changed the key rules.
+    pub fn open(
+        settings: &Settings,
+        opening: &Opening,
+        seeds: &SeedHosts,
+        sink: &mut dyn Sink,
+    ) -> Result<(Self, bool)> {
         let state = &settings.state;
         if !folder::holds(state, FolderKind::Crawl)? {
             choose_filter(settings, None)?;
@@ -104,40 +108,39 @@ impl DiskStore {
                 (Pending::new(Database::create(state)?), 0)
             }
         };
-        let table = DiskTable::open(state, &journal.file, settings.snapshot_every);
-        let table_from = if has_catalog { table.layers.stored_end.end } else { u64::MAX };
+        let catalog = DiskCatalog::open(state, &journal.file, settings.snapshot_every);
+        let catalog_from = if has_catalog { catalog.rows.opened_at } else { u64::MAX };
         let mut store = Self {
             pending,
-            table,
+            catalog,
             seen,
             repeats: Repeats::default(),
             index: Index::open(state, journal.file.end())?,
             syncer: Syncer::default(),
             saver: Saver::new(settings.snapshot_every, pending_from, head),
             resumed_queues: 0,
-            has_rekeyed,
             cursor: Default::default(),
-            released_pages: 0,
+            woken_pages: 0,
             has_given_rules: false,
             journal,
         };
-        store.replay(pending_from, filter_from, table_from, sink)?;
+        store.replay(pending_from, filter_from, catalog_from, sink)?;
         let totals = &store.journal.totals;
         store.cursor = totals.cursor;
         let key_of = |url| totals.keys.current.fingerprint(url);
         let leaders = totals.repeated.iter().map(|(url, count)| (key_of(url), url.clone(), *count));
         store.repeats = Repeats::resume(leaders);
-        Ok(store)
+        Ok((store, has_rekeyed))
     }
 
     /// Brings each derived part from its own position to the journal's end.
-    fn replay(&mut self, pending_from: u64, filter_from: u64, table_from: u64, sink: &dyn Sink) -> Result<()> {
+    fn replay(&mut self, pending_from: u64, filter_from: u64, catalog_from: u64, sink: &dyn Sink) -> Result<()> {
         let mut is_damaged = false;
-        self.journal.replay(pending_from.min(filter_from).min(table_from), sink, |position, frame, keys| {
-            if position >= table_from
+        self.journal.replay(pending_from.min(filter_from).min(catalog_from), sink, |position, frame, keys| {
+            if position >= catalog_from
                 && let Event::Table(writes) = &frame.head.event
             {
-                self.table.replay(writes)?;
+                self.catalog.replay(writes)?;
             }
             if position >= filter_from {
                 self.seen.replay(&frame.marks(keys))?;
@@ -155,8 +158,9 @@ impl DiskStore {
 
     /// For damage that shows only when a chunk is read.
     pub(super) fn rebuild_pending(&mut self) -> Result<()> {
-        tracing::warn!("the queue cannot be used (a chunk is missing); rebuilding it from the journal");
+        tracing::warn!("the queue cannot be used (a part is missing or damaged); rebuilding it from the journal");
         self.saver.cancel();
+        self.pending.lists.table.stop();
         self.write_journal()?;
         let leased = self.pending.clear(Database::create(self.journal.state())?);
         let end = self.journal.file.end().end;

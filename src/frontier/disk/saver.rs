@@ -6,16 +6,14 @@ use std::fs;
 use std::time::Duration;
 
 use super::DiskStore;
-use super::exact;
 use super::snapshot::{self, SnapshotHead};
 use crate::error::{IoContext, Result};
-use crate::frontier::journal::background::Background;
 use crate::frontier::journal::checkpoint::Checkpoint;
 use crate::frontier::journal::folder::{self, PREVIOUS_SNAPSHOT, SNAPSHOT};
 use crate::frontier::sink::Sink;
 use crate::frontier::time::Time;
+use crate::storage::background::Background;
 use crate::storage::block_file::{Draft, push_block};
-use crate::storage::durable;
 
 const PIECE_BYTES: usize = if cfg!(test) { 1 } else { 2 << 20 };
 /// A checkpoint is due early when the journal has grown by this much, which bounds the replay after a crash.
@@ -29,6 +27,7 @@ enum Stage {
     Queues,
     BeginSnapshot,
     FilterPiece(usize),
+    AfterSnapshot,
 }
 
 pub(super) struct Saver {
@@ -41,9 +40,6 @@ pub(super) struct Saver {
     position: u64,
     /// How many keys the last snapshot holds, if it is good.
     held: Option<u64>,
-    /// The exact set's runs in the last snapshot, and in the one before.
-    runs: Vec<u64>,
-    previous_runs: Vec<u64>,
 }
 
 impl Saver {
@@ -55,9 +51,7 @@ impl Saver {
             every,
             next: Time::now() + every,
             position,
-            held: snapshot.as_ref().map(|head| head.held),
-            runs: snapshot.map(|head| head.runs).unwrap_or_default(),
-            previous_runs: Vec::new(),
+            held: snapshot.map(|head| head.held),
         }
     }
 
@@ -115,14 +109,12 @@ impl DiskStore {
     pub(super) fn save_step(&mut self, sink: &mut dyn Sink) -> Result<()> {
         let draft = self.saver.writer.finish().transpose()?.flatten();
         self.write_journal()?;
-        if let Some(exact) = &mut self.seen.exact {
-            exact.end_sorting();
-        }
         match (self.saver.stage, draft) {
             (Stage::BeginCheckpoint, _) => self.begin_checkpoint(sink)?,
             (Stage::Queues, Some(draft)) => self.save_queues(draft, sink)?,
             (Stage::BeginSnapshot, _) => self.begin_snapshot()?,
             (Stage::FilterPiece(number), Some(draft)) => self.save_filter(number, draft, sink),
+            (Stage::AfterSnapshot, _) => self.end_snapshot(),
             _ => self.saver.stage = Stage::Idle,
         }
         Ok(())
@@ -150,7 +142,7 @@ impl DiskStore {
         }
         let mut last_block = Vec::new();
         let retired = self.pending.end_saving(mark, &mut last_block)?;
-        let groups = self.pending.save_groups();
+        let lists = self.pending.lists.save(&mut last_block)?;
         sink.write_records(true)?;
         let sync_journal = self.journal.sync_job(sink);
         let sync_records = sink.sync_records();
@@ -158,7 +150,7 @@ impl DiskStore {
         self.saver.hand_over(Stage::BeginSnapshot, move || {
             draft.write(&piece.to_block())?;
             draft.write(&last_block)?;
-            draft.write(&groups.to_block())?;
+            lists.write()?;
             sync_journal()?;
             sync_records()?;
             database.flush()?;
@@ -170,6 +162,8 @@ impl DiskStore {
     }
 
     fn begin_snapshot(&mut self) -> Result<()> {
+        // The checkpoint has been published.
+        self.pending.lists.table.keep_last_saves(1);
         let totals = &self.journal.totals;
         let held = totals.counters.admitted();
         if self.saver.held == Some(held) {
@@ -178,21 +172,20 @@ impl DiskStore {
         }
         folder::create_parent(self.journal.state(), SNAPSHOT)?;
         let mut draft = Draft::create(self.journal.state().join(SNAPSHOT), snapshot::TAG)?;
-        let (runs, sort) = self.seen.exact.as_mut().map(|exact| exact.begin_sorting()).unzip();
+        let exact = self.seen.exact.as_mut().map(|exact| exact.save()).transpose()?;
         let head = SnapshotHead {
             start: self.journal.file.end(),
             settings: (totals.spec, totals.dedup),
             layout: self.seen.filter.layout(),
-            runs: runs.unwrap_or_default(),
+            runs: exact.as_ref().map(|save| save.runs.clone()).unwrap_or_default(),
             held,
         };
         let mut block = Vec::new();
         push_block(&mut block, &head);
-        self.saver.previous_runs = std::mem::replace(&mut self.saver.runs, head.runs);
         self.saver.held = Some(held);
         self.saver.hand_over(Stage::FilterPiece(0), move || {
-            if let Some(sort) = sort {
-                sort()?;
+            if let Some(exact) = exact {
+                exact.write()?;
             }
             draft.write(&block)?;
             Ok(Some(draft))
@@ -214,18 +207,24 @@ impl DiskStore {
         let sync_journal = self.journal.sync_job(sink);
         let latest = self.journal.state().join(SNAPSHOT);
         let previous = self.journal.state().join(PREVIOUS_SNAPSHOT);
-        let wanted_runs = [&self.saver.runs[..], &self.saver.previous_runs].concat();
-        self.saver.hand_over(Stage::Idle, move || {
+        self.saver.hand_over(Stage::AfterSnapshot, move || {
             draft.write(&blocks)?;
             sync_journal()?;
             if latest.exists() {
                 fs::rename(&latest, &previous).or_cannot("write", &previous)?;
                 #[cfg(test)]
-                durable::synced::renamed(&latest, &previous);
+                crate::storage::durable::synced::renamed(&latest, &previous);
             }
             draft.publish()?;
-            exact::sweep(durable::folder_of(&latest), &wanted_runs);
             Ok(None)
         });
+    }
+
+    fn end_snapshot(&mut self) {
+        if let Some(exact) = &mut self.seen.exact {
+            // The previous snapshot is kept too.
+            exact.keep_last_saves(2);
+        }
+        self.saver.stage = Stage::Idle;
     }
 }

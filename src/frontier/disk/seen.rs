@@ -1,20 +1,48 @@
-//! Whether a key has been seen: the filter, and behind it perhaps the exact set.
+//! Whether a key has been seen: the filter, and behind it perhaps the *exact set*, a table of all fingerprints.
 
-use super::exact::Exact;
+use std::io;
+use std::path::Path;
+
+use serde_bytes::ByteArray;
+
 use crate::error::Result;
 use crate::filter::Bloom;
+use crate::frontier::journal::folder::SNAPSHOTS;
 use crate::normalize::Fingerprint;
 use crate::stats::{Counter, Counts};
+use crate::storage::block_file::damaged;
+use crate::storage::table::{RunFolder, RunId, Table, Tuning};
+
+/// Each duplicate is a look-up, so the blocks are small and the runs are few.
+const TUNING: Tuning = Tuning {
+    memory_bytes: if cfg!(test) { 1600 } else { 80 << 20 },
+    block_bytes: if cfg!(test) { 64 } else { 1 << 10 },
+    compresses: false,
+    merge_ratio: 0.25,
+};
+
+pub(super) type ExactSet = Table<ByteArray<16>>;
 
 pub(super) struct Seen {
     pub filter: Bloom,
-    pub exact: Option<Exact>,
+    pub exact: Option<ExactSet>,
     /// What the exact set has done, and no frame has counted yet.
     counts: Counts,
 }
 
+/// The exact set of the folder `state`, as a snapshot has saved it.
+pub(super) fn open_exact_set(state: &Path, runs: &[RunId]) -> io::Result<ExactSet> {
+    let set = Table::open(RunFolder { path: state.join(SNAPSHOTS), prefix: "exact-", tuning: TUNING }, runs)?;
+    set.check().map_err(|_| damaged("a checksum does not match"))?;
+    Ok(set)
+}
+
+fn row_key(key: Fingerprint) -> ByteArray<16> {
+    key.bits().to_le_bytes().into()
+}
+
 impl Seen {
-    pub fn new(filter: Bloom, exact: Option<Exact>) -> Self {
+    pub fn new(filter: Bloom, exact: Option<ExactSet>) -> Self {
         Self { filter, exact, counts: Counts::default() }
     }
 
@@ -25,7 +53,7 @@ impl Seen {
     pub fn contains(&self, key: Fingerprint) -> Result<bool> {
         match &self.exact {
             _ if !self.filter.contains(key) => Ok(false),
-            Some(exact) => exact.contains(key),
+            Some(exact) => exact.has_ever_had(row_key(key)),
             None => Ok(true),
         }
     }
@@ -35,11 +63,12 @@ impl Seen {
         self.filter.make_room(&[key])?;
         let is_certainly_new = self.filter.insert(key);
         let Some(exact) = &mut self.exact else { return Ok(is_certainly_new) };
-        if !is_certainly_new && exact.contains(key)? {
+        if !is_certainly_new && exact.has_ever_had(row_key(key))? {
             return Ok(false);
         }
         self.counts.add(if is_certainly_new { Counter::LookupsSaved } else { Counter::FalsePositivesCaught }, 1);
-        exact.insert(key);
+        exact.set(row_key(key), Some(&[]));
+        exact.make_room()?;
         Ok(true)
     }
 
@@ -49,8 +78,8 @@ impl Seen {
         self.filter.insert_all(keys, &mut vec![false; keys.len()]);
         let Some(exact) = &mut self.exact else { return Ok(()) };
         for &key in keys {
-            exact.insert(key);
+            exact.set(row_key(key), Some(&[]));
         }
-        exact.sort_if_full()
+        exact.make_room()
     }
 }

@@ -192,7 +192,7 @@ impl Run {
         self.model.referrers.insert(entry.url.clone(), referrer);
         self.model.records.push(entry.url.clone());
         let mut page = Page::new(entry.url.clone(), 0, None, 1);
-        let make_record = |_, _: &[usize], _: &mut dyn crate::learn::Memory| {
+        let make_record = |_, _: &[usize], _: &mut dyn crate::frontier::Memory| {
             let mut attachments = Attachments::default();
             attachments.set(Series::Warc, warc.clone());
             let record = self.outputs.attach_to(&mut page, attachments)?;
@@ -266,6 +266,10 @@ impl Run {
                 self.lease();
             }
         }
+        // The folder is about to be copied, so no other thread may be changing it.
+        let store = store_of(&mut self.core);
+        store.pending.lists.table.settle().unwrap();
+        store.seen.exact.iter_mut().for_each(|exact| exact.settle().unwrap());
         let end = self.journal_end();
         self.history.insert(end, self.model.clone());
     }

@@ -9,15 +9,14 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::exact::Exact;
-use super::seen::Seen;
+use super::seen::{Seen, open_exact_set};
 use crate::Dedup;
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout, Spec};
 use crate::frontier::journal::file::{JournalFile, JournalMark};
 use crate::frontier::journal::folder::{PREVIOUS_SNAPSHOT, SNAPSHOT};
 use crate::storage::block_file::{Blocks, damaged};
-use crate::storage::durable;
+use crate::storage::table::RunId;
 
 pub(super) const TAG: &[u8] = b"crawler seen 1\n";
 
@@ -28,7 +27,7 @@ pub(super) struct SnapshotHead {
     pub settings: (Spec, Dedup),
     pub layout: Layout,
     /// The runs of the exact set.
-    pub runs: Vec<u64>,
+    pub runs: Vec<RunId>,
     /// How many keys had been admitted.
     pub held: u64,
 }
@@ -53,13 +52,18 @@ impl Snapshot {
     }
 }
 
-fn load(path: &Path, journal: &JournalFile, settings: (Spec, Dedup)) -> io::Result<Option<(SnapshotHead, Seen)>> {
+fn load(
+    state: &Path,
+    path: &Path,
+    journal: &JournalFile,
+    settings: (Spec, Dedup),
+) -> io::Result<Option<(SnapshotHead, Seen)>> {
     let Some(Snapshot { head, filter, end }) = Snapshot::read(path, settings)? else { return Ok(None) };
     if !journal.has(end) {
         return Err(damaged("it is ahead of the journal"));
     }
     let exact = match head.settings {
-        (_, Dedup::Exact) => Some(Exact::open(durable::folder_of(path), &head.runs)?),
+        (_, Dedup::Exact) => Some(open_exact_set(state, &head.runs)?),
         (_, Dedup::Bloom) => None,
     };
     Ok(Some((head, Seen::new(filter, exact))))
@@ -80,7 +84,7 @@ pub(super) fn load_newest(
     let mut found = None;
     let mut problems = Vec::new();
     for path in [state.join(SNAPSHOT), state.join(PREVIOUS_SNAPSHOT)] {
-        match load(&path, journal, settings) {
+        match load(state, &path, journal, settings) {
             Ok(Some(loaded)) => {
                 found = Some(loaded);
                 break;

@@ -1,23 +1,24 @@
 //! The folder, behind the calls of [`Store`].
 
-use super::DiskStore;
+use std::time::Duration;
+
+use super::{DiskStore, SAVE_POLL};
 use crate::error::Result;
 use crate::filter::Spec;
+use crate::frontier::adoption::{Cursor, PAGES_PER_STEP};
 use crate::frontier::catalog::table::WritableTable;
-use crate::frontier::ended::{Ended, EndedList};
 use crate::frontier::entry::{Entry, Group, QueueId, Ticket};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::front::Front;
 use crate::frontier::journal::Journal;
 use crate::frontier::journal::frame::{Admitted, Event, Frame, Moved};
-use crate::frontier::known::{AdoptedPage, Cursor, release_counts};
 use crate::frontier::repeats::Repeats;
 use crate::frontier::schedule::{MAX_PAUSE, Pace};
 use crate::frontier::sink::Sink;
-use crate::frontier::step::{Action, Candidate, Cause, Move, Step};
+use crate::frontier::step::{Action, Candidate, Cause, HostRules, Move, Step};
 use crate::frontier::store::{BandPage, BandState, Ownership, Store};
 use crate::frontier::time::Time;
-use crate::learn::RulesOfHost;
+use crate::frontier::waiting::{List, ListCursor, ListPage, Stretch, Waiting};
 use crate::normalize::{Fingerprint, KeyHistory};
 use crate::policy::{Band, OrderPatterns};
 use crate::stats::{Counter, Counters, Counts, Stats};
@@ -25,30 +26,6 @@ use crate::{Error, FilterKind};
 
 /// The most URLs that leave the calendar in one commit.
 const DUE_PER_COMMIT: u32 = 4096;
-
-/// The subject and the event of the frame for `action`.
-fn subject_and_event<'a>(action: &'a Action) -> (&'a str, Event<'a>) {
-    match action {
-        Action::PutSeeds { known } => ("", Event::Seeds { known: known.clone() }),
-        Action::Put { referrer, page } => {
-            (referrer, Event::Put { page_referrer: page.and_then(|ticket| ticket.referrer.frame()) })
-        }
-        Action::Complete { entry, record, .. } => {
-            let record = record.as_ref().expect("on disk, no earlier lease has left a record");
-            (&entry.url, Event::completed(&entry.ticket, record))
-        }
-        Action::Refuse { entry, why, rule } => {
-            (&entry.url, Event::Refused { ticket: entry.ticket.clone(), why: *why, rule })
-        }
-        Action::Reschedule { entry, ticket, wait } => {
-            (&entry.url, Event::Rescheduled { old: entry.ticket.clone(), new: ticket.clone(), wait: *wait })
-        }
-        Action::Attach { url, record } => (url, Event::Attached(record.attachments.clone())),
-        Action::NoteOutage { origin, problem } => (origin, Event::Outage { problem }),
-        Action::NoteReturn { origin } => (origin, Event::Returned),
-        Action::Pause { queue, until } => (queue, Event::Paused { until: *until }),
-    }
-}
 
 fn admitted(Candidate { url, mark, ticket, wait, .. }: Candidate) -> Admitted {
     Admitted { url, ticket: Ticket { id: 0, ..ticket }, wait, known_mark: Some(mark) }
@@ -64,6 +41,21 @@ impl DiskStore {
             return Err(Error::FilterFull { capacity });
         }
         Ok(())
+    }
+
+    fn mark_fetched(&mut self, urls: &[String]) -> Result<()> {
+        let mut new_marks = Vec::new();
+        for url in urls {
+            let mark = self.keys().in_filter(self.keys().current.fingerprint(url));
+            if self.seen.insert(mark)? {
+                new_marks.push(mark);
+            }
+        }
+        self.check_capacity(new_marks.len() as u64)?;
+        let mut counts = self.seen.take_counts();
+        counts.add(Counter::OtherMarks, new_marks.len() as i64);
+        self.record_event("", Event::Marked(new_marks), counts)?;
+        self.write_journal()
     }
 }
 
@@ -153,61 +145,71 @@ impl Store for DiskStore {
 
     fn apply(&mut self, step: Step) -> Result<()> {
         let mut counts = step.all_counts();
+        let (subject, event) = match &step.action {
+            _ if let Some(short_form) = self.as_unchanged(&step) => short_form,
+            Action::PutSeeds { known } => ("", Event::Seeds { known: known.clone() }),
+            Action::Put { referrer, page } => {
+                (*referrer, Event::Put { page_referrer: page.and_then(|ticket| ticket.referrer.frame()) })
+            }
+            Action::Complete { entry, record, .. } => {
+                let record = record.as_ref().expect("on disk, no earlier lease has left a record");
+                (&*entry.url, Event::completed(&entry.ticket, record))
+            }
+            Action::Refuse { entry, why, rule } => {
+                (&*entry.url, Event::Refused { ticket: entry.ticket.clone(), why: *why, rule })
+            }
+            Action::Reschedule { entry, ticket, wait } => {
+                (&*entry.url, Event::Rescheduled { old: entry.ticket.clone(), new: ticket.clone(), wait: *wait })
+            }
+            Action::Attach { url, record } => (*url, Event::Attached(record.attachments.clone())),
+            Action::NoteOutage { origin, problem } => (*origin, Event::Outage { problem }),
+            Action::NoteReturn { origin } => (*origin, Event::Returned),
+            Action::Pause { queue, until } => (*queue, Event::Paused { until: *until }),
+            Action::Note(note) => ("", Event::Noted(note)),
+            Action::Learn(hosts) => ("", Event::Learned(hosts.clone())),
+            Action::Order(patterns) => ("", Event::Ordered((*patterns).clone())),
+            Action::MarkFetched(urls) => return self.mark_fetched(urls),
+            Action::Wake { urls, are_first } => return self.record_waking(urls, *are_first),
+            Action::Adopt { pages, cursor } => return self.record_adoption(pages, *cursor),
+        };
         counts.add_all(&self.seen.take_counts());
-        let (subject, event) = self.as_unchanged(&step).unwrap_or_else(|| subject_and_event(&step.action));
         let mut frame = Frame::new(subject, step.time, event, counts);
         frame.admitted = step.admitted.into_iter().map(admitted).collect();
         self.record(&frame)
     }
 
-    fn has_record_of(&self, _: &Entry) -> bool {
-        false
-    }
-
-    fn take_stored_rules(&mut self) -> Result<Vec<RulesOfHost>> {
+    fn take_stored_rules(&mut self) -> Result<Vec<HostRules>> {
         let has_given_rules = std::mem::replace(&mut self.has_given_rules, true);
         Ok(if has_given_rules { Vec::new() } else { self.journal.totals.rules() })
-    }
-
-    fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()> {
-        self.record_event("", Event::Learned(hosts), Counts::default())
-    }
-
-    fn began(&mut self, _: bool) -> Result<Time> {
-        Ok(Time::now())
     }
 
     fn cursor(&mut self) -> Result<Cursor> {
         Ok(self.cursor)
     }
 
-    fn adopt(&mut self, pages: Vec<AdoptedPage>, cursor: Cursor) -> Result<()> {
-        self.record_adoption(pages, cursor)
+    fn note(&mut self) -> Result<Option<Vec<u8>>> {
+        Ok(self.journal.totals.note.clone())
     }
 
     fn groups(&mut self) -> Result<Vec<Group>> {
-        Ok(self.pending.groups())
+        Ok(self.pending.lists.groups())
     }
 
-    fn may_release(&self) -> bool {
-        !self.pending.is_being_saved()
+    fn read_list(&mut self, list: List, ListCursor(time, id): ListCursor) -> Result<ListPage> {
+        let first = (Time::ZERO + Duration::from_micros(time), id);
+        let urls = self.with_pending(|pending| pending.lists.read(list, first, Time::NEVER, PAGES_PER_STEP))?;
+        let next = urls.last().map(|url| ListCursor(url.time.since(Time::ZERO).as_micros() as u64, url.id + 1));
+        Ok(ListPage { urls, next })
     }
 
-    fn next_due_pages(&mut self, until: &[(Group, Time)], most: usize) -> Result<Vec<Entry>> {
-        self.with_pending(|pending| pending.stage_due_pages(until, most))
-    }
-
-    fn release_due(&mut self, pages: Vec<Entry>) -> Result<()> {
-        self.record_release(&pages)
-    }
-
-    fn visit_known(&mut self, visit: &mut dyn FnMut(Entry)) -> Result<()> {
-        self.with_pending(|pending| pending.visit_known(visit))
-    }
-
-    fn release_early(&mut self, pages: Vec<Entry>) -> Result<()> {
-        let counts = release_counts(&pages);
-        self.record_event("", Event::BroughtForward(pages), counts)
+    fn first_waiting(&mut self, stretches: &[Stretch], most: usize) -> Result<Vec<Waiting>> {
+        self.with_pending(|pending| {
+            let mut urls = Vec::new();
+            for &Stretch { list, first, last } in stretches {
+                urls.append(&mut pending.lists.read(list, (first, 0), last, most)?);
+            }
+            Ok(urls)
+        })
     }
 
     fn front(&self) -> &Front {
@@ -234,30 +236,9 @@ impl Store for DiskStore {
     }
 
     fn next_in_calendar(&self) -> Option<Time> {
-        self.pending.next_in_calendar()
-    }
-
-    fn has_rekeyed(&self) -> bool {
-        self.has_rekeyed
-    }
-
-    fn mark_fetched(&mut self, urls: &[String]) -> Result<()> {
-        let mut new_marks = Vec::new();
-        for url in urls {
-            let mark = self.keys().in_filter(self.keys().current.fingerprint(url));
-            if self.seen.insert(mark)? {
-                new_marks.push(mark);
-            }
-        }
-        self.check_capacity(new_marks.len() as u64)?;
-        let mut counts = self.seen.take_counts();
-        counts.add(Counter::OtherMarks, new_marks.len() as i64);
-        self.record_event("", Event::Marked(new_marks), counts)?;
-        self.write_journal()
-    }
-
-    fn end_marking(&mut self) -> Result<()> {
-        self.record_event("", Event::AllMarked { generation: self.keys().generation() }, Counts::default())
+        let due = self.pending.lists.first_time(List::Calendar)?;
+        // The calendar is not read while a checkpoint is being written.
+        Some(if self.pending.is_being_saved() { due.max(Time::now() + SAVE_POLL) } else { due })
     }
 
     fn order(&mut self) -> Result<OrderPatterns> {
@@ -287,25 +268,6 @@ impl Store for DiskStore {
         Ok(true)
     }
 
-    fn set_order(&mut self, patterns: &OrderPatterns) -> Result<()> {
-        self.record_event("", Event::Ordered(patterns.clone()), Counts::default())
-    }
-
-    fn requeue(&mut self, list: EndedList, band_for: &dyn Fn(&Ended) -> Option<Band>) -> Result<()> {
-        let mut chunk = 0;
-        while let Some(urls) = self.with_pending(|pending| pending.read_ended(list, chunk))? {
-            for (ended, frame) in urls {
-                let Some(band) = band_for(&ended) else { continue };
-                let ticket = Ticket { band, ..ended.entry.ticket.clone() };
-                let event = Event::Requeued { ticket, undoes: frame.position, had_record: frame.has_record };
-                self.record_event(&ended.entry.url, event, ended.counts_of_return(band))?;
-            }
-            self.write_journal()?;
-            chunk += 1;
-        }
-        self.with_pending(|pending| pending.compact_ended(list))
-    }
-
     fn start(&mut self, sink: &mut dyn Sink) -> Result<()> {
         self.resumed_queues = self.queue_count();
         for queue in 0..self.resumed_queues {
@@ -317,6 +279,7 @@ impl Store for DiskStore {
     fn commit(&mut self, sink: &mut dyn Sink) -> Result<()> {
         if let Some(due) = self.next_in_calendar()
             && due <= Time::now()
+            && !self.pending.is_being_saved()
         {
             self.record_event("", Event::Due { until: Time::now(), most: DUE_PER_COMMIT }, Counts::default())?;
         }
@@ -327,7 +290,7 @@ impl Store for DiskStore {
     fn maintain(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
         let next_sync = self.sync_if_due(sink, now)?;
         let next_save = self.save_if_due(sink, now)?;
-        Ok(next_sync.min(next_save).min(self.maintain_table(sink, now)?))
+        Ok(next_sync.min(next_save).min(self.maintain_tables(sink, now)?))
     }
 
     fn stats(&mut self) -> Result<Stats> {
@@ -335,7 +298,9 @@ impl Store for DiskStore {
     }
 
     fn close(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        self.store_whole_table(sink)?;
+        self.begin_saving_catalog(sink)?;
+        self.catalog.finish_saving()?;
+        self.compact_lists()?;
         self.save_last(sink)?;
         self.journal.sync(sink)?;
         self.shrink_after_refresh()?;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::catalog::CatalogRows;
 use super::index;
 use super::pending::checkpoint::read_facts;
 use super::snapshot::Snapshot;
-use super::table::Layers;
 use crate::Error;
 use crate::error::{IoContext, Result};
 use crate::filter::{Bloom, Layout};
@@ -181,7 +181,7 @@ impl View for FolderView {
     }
 
     fn seeds(&mut self) -> Result<SeedHosts> {
-        let hosts = SeedHosts::new(self.journal.totals.last_run.scope);
+        let hosts = SeedHosts::new(self.journal.totals.last_run.intake.scope);
         self.journal.totals.add_seeds(&mut self.journal.reader()?, &hosts)?;
         Ok(hosts)
     }
@@ -368,16 +368,16 @@ impl View for FolderView {
             return Ok(None);
         }
         let JournalView { state, end, .. } = &self.journal;
-        let open = || Layers::open(state, |mark| self.journal.has(mark));
+        let open = || CatalogRows::open(state, |mark| self.journal.has(mark));
         // A server may merge runs away between the reading of their list and their opening.
-        let mut layers = open().or_else(|_| open()).unwrap_or_else(|_| Layers::empty(state));
-        self.journal.scan_within(layers.stored_end.end.min(*end)..*end, |raw| {
+        let mut rows = open().or_else(|_| open()).unwrap_or_else(|_| CatalogRows::empty(state));
+        self.journal.scan_within(rows.opened_at.min(*end)..*end, |raw| {
             if let Event::Table(writes) = raw.head()?.event {
-                layers.apply(&writes);
+                rows.apply(&writes);
             }
             Ok::<_, Error>(())
         })?;
-        CatalogReader::new(Box::new(layers), self.keys().clone()).map(Some)
+        CatalogReader::new(Box::new(rows), self.keys().clone()).map(Some)
     }
 
     fn journal(&mut self) -> Result<Option<&JournalView>> {

@@ -13,8 +13,9 @@ use super::totals::Totals;
 use crate::error::Result;
 use crate::storage::block_file::{Blocks, Draft, damaged};
 
-const TAG: &[u8] = b"crawler hosts 4\n";
-const EARLIER_TAGS: [&[u8]; 3] = [b"crawler hosts 1\n", b"crawler hosts 2\n", b"crawler hosts 3\n"];
+const TAG: &[u8] = b"crawler hosts 5\n";
+/// How the tags of all releases begin.
+const ANY_TAG: &[u8] = b"crawler hosts ";
 
 /// The first block. The second has the labels, and the rest are the store's.
 #[derive(Default, Serialize, Deserialize)]
@@ -32,9 +33,7 @@ impl Checkpoint {
         let path = state.join(CHECKPOINT);
         match Blocks::open(&path, TAG) {
             Ok(mut blocks) => Ok((blocks.next()?, blocks)),
-            Err(_) if EARLIER_TAGS.iter().any(|tag| Blocks::open(&path, tag).is_ok()) => {
-                Err(damaged("an earlier release wrote it"))
-            }
+            Err(_) if Blocks::open(&path, ANY_TAG).is_ok() => Err(damaged("an earlier release wrote it")),
             Err(error) => Err(error),
         }
     }

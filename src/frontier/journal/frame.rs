@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::version1;
 use crate::Dedup;
 use crate::filter::Spec;
+use crate::frontier::adoption::{AdoptedPage, Cursor};
 use crate::frontier::catalog::table::Write;
 use crate::frontier::entry::{Entry, Group, Known, Refusal, Ticket, Wait, queue_name, spelling_mark};
 use crate::frontier::facts::FactsChange;
-use crate::frontier::known::{AdoptedPage, Cursor};
 use crate::frontier::run_rules::RunRules;
-use crate::frontier::sink::{Attachment, Record};
+use crate::frontier::sink::{Attachment, Findings, Record};
+use crate::frontier::step::HostRules;
 use crate::frontier::time::Time;
-use crate::learn::{Findings, RulesOfHost};
 use crate::normalize::{Fingerprint, KeyHistory, KeyRules, Parts};
 use crate::policy::{Band, OrderPatterns, SeedHosts};
 use crate::stats::Counts;
@@ -89,7 +89,7 @@ pub(crate) enum Event<'a> {
     /// The first URLs of the calendar that are due by `until` join their bands, up to `most` of them.
     Due { until: Time, most: u32 },
     /// The learned rules of these hosts, in place of those that they had.
-    Learned(#[serde(with = "as_json")] Vec<RulesOfHost>),
+    Learned(#[serde(with = "as_json")] Vec<HostRules>),
     /// The key rules of the next generation.
     Rekeyed(KeyRules),
     /// New keys of pages that were fetched under earlier rules.
@@ -119,6 +119,8 @@ pub(crate) enum Event<'a> {
     RekeyedInNewEra(KeyRules),
     /// The origin whose root is named in place of a URL gives pages again.
     Returned,
+    /// What the caller notes about the known pages.
+    Noted(#[serde(with = "serde_bytes")] &'a [u8]),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -245,6 +247,7 @@ impl<'a> Event<'a> {
                 | Self::Rekeyed(_)
                 | Self::RekeyedInNewEra(_)
                 | Self::Marked(_)
+                | Self::Noted(_)
                 | Self::AllMarked { .. }
         )
     }
@@ -352,16 +355,13 @@ impl<'a> Frame<'a> {
         let of_subject = match event {
             Event::Completed { .. } | Event::Refused { .. } => Some((queue_name(url), FactsChange::ended(counts))),
             Event::Unchanged(_) => Some((*url, FactsChange::ended(counts))),
-            Event::Requeued { .. } => Some((queue_name(url), FactsChange::requeued(counts))),
+            Event::Requeued { .. } => Some((queue_name(url), FactsChange::woken(counts))),
             _ => None,
         };
+        let gain = |pending| FactsChange { pending, ..FactsChange::default() };
         let of_others = match event {
-            Event::Released { gains, .. } => {
-                gains.iter().map(|&(name, pages)| (name, FactsChange::released(pages.into()))).collect()
-            }
-            Event::BroughtForward(pages) => {
-                pages.iter().map(|page| (queue_name(&page.url), FactsChange::released(1))).collect()
-            }
+            Event::Released { gains, .. } => gains.iter().map(|&(name, pages)| (name, gain(pages.into()))).collect(),
+            Event::BroughtForward(pages) => pages.iter().map(|page| (queue_name(&page.url), gain(1))).collect(),
             _ => Vec::new(),
         };
         of_subject.into_iter().chain(of_others)

@@ -2,13 +2,13 @@
 //!
 //! A crawl in a folder journals every change. A worker of a job in Redis journals only its own pages.
 
-pub(super) mod background;
 pub(super) mod checkpoint;
 pub(crate) mod file;
 pub(crate) mod folder;
 pub(super) mod frame;
 mod history;
-mod labels;
+pub(super) mod labels;
+pub(super) mod lastmod;
 pub(crate) mod reader;
 pub(super) mod records;
 pub(super) mod scan;
@@ -24,13 +24,12 @@ use std::time::Duration;
 
 use foldhash::HashSet;
 
-use self::background::Background;
 use self::checkpoint::Checkpoint;
 use self::file::JournalFile;
 use self::folder::{FolderKind, JOURNAL};
 use self::frame::{Event, Frame};
 use self::history::JournalHistory;
-use self::labels::Labels;
+use self::labels::{Label, Labels, Memory, PageId};
 use self::reader::Reader;
 use self::scan::JournalScan;
 use self::totals::Totals;
@@ -39,9 +38,9 @@ use super::sink::Sink;
 use super::time::Time;
 use crate::Settings;
 use crate::error::Result;
-use crate::learn::{Label, Memory, PageId};
 use crate::normalize::{KeyHistory, KeyRules};
 use crate::stats::Counts;
+use crate::storage::background::Background;
 use crate::storage::block_file::push_block;
 use crate::storage::durable;
 use crate::storage::segments::SEGMENT_BYTES;

@@ -35,6 +35,8 @@ pub(crate) struct StoredRecord<'a> {
     pub time: Time,
     pub url: &'a str,
     pub bytes: &'a [u8],
+    /// Whether it is the first record of its page.
+    pub is_first: bool,
     /// They tell how it ended.
     pub counts: &'a Counts,
     pub attachments: &'a [Attachment],
@@ -167,7 +169,7 @@ impl Records<'_> {
         self.journal.scan_within(start..self.journal.end, |raw| {
             let head = raw.head()?;
             match &head.event {
-                Event::Completed { record, attachments, findings, .. }
+                Event::Completed { ticket, record, attachments, findings, .. }
                     if !record.is_empty() && !self.undone.contains(&raw.position) =>
                 {
                     visit(StoredRecord {
@@ -175,6 +177,7 @@ impl Records<'_> {
                         time: head.time,
                         url: head.url,
                         bytes: record,
+                        is_first: ticket.known.is_none(),
                         counts: &head.counts,
                         attachments,
                         original: findings.original,

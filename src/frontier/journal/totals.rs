@@ -6,23 +6,27 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::frame::{Event, Frame};
+use super::lastmod::LastmodTrust;
 use super::reader::Reader;
 use super::troubles::Troubles;
 use crate::Dedup;
 use crate::error::Result;
 use crate::filter::{Layout, Spec};
+use crate::frontier::adoption::Cursor;
 use crate::frontier::highlights::{Highlights, SHOWN};
-use crate::frontier::known::Cursor;
 use crate::frontier::repeats::LEADERS;
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::sink::AttachmentEnds;
+use crate::frontier::step::HostRules;
 use crate::frontier::time::Time;
-use crate::learn::{LastmodTrust, RulesOfHost, UsedRule};
 use crate::normalize::KeyHistory;
 use crate::policy::{OrderPatterns, SeedHosts};
 use crate::stats::{Counter, Counters, FilterStats, LearnedRule, Parameters, RepeatedUrl, Stats, Timeline, ratio};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The frames of one run can be out of the order of their times by less than this.
+const CLOCK_SLACK: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Totals {
     pub counters: Counters,
     pub keys: KeyHistory,
@@ -31,9 +35,12 @@ pub(crate) struct Totals {
     pub marked_generation: u32,
     /// The learned rules, by host.
     #[serde(with = "super::frame::as_json")]
-    rules: BTreeMap<String, Vec<UsedRule>>,
-    /// How far the pages have been adopted. A job has that in Redis.
+    rules: BTreeMap<String, HostRules>,
+    /// How far the pages have been adopted, and the note about them. A job has both in Redis.
     pub cursor: Cursor,
+    pub note: Option<Vec<u8>>,
+    /// The position of the last frame whose time is well before that of the frame before it.
+    pub clock_put_back_at: u64,
     /// By host.
     pub lastmod: BTreeMap<String, LastmodTrust>,
     pub spec: Spec,
@@ -74,6 +81,7 @@ impl Totals {
             Event::AllMarked { generation } => self.marked_generation = *generation,
             Event::Learned(hosts) => self.replace_rules(hosts),
             Event::Adopted { cursor, .. } => self.cursor = *cursor,
+            Event::Noted(note) => self.note = Some(note.to_vec()),
             Event::LastmodTried { was_true } => self.lastmod.entry(head.url.to_owned()).or_default().add(*was_true),
             Event::Filter(spec, dedup) => self.set_filter(*spec, *dedup),
             Event::Start(rules) => {
@@ -108,6 +116,9 @@ impl Totals {
         if head.event.is_in_run() {
             self.timeline.advance(head.time.since(self.last_time), &self.counters);
         }
+        if head.time + CLOCK_SLACK < self.last_time {
+            self.clock_put_back_at = position;
+        }
         self.last_time = head.time;
     }
 
@@ -119,18 +130,18 @@ impl Totals {
         Ok(())
     }
 
-    fn replace_rules(&mut self, hosts: &[RulesOfHost]) {
-        for RulesOfHost { host, rules } in hosts {
+    fn replace_rules(&mut self, hosts: &[HostRules]) {
+        for rules in hosts {
             if rules.is_empty() {
-                self.rules.remove(host);
+                self.rules.remove(&rules.host);
             } else {
-                self.rules.insert(host.clone(), rules.clone());
+                self.rules.insert(rules.host.clone(), rules.clone());
             }
         }
     }
 
-    pub fn rules(&self) -> Vec<RulesOfHost> {
-        self.rules.iter().map(|(host, rules)| RulesOfHost { host: host.clone(), rules: rules.clone() }).collect()
+    pub fn rules(&self) -> Vec<HostRules> {
+        self.rules.values().cloned().collect()
     }
 
     fn set_filter(&mut self, spec: Spec, dedup: Dedup) {
@@ -182,7 +193,7 @@ impl Totals {
         Stats {
             repeated: repeated.collect(),
             parameters: self.parameters.top(&self.keys.current, SHOWN),
-            rules: LearnedRule::list(&self.rules()),
+            rules: LearnedRule::list(self.rules.values().map(|it| (it.host.as_str(), it.rules.get()))),
             ..Stats::new(&self.counters, filter)
         }
     }

@@ -9,6 +9,7 @@ use crate::frontier::run_rules;
 use crate::frontier::sink::{Attachment, FilePlace};
 use crate::frontier::time::Time;
 use crate::normalize::{Fingerprint, KeyRules};
+use crate::settings::Intake;
 use crate::stats::Counts;
 use crate::{Dedup, Scope};
 
@@ -102,7 +103,18 @@ impl From<Ticket> for entry::Ticket {
 impl From<RunRules> for run_rules::RunRules {
     fn from(rules: RunRules) -> Self {
         let RunRules { scope, include, exclude, max_depth, allow_private, blocklist, fields, keeps_links } = rules;
-        Self { scope, include, exclude, max_depth, allow_private, blocklist, fields, keeps_links, ..Self::default() }
+        let intake = Intake {
+            scope,
+            include,
+            exclude,
+            max_depth,
+            allow_private,
+            blocklist,
+            fields,
+            keeps_links,
+            ..Intake::default()
+        };
+        Self { intake, intervals: None }
     }
 }
 

@@ -1,20 +1,15 @@
 -- Puts pages from a worker's journal into their groups. A page can be in two journals, and is adopted once.
 check_partition()
 
--- A bit for each id of each host, 48 to a field.
-local ADOPTED = home .. ':adopted'
-
-for _, page in ipairs(request.pages) do
-    local bits = tonumber(call('HGET', ADOPTED, page.field) or 0)
-    local is_adopted = math.floor(bits / 2 ^ page.bit) % 2 == 1
-    -- One that has left its list has been queued again, and its next record counts.
-    local item = page.list and call('HGET', home .. ':' .. page.list, page.name)
-    if not is_adopted and (item or not page.list) then
-        put_in_group(page.known)
+for _, page in ipairs(request.urls) do
+    -- One that has left its list of ended URLs has been woken, and its next record counts.
+    local item = page.ended and call('HGET', key_of(page.ended), page.ended.name)
+    if (item or not page.ended) and call('SISMEMBER', home .. ':pages', page.fingerprint) == 0 then
+        put_on_list(page.row)
         if item then
-            call('HSET', home .. ':missing', page.name, item)
-            call('HDEL', home .. ':' .. page.list, page.name)
+            put_on_list({ ending = 'missing', name = page.ended.name, item = item })
+            take_off_list(page.ended)
         end
-        call('HSET', ADOPTED, page.field, format('%.0f', bits + 2 ^ page.bit))
+        call('SADD', home .. ':pages', page.fingerprint)
     end
 end

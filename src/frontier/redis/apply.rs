@@ -1,15 +1,18 @@
-//! Turning steps into the changes that the next turn sends. Their new URLs are in Redis already.
+//! Applying steps. One that ends a lease becomes a change that the next turn sends, and its new URLs are in Redis already.
 
+use super::job::ORDER;
 use super::wire::{Rescheduled, band_number, millis, wait_name};
-use super::{RedisStore, ended, entry, known};
+use super::{RedisStore, entry, lists};
+use crate::error::Result;
 use crate::frontier::entry::{Entry, QueueId, Ticket, Wait, queue_name};
 use crate::frontier::facts::FactsChange;
 use crate::frontier::step::{Action, Step};
 use crate::frontier::time::Time;
+use crate::frontier::waiting::Waiting;
 use crate::stats::Counts;
 
 impl RedisStore {
-    pub(super) fn apply_step(&mut self, step: Step) {
+    pub(super) fn apply_step(&mut self, step: Step) -> Result<()> {
         let subject = match &step.action {
             Action::Complete { entry, record, problem } => {
                 let all_counts = step.all_counts();
@@ -34,14 +37,35 @@ impl RedisStore {
                 self.reschedule(entry, ticket, *wait, step.time);
                 queue_name(&entry.url)
             }
-            Action::Attach { url, record } => return self.journal.attach(url, record, step.time),
+            Action::Attach { url, record } => {
+                self.journal.attach(url, record, step.time);
+                ""
+            }
             Action::NoteOutage { origin, problem } => {
                 let queue = self.queues.id(queue_name(origin));
                 self.stats.note_outage(origin, problem, self.queues.known[queue].facts.finished, step.time);
                 queue_name(origin)
             }
-            Action::NoteReturn { origin } => return self.stats.note_return(origin),
-            Action::Pause { queue, .. } => return self.tell_pause(queue),
+            Action::NoteReturn { origin } => {
+                self.stats.note_return(origin);
+                queue_name(origin)
+            }
+            Action::Pause { queue, .. } => {
+                self.tell_pause(queue);
+                queue
+            }
+            Action::Wake { urls, .. } => return self.wake(urls),
+            Action::Adopt { pages, cursor } => {
+                self.job.adopt(&self.journal.name(), pages, *cursor)?;
+                return self.renew_if_due();
+            }
+            Action::Note(note) => return self.job.write_note(&self.journal.name(), note),
+            Action::Learn(hosts) => return self.job.write_rules(hosts),
+            Action::Order(patterns) => return self.job.write_json(ORDER, patterns),
+            Action::MarkFetched(urls) => {
+                self.stats.note_marks(self.job.mark(urls)?);
+                return self.renew_if_due();
+            }
             // Any partition can take their counts.
             Action::PutSeeds { .. } | Action::Put { .. } => "",
         };
@@ -49,6 +73,16 @@ impl RedisStore {
             self.partitions.each[self.job.partition_of(subject)].counts.add_all(&step.counts);
             self.partitions.has_news = true;
         }
+        Ok(())
+    }
+
+    fn wake(&mut self, urls: &[Waiting]) -> Result<()> {
+        self.job.wake(urls)?;
+        for Waiting { entry, .. } in urls {
+            self.expect_url(queue_name(&entry.url), entry.ticket.band, Wait::InBand);
+            self.queues.count_admitted(queue_name(&entry.url));
+        }
+        Ok(())
     }
 
     /// Ends the lease of `entry`, and has Redis take it from its place.
@@ -70,8 +104,7 @@ impl RedisStore {
         self.queues.known[queue].facts.add(&facts);
         let change = self.queues.change(queue);
         change.facts += facts;
-        change.ended.extend(ended::listing(entry, counts, problem));
-        change.known.extend(known::member_of(entry));
+        lists::list_ended_lease(change, entry, counts, problem);
     }
 
     fn reschedule(&mut self, entry: &Entry, ticket: &Ticket, wait: Wait, now: Time) {

@@ -3,7 +3,7 @@
 //! They are its depth, class and tries; its chain in hexadecimal; itself, from the slash on if it is plain http at its
 //! host and after an `s` if plain https; how many bytes its referrer shares with it; and the referrer's rest.
 //! The class may be followed by `,b` and the number of its band, by `,m` and its metadata in hexadecimal, by
-//! `,k` and the generation of its key, and by `,v` and what is known of its page in Base64.
+//! `,k` and the generation of its key, by `,w` and how often it was woken, and by `,v` and what is known of its page in Base64.
 
 use std::fmt::Write;
 
@@ -33,6 +33,9 @@ pub(super) fn encode(url: &str, referrer: &str, ticket: &Ticket) -> String {
     }
     if ticket.generation > 0 {
         _ = write!(text, ",k{}", ticket.generation);
+    }
+    if ticket.wakings > 0 {
+        _ = write!(text, ",w{}", ticket.wakings);
     }
     if let Some(known) = &ticket.known {
         text.push_str(",v");
@@ -66,6 +69,7 @@ fn decode_class(field: &str) -> Option<Ticket> {
             ("b", number) => ticket.band = *BANDS.get(number.parse::<usize>().ok()?.checked_sub(1)?)?,
             ("m", digits) => ticket.metadata = HEXLOWER.decode(digits.as_bytes()).ok()?,
             ("k", number) => ticket.generation = number.parse().ok()?,
+            ("w", number) => ticket.wakings = number.parse().ok()?,
             ("v", digits) => {
                 ticket.known = Some(postcard::from_bytes(&BASE64_NOPAD.decode(digits.as_bytes()).ok()?).ok()?)
             }
@@ -149,6 +153,7 @@ mod tests {
                 tries: 2,
                 metadata: b"a b\n".into(),
                 generation: 2,
+                wakings: 4,
                 known: Some(Box::new(Known {
                     group: Group(7),
                     visited_at: Time::now(),

@@ -83,15 +83,11 @@ local function apply(change, host)
             put_in_calendar(name, host, url.band, url.entry, url.due_in)
         end
     end
-    for _, ended in ipairs(change.ended) do
-        if ended.item then
-            call('HSET', home .. ':' .. ended.list, ended.name, ended.item)
-        else
-            call('HDEL', home .. ':' .. ended.list, ended.name)
-        end
+    for _, row in ipairs(change.unlisted) do
+        take_off_list(row)
     end
-    for _, page in ipairs(change.known) do
-        put_in_group(page)
+    for _, row in ipairs(change.listed) do
+        put_on_list(row)
     end
     add_facts(host, change.facts, 1)
     local pace = change.pace

@@ -24,6 +24,9 @@ use crate::remote::{Call, Connection, Server, json};
 use crate::stats::{Counters, Counts};
 use crate::{Dedup, Error, FilterKind, Scope, Secret, Settings};
 
+/// The ending of the key that has the patterns by which the pending URLs are sorted.
+pub(super) const ORDER: &str = "order";
+
 /// Where a job is.
 #[derive(Clone)]
 pub(crate) struct JobAddress {
@@ -123,6 +126,12 @@ impl Job {
         self.about.upgrade(&mut self.connection, &self.name)
     }
 
+    /// Call it only once all running workers are known to have this scope.
+    pub fn set_scope(&mut self, scope: Scope) -> Result<()> {
+        self.about.rules.scope = scope;
+        self.about.write(&mut self.connection, &self.name)
+    }
+
     pub fn dedup(&self) -> Dedup {
         if self.about.is_exact { Dedup::Exact } else { Dedup::Bloom }
     }
@@ -131,9 +140,6 @@ impl Job {
         let About { spec, rules, .. } = &self.about;
         let asked = settings.filter_spec(*spec);
         let mut flags = Vec::new();
-        if settings.scope != rules.scope {
-            flags.push(format!("--scope {}", rules.scope.name()));
-        }
         if asked.capacity != spec.capacity {
             flags.push(format!("--capacity {}", spec.capacity));
         }
@@ -182,6 +188,10 @@ impl Job {
     pub fn read_json<T: DeserializeOwned>(&mut self, ending: &str) -> Result<Option<T>> {
         let text: Option<Vec<u8>> = self.connection.ask(cmd("GET").arg(self.key(ending)))?;
         text.map(|text| self.connection.parse(&text)).transpose()
+    }
+
+    pub fn write_json(&mut self, ending: &str, value: &impl Serialize) -> Result<()> {
+        self.connection.ask(cmd("SET").arg(self.key(ending)).arg(json(value)))
     }
 
     /// The seeds that make the job's scope, and how many they are. That number only grows.

@@ -117,7 +117,7 @@ impl JobStats {
             history.timeline.start_run();
             history.write(job)?;
         }
-        job.connection.ask(cmd("SET").arg(job.key(LAST_RUN)).arg(json(&RunRules::of(settings))))
+        job.write_json(LAST_RUN, &RunRules::of(settings))
     }
 
     pub fn read_counters(&mut self, job: &mut Job) -> Result<()> {
@@ -265,7 +265,7 @@ pub(super) fn read_stats(job: &mut Job) -> Result<Stats> {
     Ok(Stats {
         repeated: leaders(repeated).map(|(url, duplicates)| RepeatedUrl { url: url.clone(), duplicates }).collect(),
         parameters,
-        rules: LearnedRule::list(&job.read_all_rules()?),
+        rules: LearnedRule::list(job.read_all_rules()?.iter().map(|it| (it.host.as_str(), it.rules.get()))),
         ..Stats::new(&counters, filter)
     })
 }

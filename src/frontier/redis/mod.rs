@@ -6,14 +6,14 @@
 //! pace passes from owner to owner. `docs/distributed.md` has the argument in full.
 
 mod admit;
+mod adoption;
 mod apply;
 mod bands;
-mod ended;
 mod entry;
 mod exchange;
 mod job;
 mod job_stats;
-mod known;
+mod lists;
 mod ownership;
 mod partitions;
 mod queues;
@@ -59,7 +59,6 @@ pub(super) struct RedisStore {
     /// How often the server had come back when `repeats` was last known to hold only keys that it has.
     server_returns: u64,
     stats: JobStats,
-    has_rekeyed: bool,
     /// The hosts whose rules are to be read. `None` until all have been read once.
     unread_rules: Option<Vec<String>>,
     /// With a catalog's table.
@@ -97,6 +96,8 @@ pub(super) struct Joined {
     /// Those of all workers.
     pub seeds: SeedHosts,
     pub own_seeds: SeedHosts,
+    /// Whether it has changed the key rules.
+    pub has_rekeyed: bool,
 }
 
 /// `generation` is that of the key rules which the worker will have.
@@ -107,7 +108,7 @@ fn shared_rules(settings: &Settings, generation: u32) -> String {
         ("prefer", &settings.prefer),
         ("defer", &settings.defer),
     ];
-    let mut flags = Vec::new();
+    let mut flags = vec![format!("--scope {}", settings.scope.name())];
     for (flag, patterns) in lists {
         flags.extend(patterns.iter().map(|pattern| format!("--{flag} '{pattern}'")));
     }
@@ -121,8 +122,8 @@ fn shared_rules(settings: &Settings, generation: u32) -> String {
         }
     }
     flags.sort();
-    if flags.is_empty() {
-        flags.push("no --include, --exclude, --max-depth, --prefer, --defer or --refresh".into());
+    if flags.len() == 1 {
+        flags.push("and no --include, --exclude, --max-depth, --prefer, --defer or --refresh".into());
     }
     let flags = flags.join(" ");
     if generation == 0 { flags } else { format!("{flags}, and the key rules of --rekey number {generation}") }
@@ -165,7 +166,6 @@ impl RedisStore {
         let has_rekeyed = !settings.keys.conflicts(&keys.current).is_empty();
         let mut store = Self {
             worker: Worker::new(settings, last_worker, keys.generation() + u32::from(has_rekeyed)),
-            has_rekeyed,
             unread_rules: None,
             partitions: Partitions::new(job.about.shards),
             queues: Queues::default(),
@@ -178,8 +178,8 @@ impl RedisStore {
             job,
             journal,
         };
-        match store.begin(settings, may_begin) {
-            Ok(seeds) => Ok(Joined { store, seeds, own_seeds }),
+        match store.begin(settings, may_begin, has_rekeyed) {
+            Ok(seeds) => Ok(Joined { store, seeds, own_seeds, has_rekeyed }),
             Err(error @ (Error::JobDiffers { .. } | Error::NoSeeds)) => {
                 store.exchange(Round::Leave)?;
                 Err(error)
@@ -188,15 +188,26 @@ impl RedisStore {
         }
     }
 
-    fn begin(&mut self, settings: &Settings, may_begin: bool) -> Result<SeedHosts> {
+    fn begin(&mut self, settings: &Settings, may_begin: bool, has_rekeyed: bool) -> Result<SeedHosts> {
         self.become_new_worker(true)?;
+        // A worker that joins meanwhile finds the old version too, and does the same.
+        if self.job.about.is_of_earlier_version() {
+            for partition in 0..self.job.about.shards {
+                self.job.upgrade_adopted_pages(partition)?;
+                self.renew_if_due()?;
+            }
+        }
         self.job.upgrade()?;
-        // Workers with other key rules cannot run together, so having joined, this one is the first with its own.
+        // Workers with other key rules or another scope cannot run together, so having joined, this one is the first with its own.
         self.job.check_key_rules()?;
-        if self.has_rekeyed {
+        if has_rekeyed {
             self.job.rekey(settings.keys.clone())?;
         }
-        if self.seeds.new.is_none() {
+        let has_new_scope = self.job.about.rules.scope != settings.scope;
+        if has_new_scope {
+            self.job.set_scope(settings.scope)?;
+        }
+        if has_new_scope || self.seeds.new.is_none() {
             self.read_seeds()?;
         }
         self.stats.read_counters(&mut self.job)?;

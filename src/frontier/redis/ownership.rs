@@ -8,17 +8,39 @@ use redis::cmd;
 use super::RedisStore;
 use super::wire::{CLAIM, millis};
 use crate::error::Result;
-use crate::frontier::entry::QueueId;
+use crate::frontier::entry::{Entry, QueueId};
 use crate::frontier::fence::Fence;
 use crate::frontier::store::{Ownership, QueueStatus};
 use crate::frontier::time::Time;
 use crate::normalize::Fingerprint;
 use crate::policy::SeedHosts;
 use crate::remote::Call;
+use crate::stats::Counts;
+
+/// The ending of the key that has the time at which the running workers' refresh began.
+const BEGAN: &str = "began";
 
 impl Ownership for RedisStore {
     fn is_alone(&self) -> bool {
         self.partitions.workers() == 1
+    }
+
+    fn began(&mut self, is_continuous: bool) -> Result<Time> {
+        let now = Time::now();
+        if is_continuous {
+            self.job.connection.ask::<()>(cmd("DEL").arg(self.job.key(BEGAN)))?;
+        } else if !self.is_alone()
+            && let Some(began) = self.job.read_json(BEGAN)?
+        {
+            return Ok(began);
+        } else {
+            self.job.write_json(BEGAN, &now)?;
+        }
+        Ok(now)
+    }
+
+    fn has_record_of(&self, entry: &Entry, counts: &Counts, digest: Option<u64>) -> bool {
+        self.journal.has_record_of(entry, counts, digest)
     }
 
     fn owns(&self, queue: QueueId) -> bool {

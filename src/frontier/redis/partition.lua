@@ -133,16 +133,38 @@ local function put_in_calendar(name, host, band, entry, wait)
     host[PENDING], host[IN_CALENDAR] = host[PENDING] - 1, host[IN_CALENDAR] + 1
 end
 
--- The known pages that are not pending are in one sorted set for each group, by the time of their last visit. Each is
--- its host and its entry. This hash has the size of each group that has any.
+-- The other waiting lists. wire.rs has the fields of a row. The known pages of a group are a sorted set, by the time of
+-- their last visit, and this hash has the size of each group that has any. The URLs of an ending are a hash.
 local GROUPS = home .. ':groups'
 
-local function group_of(number)
-    return home .. ':known:' .. number
+local function key_of(row)
+    return row.group and home .. ':known:' .. row.group or home .. ':' .. row.ending
 end
 
-local function put_in_group(page)
-    call('HINCRBY', GROUPS, page.group, call('ZADD', group_of(page.group), page.visited_at, page.member))
+local function resize_group(group, change)
+    if call('HINCRBY', GROUPS, group, change) == 0 then
+        call('HDEL', GROUPS, group)
+    end
+end
+
+local function is_listed(row)
+    return call(row.group and 'ZSCORE' or 'HGET', key_of(row), row.name)
+end
+
+local function put_on_list(row)
+    if row.group then
+        resize_group(row.group, call('ZADD', key_of(row), row.time, row.name))
+    else
+        call('HSET', key_of(row), row.name, row.item)
+    end
+end
+
+local function take_off_list(row)
+    if row.group then
+        resize_group(row.group, -call('ZREM', key_of(row), row.name))
+    else
+        call('HDEL', key_of(row), row.name)
+    end
 end
 
 local function count(changes, times)

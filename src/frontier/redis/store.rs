@@ -1,27 +1,26 @@
 //! The job, behind the calls of [`Store`].
 
-use redis::cmd;
+use std::collections::BTreeSet;
 
 use super::exchange::Round;
+use super::job::ORDER;
 use super::{RedisStore, entry, job_stats};
 use crate::error::Result;
+use crate::frontier::adoption::Cursor;
 use crate::frontier::catalog::table::WritableTable;
-use crate::frontier::ended::{Ended, EndedList};
-use crate::frontier::entry::{Entry, Group, QueueId, Ticket, Wait};
+use crate::frontier::entry::{Entry, Group, QueueId, Ticket};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::front::Front;
 use crate::frontier::journal::Journal;
-use crate::frontier::known::{AdoptedPage, Cursor};
 use crate::frontier::repeats::Repeats;
 use crate::frontier::schedule::Pace;
 use crate::frontier::sink::Sink;
-use crate::frontier::step::{Candidate, Move, Step};
+use crate::frontier::step::{Candidate, HostRules, Move, Step};
 use crate::frontier::store::{BandPage, BandState, Ownership, Store};
 use crate::frontier::time::Time;
-use crate::learn::RulesOfHost;
+use crate::frontier::waiting::{List, ListCursor, ListPage, Stretch, Waiting};
 use crate::normalize::{Fingerprint, KeyHistory};
 use crate::policy::{Band, OrderPatterns};
-use crate::remote::json;
 use crate::stats::{Counters, Stats};
 
 impl Store for RedisStore {
@@ -95,15 +94,10 @@ impl Store for RedisStore {
     }
 
     fn apply(&mut self, step: Step) -> Result<()> {
-        self.apply_step(step);
-        Ok(())
+        self.apply_step(step)
     }
 
-    fn has_record_of(&self, entry: &Entry) -> bool {
-        self.journal.has_record_of(entry)
-    }
-
-    fn take_stored_rules(&mut self) -> Result<Vec<RulesOfHost>> {
+    fn take_stored_rules(&mut self) -> Result<Vec<HostRules>> {
         match self.unread_rules.replace(Vec::new()) {
             None => self.job.read_all_rules(),
             Some(hosts) if hosts.is_empty() => Ok(Vec::new()),
@@ -111,44 +105,38 @@ impl Store for RedisStore {
         }
     }
 
-    fn store_rules(&mut self, hosts: Vec<RulesOfHost>) -> Result<()> {
-        self.job.write_rules(&hosts)
-    }
-
-    fn began(&mut self, is_continuous: bool) -> Result<Time> {
-        self.first_join(is_continuous)
-    }
-
     fn cursor(&mut self) -> Result<Cursor> {
-        self.read_cursor()
+        let cursor = self.job.read_cursor(&self.journal.name())?;
+        // The folder may be an older copy.
+        Ok(if cursor.position <= self.journal.journal.file.end().end { cursor } else { Cursor::default() })
     }
 
-    fn adopt(&mut self, pages: Vec<AdoptedPage>, cursor: Cursor) -> Result<()> {
-        self.send_adoption(pages, cursor)
+    fn note(&mut self) -> Result<Option<Vec<u8>>> {
+        self.job.read_note(&self.journal.name())
     }
 
     fn groups(&mut self) -> Result<Vec<Group>> {
-        self.read_groups()
+        let mut groups = BTreeSet::new();
+        for partition in 0..self.job.about.shards {
+            groups.extend(self.job.groups_in(partition)?);
+        }
+        Ok(groups.into_iter().collect())
     }
 
-    fn may_release(&self) -> bool {
-        true
+    fn read_list(&mut self, list: List, ListCursor(partition, place): ListCursor) -> Result<ListPage> {
+        self.renew_if_due()?;
+        let mut place = Some(place);
+        let listed = self.job.read_list(partition as usize, list, &mut place)?;
+        let next = match place.filter(|_| listed.is_some()) {
+            Some(place) => Some(ListCursor(partition, place)),
+            None => Some(ListCursor(partition + 1, 0)).filter(|_| partition + 1 < self.job.about.shards as u64),
+        };
+        Ok(ListPage { urls: listed.into_iter().flatten().map(|it| it.url).collect(), next })
     }
 
-    fn next_due_pages(&mut self, until: &[(Group, Time)], most: usize) -> Result<Vec<Entry>> {
-        self.read_due(until, most)
-    }
-
-    fn release_due(&mut self, pages: Vec<Entry>) -> Result<()> {
-        self.send_release(&pages)
-    }
-
-    fn visit_known(&mut self, visit: &mut dyn FnMut(Entry)) -> Result<()> {
-        self.read_known(visit)
-    }
-
-    fn release_early(&mut self, pages: Vec<Entry>) -> Result<()> {
-        self.send_release(&pages)
+    fn first_waiting(&mut self, stretches: &[Stretch], most: usize) -> Result<Vec<Waiting>> {
+        self.renew_if_due()?;
+        self.job.first_waiting(stretches, most)
     }
 
     fn front(&self) -> &Front {
@@ -180,23 +168,8 @@ impl Store for RedisStore {
         self.partitions.next_in_calendar()
     }
 
-    fn has_rekeyed(&self) -> bool {
-        self.has_rekeyed
-    }
-
-    fn mark_fetched(&mut self, urls: &[String]) -> Result<()> {
-        let new_marks = self.job.mark(urls)?;
-        self.stats.note_marks(new_marks);
-        self.renew_if_due()
-    }
-
-    fn end_marking(&mut self) -> Result<()> {
-        self.journal.note_all_marked(self.keys().generation());
-        Ok(())
-    }
-
     fn order(&mut self) -> Result<OrderPatterns> {
-        Ok(self.job.read_json("order")?.unwrap_or_default())
+        Ok(self.job.read_json(ORDER)?.unwrap_or_default())
     }
 
     fn queues_with_urls(&mut self) -> Result<Vec<String>> {
@@ -220,24 +193,6 @@ impl Store for RedisStore {
 
     fn move_urls(&mut self, queue: &str, moves: Vec<Move>) -> Result<bool> {
         self.job.move_urls(queue, moves)
-    }
-
-    fn set_order(&mut self, patterns: &OrderPatterns) -> Result<()> {
-        self.job.connection.ask(cmd("SET").arg(self.job.key("order")).arg(json(patterns)))
-    }
-
-    fn requeue(&mut self, list: EndedList, band_for: &dyn Fn(&Ended) -> Option<Band>) -> Result<()> {
-        for partition in 0..self.job.about.shards {
-            let mut cursor = Some(0);
-            while let Some(page) = self.job.read_ended(partition, list, &mut cursor)? {
-                for (host, band) in self.job.requeue(partition, list, page, band_for)? {
-                    self.expect_url(&host, band, Wait::InBand);
-                    self.queues.count_admitted(&host);
-                }
-                self.renew_if_due()?;
-            }
-        }
-        Ok(())
     }
 
     fn start(&mut self, sink: &mut dyn Sink) -> Result<()> {

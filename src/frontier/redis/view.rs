@@ -9,17 +9,16 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use redis::cmd;
 
-use super::ended::ListedEnded;
 use super::entry::referrer_of;
 use super::job::{self, Job, JobAddress};
 use super::job_stats::{self, History, LAST_RUN, OUTAGES, StoredOutage};
+use super::lists::Listed;
 use super::table::JobTable;
 use super::worker_journal::Membership;
 use crate::Error;
 use crate::error::Result;
 use crate::filter::bitmaps::Load;
 use crate::frontier::catalog::CatalogReader;
-use crate::frontier::ended::EndedList;
 use crate::frontier::entry::{Entry, Refusal, Ticket, queue_name};
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::journal::frame::Event;
@@ -29,18 +28,10 @@ use crate::frontier::view::{
     Admission, DeadUrl, Evidence, FilterRate, Highlights, JournalView, ListedUrl, Outage, UrlState, Urls, View,
     VisitResult,
 };
+use crate::frontier::waiting::{Ending, List};
 use crate::normalize::{Fingerprint, KeyRules};
 use crate::policy::SeedHosts;
 use crate::stats::{Counter, Counters, Stats, Timeline, ratio};
-
-const ALL_LISTS: [EndedList; 6] = [
-    EndedList::SetAside,
-    EndedList::DeadSeeds,
-    EndedList::Failed,
-    EndedList::Blocked,
-    EndedList::Missing,
-    EndedList::Repeats,
-];
 
 /// How many URLs of each list are read for some dead ones.
 const SOME_DEAD: usize = 5000;
@@ -81,7 +72,7 @@ fn listed(entry: &Entry) -> ListedUrl<'_> {
     ListedUrl { url: &entry.url, depth: entry.ticket.depth, referrer: referrer_of(&entry.ticket) }
 }
 
-fn as_dead(ListedEnded { ended, problem, .. }: &ListedEnded) -> Option<DeadUrl<'_>> {
+fn as_dead(Listed { url: ended, problem, .. }: &Listed) -> Option<DeadUrl<'_>> {
     if !ended.outcome.is_of_dead_page() {
         return None;
     }
@@ -119,11 +110,11 @@ impl JobView {
     fn visit_ended<E: From<Error>>(
         &mut self,
         partition: usize,
-        mut visit: impl FnMut(ListedEnded) -> Result<(), E>,
+        mut visit: impl FnMut(Listed) -> Result<(), E>,
     ) -> Result<(), E> {
-        for list in ALL_LISTS {
+        for ending in Ending::ALL {
             let mut cursor = Some(0);
-            while let Some(page) = self.job.read_ended(partition, list, &mut cursor)? {
+            while let Some(page) = self.job.read_list(partition, List::Ended(ending), &mut cursor)? {
                 page.into_iter().try_for_each(&mut visit)?;
             }
         }
@@ -176,8 +167,9 @@ impl View for JobView {
     }
 
     fn last_run(&mut self) -> Result<RunRules> {
-        let rules: RunRules = self.job.read_json(LAST_RUN)?.unwrap_or_default();
-        Ok(RunRules { scope: self.job.about.rules.scope, ..rules })
+        let mut rules: RunRules = self.job.read_json(LAST_RUN)?.unwrap_or_default();
+        rules.intake.scope = self.job.about.rules.scope;
+        Ok(rules)
     }
 
     fn seeds(&mut self) -> Result<SeedHosts> {
@@ -226,7 +218,7 @@ impl View for JobView {
         })?;
 
         let partition = self.job.partition_of(queue_name(url));
-        self.visit_ended(partition, |ListedEnded { ended, problem, .. }| {
+        self.visit_ended(partition, |Listed { url: ended, problem, .. }| {
             if has_key(&ended.entry) {
                 let state = if ended.outcome.get(Counter::Blocked) > 0 {
                     UrlState::Refused { why: Refusal::Blocked, rule: problem }
@@ -247,8 +239,12 @@ impl View for JobView {
 
         for group in self.job.groups_in(partition)? {
             let mut cursor = Some(0);
-            while let Some(pages) = self.job.read_group(partition, group, &mut cursor)? {
-                pages.iter().filter(|page| has_key(page)).for_each(|page| add_known(&mut all, page));
+            while let Some(pages) = self.job.read_list(partition, List::Known(group), &mut cursor)? {
+                pages
+                    .iter()
+                    .map(|page| &page.url.entry)
+                    .filter(|page| has_key(page))
+                    .for_each(|page| add_known(&mut all, page));
             }
         }
 
@@ -300,7 +296,7 @@ impl View for JobView {
         };
         for partition in 0..self.job.about.shards {
             if urls == Urls::Seen {
-                self.visit_ended(partition, |it| list_once(&it.ended.entry))?;
+                self.visit_ended(partition, |it| list_once(&it.url.entry))?;
             }
             self.visit_pending(partition, |_| true, |entry| list_once(&entry))?;
         }
@@ -315,12 +311,12 @@ impl View for JobView {
     }
 
     fn visit_some_dead(&mut self, visit: &mut dyn FnMut(DeadUrl)) -> Result<()> {
-        for list in [EndedList::DeadSeeds, EndedList::Failed, EndedList::Missing] {
+        for ending in [Ending::DeadSeed, Ending::Failed, Ending::Missing] {
             let mut visited = 0;
             for partition in 0..self.job.about.shards {
                 let mut cursor = Some(0);
                 while visited < SOME_DEAD
-                    && let Some(page) = self.job.read_ended(partition, list, &mut cursor)?
+                    && let Some(page) = self.job.read_list(partition, List::Ended(ending), &mut cursor)?
                 {
                     visited += page.len();
                     page.iter().filter_map(as_dead).for_each(&mut *visit);

@@ -21,10 +21,9 @@ fn script(body: &str) -> Script {
 
 pub(super) static ADMIT: LazyLock<Script> = LazyLock::new(|| script(include_str!("admit.lua")));
 pub(super) static EXCHANGE: LazyLock<Script> = LazyLock::new(|| script(include_str!("exchange.lua")));
-pub(super) static REQUEUE: LazyLock<Script> = LazyLock::new(|| script(include_str!("requeue.lua")));
 pub(super) static ADOPT: LazyLock<Script> = LazyLock::new(|| script(include_str!("adopt.lua")));
 pub(super) static DUE: LazyLock<Script> = LazyLock::new(|| script(include_str!("due.lua")));
-pub(super) static RELEASE: LazyLock<Script> = LazyLock::new(|| script(include_str!("release.lua")));
+pub(super) static WAKE: LazyLock<Script> = LazyLock::new(|| script(include_str!("wake.lua")));
 pub(super) static MOVE: LazyLock<Script> = LazyLock::new(|| script(include_str!("move.lua")));
 pub(super) static MARK: LazyLock<Script> = LazyLock::new(|| script(include_str!("mark.lua")));
 pub(super) static PEEK: LazyLock<Script> = LazyLock::new(|| script(include_str!("peek.lua")));
@@ -150,8 +149,9 @@ pub(super) struct HostChange {
     /// The ids of the URLs that have ended or are rescheduled.
     pub taken_out: Vec<u64>,
     pub rescheduled: Vec<Rescheduled>,
-    pub ended: Vec<Listing>,
-    pub known: Vec<GroupMember>,
+    /// The rows that join waiting lists, and that leave them.
+    pub listed: Vec<Row>,
+    pub unlisted: Vec<Row>,
     #[serde(serialize_with = "facts_as_row")]
     pub facts: FactsChange,
     pub pace: PaceChange,
@@ -200,22 +200,14 @@ pub(super) struct Rescheduled {
     pub entry: String,
 }
 
-/// An item under a name in a list of ended URLs.
+/// A URL on a waiting list. Its numbers go as text, which Lua leaves as it is.
 #[derive(Serialize)]
-pub(super) struct Listing {
-    pub list: &'static str,
-    pub name: String,
-    /// `None` takes the name off the list.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub item: Option<String>,
-}
-
-/// A known page in its group. Its numbers go as text, which Lua leaves as it is.
-#[derive(Serialize)]
-pub(super) struct GroupMember {
-    pub group: String,
-    pub visited_at: String,
-    pub member: String,
+#[serde(untagged)]
+pub(super) enum Row {
+    /// Its name is its host and its entry.
+    Known { group: String, time: String, name: String },
+    /// Its name is its id and its host. Only a row that joins a list needs an item.
+    Ended { ending: &'static str, name: String, item: String },
 }
 
 #[derive(Default, Deserialize)]

@@ -8,9 +8,8 @@ use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{IoContext, Result};
-use crate::frontier::entry::Entry;
+use crate::frontier::entry::{Entry, Ticket};
 use crate::frontier::journal::Journal;
-use crate::frontier::journal::background::Background;
 use crate::frontier::journal::checkpoint::Checkpoint;
 use crate::frontier::journal::folder::{self, FolderKind, MEMBERSHIP};
 use crate::frontier::journal::frame::{Event, Frame};
@@ -20,6 +19,7 @@ use crate::frontier::time::Time;
 use crate::normalize::{Fingerprint, KeyRules};
 use crate::policy::SeedHosts;
 use crate::stats::Counts;
+use crate::storage::background::Background;
 use crate::storage::block_file::push_block;
 use crate::storage::durable;
 use crate::{Scope, Settings};
@@ -56,8 +56,12 @@ struct RecentPages {
     known: HashSet<Fingerprint>,
 }
 
-fn identity(url: &str, id: u64) -> Fingerprint {
-    Fingerprint::of(&[url.as_bytes(), &id.to_le_bytes()].concat())
+/// What tells a record from any other. It has no ticket id, since that changes when a URL moves to another band.
+fn identity(url: &str, ticket: &Ticket, counts: &Counts, digest: Option<u64>) -> Fingerprint {
+    // A server that has gone back in time counts a known page's wakings again.
+    let version = ticket.known.as_ref().map(|_| digest);
+    let parts = (url, &ticket.chain, ticket.wakings, counts.is_of_dead_page(), version);
+    Fingerprint::of(&postcard::to_stdvec(&parts).expect("writing to memory cannot fail"))
 }
 
 impl RecentPages {
@@ -106,8 +110,8 @@ impl WorkerJournal {
         }
         let mut journal = Journal::open(settings, FolderKind::Worker, lock, scan, keys, sink)?;
         journal.replay(checkpoint_position, sink, |_, Frame { head, .. }, _| {
-            if let Event::Completed { ticket, .. } = &head.event {
-                recent.insert(identity(head.url, ticket.id));
+            if let Event::Completed { ticket, digest, .. } = &head.event {
+                recent.insert(identity(head.url, ticket, &head.counts, *digest));
             }
             Ok(())
         })?;
@@ -130,12 +134,8 @@ impl WorkerJournal {
         durable::publish(&path)
     }
 
-    pub fn has_record_of(&self, entry: &Entry) -> bool {
-        self.recent.known.contains(&identity(&entry.url, entry.ticket.id))
-    }
-
-    pub fn note_all_marked(&mut self, generation: u32) {
-        self.journal.append(&Frame::new("", Time::now(), Event::AllMarked { generation }, Counts::default()));
+    pub fn has_record_of(&self, entry: &Entry, counts: &Counts, digest: Option<u64>) -> bool {
+        self.recent.known.contains(&identity(&entry.url, &entry.ticket, counts, digest))
     }
 
     pub fn add_seeds(&mut self, seeds: &[&str]) {
@@ -150,8 +150,8 @@ impl WorkerJournal {
     }
 
     pub fn add_record(&mut self, entry: &Entry, record: &Record, counts: Counts, now: Time) {
+        self.recent.insert(identity(&entry.url, &entry.ticket, &counts, record.digest));
         self.journal.append(&Frame::new(&entry.url, now, Event::completed(&entry.ticket, record), counts));
-        self.recent.insert(identity(&entry.url, entry.ticket.id));
     }
 
     pub fn attach(&mut self, url: &str, record: &Record, now: Time) {

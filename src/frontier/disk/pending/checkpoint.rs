@@ -1,7 +1,7 @@
 //! The pending URLs in a checkpoint.
 //!
-//! What belongs to no queue is saved first. The queues are then saved a few at a time while the crawl goes on, each
-//! *piece* with the journal position that it reflects. The known pages come last.
+//! The queues are saved a few at a time while the crawl goes on, each
+//! *piece* with the journal position that it reflects. The waiting lists come last.
 
 use std::io;
 
@@ -83,9 +83,9 @@ impl Pending {
         &mut self.chunks.database
     }
 
-    /// Appends the block of what belongs to no queue.
+    /// Appends the block before the queues.
     pub fn begin_saving(&mut self, blocks: &mut Vec<u8>) {
-        push_block(blocks, &(self.next_ticket, &self.calendar, &self.ended));
+        push_block(blocks, &self.next_ticket);
         self.chunks.begin_saving();
         self.saved_queues = 0;
     }
@@ -107,12 +107,7 @@ impl Pending {
         RawPiece { bytes, is_last }
     }
 
-    /// The last block, which follows that of [`Self::end_saving`] and must be taken at the same time.
-    pub fn save_groups(&self) -> RawPiece {
-        RawPiece { bytes: postcard::to_stdvec(&self.groups).expect("writing to memory cannot fail"), is_last: true }
-    }
-
-    /// Appends the block after the queues. Returns the chunks that can be removed once the checkpoint is published.
+    /// Appends the block after the queues, which that of the lists must follow at once. Returns the chunks that can be removed once the checkpoint is published.
     pub fn end_saving(&mut self, end: JournalMark, blocks: &mut Vec<u8>) -> Result<Vec<u64>> {
         let (saved, retired) = self.chunks.end_saving()?;
         push_block(blocks, &(saved, end));
@@ -126,14 +121,12 @@ impl Pending {
         is_in_journal: impl Fn(JournalMark) -> bool,
     ) -> io::Result<Self> {
         let mut pending = Self::new(database);
-        (pending.next_ticket, pending.calendar, pending.ended) = blocks.next()?;
-        pending.chunks.open_bytes = pending.ended.open_bytes();
+        pending.next_ticket = blocks.next()?;
         let (saved, end) = read_pieces(blocks, |piece| pending.load_piece(piece))?;
         if !is_in_journal(end) {
             return Err(damaged("it is ahead of the journal"));
         }
-        pending.groups = read_compressed(blocks)?;
-        pending.groups.saved_at = end.end;
+        pending.lists.load(blocks, end.end)?;
         pending.chunks.load(saved).map_err(|_| damaged("its chunks cannot be read"))?;
         Ok(pending)
     }

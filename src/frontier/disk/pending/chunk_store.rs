@@ -1,7 +1,7 @@
-//! The full chunks of all lists, and when each may be removed.
+//! The full chunks of all bands, and when each may be removed.
 //!
 //! A chunk that has been read is still needed by the last checkpoint. It is removed once a checkpoint without it is
-//! published. A checkpoint saves the lists one after another, so what it holds of a list depends on [`SaveState`].
+//! published. A checkpoint saves the bands one after another, so what it holds of a band depends on [`SaveState`].
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ use crate::error::Result;
 /// More than a leaf of sled holds.
 const RESERVED_AHEAD: u64 = 32;
 
-/// Whether the checkpoint that is being written has saved a list. While none is, it makes no difference.
+/// Whether the checkpoint that is being written has saved a band. While none is, it makes no difference.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum SaveState {
     Saved,
@@ -23,10 +23,10 @@ pub(super) struct ChunkStore {
     next_key: u64,
     /// The keys before this have been reserved in this run.
     reserved: u64,
-    /// No list needs them, but the last checkpoint or the one that is being written may.
+    /// No band needs them, but the last checkpoint or the one that is being written may.
     spent: Vec<u64>,
     saving: Option<Saving>,
-    /// The memory that all lists take for their open chunks, and for copies of the chunks that they are reading.
+    /// The memory that all bands take for their open chunks, and for copies of the chunks that they are reading.
     pub open_bytes: usize,
     pub reading_bytes: usize,
 }
@@ -34,9 +34,9 @@ pub(super) struct ChunkStore {
 /// The chunks that are in the database, and not in the checkpoint that is being written.
 #[derive(Default)]
 struct Saving {
-    /// Read to their end before their list was saved.
+    /// Read to their end before their band was saved.
     retired: Vec<u64>,
-    /// Stored after their list was saved.
+    /// Stored after their band was saved.
     unlisted: Vec<u64>,
 }
 

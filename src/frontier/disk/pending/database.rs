@@ -98,6 +98,10 @@ impl Database {
         })
     }
 
+    pub fn state(&self) -> &Path {
+        &self.0.state
+    }
+
     pub fn damaged(&self) -> Error {
         Error::QueueDamaged(self.0.state.clone())
     }

@@ -1,33 +1,31 @@
-//! All pending URLs: in the bands of their queues, at their front, or in the calendar. Also the known pages.
+//! All URLs that may yet be fetched: in the bands of their queues, at their front, or on a waiting list.
 //!
 //! Only [`Pending::apply`] adds or removes a URL, live and in recovery alike.
 
-mod calendar;
+mod band;
 pub(super) mod checkpoint;
 mod chunk;
 mod chunk_store;
 mod database;
-mod ended;
-mod groups;
-mod list;
+pub(super) mod lists;
 mod queue;
+
+use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use self::calendar::Calendar;
 use self::chunk_store::{ChunkStore, SaveState};
 pub(super) use self::database::Database;
-use self::ended::{EndedLists, EndingFrame};
-use self::groups::Groups;
+use self::lists::Lists;
 use self::queue::Queue;
 use crate::error::Result;
-use crate::frontier::ended::{Ended, EndedList};
-use crate::frontier::entry::{Entry, Group, QueueId, Referrer, Ticket, Wait, queue_name};
+use crate::frontier::entry::{Entry, QueueId, Referrer, Ticket, Wait, queue_name};
 use crate::frontier::facts::{FactsChange, QueueFacts};
 use crate::frontier::front::Front;
 use crate::frontier::journal::frame::{Event, Frame, Moved, Released, Unchanged};
 use crate::frontier::store::BandPage;
 use crate::frontier::time::Time;
+use crate::frontier::waiting::{Ending, List, Waiting};
 use crate::normalize::Parts;
 use crate::policy::Band;
 
@@ -35,9 +33,7 @@ pub(super) struct Pending {
     chunks: ChunkStore,
     queues: IndexMap<Box<str>, Queue, foldhash::fast::RandomState>,
     pub front: Front,
-    calendar: Calendar,
-    ended: EndedLists,
-    groups: Groups,
+    pub lists: Lists,
     next_ticket: u64,
     /// How many queues the checkpoint that is being written has saved.
     saved_queues: usize,
@@ -47,12 +43,10 @@ pub(super) struct Pending {
 impl Pending {
     pub fn new(database: Database) -> Self {
         Self {
+            lists: Lists::empty(database.state()),
             chunks: ChunkStore::new(database),
             queues: IndexMap::default(),
             front: Front::default(),
-            calendar: Calendar::default(),
-            ended: EndedLists::default(),
-            groups: Groups::default(),
             next_ticket: 0,
             saved_queues: 0,
             woken: Vec::new(),
@@ -83,10 +77,6 @@ impl Pending {
         self.queues[queue].paused_until
     }
 
-    pub fn next_in_calendar(&self) -> Option<Time> {
-        self.calendar.next_due()
-    }
-
     pub fn wake(&mut self, queue: QueueId) {
         if !self.queues[queue].is_woken {
             self.queues[queue].is_woken = true;
@@ -108,35 +98,13 @@ impl Pending {
 
     pub fn read_band(&self, queue: QueueId, band: Band, chunk: usize) -> Result<BandPage> {
         let Some(list) = self.queues[queue].band(band) else { return Ok(BandPage::default()) };
-        let entries = list.read_chunk(chunk, &self.chunks)?.into_iter().map(|(url, ticket)| Entry { url, ticket });
+        let entries = list.read_chunk(chunk, &self.chunks)?;
         let next = if chunk + 1 < list.chunks() { Some(chunk as u64 + 1) } else { None };
-        Ok(BandPage { entries: entries.collect(), next })
-    }
-
-    /// The URLs in one chunk of `list`. `None` past its last chunk.
-    pub fn read_ended(&self, list: EndedList, chunk: usize) -> Result<Option<Vec<(Ended, EndingFrame)>>> {
-        self.ended.read(list, chunk, &self.chunks)
-    }
-
-    pub fn compact_ended(&mut self, list: EndedList) -> Result<()> {
-        self.ended.compact(list, &mut self.chunks)
-    }
-
-    pub fn groups(&self) -> Vec<Group> {
-        self.groups.list()
+        Ok(BandPage { entries, next })
     }
 
     pub fn is_being_saved(&self) -> bool {
         self.chunks.is_saving()
-    }
-
-    /// The known pages that are longest overdue. The next frame must release them.
-    pub fn stage_due_pages(&mut self, until: &[(Group, Time)], most: usize) -> Result<Vec<Entry>> {
-        self.groups.stage(until, most, &mut self.chunks)
-    }
-
-    pub fn visit_known(&self, visit: &mut dyn FnMut(Entry)) -> Result<()> {
-        self.groups.visit(&self.chunks, visit)
     }
 
     fn save_state(&self, queue: QueueId) -> SaveState {
@@ -145,8 +113,7 @@ impl Pending {
 
     pub fn pop(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>> {
         let save_state = self.save_state(queue);
-        let first = self.queues[queue].band_mut(band).pop(&mut self.chunks, save_state)?;
-        Ok(first.map(|(url, ticket)| Entry { url, ticket }))
+        self.queues[queue].band_mut(band).pop(&mut self.chunks, save_state)
     }
 
     /// Takes a URL from wherever in its queue it is. In recovery, those before it in its band were leased when the run
@@ -178,10 +145,12 @@ impl Pending {
         if self.queues[queue].saved_at <= position { Some(queue) } else { None }
     }
 
-    /// Lets a URL wait. `queue` is `None` if that has the URL already. The calendar never has.
-    fn insert(&mut self, queue: Option<QueueId>, url: &str, ticket: Ticket, wait: Wait) -> Result<()> {
+    /// Lets a URL wait, for the frame at `position`. `queue` is `None` if its queue already reflects that frame.
+    fn insert(&mut self, queue: Option<QueueId>, url: &str, ticket: Ticket, wait: Wait, position: u64) -> Result<()> {
         match (wait, queue) {
-            (Wait::InCalendar, _) => self.calendar.push(Entry { url: url.to_owned(), ticket }, &mut self.chunks)?,
+            (Wait::InCalendar, _) => {
+                self.lists.add(&Waiting::in_calendar(Entry { url: url.to_owned(), ticket }), position)?
+            }
             (_, None) => {}
             (Wait::AtFront, Some(queue)) => {
                 self.front.push(queue, Entry { url: url.to_owned(), ticket });
@@ -196,13 +165,18 @@ impl Pending {
         Ok(())
     }
 
+    /// Puts a URL that has left its list at the back of its band, for the frame at `position`.
+    fn join_band(&mut self, url: &str, ticket: Ticket, position: u64) -> Result<()> {
+        let queue = self.queue_unless_saved_after(queue_name(url), position);
+        self.insert(queue, url, Ticket { due: Time::ZERO, ..ticket }, Wait::InBand, position)
+    }
+
     fn with_next_id(&mut self, ticket: &Ticket) -> Ticket {
         self.next_ticket += 1;
         Ticket { id: self.next_ticket - 1, ..ticket.clone() }
     }
 
     pub fn apply(&mut self, position: u64, frame: &Frame) -> Result<()> {
-        self.ended.apply(position, &frame.head, &mut self.chunks)?;
         self.apply_event(position, frame)?;
         for (name, change) in frame.event_changes() {
             if let Some(queue) = self.queue_unless_saved_after(name, position) {
@@ -217,7 +191,7 @@ impl Pending {
             }
             let mut ticket = self.with_next_id(&new.ticket);
             ticket.referrer = Referrer::Frame(new.referrer_frame(position));
-            self.insert(queue, new.url, ticket, new.wait)?;
+            self.insert(queue, new.url, ticket, new.wait, position)?;
         }
         Ok(())
     }
@@ -228,33 +202,28 @@ impl Pending {
                 if let Some(queue) = self.queue_unless_saved_after(queue_name(head.url), position) {
                     self.remove(queue, ticket)?;
                 }
+                let entry = || Entry { url: head.url.to_owned(), ticket: ticket.clone() };
                 if ticket.known.is_some() {
-                    self.groups.push(
-                        Entry { url: head.url.to_owned(), ticket: ticket.clone() },
-                        position,
-                        &mut self.chunks,
-                    )?;
+                    self.join_group(entry(), position)?;
+                } else if let Some(ending) = Ending::wakeable(ticket.class.role, &head.counts) {
+                    self.lists.add(&Waiting::ended(ending, position, entry(), &head.counts), position)?;
                 }
             }
             Event::Unchanged(change) => self.return_to_group(head.url, change, head.time, position)?,
             Event::Adopted { pages, .. } => {
                 for page in pages {
-                    self.groups.push(page.entry.clone(), position, &mut self.chunks)?;
+                    if let Some((ending, ended_at)) = page.listed {
+                        self.lists.remove(List::Ended(ending), (Time::ZERO, ended_at), position)?;
+                    }
+                    self.join_group(page.entry.clone(), position)?;
                 }
             }
-            Event::Released { pages, .. } => {
-                for &Released { id, group, band } in pages {
-                    let page = self.groups.pop(group, &mut self.chunks)?.filter(|page| page.ticket.id == id);
-                    let Entry { url, ticket } = page.ok_or_else(|| self.chunks.database.damaged())?;
-                    let queue = self.queue_id(queue_name(&url));
-                    self.insert(Some(queue), &url, Ticket { band, ..ticket }, Wait::InBand)?;
-                }
-            }
+            Event::Released { pages, .. } => self.wake_first_pages(pages, position)?,
             Event::BroughtForward(pages) => {
                 for Entry { url, ticket } in pages {
-                    self.groups.remove(ticket, &mut self.chunks)?;
-                    let queue = self.queue_id(queue_name(url));
-                    self.insert(Some(queue), url, ticket.clone(), Wait::InBand)?;
+                    let known = ticket.known.as_ref().ok_or_else(|| self.chunks.database.damaged())?;
+                    self.lists.remove(List::Known(known.group), (known.visited_at, ticket.id), position)?;
+                    self.join_band(url, ticket.clone(), position)?;
                 }
             }
             Event::Rescheduled { old, new, wait } => {
@@ -262,12 +231,14 @@ impl Pending {
                 if let Some(queue) = queue {
                     self.remove(queue, old)?;
                 }
-                self.insert(queue, head.url, new.clone(), *wait)?;
+                self.insert(queue, head.url, new.clone(), *wait, position)?;
             }
-            Event::Requeued { ticket, .. } => {
-                let queue = self.queue_unless_saved_after(queue_name(head.url), position);
+            Event::Requeued { ticket, undoes, .. } => {
+                if let Some(ending) = Ending::wakeable(ticket.class.role, &head.counts.negated()) {
+                    self.lists.remove(List::Ended(ending), (Time::ZERO, *undoes), position)?;
+                }
                 let ticket = self.with_next_id(ticket);
-                self.insert(queue, head.url, ticket, Wait::InBand)?;
+                self.join_band(head.url, ticket, position)?;
             }
             Event::Paused { until } => {
                 let queue = self.queue_id(head.url);
@@ -275,14 +246,12 @@ impl Pending {
             }
             Event::Moved(moves) => {
                 if let Some(queue) = self.queue_unless_saved_after(head.url, position) {
-                    self.move_urls(queue, moves)?;
+                    self.move_urls(queue, moves, position)?;
                 }
             }
             Event::Due { until, most } => {
-                for _ in 0..*most {
-                    let Some(Entry { url, ticket }) = self.calendar.pop(*until, &mut self.chunks)? else { break };
-                    let queue = self.queue_unless_saved_after(queue_name(&url), position);
-                    self.insert(queue, &url, Ticket { due: Time::ZERO, ..ticket }, Wait::InBand)?;
+                for Waiting { entry, .. } in self.lists.take_first(List::Calendar, *until, *most as usize, position)? {
+                    self.join_band(&entry.url, entry.ticket, position)?;
                 }
             }
             Event::Begin(_)
@@ -302,23 +271,46 @@ impl Pending {
             | Event::AllMarked { .. }
             | Event::LastmodTried { .. }
             | Event::Table(_)
+            | Event::Noted(_)
             | Event::End => {}
         }
         Ok(())
     }
 
-    /// If the queue `name` reflects the frame already, so do the groups.
+    fn join_group(&mut self, page: Entry, position: u64) -> Result<()> {
+        let page = Waiting::known(page).ok_or_else(|| self.chunks.database.damaged())?;
+        self.lists.add(&page, position)
+    }
+
+    fn wake_first_pages(&mut self, pages: &[Released], position: u64) -> Result<()> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for page in pages {
+            *counts.entry(page.group).or_default() += 1;
+        }
+        let mut taken = BTreeMap::new();
+        for (group, count) in counts {
+            taken.insert(group, self.lists.take_first(List::Known(group), Time::NEVER, count, position)?.into_iter());
+        }
+        for &Released { id, group, band } in pages {
+            let page = taken.get_mut(&group).and_then(Iterator::next).filter(|page| page.id == id);
+            let Entry { url, ticket } = page.ok_or_else(|| self.chunks.database.damaged())?.entry;
+            self.join_band(&url, Ticket { band, ..ticket }, position)?;
+        }
+        Ok(())
+    }
+
+    /// If the queue `name` reflects the frame already, so do the lists.
     fn return_to_group(&mut self, name: &str, change: &Unchanged, time: Time, position: u64) -> Result<()> {
         let Some(queue) = self.queue_unless_saved_after(name, position) else { return Ok(()) };
         let mut page = self.remove_by_id(queue, change.id, change.band, change.due)?;
         change.apply_to(page.ticket.known.as_mut().ok_or_else(|| self.chunks.database.damaged())?, time);
-        self.groups.push(page, position, &mut self.chunks)
+        self.join_group(page, position)
     }
 
-    fn move_urls(&mut self, queue: QueueId, moves: &[Moved]) -> Result<()> {
+    fn move_urls(&mut self, queue: QueueId, moves: &[Moved], position: u64) -> Result<()> {
         for &Moved { id, from, to } in moves {
             let Entry { url, ticket } = self.remove_by_id(queue, id, from, Time::ZERO)?;
-            self.insert(Some(queue), &url, Ticket { band: to, ..ticket }, Wait::InBand)?;
+            self.insert(Some(queue), &url, Ticket { band: to, ..ticket }, Wait::InBand, position)?;
         }
         Ok(())
     }

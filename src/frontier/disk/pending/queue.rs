@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::list::UrlList;
-use crate::frontier::entry::Ticket;
+use super::band::BandUrls;
 use crate::frontier::facts::QueueFacts;
 use crate::frontier::time::Time;
 use crate::policy::Band;
@@ -12,9 +11,9 @@ use crate::policy::Band;
 pub(super) struct Queue {
     pub facts: QueueFacts,
     pub paused_until: Time,
-    normal: UrlList<Ticket>,
+    normal: BandUrls,
     /// Most queues have none.
-    other_bands: Vec<(Band, UrlList<Ticket>)>,
+    other_bands: Vec<(Band, BandUrls)>,
     /// The journal's end when it was saved. It already reflects the frames before that.
     #[serde(skip)]
     pub saved_at: u64,
@@ -23,26 +22,26 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub fn band(&self, band: Band) -> Option<&UrlList<Ticket>> {
+    pub fn band(&self, band: Band) -> Option<&BandUrls> {
         if band == Band::Normal {
             return Some(&self.normal);
         }
         self.other_bands.iter().find(|(other, _)| *other == band).map(|(_, list)| list)
     }
 
-    pub fn band_mut(&mut self, band: Band) -> &mut UrlList<Ticket> {
+    pub fn band_mut(&mut self, band: Band) -> &mut BandUrls {
         if band == Band::Normal {
             return &mut self.normal;
         }
         let place = self.other_bands.iter().position(|(other, _)| *other == band).unwrap_or_else(|| {
             self.other_bands.reserve_exact(1);
-            self.other_bands.push((band, UrlList::default()));
+            self.other_bands.push((band, BandUrls::default()));
             self.other_bands.len() - 1
         });
         &mut self.other_bands[place].1
     }
 
-    pub fn bands(&self) -> impl Iterator<Item = &UrlList<Ticket>> {
+    pub fn bands(&self) -> impl Iterator<Item = &BandUrls> {
         std::iter::once(&self.normal).chain(self.other_bands.iter().map(|(_, list)| list))
     }
 }

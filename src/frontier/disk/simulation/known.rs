@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use super::*;
-use crate::frontier::{Adoption, Group};
+use crate::frontier::{Adoption, Group, List, Stretch, Waiting, Waking};
 
 pub(super) const FIRST_MEMO: &[u8] = b"first memo";
 
@@ -11,8 +11,11 @@ impl Run {
     /// The memos of the pages in groups, by URL.
     fn in_groups(&mut self) -> BTreeMap<String, Vec<u8>> {
         let mut memos = BTreeMap::new();
-        let mut add = |Entry { url, ticket }| assert!(memos.insert(url, ticket.known.unwrap().memo).is_none());
-        self.core.store.visit_known(&mut add).unwrap();
+        let mut add = |page: &Waiting| {
+            assert!(memos.insert(page.entry.url.clone(), page.entry.ticket.known.clone().unwrap().memo).is_none());
+            false
+        };
+        self.core.wake_known_where(Waking::default(), &mut add).unwrap();
         memos
     }
 
@@ -20,8 +23,7 @@ impl Run {
         self.core.commit(&mut self.outputs).unwrap();
         match self.rng.u8(..4) {
             0 | 1 => self.adopt(),
-            _ if !self.core.may_release() => {}
-            choice => self.release(choice == 2),
+            choice => self.wake(choice == 2),
         }
     }
 
@@ -35,14 +37,16 @@ impl Run {
         self.core.adopt(Time::NEVER, adoption_of).unwrap();
     }
 
-    fn release(&mut self, is_early: bool) {
+    fn wake(&mut self, is_early: bool) {
         let before = self.in_groups();
         let metadata = if is_early { vec![7] } else { Vec::new() };
         if is_early {
             let chosen = self.rng.choice(before.keys());
-            self.core.bring_forward(&metadata, |url, _| chosen.is_some_and(|chosen| chosen == url)).unwrap();
+            let how = Waking { band: None, metadata: Some(&metadata) };
+            self.core.wake_known_where(how, &mut |page| chosen == Some(&page.entry.url)).unwrap();
         } else {
-            self.core.release_due(&[(Group(0), Time::NEVER), (Group(1), Time::NEVER)]).unwrap();
+            let all_of = |group| Stretch { list: List::Known(Group(group)), first: Time::ZERO, last: Time::NEVER };
+            self.core.wake_some(&[all_of(0), all_of(1)]).unwrap();
         }
         let after = self.in_groups();
         for url in before.into_keys().filter(|url| !after.contains_key(url)) {

@@ -18,6 +18,11 @@ impl<T: Send + 'static> Background<T> {
         matches!(self, Self::Running(job) if !job.is_finished())
     }
 
+    /// Whether there is a job for which [`Self::finish`] need not wait.
+    pub fn has_finished(&self) -> bool {
+        matches!(self, Self::Running(job) if job.is_finished())
+    }
+
     /// Waits for the job, if there is one.
     pub fn finish(&mut self) -> Option<T> {
         match std::mem::replace(self, Self::Idle) {

@@ -1,38 +1,28 @@
 //! Known pages: those that have a record, and wait to be fetched again.
 //!
-//! A crawl that never refreshes keeps nothing for them but its journal. A run that does *adopts* them: it reads the
-//! journal on from a cursor, and puts each page that it finds into a group. The pages of a group that are due are
-//! *released* into their bands, and are then pending like any URL. Completing one puts it into a group again.
+//! A crawl that never asks for a page again keeps nothing for them but its journal. A run that does *adopts* them: it
+//! reads the journal on from a cursor, and puts each page that it finds on the waiting list of a group. From there it is
+//! woken, and is then pending like any URL. Completing it puts it into a group again.
 //!
 //! So a page that has a record is in exactly one place: after the cursor, in a group, or pending.
 
 use foldhash::HashSet;
-use serde::{Deserialize, Serialize};
 
 use super::Core;
-use super::ended::EndedList;
-use super::entry::{Entry, Group, Known, Referrer, Ticket, queue_name};
+use super::adoption::{AdoptedPage, PAGES_PER_STEP};
+use super::entry::{Entry, Group, Known, Referrer, Ticket};
 use super::journal::frame::{Event, Frame};
+use super::journal::lastmod::LastmodTrust;
 use super::run_rules::RunRules;
 use super::sink::{Attachment, Record};
 use super::step::{Action, Step};
 use super::time::Time;
+use super::waiting::Ending;
 use crate::error::Result;
-use crate::learn::LastmodTrust;
-use crate::policy::Band;
 use crate::stats::{Counter, Counts};
 
-/// The most pages in one step, and the most frames that one call reads.
-pub(super) const PAGES_PER_STEP: usize = if cfg!(test) { 3 } else { 2048 };
+/// The most frames that one call reads.
 const FRAMES_PER_CALL: usize = 16 * PAGES_PER_STEP;
-
-/// How far a journal's pages have been adopted. The order of the fields is a stored format.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Cursor {
-    pub position: u64,
-    /// The position of the first frame of the run that wrote there.
-    pub run_start: Option<u64>,
-}
 
 /// A page's first record.
 pub(crate) struct FirstRecord<'a> {
@@ -52,30 +42,14 @@ pub(crate) struct Adoption {
     pub referrer: Option<String>,
 }
 
-/// The order of the fields is a stored format.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct AdoptedPage {
-    pub entry: Entry,
-    /// The list that it has ended on, if any, with the position of its frame. It no longer returns from there.
-    pub listed: Option<(EndedList, u64)>,
-}
-
-/// The changes to the counters when known `pages` join their bands.
-pub(super) fn release_counts(pages: &[Entry]) -> Counts {
-    let mut counts = Counts::from([(Counter::Due, pages.len() as i64)]);
-    for page in pages {
-        counts.add_pending(page.ticket.band, 1);
-    }
-    counts
-}
-
 impl Core {
     /// When the refresh began. In a job, that is when the first of the running workers joined, unless that `is_continuous`.
     pub fn began(&mut self, is_continuous: bool) -> Result<Time> {
-        self.store.began(is_continuous)
+        self.store.ownership_mut().map_or(Ok(Time::now()), |job| job.began(is_continuous))
     }
 
     /// Adopts some of the pages that this folder had recorded by `until`, and tells whether more are left.
+    /// Where the clock has been put back, the journal's times say nothing of what follows, so pages are adopted anyway.
     /// Call it after [`Self::commit`].
     pub fn adopt(&mut self, until: Time, adoption_of: impl Fn(&FirstRecord) -> Option<Adoption>) -> Result<bool> {
         let start = self.store.cursor()?;
@@ -95,6 +69,9 @@ impl Core {
         let is_undone =
             |position| self.undone_records.as_ref().is_some_and(|undone: &HashSet<u64>| undone.contains(&position));
 
+        let clock_put_back_at = self.store.journal().totals.clock_put_back_at;
+        let now = Time::now();
+
         let mut cursor = start;
         let mut pages = Vec::new();
         let mut frames = 0;
@@ -112,7 +89,7 @@ impl Core {
                 Event::Completed { ticket, record, attachments, .. }
                     if ticket.known.is_none() && !is_undone(position) =>
                 {
-                    if head.time > until {
+                    if head.time > until && head.time <= now && position >= clock_put_back_at {
                         break;
                     }
                     let first = FirstRecord {
@@ -133,60 +110,25 @@ impl Core {
         }
         let has_more = pages.len() == PAGES_PER_STEP || frames == FRAMES_PER_CALL;
         if cursor != start {
-            self.store.adopt(pages, cursor)?;
+            self.store.apply(Step::new(Action::Adopt { pages: &pages, cursor }, Counts::default(), now))?;
         }
         Ok(has_more)
     }
 
-    /// The groups that have pages.
-    pub fn groups(&mut self) -> Result<Vec<Group>> {
-        self.store.groups()
+    /// What this folder's runs have last given to [`Self::set_note`].
+    pub fn note(&mut self) -> Result<Option<Vec<u8>>> {
+        self.store.note()
     }
 
-    /// False for the moments in which the store is being saved.
-    pub fn may_release(&self) -> bool {
-        self.store.may_release()
+    /// Keeps opaque bytes about the known pages. If the store loses a step, it loses the later notes too.
+    pub fn set_note(&mut self, note: &[u8]) -> Result<()> {
+        self.store.apply(Step::new(Action::Note(note), Counts::default(), Time::now()))
     }
 
-    /// Releases some of the pages that were visited by the time beside their group, the longest overdue first.
-    /// False if there were none.
-    pub fn release_due(&mut self, until: &[(Group, Time)]) -> Result<bool> {
-        let mut pages = self.store.next_due_pages(until, PAGES_PER_STEP)?;
-        if pages.is_empty() {
-            return Ok(false);
-        }
-        for page in &mut pages {
-            page.ticket.band = self.band_of_known(&page.url);
-        }
-        self.store.release_due(pages)?;
-        Ok(true)
-    }
-
-    /// Looks at all known pages, and releases those that are wanted, each with `metadata`.
-    pub fn bring_forward(&mut self, metadata: &[u8], mut is_wanted: impl FnMut(&str, &Known) -> bool) -> Result<()> {
-        let mut pages = Vec::<Entry>::new();
-        self.store.visit_known(&mut |page| {
-            if page.ticket.known.as_ref().is_some_and(|known| is_wanted(&page.url, known)) {
-                pages.push(page);
-            }
-        })?;
-        pages.sort_by(|one, other| (&one.url, one.ticket.id).cmp(&(&other.url, other.ticket.id)));
-        pages.dedup();
-        while !pages.is_empty() {
-            let mut some = pages.split_off(pages.len().saturating_sub(PAGES_PER_STEP));
-            for page in &mut some {
-                page.ticket.band = self.band_of_known(&page.url);
-                page.ticket.metadata = metadata.to_vec();
-            }
-            self.store.release_early(some)?;
-        }
-        Ok(())
-    }
-
-    /// A host's budget counts only first visits. Its known pages go first, so that they pass the URLs which it holds back.
-    fn band_of_known(&mut self, url: &str) -> Band {
-        let queue = self.queue_id(queue_name(url));
-        if self.schedule.max_pages(queue).is_some() { Band::Preferred } else { self.band_of(url) }
+    /// The settings of this folder's last run that did anything.
+    pub fn last_run(&mut self) -> Option<RunRules> {
+        let totals = &self.store.journal().totals;
+        (totals.timeline.runs > 0).then(|| totals.last_run.clone())
     }
 
     /// Ends the lease of a known page without a request. It joins the group that `entry` names.
@@ -225,6 +167,8 @@ fn adopted_page(
     if ticket.referrer.frame().is_none() {
         ticket.referrer = Referrer::Url(referrer.unwrap_or_default());
     }
-    let list = EndedList::of(ticket.class.role, first.counts).filter(|list| EndedList::RETURNING.contains(list));
-    AdoptedPage { entry: Entry { url: url.to_owned(), ticket }, listed: list.map(|list| (list, position)) }
+    // It tells a page from an earlier redirect of the same URL.
+    ticket.chain.clone_from(&first.ticket.chain);
+    let listed = Ending::wakeable(ticket.class.role, first.counts).map(|ending| (ending, position));
+    AdoptedPage { entry: Entry { url: url.to_owned(), ticket }, listed }
 }

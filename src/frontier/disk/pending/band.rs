@@ -1,14 +1,13 @@
-//! URLs, first in, first out: full chunks in the database, and then an open chunk in memory.
+//! A band: URLs, first in, first out: full chunks in the database, and then an open chunk in memory.
 
 use std::collections::VecDeque;
-use std::marker::PhantomData;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::chunk;
 use super::chunk_store::{ChunkStore, SaveState};
 use crate::error::Result;
+use crate::frontier::entry::{Entry, Ticket};
 
 const CHUNK_URLS: u8 = if cfg!(test) { 4 } else { 64 };
 const CHUNK_BYTES: usize = 8 << 10;
@@ -18,9 +17,8 @@ const SMALL_CHUNK_BYTES: usize = 256;
 /// For copies of the chunks that are being read. Beyond it, each URL costs a look-up in sled.
 const READING_BUDGET: usize = 32 << 20;
 
-/// Each URL has a `T` beside it.
-#[derive(Serialize, Deserialize)]
-pub(super) struct UrlList<T> {
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct BandUrls {
     length: u64,
     stored: VecDeque<u64>,
     #[serde(with = "serde_bytes")]
@@ -31,17 +29,9 @@ pub(super) struct UrlList<T> {
     /// A copy of the first stored chunk.
     #[serde(skip)]
     reading: Option<Box<[u8]>>,
-    value: PhantomData<T>,
 }
 
-impl<T> Default for UrlList<T> {
-    fn default() -> Self {
-        let stored = VecDeque::new();
-        Self { length: 0, stored, open: Vec::new(), open_urls: 0, offset: 0, reading: None, value: PhantomData }
-    }
-}
-
-impl<T: Serialize + DeserializeOwned> UrlList<T> {
+impl BandUrls {
     pub fn len(&self) -> u64 {
         self.length
     }
@@ -58,9 +48,9 @@ impl<T: Serialize + DeserializeOwned> UrlList<T> {
         self.open.len()
     }
 
-    pub fn push(&mut self, url: &str, value: &T, store: &mut ChunkStore, save_state: SaveState) -> Result<()> {
+    pub fn push(&mut self, url: &str, ticket: &Ticket, store: &mut ChunkStore, save_state: SaveState) -> Result<()> {
         store.open_bytes -= self.open.len();
-        chunk::push(&mut self.open, url, value);
+        chunk::push(&mut self.open, url, ticket);
         store.open_bytes += self.open.len();
         self.open_urls += 1;
         self.length += 1;
@@ -71,7 +61,7 @@ impl<T: Serialize + DeserializeOwned> UrlList<T> {
         Ok(())
     }
 
-    pub fn store_open_chunk(&mut self, store: &mut ChunkStore, save_state: SaveState) -> Result<()> {
+    fn store_open_chunk(&mut self, store: &mut ChunkStore, save_state: SaveState) -> Result<()> {
         if !self.open.is_empty() {
             self.stored.push_back(store.store(&self.open, save_state)?);
             self.drop_open_chunk(store);
@@ -85,7 +75,7 @@ impl<T: Serialize + DeserializeOwned> UrlList<T> {
         self.open_urls = 0;
     }
 
-    pub fn pop(&mut self, store: &mut ChunkStore, save_state: SaveState) -> Result<Option<(String, T)>> {
+    pub fn pop(&mut self, store: &mut ChunkStore, save_state: SaveState) -> Result<Option<Entry>> {
         if self.is_empty() {
             return Ok(None);
         }
@@ -113,7 +103,7 @@ impl<T: Serialize + DeserializeOwned> UrlList<T> {
     }
 
     /// What is left of the chunk `number`. They are counted from the head of the list.
-    pub fn read_chunk(&self, number: usize, store: &ChunkStore) -> Result<Vec<(String, T)>> {
+    pub fn read_chunk(&self, number: usize, store: &ChunkStore) -> Result<Vec<Entry>> {
         let bytes = match self.stored.get(number) {
             Some(&key) => store.database.get(key)?,
             None if number == self.stored.len() => self.open.clone(),

@@ -1,0 +1,133 @@
+//! The waiting lists of a folder, in one table. A row's key is its list, its time and its id.
+//!
+//! The short frames that move a URL between a list and its queue do not hold the URL, so replay takes it from the one and
+//! gives it to the other. That needs the giver to be as it was before the frame. So a checkpoint saves the lists last, and
+//! while one is being written, no short frame takes a URL from a list.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use crate::Error;
+use crate::error::Result;
+use crate::frontier::entry::{Entry, Group};
+use crate::frontier::journal::folder::CHUNKS;
+use crate::frontier::time::Time;
+use crate::frontier::waiting::{List, Waiting};
+use crate::stats::Counts;
+use crate::storage::block_file::{Blocks, push_block};
+use crate::storage::table::{RunFolder, RunId, Save, Table, Tuning};
+
+/// Lists are read in order, and a refresh deletes every row of theirs.
+const TUNING: Tuning = Tuning {
+    memory_bytes: if cfg!(test) { 1000 } else { 8 << 20 },
+    block_bytes: if cfg!(test) { 200 } else { 16 << 10 },
+    compresses: true,
+    merge_ratio: 1.0,
+};
+
+/// A time and an id.
+type Place = (Time, u64);
+type Key = (List, Place);
+
+const FIRST_PLACE: Place = (Time::ZERO, 0);
+
+pub(in crate::frontier::disk) struct Lists {
+    pub table: Table<Key>,
+    /// For each list that may have URLs, a place that none is before. It spares passing over the rows that were deleted.
+    starts: BTreeMap<List, Place>,
+    /// The journal's end when they were saved. They already reflect the frames before that.
+    saved_at: u64,
+    folder: RunFolder,
+}
+
+impl Lists {
+    pub fn empty(state: &Path) -> Self {
+        let folder = RunFolder { path: state.join(CHUNKS).with_file_name("lists"), prefix: "rows-", tuning: TUNING };
+        Self { table: Table::empty(folder.clone()), starts: BTreeMap::new(), saved_at: 0, folder }
+    }
+
+    /// Appends their block of a checkpoint.
+    pub fn save(&mut self, blocks: &mut Vec<u8>) -> Result<Save<Key>> {
+        let save = self.table.save()?;
+        push_block(blocks, &(&save.runs, &self.starts));
+        Ok(save)
+    }
+
+    pub fn load(&mut self, blocks: &mut Blocks, saved_at: u64) -> io::Result<()> {
+        let runs: Vec<RunId>;
+        (runs, self.starts) = blocks.next()?;
+        self.saved_at = saved_at;
+        self.table = Table::open(self.folder.clone(), &runs)?;
+        self.table.keep_last_saves(1);
+        Ok(())
+    }
+
+    pub fn groups(&self) -> Vec<Group> {
+        self.starts.keys().filter_map(|list| if let List::Known(group) = list { Some(*group) } else { None }).collect()
+    }
+
+    /// No URL of `list` has an earlier time.
+    pub fn first_time(&self, list: List) -> Option<Time> {
+        self.starts.get(&list).map(|&(time, _)| time)
+    }
+
+    /// Adds `url` for the frame at `position`.
+    pub fn add(&mut self, url: &Waiting, position: u64) -> Result<()> {
+        if position < self.saved_at {
+            return Ok(());
+        }
+        let place = (url.time, url.id);
+        let start = self.starts.entry(url.list).or_insert(place);
+        *start = place.min(*start);
+        let value = postcard::to_stdvec(&(&url.entry, &url.outcome)).expect("writing to memory cannot fail");
+        self.table.set((url.list, place), Some(&value));
+        self.table.make_room()
+    }
+
+    /// Takes a URL off `list` for the frame at `position`.
+    pub fn remove(&mut self, list: List, place: Place, position: u64) -> Result<()> {
+        if position >= self.saved_at {
+            self.table.set((list, place), None);
+        }
+        self.table.make_room()
+    }
+
+    /// The first `most` URLs of `list` from the place `first` on whose times are no later than `last`.
+    pub fn read(&mut self, list: List, first: Place, last: Time, most: usize) -> Result<Vec<Waiting>> {
+        let Some(&start) = self.starts.get(&list).filter(|(time, _)| *time <= last) else { return Ok(Vec::new()) };
+        let mut urls = Vec::new();
+        let mut first_found = None;
+        for row in self.table.rows((list, first.max(start)), (list, (Time::NEVER, u64::MAX))) {
+            let ((_, (time, id)), value) = row?;
+            first_found.get_or_insert((time, id));
+            if time > last || urls.len() == most {
+                break;
+            }
+            let (entry, outcome): (Entry, Counts) =
+                postcard::from_bytes(&value).map_err(|_| Error::QueueDamaged(self.folder.path.clone()))?;
+            urls.push(Waiting { list, time, id, entry, outcome });
+        }
+        if first <= start {
+            match first_found {
+                Some(place) => self.starts.insert(list, place),
+                None => self.starts.remove(&list),
+            };
+        }
+        Ok(urls)
+    }
+
+    /// Takes the first `most` URLs off `list` whose times are no later than `last`, for the frame at `position`.
+    pub fn take_first(&mut self, list: List, last: Time, most: usize, position: u64) -> Result<Vec<Waiting>> {
+        let urls = self.read(list, FIRST_PLACE, last, most)?;
+        for url in &urls {
+            self.remove(list, (url.time, url.id), position)?;
+        }
+        if let Some(url) = urls.last() {
+            self.starts.insert(list, (url.time, url.id));
+            // This finds the list's new start.
+            self.read(list, FIRST_PLACE, Time::NEVER, 0)?;
+        }
+        Ok(urls)
+    }
+}

@@ -1,0 +1,68 @@
+//! The settings that decide what a visit takes from a page, as one value.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Scope, Settings};
+
+/// It is stored as JSON, so fields can be added, and none can be renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Intake {
+    // Which links are followed.
+    pub scope: Scope,
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    pub max_depth: Option<u32>,
+    pub link_selector: Option<String>,
+    pub assets: bool,
+    pub sitemaps: bool,
+    pub allow_private: bool,
+    pub blocklist: Option<String>,
+    pub ignore_robots: bool,
+    pub obey_nofollow: bool,
+
+    // What is kept.
+    /// The values of `--extract`. Before version 3, only their names were stored.
+    pub fields: Vec<String>,
+    pub text: bool,
+    /// The selector of `--content`.
+    pub content: Option<String>,
+    pub keeps_links: bool,
+    pub warc: bool,
+    pub max_body: u64,
+}
+
+/// The name in `NAME=CSS` or `NAME[]=CSS`.
+pub(crate) fn field_name(field: &str) -> &str {
+    let before_selector = field.split('=').next().unwrap_or_default();
+    before_selector.trim().trim_end_matches("[]")
+}
+
+impl Intake {
+    pub fn of(settings: &Settings) -> Self {
+        let blocklist = settings.blocklist.as_ref().and_then(|path| path.canonicalize().ok());
+        Self {
+            scope: settings.scope,
+            include: settings.include.clone(),
+            exclude: settings.exclude.clone(),
+            max_depth: settings.max_depth,
+            link_selector: settings.link_selector.clone(),
+            assets: settings.assets,
+            sitemaps: settings.sitemaps,
+            allow_private: settings.allow_private,
+            blocklist: blocklist.map(|path| path.display().to_string()),
+            ignore_robots: settings.ignore_robots,
+            obey_nofollow: settings.obey_nofollow,
+            fields: settings.extract.clone(),
+            text: settings.text,
+            content: settings.content.clone(),
+            keeps_links: settings.links,
+            warc: settings.warc,
+            max_body: settings.max_body,
+        }
+    }
+
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|field| field_name(field))
+    }
+}
