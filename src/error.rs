@@ -81,7 +81,7 @@ pub enum Error {
         "the lease of {0} was lost to another worker, or is another frontier's; call the frontier more often, or raise `lease`"
     )]
     LeaseLost(String),
-    /// An earlier call of this [`Frontier`](crate::Frontier) has failed halfway.
+    /// An earlier call of this [`Frontier`](crate::Frontier) or [`Catalog`](crate::catalog::Catalog) has failed halfway.
     #[error("an earlier error has ended this frontier; open it again, which loses nothing that a call had done")]
     FrontierEnded,
     /// A URL's metadata is longer than [`Request::MAX_METADATA_BYTES`](crate::Request::MAX_METADATA_BYTES). Nothing was stored.
@@ -89,8 +89,8 @@ pub enum Error {
     MetadataTooLong(String),
     /// The frontier is a [catalog](crate::catalog), and was to be used as a crawl's.
     #[error(
-        "this frontier is a catalog for other programs, and was left alone; go on with `crawler serve`, or choose \
-         another --state or --job"
+        "this frontier is a catalog for other programs, and was left alone; go on with `crawler serve` or \
+         `Catalog::open`, or choose another --state or --job"
     )]
     IsACatalog,
     /// The frontier is a crawl's, and was to be used as a [catalog](crate::catalog).

@@ -20,6 +20,7 @@
 //! Run it again and it goes on where it stopped, however it was stopped. Warnings go to `tracing`.
 //!
 //! [`Frontier`] is the same queue for a program with its own fetcher, and [`Filter`] the same filter on its own.
+//! A [`catalog::Catalog`] also lets a program look up, change and delete the URLs that it has queued.
 
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "only the command line uses some parts"))]
 
@@ -39,7 +40,7 @@ mod serve;
 #[cfg(feature = "report")]
 mod inspect;
 
-// The frontier's public form, for programs with their own fetcher.
+// The public `Frontier` and `Catalog`, for programs with their own fetcher.
 mod standalone;
 
 // The loop: lease, fetch, extract, complete.

@@ -16,13 +16,13 @@ use super::run_args::{KeyArgs, SourceArgs};
 use super::terminal::{self, inform};
 use super::values::{Named, count, duration, rate};
 use super::{Failure, signals};
-use crate::catalog::Keys;
+use crate::catalog::{Catalog, Keys};
 use crate::error::IoContext;
 use crate::frontier::Location;
 use crate::inspect::figures::{counted, percent};
 use crate::inspect::flags_for;
 use crate::serve::{self, Keeper};
-use crate::{Dedup, Error, Frontier, Settings, Stats};
+use crate::{Dedup, Error, Settings, Stats};
 
 const DEFAULT_API: &str = "127.0.0.1:7071";
 
@@ -92,7 +92,7 @@ pub(super) fn run(args: &ServeArgs, matches: &ArgMatches) -> Result<ExitCode, Fa
     let runtime = build_runtime().or_cannot("start threads for", &settings.state)?;
     let listener = runtime.block_on(bind(&args.api, "api", DEFAULT_API))?;
     let is_stopping = Arc::new(AtomicBool::new(false));
-    let frontier = open(args, &settings, is_stopping.clone())?;
+    let catalog = open(args, &settings, is_stopping.clone())?;
 
     let listen = args.listen.as_deref().filter(|address| !address.is_empty());
     let live_server = runtime.block_on(start_live_server(listen, &location))?;
@@ -100,7 +100,7 @@ pub(super) fn run(args: &ServeArgs, matches: &ArgMatches) -> Result<ExitCode, Fa
     if let Some(server) = &live_server {
         server.reporter().report(format!("Serving other crawlers at {address}."), None);
     }
-    let result = runtime.block_on(serve_until_signal(frontier, listener, address, &is_stopping));
+    let result = runtime.block_on(serve_until_signal(catalog, listener, address, &is_stopping));
     if let Some(server) = live_server {
         runtime.block_on(server.finish("The server has stopped.".into()));
     }
@@ -111,8 +111,8 @@ pub(super) fn run(args: &ServeArgs, matches: &ArgMatches) -> Result<ExitCode, Fa
     Ok(exit_code.into())
 }
 
-fn open(args: &ServeArgs, settings: &Settings, is_stopping: Arc<AtomicBool>) -> Result<Frontier, Failure> {
-    let mut frontier = Frontier::open_until(settings, is_stopping).map_err(|error| match error {
+fn open(args: &ServeArgs, settings: &Settings, is_stopping: Arc<AtomicBool>) -> Result<Catalog, Failure> {
+    let mut catalog = Catalog::open_until(settings, is_stopping).map_err(|error| match error {
         Error::KeyRulesChanged(differences) => Failure::Input(format!(
             "the key rules differ from those of this frontier: {}; restore them, or choose another --state",
             differences.join(", ")
@@ -120,17 +120,17 @@ fn open(args: &ServeArgs, settings: &Settings, is_stopping: Arc<AtomicBool>) -> 
         error => error.into(),
     })?;
     if let Some(keys) = &args.keys {
-        frontier.catalog().choose_keys(if keys == "raw" { Keys::Raw } else { Keys::Url })?;
+        catalog.choose_keys(if keys == "raw" { Keys::Raw } else { Keys::Url })?;
     }
-    if frontier.catalog().is_paused()? {
+    if catalog.is_paused()? {
         tracing::warn!("a client has made this frontier inactive, so it gives no URLs until one calls SetActive");
     }
-    Ok(frontier)
+    Ok(catalog)
 }
 
 /// Returns the last figures, and the exit code for the signal.
 async fn serve_until_signal(
-    frontier: Frontier,
+    catalog: Catalog,
     listener: TcpListener,
     address: SocketAddr,
     is_stopping: &AtomicBool,
@@ -139,7 +139,7 @@ async fn serve_until_signal(
     if !address.ip().to_canonical().is_loopback() {
         tracing::warn!("the API has no login, so whoever can reach {address} can read, change and delete every URL");
     }
-    let (keeper, keep) = Keeper::new(frontier, name_for_others(address));
+    let (keeper, keep) = Keeper::new(catalog, name_for_others(address));
     let mut keeping = tokio::task::spawn_blocking(keep);
     inform(format_args!("The URL Frontier API is at {address}"));
     let (kept, exit_code) = tokio::select! {

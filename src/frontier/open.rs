@@ -23,7 +23,7 @@ pub(crate) struct Opening {
     pub concurrency: u32,
     /// Whether it has URLs to begin a crawl with.
     pub may_begin: bool,
-    /// Whether the frontier may be a catalog.
+    /// Whether the frontier is to be a catalog. A store of the other kind is refused.
     pub takes_catalog: bool,
     /// Once it is raised, nothing waits for Redis any more.
     pub stop: Arc<AtomicBool>,

@@ -1,4 +1,4 @@
-//! The thread that has the frontier, and the way to give it work.
+//! The thread that has the catalog, and the way to give it work.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use tonic::Status;
 
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::{Error, Frontier, Stats};
+use crate::{Error, Stats};
 
 /// A server that has been killed is listed for this long.
 const LISTED_FOR: Duration = Duration::from_secs(15);
@@ -27,9 +27,9 @@ pub(crate) struct Keeper(Sender<Message>);
 
 impl Keeper {
     /// Also returns what the keeper's thread is to run. `name` is this server's, for `ListNodes`.
-    pub fn new(frontier: Frontier, name: String) -> (Self, impl FnOnce() -> Result<Stats> + Send) {
+    pub fn new(catalog: Catalog, name: String) -> (Self, impl FnOnce() -> Result<Stats> + Send) {
         let (sender, inbox) = mpsc::channel();
-        (Self(sender), move || keep(frontier, &name, &inbox))
+        (Self(sender), move || keep(catalog, &name, &inbox))
     }
 
     /// The work that has been given so far is still done.
@@ -62,8 +62,7 @@ impl Keeper {
     }
 }
 
-fn keep(mut frontier: Frontier, name: &str, inbox: &Receiver<Message>) -> Result<Stats> {
-    let mut catalog = frontier.catalog();
+fn keep(mut catalog: Catalog, name: &str, inbox: &Receiver<Message>) -> Result<Stats> {
     let mut next_announcement = Instant::now();
     let mut next_maintenance = Instant::now();
     loop {
@@ -78,5 +77,5 @@ fn keep(mut frontier: Frontier, name: &str, inbox: &Receiver<Message>) -> Result
         }
     }
     catalog.announce_server(name, Duration::ZERO)?;
-    frontier.close()
+    catalog.close()
 }

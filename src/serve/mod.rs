@@ -1,7 +1,7 @@
 //! The URL Frontier API, over gRPC. Each call is translated into calls of the public [`Catalog`](crate::catalog::Catalog),
 //! which decides everything.
 //!
-//! One thread, the *keeper*, has the frontier. It is given only short pieces of work and never waits for a client, so a
+//! One thread, the *keeper*, has the catalog. It is given only short pieces of work and never waits for a client, so a
 //! client that is slow, or asks for much, holds up no other.
 
 mod keeper;

@@ -1,17 +1,17 @@
 //! A frontier whose URLs are addressed by name. `crawler serve` offers it over gRPC.
 //!
-//! [`Frontier::lease`] gives each URL once, and then forgets it. A [`Catalog`] keeps every URL with its date and its
-//! metadata, so it can be looked up, changed, listed and deleted at any time. That takes more room for each URL.
+//! [`Frontier::lease`](crate::Frontier::lease) gives each URL once, and then forgets it. A [`Catalog`] keeps every URL
+//! with its date and its metadata, so it can be looked up, changed, listed and deleted at any time. That takes more room
+//! for each URL.
 //!
 //! ```
-//! use crawler::catalog::{Change, LeaseLimits, Put, PutOutcome, QueueName};
-//! use crawler::{Frontier, Settings};
+//! use crawler::Settings;
+//! use crawler::catalog::{Catalog, Change, LeaseLimits, Put, PutOutcome, QueueName};
 //!
 //! # let folder = tempfile::tempdir()?;
 //! let mut settings = Settings::default();
-//! settings.state = folder.path().join("frontier");
-//! let mut frontier = Frontier::open(&settings)?;
-//! let mut catalog = frontier.catalog();
+//! settings.state = folder.path().join("catalog");
+//! let mut catalog = Catalog::open(&settings)?;
 //!
 //! let found = |url| Put::new(QueueName::default(), url, Change::Discover);
 //! let outcomes = catalog.put(&[found("https://example.com/"), found("https://example.com/?utm_source=feed")])?;
@@ -21,26 +21,33 @@
 //!     catalog.put(&[Put::new(item.queue, item.url, Change::Complete)])?;
 //! }
 //! assert_eq!(catalog.counts(&QueueName::default())?.completed, 1);
+//! catalog.close()?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::{Frontier, MAX_WAIT};
-use crate::Error;
+use super::store::{OpenStore, StoreKind};
 use crate::error::Result;
-use crate::frontier::Time;
 use crate::frontier::catalog::Turn;
 pub use crate::frontier::catalog::{
     Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueCounts, QueueName, Rejection,
 };
+use crate::{Error, Settings, Stats};
 
-/// A [`Frontier`], as a catalog. Its first call makes an empty frontier one for good.
+/// Queues of URLs that are served by date, and can be looked up, changed, listed and deleted.
 ///
 /// What a call has done survives a kill once it has returned. Leases in a folder do not, so their URLs are due again at
 /// once. Any number of processes can share a catalog in Redis, and one can end the leases of another.
-pub struct Catalog<'a> {
-    pub(super) frontier: &'a mut Frontier,
+///
+/// It uses the settings for the store, the filter and the key rules, and [`Settings::delay`]. Calls block, so in async code
+/// make them on a thread of their own. After any error but [`Error::Setting`], open the catalog again.
+pub struct Catalog {
+    store: OpenStore,
+    /// The delay of the queues for which no call has set one.
+    default_delay: Duration,
 }
 
 fn check_queue(queue: &QueueName) -> Result<()> {
@@ -54,11 +61,41 @@ fn check_queue(queue: &QueueName) -> Result<()> {
     Ok(())
 }
 
-impl Catalog<'_> {
+impl Catalog {
+    /// Opens the catalog in [`Settings::state`] or in a Redis job, or begins one there.
+    ///
+    /// It fails with [`Error::NotACatalog`] if a crawl or a [`Frontier`](crate::Frontier) has URLs in that place.
+    pub fn open(settings: &Settings) -> Result<Self> {
+        Self::open_until(settings, Arc::default())
+    }
+
+    /// Once `stop` is raised, no call waits for Redis any more.
+    pub(crate) fn open_until(settings: &Settings, stop: Arc<AtomicBool>) -> Result<Self> {
+        if settings.rekey {
+            return Err(Error::setting("rekey", "a catalog keeps the key rules that it began with; leave this out"));
+        }
+        let mut store = OpenStore::open(settings, StoreKind::Catalog, stop)?;
+        store.commit()?;
+        let mut catalog = Self { store, default_delay: settings.delay };
+        // The first turn reads the queues, and marks an empty store as a catalog's.
+        catalog.turn(|_| ())?;
+        Ok(catalog)
+    }
+
+    /// The figures of all runs. Completed URLs count as fetched pages, and discovered ones as links.
+    pub fn stats(&mut self) -> Result<Stats> {
+        self.store.core.stats()
+    }
+
+    /// Saves the catalog so that it opens quickly, or leaves its job. Dropping it instead is as safe as a kill.
+    pub fn close(self) -> Result<Stats> {
+        self.store.close()
+    }
+
     fn try_turn<T>(&mut self, work: impl FnMut(&mut Turn) -> Result<T>) -> Result<T> {
-        self.frontier.unless_failed(|frontier| {
-            let result = frontier.core.in_turn(frontier.delay, work)?;
-            frontier.commit()?;
+        self.store.unless_failed(|store| {
+            let result = store.core.in_turn(self.default_delay, work)?;
+            store.commit()?;
             Ok(result)
         })
     }
@@ -72,14 +109,17 @@ impl Catalog<'_> {
         if self.turn(|turn| turn.choose_keys(keys))? {
             return Ok(());
         }
-        Err(Error::setting("keys", "this frontier was begun with the other kind; leave this out, or begin another"))
+        Err(Error::setting(
+            "keys",
+            "this catalog was begun with the other kind of keys; leave this out, or choose another --state or --job",
+        ))
     }
 
     /// Does the store's own work, such as syncing. While there are no other calls, make this one again within the time
     /// that it returns.
     pub fn maintain(&mut self) -> Result<Duration> {
-        self.frontier.unless_failed(Frontier::commit)?;
-        Ok(self.frontier.next_maintenance.since(Time::now()).min(MAX_WAIT))
+        self.store.unless_failed(OpenStore::commit)?;
+        Ok(self.store.longest_wait())
     }
 
     // Items.
@@ -153,7 +193,7 @@ impl Catalog<'_> {
         self.turn(|turn| turn.set_delay(queue, delay))
     }
 
-    /// The delay of the queues that have none, in one crawl or in all. It replaces [`Settings::delay`](crate::Settings).
+    /// The delay of the queues that have none, in one crawl or in all. It replaces [`Settings::delay`].
     pub fn set_default_delay(&mut self, crawl: Option<&str>, delay: Duration) -> Result<()> {
         check_queue(&QueueName::new(crawl.unwrap_or_default(), "*"))?;
         self.turn(|turn| turn.set_default_delay(crawl, delay))

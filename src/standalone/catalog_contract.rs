@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use super::catalog::{Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueName, Rejection};
+use super::catalog::{Catalog, Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueName, Rejection};
 use crate::testing::redis_server::Redis;
 use crate::testing::{on_every_store, pick};
 use crate::{Error, Frontier, Settings};
@@ -24,30 +24,34 @@ impl Rig {
         !self.servers.is_empty()
     }
 
-    fn open(&self, folder: usize) -> Frontier {
+    fn settings(&self, folder: usize) -> Settings {
         let state = self.folder.path().join(folder.to_string());
         let mut settings = Settings { state, delay: Duration::ZERO, capacity: Some(1000), ..Settings::default() };
         if let Some(server) = self.servers.first() {
             settings.redis = Some(server.url().into());
             settings.job = Some("job".into());
         }
-        Frontier::open(&settings).unwrap()
+        settings
+    }
+
+    fn open(&self, folder: usize) -> Catalog {
+        Catalog::open(&self.settings(folder)).unwrap()
     }
 }
 
-fn put(frontier: &mut Frontier, url: &str, change: Change) -> PutOutcome {
-    frontier.catalog().put(&[Put::new(QueueName::default(), url, change)]).unwrap()[0]
+fn put(catalog: &mut Catalog, url: &str, change: Change) -> PutOutcome {
+    catalog.put(&[Put::new(QueueName::default(), url, change)]).unwrap()[0]
 }
 
-fn lease(frontier: &mut Frontier, limits: LeaseLimits) -> Vec<String> {
-    frontier.catalog().lease(&limits).unwrap().into_iter().map(|item| item.url).collect()
+fn lease(catalog: &mut Catalog, limits: LeaseLimits) -> Vec<String> {
+    catalog.lease(&limits).unwrap().into_iter().map(|item| item.url).collect()
 }
 
-fn list(frontier: &mut Frontier, queue: &QueueName) -> Vec<Item> {
+fn list(catalog: &mut Catalog, queue: &QueueName) -> Vec<Item> {
     let mut listing = Listing::of(queue.clone());
     let mut items = Vec::new();
     while !listing.has_ended() {
-        items.extend(frontier.catalog().list(&mut listing).unwrap());
+        items.extend(catalog.list(&mut listing).unwrap());
     }
     items
 }
@@ -97,13 +101,13 @@ impl Model {
         due.into_iter().map(|(url, _)| url.clone()).collect()
     }
 
-    fn check(&self, frontier: &mut Frontier, queue: &QueueName) {
-        let mut listed: Vec<_> = list(frontier, queue).into_iter().map(|it| (it.url, it.date, it.metadata)).collect();
+    fn check(&self, catalog: &mut Catalog, queue: &QueueName) {
+        let mut listed: Vec<_> = list(catalog, queue).into_iter().map(|it| (it.url, it.date, it.metadata)).collect();
         listed.sort();
         let as_listed =
             |(url, it): (&String, &Modelled)| (url.clone(), it.place.map(|(date, _)| date), it.metadata.clone());
         assert_eq!(listed, Vec::from_iter(self.items.iter().map(as_listed)));
-        let counts = frontier.catalog().counts(queue).unwrap();
+        let counts = catalog.counts(queue).unwrap();
         let pending = self.items.values().filter(|item| item.place.is_some()).count();
         let counted = [counts.pending, counts.completed, counts.leased].map(|count| count as usize);
         assert_eq!(counted, [pending, self.items.len() - pending, self.leased()]);
@@ -124,15 +128,15 @@ fn random_calls_and_kills_leave_what_a_plain_model_has(rig: Rig) {
     let mut rng = fastrand::Rng::with_seed(17);
     let queues = [QueueName::new("", "a"), QueueName::new("", "b"), QueueName::new("other", "a")];
     let mut models = queues.each_ref().map(|_| Model::default());
-    let mut frontiers: Vec<_> = (0..1 + usize::from(rig.is_shared())).map(|folder| rig.open(folder)).collect();
+    let mut catalogs: Vec<_> = (0..1 + usize::from(rig.is_shared())).map(|folder| rig.open(folder)).collect();
     for _ in 0..1500 {
-        let (server, which) = (rng.usize(..frontiers.len()), rng.usize(..queues.len()));
-        let (frontier, queue, model) = (&mut frontiers[server], &queues[which], &mut models[which]);
+        let (server, which) = (rng.usize(..catalogs.len()), rng.usize(..queues.len()));
+        let (catalog, queue, model) = (&mut catalogs[server], &queues[which], &mut models[which]);
         match rng.usize(..100) {
             0..50 => {
                 let puts: Vec<_> = (0..rng.usize(1..8)).map(|_| random_put(&mut rng, queue)).collect();
                 let expected: Vec<_> = puts.iter().map(|put| model.put(put)).collect();
-                assert_eq!(frontier.catalog().put(&puts).unwrap(), expected);
+                assert_eq!(catalog.put(&puts).unwrap(), expected);
             }
             50..85 => {
                 let (most, last) = (rng.usize(1..12), rng.bool());
@@ -143,14 +147,13 @@ fn random_calls_and_kills_leave_what_a_plain_model_has(rig: Rig) {
                     duration: if last { Duration::MAX } else { Duration::ZERO },
                     ..LeaseLimits::default()
                 };
-                assert_eq!(lease(frontier, limits), model.lease(most, last));
+                assert_eq!(lease(catalog, limits), model.lease(most, last));
             }
-            85..95 => model.check(frontier, queue),
+            85..95 => model.check(catalog, queue),
             95..97 => {
                 let (mut listing, is_purge) = (Listing::of(queue.clone()), rng.bool());
                 let mut deleted = 0;
                 while !listing.has_ended() {
-                    let mut catalog = frontier.catalog();
                     deleted +=
                         if is_purge { catalog.purge(&mut listing, u64::MAX) } else { catalog.delete(&mut listing) }
                             .unwrap();
@@ -158,13 +161,13 @@ fn random_calls_and_kills_leave_what_a_plain_model_has(rig: Rig) {
                 assert_eq!(deleted, std::mem::take(model).items.len() as u64);
             }
             _ => {
-                let ending = frontiers.remove(server);
+                let ending = catalogs.remove(server);
                 if rng.bool() {
                     _ = ending.close().unwrap()
                 } else {
                     drop(ending)
                 }
-                frontiers.insert(server, rig.open(server));
+                catalogs.insert(server, rig.open(server));
                 for item in models.iter_mut().flat_map(|model| model.items.values_mut()) {
                     item.is_leased &= rig.is_shared();
                 }
@@ -172,51 +175,50 @@ fn random_calls_and_kills_leave_what_a_plain_model_has(rig: Rig) {
         }
     }
     let pending = models.iter().flat_map(|model| model.items.values()).filter(|item| item.place.is_some()).count();
-    assert_eq!(frontiers[0].stats().unwrap().pages.pending, pending as u64);
+    assert_eq!(catalogs[0].stats().unwrap().pages.pending, pending as u64);
 }
 
 fn queues_take_turns_and_share_a_total(rig: Rig) {
-    let mut frontier = rig.open(0);
+    let mut catalog = rig.open(0);
     for url in ["a", "b", "c"].iter().flat_map(|host| (0..4).map(move |page| format!("http://{host}.test/{page}"))) {
-        put(&mut frontier, &url, Change::DiscoverFor(1));
+        put(&mut catalog, &url, Change::DiscoverFor(1));
     }
     let one = || LeaseLimits { urls: 1, ..LeaseLimits::default() };
-    let firsts = [(); 3].map(|()| lease(&mut frontier, one()).concat());
+    let firsts = [(); 3].map(|()| lease(&mut catalog, one()).concat());
     assert_eq!(firsts, ["http://a.test/0", "http://b.test/0", "http://c.test/0"]);
-    let leased = lease(&mut frontier, LeaseLimits { urls: 4, queues: 2, ..LeaseLimits::default() });
+    let leased = lease(&mut catalog, LeaseLimits { urls: 4, queues: 2, ..LeaseLimits::default() });
     assert_eq!(leased, ["http://a.test/1", "http://a.test/2", "http://b.test/1", "http://b.test/2"]);
 }
 
 fn rules_hold_for_a_queue_that_comes_later_and_survive_a_kill(rig: Rig) {
     let [delayed, blocked, limited] = ["delayed", "blocked", "limited"].map(|key| QueueName::new("", key));
-    let mut frontier = rig.open(0);
-    let mut catalog = frontier.catalog();
+    let mut catalog = rig.open(0);
     catalog.set_delay(&delayed, Duration::from_secs(1000)).unwrap();
     catalog.block(&blocked, u64::MAX).unwrap();
     catalog.set_limit(&limited, Some(1)).unwrap();
     assert!(catalog.crawls().unwrap().is_empty());
     for url in ["http://delayed/1", "http://blocked/1", "http://limited/1", "http://limited/2"] {
-        put(&mut frontier, url, Change::Discover);
+        put(&mut catalog, url, Change::Discover);
     }
-    assert_eq!(lease(&mut frontier, LeaseLimits::default()), ["http://delayed/1", "http://limited/1"]);
-    put(&mut frontier, "http://limited/1", Change::Complete);
-    put(&mut frontier, "http://delayed/2", Change::Discover);
-    drop(frontier);
+    assert_eq!(lease(&mut catalog, LeaseLimits::default()), ["http://delayed/1", "http://limited/1"]);
+    put(&mut catalog, "http://limited/1", Change::Complete);
+    put(&mut catalog, "http://delayed/2", Change::Discover);
+    drop(catalog);
 
-    let mut frontier = rig.open(0);
-    assert!(lease(&mut frontier, LeaseLimits::default()).is_empty());
-    assert_eq!(frontier.catalog().active_queues("", 0, 9).unwrap(), ["delayed", "limited"]);
-    frontier.catalog().block(&blocked, 0).unwrap();
-    frontier.catalog().set_limit(&limited, None).unwrap();
-    assert_eq!(lease(&mut frontier, LeaseLimits::default()), ["http://blocked/1", "http://limited/2"]);
+    let mut catalog = rig.open(0);
+    assert!(lease(&mut catalog, LeaseLimits::default()).is_empty());
+    assert_eq!(catalog.active_queues("", 0, 9).unwrap(), ["delayed", "limited"]);
+    catalog.block(&blocked, 0).unwrap();
+    catalog.set_limit(&limited, None).unwrap();
+    assert_eq!(lease(&mut catalog, LeaseLimits::default()), ["http://blocked/1", "http://limited/2"]);
 }
 
 fn a_url_is_leased_once_its_date_has_come(rig: Rig) {
-    let mut frontier = rig.open(0);
+    let mut catalog = rig.open(0);
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
     let date = now() as u64 + 2;
-    put(&mut frontier, "http://a.test/", Change::Schedule(date));
-    while lease(&mut frontier, LeaseLimits::default()).is_empty() {
+    put(&mut catalog, "http://a.test/", Change::Schedule(date));
+    while lease(&mut catalog, LeaseLimits::default()).is_empty() {
         assert!(now() < (date + 60) as f64);
         std::thread::sleep(Duration::from_millis(20));
     }
@@ -224,7 +226,7 @@ fn a_url_is_leased_once_its_date_has_come(rig: Rig) {
 }
 
 fn what_cannot_be_taken_is_rejected_and_the_rest_is_stored(rig: Rig) {
-    let mut frontier = rig.open(0);
+    let mut catalog = rig.open(0);
     let found = |key: &str, url: &str| Put::new(QueueName::new("", key), url, Change::Discover);
     let heavy = Put { metadata: vec![0; 65_537], ..found("", "http://a.test/") };
     let cases = [
@@ -238,19 +240,33 @@ fn what_cannot_be_taken_is_rejected_and_the_rest_is_stored(rig: Rig) {
         (found("", "http://a.test:8080/?a=2&b=1&utm_source=x"), PutOutcome::Duplicate),
     ];
     let (puts, outcomes): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
-    assert_eq!(frontier.catalog().put(&puts).unwrap(), outcomes);
-    let item = frontier.catalog().find(&QueueName::new("", "a.test"), "http://a.test:8080/?a=2&b=1").unwrap();
+    assert_eq!(catalog.put(&puts).unwrap(), outcomes);
+    let item = catalog.find(&QueueName::new("", "a.test"), "http://a.test:8080/?a=2&b=1").unwrap();
     assert_eq!(item.unwrap().url, "HTTP://A.test:8080?b=1&a=2#c");
-    assert!(matches!(frontier.catalog().choose_keys(Keys::Raw), Err(Error::Setting { .. })));
-    assert!(matches!(frontier.put(["http://a.test/".parse().unwrap()]), Err(Error::IsACatalog)));
-    assert_eq!(frontier.close().unwrap().catalog.unwrap().rejected, 5);
+    assert!(matches!(catalog.choose_keys(Keys::Raw), Err(Error::Setting { .. })));
+    assert_eq!(catalog.close().unwrap().catalog.unwrap().rejected, 5);
 }
 
-fn a_frontier_with_bands_is_no_catalog(rig: Rig) {
-    let mut frontier = rig.open(0);
+fn a_frontier_with_urls_does_not_open_as_a_catalog(rig: Rig) {
+    let settings = rig.settings(0);
+    let mut frontier = Frontier::open(&settings).unwrap();
     frontier.put(["http://a.test/".parse().unwrap()]).unwrap();
     frontier.close().unwrap();
-    assert!(matches!(rig.open(0).catalog().crawls(), Err(Error::NotACatalog)));
+    let journal = || std::fs::read(settings.state.join("journal/frames")).unwrap();
+    let journal_before = journal();
+
+    assert!(matches!(Catalog::open(&settings), Err(Error::NotACatalog)));
+    assert!(journal() == journal_before);
+    assert_eq!(Frontier::open(&settings).unwrap().close().unwrap().pages.pending, 1);
+}
+
+fn a_catalog_does_not_open_as_a_frontier_even_while_it_is_empty(rig: Rig) {
+    let settings = rig.settings(0);
+    Frontier::open(&settings).unwrap().close().unwrap();
+    drop(rig.open(0));
+    assert!(matches!(Frontier::open(&settings), Err(Error::IsACatalog)));
+    assert!(matches!(Catalog::open(&Settings { rekey: true, ..settings }), Err(Error::Setting { name: "rekey", .. })));
+    assert_eq!(put(&mut rig.open(0), "http://a.test/", Change::Discover), PutOutcome::Stored);
 }
 
 on_every_store! {
@@ -259,17 +275,18 @@ on_every_store! {
     rules_hold_for_a_queue_that_comes_later_and_survive_a_kill
     a_url_is_leased_once_its_date_has_come
     what_cannot_be_taken_is_rejected_and_the_rest_is_stored
-    a_frontier_with_bands_is_no_catalog
+    a_frontier_with_urls_does_not_open_as_a_catalog
+    a_catalog_does_not_open_as_a_frontier_even_while_it_is_empty
 }
 
 #[test]
 fn lost_or_damaged_runs_are_rebuilt_from_the_journal() {
     let rig = Rig::new(Vec::new());
-    let mut frontier = rig.open(0);
+    let mut catalog = rig.open(0);
     for page in 0..300 {
-        put(&mut frontier, &format!("http://a.test/{page}"), Change::Discover);
+        put(&mut catalog, &format!("http://a.test/{page}"), Change::Discover);
     }
-    frontier.close().unwrap();
+    catalog.close().unwrap();
     let folder = rig.folder.path().join("0/catalog");
     let runs = std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
     let largest = runs.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
@@ -278,9 +295,8 @@ fn lost_or_damaged_runs_are_rebuilt_from_the_journal() {
     bytes[20..middle].fill(0);
     std::fs::write(&largest, bytes).unwrap();
 
-    let mut frontier = rig.open(0);
-    assert!(matches!(frontier.catalog().lease(&LeaseLimits::default()), Err(Error::QueueDamaged(_))));
-    drop(frontier);
+    let leased = Catalog::open(&rig.settings(0)).and_then(|mut catalog| catalog.lease(&LeaseLimits::default()));
+    assert!(matches!(leased, Err(Error::QueueDamaged(_))));
     assert_eq!(lease(&mut rig.open(0), LeaseLimits::default()).len(), 300);
     std::fs::remove_dir_all(folder).unwrap();
     assert_eq!(list(&mut rig.open(0), &QueueName::default()).len(), 300);
@@ -293,16 +309,16 @@ fn redis_servers_that_lease_at_once_never_get_the_same_url() {
     let mut idle = rig.open(0);
     let mut expected: Vec<_> = (0..600).map(|page| format!("http://{}.test/{page}", page % 3)).collect();
     let puts: Vec<_> = expected.iter().map(|url| Put::new(QueueName::default(), url, Change::Discover)).collect();
-    idle.catalog().put(&puts).unwrap();
-    let drain = |mut frontier: Frontier| {
+    idle.put(&puts).unwrap();
+    let drain = |mut catalog: Catalog| {
         let one = || LeaseLimits { urls: 1, duration: Duration::MAX, ..LeaseLimits::default() };
-        Vec::from_iter(std::iter::from_fn(|| lease(&mut frontier, one()).pop()))
+        Vec::from_iter(std::iter::from_fn(|| lease(&mut catalog, one()).pop()))
     };
-    let threads = [1, 2, 3].map(|folder| rig.open(folder)).map(|frontier| std::thread::spawn(move || drain(frontier)));
+    let threads = [1, 2, 3].map(|folder| rig.open(folder)).map(|catalog| std::thread::spawn(move || drain(catalog)));
     let mut leased = threads.map(|thread| thread.join().unwrap()).concat();
     leased.sort();
     expected.sort();
     assert_eq!(leased, expected);
     // It has missed more turns than Redis keeps news of.
-    assert_eq!(idle.catalog().counts(&QueueName::default()).unwrap().leased, 600);
+    assert_eq!(idle.counts(&QueueName::default()).unwrap().leased, 600);
 }

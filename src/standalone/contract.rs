@@ -1,7 +1,7 @@
 //! What every store must do behind [`Frontier`]. Each case runs on a folder, on Redis and on a cluster.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::*;
 use crate::Band;

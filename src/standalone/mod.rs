@@ -6,24 +6,20 @@ mod catalog_contract;
 #[cfg(test)]
 mod contract;
 mod request;
+mod store;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use self::catalog::Catalog;
 pub use self::request::{Lease, Next, Request};
+use self::store::{OpenStore, StoreKind};
 use crate::error::Result;
 use crate::frontier::schedule::Work;
 use crate::frontier::sink::Record;
-use crate::frontier::{Batch, Core, Demand, Entry, Finished, LinkOptions, NextUrl, Opening, QueueId, Time, Wait};
-use crate::output::Outputs;
+use crate::frontier::{Batch, Core, Demand, Entry, Finished, LinkOptions, NextUrl, QueueId, Time, Wait};
 use crate::policy::Role;
 use crate::stats::{Counter, Via};
 use crate::{Error, Settings, Stats};
-
-/// The longest wait that [`Frontier::lease`] advises.
-const MAX_WAIT: Duration = Duration::from_secs(1);
 
 /// A queue for each host that gives each URL once, at a polite pace, and survives a kill.
 ///
@@ -52,92 +48,36 @@ const MAX_WAIT: Duration = Duration::from_secs(1);
 ///
 /// After any error but [`Error::LeaseLost`] and [`Error::MetadataTooLong`], open the frontier again.
 pub struct Frontier {
-    core: Core,
-    /// A folder may be a crawl's too, whose files must stay in step with the journal.
-    outputs: Outputs,
+    store: OpenStore,
+    /// Tells its leases from those of any other frontier.
     id: u64,
-    /// A catalog's default for its queues.
-    delay: Duration,
-    /// When the store next has work of its own.
-    next_maintenance: Time,
-    /// After the store has failed, its memory may be ahead of what it has stored.
-    has_failed: bool,
 }
 
 impl Frontier {
     /// Opens the frontier in [`Settings::state`] or in a Redis job, or begins one there.
+    ///
+    /// It fails with [`Error::IsACatalog`] if that place holds a [`Catalog`](catalog::Catalog).
     pub fn open(settings: &Settings) -> Result<Self> {
-        Self::open_until(settings, Arc::default())
-    }
-
-    /// Once `stop` is raised, no call waits for Redis any more.
-    pub(crate) fn open_until(settings: &Settings, stop: Arc<AtomicBool>) -> Result<Self> {
-        settings.check_ranges()?;
-        let mut outputs = Outputs::new(settings);
-        // A catalog's rows are filed under their keys.
-        let takes_catalog = !settings.rekey;
-        let opening = Opening { concurrency: settings.concurrency, may_begin: true, takes_catalog, stop };
-        let core = Core::open(settings, opening, &mut outputs)?;
-        let mut frontier = Self {
-            core,
-            outputs,
-            id: fastrand::u64(..),
-            delay: settings.delay,
-            next_maintenance: Time::ZERO,
-            has_failed: false,
-        };
-        frontier.commit()?;
-        Ok(frontier)
-    }
-
-    /// The calls for URLs that are addressed by name. A frontier has either those, or [`Self::put`] and its like.
-    pub fn catalog(&mut self) -> Catalog<'_> {
-        Catalog { frontier: self }
+        let mut store = OpenStore::open(settings, StoreKind::Frontier, Arc::default())?;
+        commit(&mut store)?;
+        Ok(Self { store, id: fastrand::u64(..) })
     }
 
     /// Queues the URLs whose keys have not been seen. Tells for each whether it was new.
     pub fn put(&mut self, requests: impl IntoIterator<Item = Request>) -> Result<Vec<bool>> {
-        if self.core.has_catalog() {
-            return Err(Error::IsACatalog);
-        }
+        self.check_is_no_catalog()?;
         let batch = self.batch(requests, 0)?;
-        self.unless_failed(|this| {
-            let new = this.core.put(&batch, Time::now())?;
-            this.commit()?;
-            Ok(answers(&batch, &new))
+        self.store.unless_failed(|store| {
+            let new = store.core.put(&batch, Time::now())?;
+            commit(store)?;
+            Ok(which_are_new(&batch, &new))
         })
     }
 
     /// Gives the next URL whose host may be sent a request. The host's delay counts from this call.
     pub fn lease(&mut self) -> Result<Next> {
-        self.unless_failed(Self::next)
-    }
-
-    fn next(&mut self) -> Result<Next> {
-        self.commit()?;
-        let now = Time::now();
-        while let Some(queue) = self.core.next_turn(now) {
-            if !self.core.owns(queue) || self.is_over_budget(queue) || !self.core.has_waiting(queue) {
-                continue;
-            }
-            match self.core.lease(queue, now)? {
-                NextUrl::Leased(entry) if entry.ticket.class.provisional.is_some() => {
-                    // A crawl has left it, and its key has yet to be tested.
-                    self.core.confirm(vec![(entry, Wait::AtFront)], now)?;
-                    self.commit()?;
-                    self.line_up(queue);
-                }
-                NextUrl::Leased(entry) => return self.start(queue, entry, now).map(Next::Ready),
-                NextUrl::DueAt(due) => self.core.schedule.line_up(queue, due),
-                NextUrl::Nothing => {}
-            }
-        }
-        if self.core.schedule.is_drained() && !self.core.has_work_elsewhere() && self.core.next_in_calendar().is_none()
-        {
-            return Ok(Next::Done);
-        }
-        let next = self.core.schedule.next_due().unwrap_or(Time::NEVER).min(self.next_maintenance);
-        Ok(Next::Wait(next.since(Time::now()).min(MAX_WAIT)))
+        self.check_is_no_catalog()?;
+        self.store.unless_failed(|store| lease_next(store, self.id))
     }
 
     /// Ends the URL of `lease` for good, and puts `links` in the same step. Tells for each link whether it was new.
@@ -152,7 +92,7 @@ impl Frontier {
                 [Finished { entry: entry.clone(), links, digest: None, problem: String::new(), is_unchanged: false }];
             let mut new = None;
             core.complete(&page, Time::now(), |_, places, _| {
-                new = Some(answers(&page[0].links, places));
+                new = Some(which_are_new(&page[0].links, places));
                 Ok(Record::default())
             })?;
             new.ok_or_else(|| Error::LeaseLost(entry.url.clone()))
@@ -177,43 +117,29 @@ impl Frontier {
 
     /// The figures of all runs. Completed URLs count as fetched pages, and all URLs as links.
     pub fn stats(&mut self) -> Result<Stats> {
-        self.core.stats()
+        self.store.core.stats()
     }
 
     /// Saves the frontier so that it opens quickly, or leaves its job. Dropping it instead is as safe as a kill.
-    pub fn close(mut self) -> Result<Stats> {
-        if self.has_failed { Err(Error::FrontierEnded) } else { self.core.close(&mut self.outputs) }
+    pub fn close(self) -> Result<Stats> {
+        self.store.close()
     }
 
-    /// Runs `work`. If the store fails in it, every later call is refused.
-    fn unless_failed<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        if self.has_failed {
-            return Err(Error::FrontierEnded);
-        }
-        let result = work(self);
-        self.has_failed =
-            result.as_ref().is_err_and(|error| !matches!(error, Error::LeaseLost(_) | Error::MetadataTooLong(_)));
-        result
+    /// Another process can make a catalog of a job that was empty when this frontier was opened.
+    fn check_is_no_catalog(&self) -> Result<()> {
+        if self.store.core.counters().is_of_catalog() { Err(Error::IsACatalog) } else { Ok(()) }
     }
 
     fn batch(&self, requests: impl IntoIterator<Item = Request>, depth: u32) -> Result<Batch> {
         let mut batch = Batch::new(Via::Link);
         for mut request in requests {
             let options = request.take_options()?;
-            let link = batch.push(request.url.as_str(), self.core.keys(), depth, Role::Page);
+            let link = batch.push(request.url.as_str(), self.store.core.keys(), depth, Role::Page);
             if options != LinkOptions::default() {
                 link.options = Some(options.into());
             }
         }
         Ok(batch)
-    }
-
-    fn start(&mut self, queue: QueueId, entry: Entry, now: Time) -> Result<Lease> {
-        let referrer = self.core.referrer_of(&entry)?;
-        let (id, _) = self.core.schedule.start(queue, Work::Page, now);
-        self.core.schedule.arrived(queue, now);
-        self.line_up(queue);
-        Ok(Lease { frontier: self.id, id, entry, referrer })
     }
 
     /// Frees the slot of `lease`, and runs `work`. The URL is given back unless that has ended its lease.
@@ -222,47 +148,81 @@ impl Frontier {
         if frontier != self.id {
             return Err(Error::LeaseLost(entry.url));
         }
-        let queue = self.core.schedule.end(id, Time::now()).queue;
-        let result = self.unless_failed(|this| {
-            if this.core.is_leased(&entry) {
-                work(&mut this.core, &entry)
+        let queue = self.store.core.schedule.end(id, Time::now()).queue;
+        let result = self.store.unless_failed(|store| {
+            if store.core.is_leased(&entry) {
+                work(&mut store.core, &entry)
             } else {
                 Err(Error::LeaseLost(entry.url.clone()))
             }
         });
-        if !self.has_failed {
-            self.core.give_back(queue, &entry);
-            self.line_up(queue);
-            self.unless_failed(Self::commit)?;
+        if !self.store.has_failed() {
+            self.store.core.give_back(queue, &entry);
+            line_up(&mut self.store.core, queue);
+            self.store.unless_failed(commit)?;
         }
         result
     }
-
-    fn is_over_budget(&self, queue: QueueId) -> bool {
-        let taken = self.core.facts(queue).finished + u64::from(self.core.schedule.in_flight_to(queue));
-        self.core.schedule.max_pages(queue).is_some_and(|budget| taken >= budget)
-    }
-
-    fn line_up(&mut self, queue: QueueId) {
-        let is_over_budget = self.is_over_budget(queue);
-        self.core
-            .line_up(queue, Demand { wants_urls: !is_over_budget, is_given_up: is_over_budget, ..Demand::default() });
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        for queue in self.core.commit(&mut self.outputs)? {
-            self.line_up(queue);
-        }
-        self.next_maintenance = self.core.maintain(&mut self.outputs, Time::now())?;
-        Ok(())
-    }
 }
 
-/// For each link of `batch`, whether its place is among `new`.
-fn answers(batch: &Batch, new: &[usize]) -> Vec<bool> {
-    let mut answers = vec![false; batch.links.len()];
-    for &place in new {
-        answers[place] = true;
+/// `frontier` is the id that the lease is to carry.
+fn lease_next(store: &mut OpenStore, frontier: u64) -> Result<Next> {
+    commit(store)?;
+    let now = Time::now();
+    while let Some(queue) = store.core.next_turn(now) {
+        let core = &mut store.core;
+        if !core.owns(queue) || is_over_budget(core, queue) || !core.has_waiting(queue) {
+            continue;
+        }
+        match core.lease(queue, now)? {
+            NextUrl::Leased(entry) if entry.ticket.class.provisional.is_some() => {
+                // A crawl has left this URL, and its key has yet to be tested.
+                core.confirm(vec![(entry, Wait::AtFront)], now)?;
+                commit(store)?;
+                line_up(&mut store.core, queue);
+            }
+            NextUrl::Leased(entry) => {
+                let referrer = core.referrer_of(&entry)?;
+                let (id, _) = core.schedule.start(queue, Work::Page, now);
+                core.schedule.arrived(queue, now);
+                line_up(core, queue);
+                return Ok(Next::Ready(Lease { frontier, id, entry, referrer }));
+            }
+            NextUrl::DueAt(due) => core.schedule.line_up(queue, due),
+            NextUrl::Nothing => {}
+        }
     }
-    answers
+    let core = &mut store.core;
+    if core.schedule.is_drained() && !core.has_work_elsewhere() && core.next_in_calendar().is_none() {
+        return Ok(Next::Done);
+    }
+    let until_next_url = core.schedule.next_due().unwrap_or(Time::NEVER).since(Time::now());
+    Ok(Next::Wait(until_next_url.min(store.longest_wait())))
+}
+
+fn is_over_budget(core: &Core, queue: QueueId) -> bool {
+    let taken = core.facts(queue).finished + u64::from(core.schedule.in_flight_to(queue));
+    core.schedule.max_pages(queue).is_some_and(|budget| taken >= budget)
+}
+
+fn line_up(core: &mut Core, queue: QueueId) {
+    let is_over_budget = is_over_budget(core, queue);
+    core.line_up(queue, Demand { wants_urls: !is_over_budget, is_given_up: is_over_budget, ..Demand::default() });
+}
+
+/// Commits, and lines up the queues that have gained URLs.
+fn commit(store: &mut OpenStore) -> Result<()> {
+    for queue in store.commit()? {
+        line_up(&mut store.core, queue);
+    }
+    Ok(())
+}
+
+/// For each link of `batch`, whether its place is among `new_places`.
+fn which_are_new(batch: &Batch, new_places: &[usize]) -> Vec<bool> {
+    let mut are_new = vec![false; batch.links.len()];
+    for &place in new_places {
+        are_new[place] = true;
+    }
+    are_new
 }

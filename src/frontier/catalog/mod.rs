@@ -83,10 +83,6 @@ impl Core {
             _ => Queues::load(table, delay),
         }
     }
-
-    pub fn has_catalog(&self) -> bool {
-        self.catalog.is_some() || self.counters().is_of_catalog()
-    }
 }
 
 impl<'a> Turn<'a> {

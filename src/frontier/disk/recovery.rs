@@ -61,6 +61,8 @@ impl DiskStore {
         let (scan, checkpoint) = JournalScan::take(state, FolderKind::Crawl, seeds, sink)?;
         if scan.has_catalog && !opening.takes_catalog {
             return Err(Error::IsACatalog);
+        } else if opening.takes_catalog && scan.has_urls && !scan.has_catalog {
+            return Err(Error::NotACatalog);
         }
         let stored_keys = scan.keys.as_ref();
         let conflicts = stored_keys.map(|it| settings.keys.conflicts_with_hint(&it.current)).unwrap_or_default();

@@ -156,8 +156,11 @@ impl RedisStore {
         let may_begin = opening.may_begin;
         let membership = Membership::read(&settings.state)?;
         let mut job = Job::join(address, settings, membership.as_ref(), may_begin, opening.stop.clone())?;
-        if !opening.takes_catalog && job::counters(&job.partitions()?).is_of_catalog() {
+        let counters = job::counters(&job.partitions()?);
+        if counters.is_of_catalog() && !opening.takes_catalog {
             return Err(Error::IsACatalog);
+        } else if opening.takes_catalog && counters.admitted() > 0 && !counters.is_of_catalog() {
+            return Err(Error::NotACatalog);
         }
         let (journal, own_seeds) = WorkerJournal::open(settings, &job.about.rules.keys.current, sink)?;
         // Read again, now that the folder is locked.
