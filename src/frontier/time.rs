@@ -1,4 +1,4 @@
-//! One clock for scheduling and for the journal.
+//! Points in time, from the monotonic clock or from the wall clock.
 
 use std::ops::{Add, Sub};
 use std::sync::LazyLock;
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-/// Microseconds since 1970. Within a process it never goes back, whatever the system's clock does.
+/// Microseconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Time(u64);
 
@@ -14,11 +14,17 @@ impl Time {
     pub const ZERO: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
 
+    /// The monotonic clock, for measuring waits. It starts at the wall clock's time, and never jumps within a process.
     pub fn now() -> Self {
         static START: LazyLock<(Time, Instant)> =
             LazyLock::new(|| (Time::from_system(SystemTime::now()), Instant::now()));
         let (time, instant) = *START;
         time + instant.elapsed()
+    }
+
+    /// The wall clock as it is now, for comparing with dates. It jumps when it is set, and when the machine has slept.
+    pub fn wall() -> Self {
+        Self::from_system(SystemTime::now())
     }
 
     /// A time before 1970 is [`Self::ZERO`].

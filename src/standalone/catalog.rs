@@ -42,6 +42,8 @@ use crate::{Error, Settings, Stats};
 /// What a call has done survives a kill once it has returned. Leases in a folder do not, so their URLs are due again at
 /// once. Any number of processes can share a catalog in Redis, and one can end the leases of another.
 ///
+/// Dates go by the wall clock as it is now. Delays and leases last as long as they were given, whatever that clock does.
+///
 /// It uses the settings for the store, the filter and the key rules, and [`Settings::delay`]. Calls block, so in async code
 /// make them on a thread of their own. After any error but [`Error::Setting`], open the catalog again.
 pub struct Catalog {
@@ -133,7 +135,17 @@ impl Catalog {
     ///
     /// It never waits, and stops at about 64 MiB or 200,000 URLs. A queue that has given URLs gives no more within its delay.
     pub fn lease(&mut self, limits: &LeaseLimits) -> Result<Vec<Item>> {
-        self.try_turn(|turn| turn.lease(limits))
+        let leased = self.try_turn(|turn| {
+            if turn.needs_redating() {
+                turn.redate_some()?;
+                return Ok(None);
+            }
+            turn.lease(limits).map(Some)
+        })?;
+        match leased {
+            Some(items) => Ok(items),
+            None => self.try_turn(|turn| turn.lease(limits)),
+        }
     }
 
     /// The item for `url`, in any spelling.

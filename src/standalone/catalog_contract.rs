@@ -1,14 +1,16 @@
 //! What a catalog promises, tried on every store.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::catalog::{Catalog, Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueName, Rejection};
+use crate::frontier::catalog::test_clock;
 use crate::testing::redis_server::Redis;
 use crate::testing::{on_every_store, pick};
 use crate::{Error, Frontier, Settings};
 
 const FAR_FUTURE: u64 = 1 << 40;
+const DAY: i64 = 24 * 60 * 60;
 
 struct Rig {
     servers: Vec<Redis>,
@@ -124,12 +126,15 @@ fn random_put(rng: &mut fastrand::Rng, queue: &QueueName) -> Put {
 }
 
 /// In a job, each call goes to either of two servers.
-fn random_calls_and_kills_leave_what_a_plain_model_has(rig: Rig) {
+fn random_calls_kills_and_clock_jumps_leave_what_a_plain_model_has(rig: Rig) {
     let mut rng = fastrand::Rng::with_seed(17);
     let queues = [QueueName::new("", "a"), QueueName::new("", "b"), QueueName::new("other", "a")];
     let mut models = queues.each_ref().map(|_| Model::default());
     let mut catalogs: Vec<_> = (0..1 + usize::from(rig.is_shared())).map(|folder| rig.open(folder)).collect();
     for _ in 0..1500 {
+        if rng.usize(..20) == 0 {
+            test_clock::jump(rng.i64(-DAY..DAY));
+        }
         let (server, which) = (rng.usize(..catalogs.len()), rng.usize(..queues.len()));
         let (catalog, queue, model) = (&mut catalogs[server], &queues[which], &mut models[which]);
         match rng.usize(..100) {
@@ -213,16 +218,91 @@ fn rules_hold_for_a_queue_that_comes_later_and_survive_a_kill(rig: Rig) {
     assert_eq!(lease(&mut catalog, LeaseLimits::default()), ["http://blocked/1", "http://limited/2"]);
 }
 
-fn a_url_is_leased_once_its_date_has_come(rig: Rig) {
+fn lease_all(catalog: &mut Catalog) -> Vec<String> {
+    lease(catalog, LeaseLimits::default())
+}
+
+fn dates_follow_the_wall_clock_when_it_jumps(rig: Rig) {
     let mut catalog = rig.open(0);
-    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
-    let date = now() as u64 + 2;
-    put(&mut catalog, "http://a.test/", Change::Schedule(date));
-    while lease(&mut catalog, LeaseLimits::default()).is_empty() {
-        assert!(now() < (date + 60) as f64);
-        std::thread::sleep(Duration::from_millis(20));
+    let start = test_clock::date();
+    put(&mut catalog, "http://a.test/soon", Change::Schedule(start + 100));
+    put(&mut catalog, "http://a.test/later", Change::Schedule(start + 1000));
+    put(&mut catalog, "http://b.test/blocked", Change::DiscoverFor(1));
+    catalog.block(&QueueName::new("", "b.test"), start + 2000).unwrap();
+    assert!(lease_all(&mut catalog).is_empty());
+    test_clock::pass(100);
+    assert_eq!(lease_all(&mut catalog), ["http://a.test/soon"]);
+    test_clock::jump(DAY);
+    assert_eq!(lease_all(&mut catalog), ["http://b.test/blocked", "http://a.test/later"]);
+
+    // Their leases run out while their dates are in the future again.
+    test_clock::jump(-DAY);
+    test_clock::pass(30);
+    assert_eq!(lease_all(&mut catalog), ["http://a.test/soon"]);
+}
+
+fn delays_leases_and_listed_servers_keep_their_length_when_the_clock_jumps(rig: Rig) {
+    let mut catalog = rig.open(0);
+    catalog.set_delay(&QueueName::new("", "slow.test"), Duration::from_secs(200)).unwrap();
+    put(&mut catalog, "http://quick.test/", Change::Discover);
+    put(&mut catalog, "http://slow.test/", Change::Discover);
+    let lease_for_100s = |catalog: &mut Catalog| {
+        let mut urls = lease(catalog, LeaseLimits { duration: Duration::from_secs(100), ..LeaseLimits::default() });
+        urls.sort();
+        urls
+    };
+    for jump in [-DAY, 3 * DAY, -5 * DAY] {
+        assert_eq!(lease_for_100s(&mut catalog), ["http://quick.test/", "http://slow.test/"]);
+        catalog.announce_server("one", Duration::from_secs(100)).unwrap();
+        test_clock::jump(jump);
+        test_clock::pass(50);
+        assert!(lease_for_100s(&mut catalog).is_empty(), "after a jump of {jump} s");
+        assert_eq!(catalog.servers().unwrap(), ["one"]);
+        test_clock::pass(50);
+        assert_eq!(lease_for_100s(&mut catalog), ["http://quick.test/"], "after a jump of {jump} s");
+        assert!(catalog.servers().unwrap().is_empty());
+        test_clock::pass(100);
     }
-    assert!(now() > date as f64 - 0.1);
+}
+
+fn waits_that_were_stored_by_a_clock_that_was_ahead_last_no_longer_than_their_length(rig: Rig) {
+    let mut catalog = rig.open(0);
+    catalog.set_default_delay(None, Duration::from_secs(100)).unwrap();
+    catalog.announce_server("killed", Duration::from_secs(100)).unwrap();
+    put(&mut catalog, "http://a.test/", Change::DiscoverFor(1));
+    assert_eq!(lease_all(&mut catalog), ["http://a.test/"]);
+    drop(catalog);
+
+    test_clock::jump(-DAY);
+    let mut catalog = rig.open(0);
+    assert!(lease_all(&mut catalog).is_empty());
+    test_clock::pass(100);
+    assert_eq!(lease_all(&mut catalog), ["http://a.test/"]);
+    assert!(catalog.servers().unwrap().is_empty());
+}
+
+fn discovered_urls_stay_due_and_in_order_when_the_clock_goes_back_but_dated_ones_wait(rig: Rig) {
+    let mut catalog = rig.open(0);
+    for restarts in [true, false] {
+        let url = |page: usize| format!("http://{restarts}.test/{page}");
+        let a_minute_ago = test_clock::date() - 60;
+        for page in 0..40 {
+            put(&mut catalog, &url(page), Change::Discover);
+            put(&mut catalog, &url(100 + page), Change::DiscoverFor(a_minute_ago));
+        }
+        test_clock::jump(-DAY);
+        if restarts {
+            drop(catalog);
+            catalog = rig.open(0);
+        }
+        // Each call redates only some.
+        let for_good = || LeaseLimits { duration: Duration::MAX, ..LeaseLimits::default() };
+        let leased: Vec<_> = (0..20).flat_map(|_| lease(&mut catalog, for_good())).collect();
+        assert_eq!(leased, Vec::from_iter((0..40).map(url)));
+        test_clock::jump(DAY);
+        assert_eq!(lease(&mut catalog, for_good()), Vec::from_iter((100..140).map(url)));
+    }
+    assert_eq!(catalog.close().unwrap().pages.pending, 160);
 }
 
 fn what_cannot_be_taken_is_rejected_and_the_rest_is_stored(rig: Rig) {
@@ -270,10 +350,13 @@ fn a_catalog_does_not_open_as_a_frontier_even_while_it_is_empty(rig: Rig) {
 }
 
 on_every_store! {
-    random_calls_and_kills_leave_what_a_plain_model_has
+    random_calls_kills_and_clock_jumps_leave_what_a_plain_model_has
     queues_take_turns_and_share_a_total
     rules_hold_for_a_queue_that_comes_later_and_survive_a_kill
-    a_url_is_leased_once_its_date_has_come
+    dates_follow_the_wall_clock_when_it_jumps
+    delays_leases_and_listed_servers_keep_their_length_when_the_clock_jumps
+    waits_that_were_stored_by_a_clock_that_was_ahead_last_no_longer_than_their_length
+    discovered_urls_stay_due_and_in_order_when_the_clock_goes_back_but_dated_ones_wait
     what_cannot_be_taken_is_rejected_and_the_rest_is_stored
     a_frontier_with_urls_does_not_open_as_a_catalog
     a_catalog_does_not_open_as_a_frontier_even_while_it_is_empty
@@ -288,15 +371,15 @@ fn lost_or_damaged_runs_are_rebuilt_from_the_journal() {
     }
     catalog.close().unwrap();
     let folder = rig.folder.path().join("0/catalog");
-    let runs = std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
-    let largest = runs.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
-    let mut bytes = std::fs::read(&largest).unwrap();
-    let middle = bytes.len() / 2;
-    bytes[20..middle].fill(0);
-    std::fs::write(&largest, bytes).unwrap();
+    let files = std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
+    for run in files.filter(|path| !path.ends_with("runs")) {
+        let mut bytes = std::fs::read(&run).unwrap();
+        let within_first_row = 30;
+        bytes[within_first_row] ^= 1;
+        std::fs::write(&run, bytes).unwrap();
+    }
 
-    let leased = Catalog::open(&rig.settings(0)).and_then(|mut catalog| catalog.lease(&LeaseLimits::default()));
-    assert!(matches!(leased, Err(Error::QueueDamaged(_))));
+    assert!(matches!(Catalog::open(&rig.settings(0)), Err(Error::QueueDamaged(_))));
     assert_eq!(lease(&mut rig.open(0), LeaseLimits::default()).len(), 300);
     std::fs::remove_dir_all(folder).unwrap();
     assert_eq!(list(&mut rig.open(0), &QueueName::default()).len(), 300);
@@ -321,4 +404,26 @@ fn redis_servers_that_lease_at_once_never_get_the_same_url() {
     assert_eq!(leased, expected);
     // It has missed more turns than Redis keeps news of.
     assert_eq!(idle.counts(&QueueName::default()).unwrap().leased, 600);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn redis_puts_of_a_server_whose_clock_is_ahead_do_not_restart_the_delay_of_another() {
+    let rig = Rig::new(vec![Redis::new("")]);
+    let (mut ahead, mut right) = (rig.open(0), rig.open(1));
+    right.set_default_delay(None, Duration::from_secs(100)).unwrap();
+    let mut discover_and_lease_a_day_ahead = |url| {
+        test_clock::jump(DAY);
+        put(&mut ahead, url, Change::Discover);
+        let leased = lease(&mut ahead, LeaseLimits { duration: Duration::MAX, ..LeaseLimits::default() });
+        test_clock::jump(-DAY);
+        leased
+    };
+    assert_eq!(discover_and_lease_a_day_ahead("http://a.test/1"), ["http://a.test/1"]);
+    assert!(lease_all(&mut right).is_empty());
+    test_clock::pass(50);
+    assert!(discover_and_lease_a_day_ahead("http://a.test/2").is_empty());
+    assert!(lease_all(&mut right).is_empty());
+    test_clock::pass(50);
+    assert_eq!(lease_all(&mut right), ["http://a.test/2"]);
 }

@@ -37,7 +37,7 @@ impl Bookmark {
     /// The item at `place`, which was the first to wait, has been leased.
     pub fn pass(&mut self, place: Place) {
         if self.stragglers.remove(&place).is_none() {
-            self.place = Place { serial: place.serial + 1, ..place };
+            self.place = place.next();
         }
     }
 

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use foldhash::HashSet;
+
 use super::Turn;
 use super::put::read_items;
+use super::queues::ItemLease;
 use super::rows::{ItemId, LeaseRow, Place, QueueNumber, encode};
 use super::table::{Span, Write};
 use super::types::{Item, LeaseLimits};
@@ -11,16 +14,16 @@ use crate::error::Result;
 
 /// A call ends once it has leased this much, in which each item counts with [`BYTES_BESIDE_TEXT`].
 const MAX_BYTES: usize = 64 << 20;
-const BYTES_BESIDE_TEXT: usize = 256;
+pub(super) const BYTES_BESIDE_TEXT: usize = 256;
 const MAX_ITEMS: usize = MAX_BYTES / BYTES_BESIDE_TEXT;
 /// About so many rows are asked for at once.
-const ROWS_PER_READ: usize = 256;
+pub(super) const ROWS_PER_READ: usize = if cfg!(test) { 8 } else { 256 };
 
 /// What a call has leased so far.
 #[derive(Default)]
 struct Leased {
     items: Vec<Item>,
-    queues: usize,
+    queues: HashSet<QueueNumber>,
     bytes: usize,
 }
 
@@ -29,7 +32,7 @@ impl Turn<'_> {
         let mut leased = Leased::default();
         while !self.queues.settings.is_paused && leased.bytes < MAX_BYTES {
             let urls = limits.urls - leased.items.len();
-            let ready = self.ready_queues(limits, urls.min(limits.queues - leased.queues));
+            let ready = self.ready_queues(limits, &leased, urls.min(limits.queues - leased.queues.len()));
             if ready.is_empty() {
                 break;
             }
@@ -47,20 +50,21 @@ impl Turn<'_> {
 
     /// Those leases end whose time has run out. Their items keep their places.
     pub(super) fn expire_leases(&mut self) {
-        while let Some(id) = self.queues.first_expired_lease(self.now)
+        while let Some(id) = self.queues.first_expired_lease()
             && let Some(lease) = self.queues.end_lease(id)
         {
             self.writes.push(Write::delete(id.lease_key()));
-            self.change_queue(id.queue).bookmark.add(lease.place, id.fingerprint);
+            self.change_queue(id.queue).bookmark.add(lease.row.place, id.fingerprint);
             self.queues.line_up(id.queue);
         }
     }
 
     /// The `most` queues that have waited longest, of those that may give URLs and have given none in this turn.
-    fn ready_queues(&self, limits: &LeaseLimits, most: usize) -> Vec<QueueNumber> {
+    fn ready_queues(&self, limits: &LeaseLimits, leased: &Leased, most: usize) -> Vec<QueueNumber> {
+        let now = self.queues.now.wall;
         let may_give = |&(ready_at, number): &(_, QueueNumber)| {
-            let queue = self.queues.get(number);
-            ready_at <= self.now && queue.row.served_at != self.now && queue.leased < limits.urls_per_queue as u64
+            let has_room = self.queues.get(number).leased < limits.urls_per_queue as u64;
+            ready_at <= now && has_room && !leased.queues.contains(&number)
         };
         let mut ready = Vec::new();
         for (name, crawl) in &self.queues.crawls {
@@ -71,7 +75,7 @@ impl Turn<'_> {
                 let in_line = |number| Some((self.queues.get(number).ready_at?, number));
                 ready.extend(self.queues.find(name, key).and_then(in_line).filter(may_give));
             } else {
-                let due = crawl.line.range(..=(self.now, QueueNumber::MAX)).copied();
+                let due = crawl.line.range(..=(now, QueueNumber::MAX)).copied();
                 ready.extend(due.filter(may_give).take(most));
             }
         }
@@ -103,14 +107,15 @@ impl Turn<'_> {
                 let Some((place, row)) = row.and_then(|row| Some((row.place?, row))) else {
                     return Err(self.store.table().damaged());
                 };
-                let now = self.now;
-                let lease = LeaseRow { until: now + duration, place };
-                self.queues.start_lease(id, lease);
+                let now = self.queues.now;
+                let lease = LeaseRow { until: now.wall + duration, place, length: Some(duration) };
+                self.queues.start_lease(id, ItemLease { row: lease, end: now.monotonic + duration });
                 self.writes.push(Write::add(id.lease_key(), encode(&lease)));
                 let queue = self.change_queue(id.queue);
                 queue.bookmark.pass(place);
-                leased.queues += usize::from(queue.row.served_at != now);
-                queue.row.served_at = now;
+                queue.row.served_at = now.wall;
+                queue.delay_start = Some(now.monotonic);
+                leased.queues.insert(id.queue);
                 leased.bytes += BYTES_BESIDE_TEXT + row.url.len() + row.metadata.len();
                 leased.items.push(row.into_item(&queue.row.name));
             }
@@ -120,7 +125,7 @@ impl Turn<'_> {
 
     /// Each queue's share of its items that are due and not leased, the earliest first.
     fn due_items(&mut self, group: &[QueueNumber], share: usize) -> Result<Vec<ItemId>> {
-        let last_due = Place { date: self.now.seconds(), serial: u64::MAX };
+        let last_due = Place { date: self.queues.now.wall.seconds(), serial: u64::MAX };
         let span_of = |&number: &QueueNumber| {
             let queue = self.queues.get(number);
             // After the bookmark has gone back, it meets the leased items again.
@@ -132,14 +137,13 @@ impl Turn<'_> {
         let mut due = Vec::new();
         let mut idle = Vec::new();
         for (&queue, rows) in group.iter().zip(self.store.table().read(&spans)?) {
-            let mut fingerprints: Vec<_> = self.queues.get(queue).bookmark.stragglers.values().copied().collect();
-            for row in rows {
-                let bytes = row.value.try_into().map_err(|_| self.store.table().damaged())?;
-                fingerprints.push(u128::from_be_bytes(bytes));
+            let stragglers = self.queues.get(queue).bookmark.stragglers.values();
+            let mut ids: Vec<_> = stragglers.map(|&fingerprint| ItemId { queue, fingerprint }).collect();
+            for row in &rows {
+                ids.push(ItemId::in_agenda(row).ok_or_else(|| self.store.table().damaged())?);
             }
             let before = due.len();
-            let ids = fingerprints.into_iter().map(|fingerprint| ItemId { queue, fingerprint });
-            due.extend(ids.filter(|&id| !self.queues.is_leased(id)).take(self.share_of(queue, share)));
+            due.extend(ids.into_iter().filter(|&id| !self.queues.is_leased(id)).take(self.share_of(queue, share)));
             if due.len() == before {
                 idle.push(queue);
             }
@@ -150,7 +154,7 @@ impl Turn<'_> {
 
     /// Sends `queues`, which have nothing due, to the place in line of their next date.
     fn wait_for_next_dates(&mut self, queues: &[QueueNumber]) -> Result<()> {
-        let first = Place { date: self.now.seconds() + 1, serial: 0 };
+        let first = Place { date: self.queues.now.wall.seconds() + 1, serial: 0 };
         let last = Place { date: u64::MAX, serial: u64::MAX };
         let spans: Vec<_> =
             queues.iter().map(|&queue| Span { first: first.key(queue), last: last.key(queue), most: 1 }).collect();

@@ -8,12 +8,14 @@
 //! take turns, and each begins by catching up with the others. So any server can end any lease.
 
 mod agenda;
+mod clock;
 mod identity;
 mod lease;
 mod listing;
 mod put;
 mod queues;
 mod reader;
+mod redate;
 mod rows;
 mod rules;
 pub(super) mod table;
@@ -22,6 +24,8 @@ mod types;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+#[cfg(test)]
+pub(crate) use self::clock::test_clock;
 pub(super) use self::queues::Queues;
 pub(crate) use self::reader::{CatalogReader, Found};
 pub use self::types::{Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueCounts, QueueName, Rejection};
@@ -29,8 +33,8 @@ pub use self::types::{Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome,
 use self::queues::Queue;
 use self::rows::{QueueNumber, SETTINGS_KEY, encode, queue_key};
 use self::table::{News, Write};
+use super::Core;
 use super::store::Store;
-use super::{Core, Time};
 use crate::Error;
 use crate::error::Result;
 use crate::stats::{Counter, Counts};
@@ -39,7 +43,6 @@ use crate::stats::{Counter, Counts};
 pub(crate) struct Turn<'a> {
     store: &'a mut dyn Store,
     queues: &'a mut Queues,
-    now: Time,
     writes: Vec<Write>,
     counts: Counts,
     /// Their rows are written when the turn ends, as are the settings.
@@ -75,6 +78,7 @@ impl Core {
         let table = self.store.table();
         match (table.begin_turn()?, self.catalog.take()) {
             (News::Writes(writes), Some(mut queues)) => {
+                queues.advance_clock();
                 for Write { key, value, .. } in &writes {
                     queues.apply(*key, value.as_deref()).ok_or_else(|| table.damaged())?;
                 }
@@ -90,7 +94,6 @@ impl<'a> Turn<'a> {
         Self {
             store,
             queues,
-            now: Time::now(),
             writes: Vec::new(),
             counts: Counts::default(),
             changed_queues: BTreeSet::new(),

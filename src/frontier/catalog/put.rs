@@ -130,7 +130,7 @@ impl Turn<'_> {
 
     /// Makes the change of a put to its item, which was `old`. Returns the item's new row.
     fn store_item(&mut self, &Accepted { put, id, .. }: &Accepted, old: Option<ItemRow>) -> ItemRow {
-        let now = self.now.seconds();
+        let now = self.queues.now.wall.seconds();
         let date = match put.change {
             Change::Discover => Some(now),
             Change::DiscoverFor(date) | Change::Schedule(date) => Some(date),
@@ -156,12 +156,15 @@ impl Turn<'_> {
         row.place = date.map(|date| self.add_to_agenda(id, date));
         let queue = &mut self.change_queue(id.queue).row;
         queue.has_had_urls = true;
+        if put.change == Change::Discover {
+            queue.last_discovery = queue.last_discovery.max(now);
+        }
         queue.completed += u64::from(date.is_none());
         self.writes.push(Write { key: id.key(), value: Some(encode(&row)), is_new });
         row
     }
 
-    fn add_to_agenda(&mut self, id: ItemId, date: u64) -> Place {
+    pub(super) fn add_to_agenda(&mut self, id: ItemId, date: u64) -> Place {
         let place = Place { date, serial: self.queues.settings.next_serial };
         self.queues.settings.next_serial += 1;
         self.has_changed_settings = true;

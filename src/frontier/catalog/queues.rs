@@ -7,7 +7,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::agenda::Bookmark;
-use super::rows::{ItemId, LeaseRow, QueueNumber, QueueRow, SETTINGS_KEY, ServerRow, SettingsRow, decode};
+use super::clock::Now;
+use super::rows::{
+    ItemId, LeaseRow, Place, QueueNumber, QueueRow, SETTINGS_KEY, ServerRow, SettingsRow, decode, decode_any_version,
+};
 use super::table::{Key, Space, Span, Table};
 use super::types::QueueName;
 use crate::error::Result;
@@ -20,28 +23,46 @@ pub(super) struct Queue {
     pub row: QueueRow,
     pub bookmark: Bookmark,
     pub leased: u64,
+    /// When it last gave URLs, on the monotonic clock.
+    pub delay_start: Option<Time>,
     /// Its time in its crawl's line, if it is there.
     pub ready_at: Option<Time>,
+}
+
+pub(super) struct ItemLease {
+    pub row: LeaseRow,
+    /// On the monotonic clock.
+    pub end: Time,
+}
+
+pub(super) struct ListedServer {
+    pub name: String,
+    /// When it leaves the list, on the monotonic clock.
+    pub end: Time,
 }
 
 #[derive(Default)]
 pub(super) struct Crawl {
     by_key: BTreeMap<String, QueueNumber>,
-    /// The queues that may have a URL to give, by the time from which they may.
+    /// The queues that may have a URL to give, by the wall time from which they may.
     pub line: BTreeSet<(Time, QueueNumber)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Queues {
+    /// The time of the present turn.
+    pub(super) now: Now,
     /// Whether the table has its settings.
     pub(super) has_begun: bool,
     pub(super) settings: SettingsRow,
     delay_of_run: Duration,
     all: HashMap<QueueNumber, Box<Queue>>,
     pub(super) crawls: BTreeMap<String, Crawl>,
-    leases: HashMap<ItemId, LeaseRow>,
+    leases: HashMap<ItemId, ItemLease>,
     lease_ends: BTreeSet<(Time, ItemId)>,
-    pub(super) servers: BTreeMap<Key, ServerRow>,
+    pub(super) servers: BTreeMap<Key, ListedServer>,
+    /// The queues whose last discovery is in the future, each with the first place of its agenda that is still to be checked.
+    pub(super) to_redate: BTreeMap<QueueNumber, Place>,
 }
 
 impl Queue {
@@ -61,7 +82,7 @@ impl Queue {
 
 impl Queues {
     pub(super) fn load(table: &mut dyn Table, delay_of_run: Duration) -> Result<Self> {
-        let mut queues = Self { delay_of_run, ..Self::default() };
+        let mut queues = Self { now: Now::read(), delay_of_run, ..Self::default() };
         let last = Key::new(Space::Server, QueueNumber::MAX, u128::MAX);
         let mut span = Span { first: SETTINGS_KEY, last, most: ROWS_PER_READ };
         loop {
@@ -77,20 +98,45 @@ impl Queues {
         }
     }
 
+    /// Brings [`Self::now`] to the present. After a jump of the wall clock, every queue's dates are looked at again.
+    pub(super) fn advance_clock(&mut self) {
+        let has_jumped = self.now.advance();
+        if has_jumped {
+            self.to_redate.clear();
+            for number in Vec::from_iter(self.all.keys().copied()) {
+                self.restart_agenda(number);
+            }
+        }
+    }
+
+    /// Forgets how far the queue's agenda has been read, and which of its dates have come.
+    fn restart_agenda(&mut self, number: QueueNumber) {
+        self.get_mut(number).bookmark = Bookmark::default();
+        if self.get(number).row.last_discovery > self.now.wall.seconds() {
+            self.to_redate.entry(number).or_default();
+        }
+        self.line_up(number);
+    }
+
     /// Takes in a row that has been read, or that another server has written or deleted. `None` if it is damaged.
     pub(super) fn apply(&mut self, key: Key, value: Option<&[u8]>) -> Option<()> {
         match value {
             Some(value) if key.is_in(Space::Settings) => self.replace_settings(decode(value)?),
-            Some(value) if key.is_in(Space::Queue) => self.replace_queue(key.queue(), decode(value)?),
+            Some(value) if key.is_in(Space::Queue) => self.replace_queue(key.queue(), decode_any_version(value)?),
             None if key.is_in(Space::Queue) => self.remove(key.queue()),
             _ if key.is_in(Space::Lease) && self.all.contains_key(&key.queue()) => {
                 self.end_lease(ItemId::of(key));
                 if let Some(value) = value {
-                    self.start_lease(ItemId::of(key), decode(value)?);
+                    let row: LeaseRow = decode_any_version(value)?;
+                    let end = self.now.end_of_wait(row.until, row.length);
+                    self.start_lease(ItemId::of(key), ItemLease { row, end });
                 }
                 self.line_up(key.queue());
             }
-            Some(value) if key.is_in(Space::Server) => _ = self.servers.insert(key, decode(value)?),
+            Some(value) if key.is_in(Space::Server) => {
+                let ServerRow { name, until, length } = decode_any_version(value)?;
+                self.servers.insert(key, ListedServer { name, end: self.now.end_of_wait(until, length) });
+            }
             None if key.is_in(Space::Server) => _ = self.servers.remove(&key),
             _ => {}
         }
@@ -109,11 +155,14 @@ impl Queues {
         if !self.all.contains_key(&number) {
             self.insert(number, row.name.clone());
         }
+        let now = self.now;
         let queue = self.get_mut(number);
+        if row.served_at != queue.row.served_at {
+            queue.delay_start = Some(now.start_of_wait(row.served_at));
+        }
         queue.row = row;
         // Its agenda may have changed anywhere.
-        queue.bookmark = Bookmark::default();
-        self.line_up(number);
+        self.restart_agenda(number);
     }
 
     // Queues.
@@ -133,6 +182,7 @@ impl Queues {
     /// The queue must have no items.
     pub(super) fn remove(&mut self, number: QueueNumber) {
         let Some(queue) = self.all.remove(&number) else { return };
+        self.to_redate.remove(&number);
         let name = &queue.row.name;
         let Some(crawl) = self.crawls.get_mut(&name.crawl) else { return };
         crawl.by_key.remove(&name.key);
@@ -203,7 +253,7 @@ impl Queues {
         let delay_of_crawl = self.settings.crawl_delays.get(&row.name.crawl).copied();
         let delay = row.delay.or(delay_of_crawl).or(self.settings.delay).unwrap_or(self.delay_of_run);
         let first_date = Time::from_seconds(queue.bookmark.first_date());
-        let delay_end = if row.served_at == Time::ZERO { Time::ZERO } else { row.served_at + delay };
+        let delay_end = queue.delay_start.map_or(Time::ZERO, |start| self.now.to_wall(start) + delay);
         Some(first_date.max(delay_end).max(row.blocked_until))
     }
 
@@ -213,20 +263,20 @@ impl Queues {
         self.leases.contains_key(&item)
     }
 
-    pub(super) fn start_lease(&mut self, item: ItemId, lease: LeaseRow) {
+    pub(super) fn start_lease(&mut self, item: ItemId, lease: ItemLease) {
+        self.lease_ends.insert((lease.end, item));
         self.leases.insert(item, lease);
-        self.lease_ends.insert((lease.until, item));
         self.get_mut(item.queue).leased += 1;
     }
 
-    pub(super) fn end_lease(&mut self, item: ItemId) -> Option<LeaseRow> {
+    pub(super) fn end_lease(&mut self, item: ItemId) -> Option<ItemLease> {
         let lease = self.leases.remove(&item)?;
-        self.lease_ends.remove(&(lease.until, item));
+        self.lease_ends.remove(&(lease.end, item));
         self.get_mut(item.queue).leased -= 1;
         Some(lease)
     }
 
-    pub(super) fn first_expired_lease(&self, now: Time) -> Option<ItemId> {
-        self.lease_ends.first().filter(|(until, _)| *until <= now).map(|&(_, item)| item)
+    pub(super) fn first_expired_lease(&self) -> Option<ItemId> {
+        self.lease_ends.first().filter(|(end, _)| *end <= self.now.monotonic).map(|&(_, item)| item)
     }
 }

@@ -1,4 +1,6 @@
 //! The rows of a catalog's table. Their keys, and the order of their fields, are a stored format.
+//!
+//! Their times are the wall clock's.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,7 +8,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::table::{Key, Space};
+use super::table::{Key, Row, Space};
 use super::types::{Item, Keys, QueueName};
 use crate::frontier::Time;
 use crate::normalize::Fingerprint;
@@ -43,6 +45,8 @@ pub(super) struct QueueRow {
     pub limit: Option<u64>,
     /// When it last gave URLs.
     pub served_at: Time,
+    /// No item that was discovered without a date of its own has a later date than this.
+    pub last_discovery: u64,
 }
 
 /// Where an item is in its queue's agenda. The row at that place holds the item's fingerprint.
@@ -68,12 +72,14 @@ pub(super) struct ItemRow {
 pub(super) struct LeaseRow {
     pub until: Time,
     pub place: Place,
+    pub length: Option<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct ServerRow {
     pub name: String,
     pub until: Time,
+    pub length: Option<Duration>,
 }
 
 /// An item's queue, and the bits of its key's fingerprint.
@@ -93,6 +99,12 @@ impl ItemId {
         Self { queue: key.queue(), fingerprint: key.rest() }
     }
 
+    /// From a row of an agenda. `None` if that is damaged.
+    pub fn in_agenda(row: &Row) -> Option<Self> {
+        let fingerprint = u128::from_be_bytes(row.value.as_slice().try_into().ok()?);
+        Some(Self { queue: row.key.queue(), fingerprint })
+    }
+
     pub fn key(self) -> Key {
         Key::new(Space::Item, self.queue, self.fingerprint)
     }
@@ -105,6 +117,11 @@ impl ItemId {
 impl Place {
     pub fn of(key: Key) -> Self {
         Self { date: (key.rest() >> 64) as u64, serial: key.rest() as u64 }
+    }
+
+    /// The first place after this one.
+    pub fn next(self) -> Self {
+        Self { serial: self.serial + 1, ..self }
     }
 
     pub fn key(self, queue: QueueNumber) -> Key {
@@ -133,4 +150,30 @@ pub(super) fn encode(row: &impl Serialize) -> Vec<u8> {
 
 pub(super) fn decode<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
     postcard::from_bytes(value).ok()
+}
+
+/// For the rows of queues, leases and servers, which lack their last field if version 2 wrote them. A zero byte in its
+/// place reads as 0 or `None`.
+pub(super) fn decode_any_version<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
+    decode(value).or_else(|| decode(&[value, &[0]].concat()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_of_version_2_are_read() {
+        let (time, no_delay, no_limit) = (Time::from_seconds(7), None::<Duration>, None::<u64>);
+        let old_queue = (QueueName::new("", "a"), 3u64, 4u64, true, false, no_delay, Time::ZERO, no_limit, time);
+        let queue: QueueRow = decode_any_version(&encode(&old_queue)).unwrap();
+        assert_eq!((queue.pending, queue.served_at, queue.last_discovery), (3, time, 0));
+
+        let place = Place { date: 5, serial: 6 };
+        let lease: LeaseRow = decode_any_version(&encode(&(time, place))).unwrap();
+        assert_eq!((lease.until, lease.place, lease.length), (time, place, None));
+
+        let server: ServerRow = decode_any_version(&encode(&("name", time))).unwrap();
+        assert_eq!((server.name.as_str(), server.until, server.length), ("name", time, None));
+    }
 }

@@ -4,7 +4,7 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use super::Turn;
-use super::queues::Queue;
+use super::queues::{ListedServer, Queue};
 use super::rows::{QueueRow, ServerRow, SettingsRow, encode, server_key};
 use super::table::Write;
 use super::types::{Keys, QueueCounts, QueueName};
@@ -22,7 +22,7 @@ impl Turn<'_> {
 
     /// The keys of a crawl's queues, in order.
     pub fn queue_keys(&self, crawl: &str, only_active: bool, start: usize, most: usize) -> Vec<String> {
-        let is_active = |row: &QueueRow| row.pending > 0 && row.blocked_until <= self.now;
+        let is_active = |row: &QueueRow| row.pending > 0 && row.blocked_until <= self.queues.now.wall;
         let crawl = QueueName::new(crawl, "");
         let wanted = self.listed_queues(&crawl).filter(|queue| !only_active || is_active(&queue.row));
         wanted.skip(start).take(most).map(|queue| queue.row.name.key.clone()).collect()
@@ -89,17 +89,17 @@ impl Turn<'_> {
 
     /// Lists `name` among the servers for `time`, and takes those off the list whose time has run out.
     pub fn announce_server(&mut self, name: &str, time: Duration) {
-        let now = self.now;
-        for (key, _) in self.queues.servers.extract_if(.., |_, server| server.until <= now) {
+        let now = self.queues.now;
+        for (key, _) in self.queues.servers.extract_if(.., |_, server| server.end <= now.monotonic) {
             self.writes.push(Write::delete(key));
         }
-        let server = ServerRow { name: name.to_owned(), until: now + time };
-        self.writes.push(Write::replace(server_key(name), encode(&server)));
-        self.queues.servers.insert(server_key(name), server);
+        let row = ServerRow { name: name.to_owned(), until: now.wall + time, length: Some(time) };
+        self.writes.push(Write::replace(server_key(name), encode(&row)));
+        self.queues.servers.insert(server_key(name), ListedServer { name: row.name, end: now.monotonic + time });
     }
 
     pub fn servers(&self) -> Vec<String> {
-        let present = self.queues.servers.values().filter(|server| server.until > self.now);
+        let present = self.queues.servers.values().filter(|server| server.end > self.queues.now.monotonic);
         let mut names: Vec<_> = present.map(|server| server.name.clone()).collect();
         names.sort();
         names
