@@ -3,6 +3,7 @@
 mod any_filter;
 mod config;
 mod filter;
+mod fresh;
 mod input;
 mod inspect;
 mod key_reader;

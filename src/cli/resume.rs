@@ -33,7 +33,7 @@ const WITHOUT_IT: &str = "to go on without it, add --without-missing-secrets";
 
 /// Go on with a crawl, with the settings of its last run
 #[derive(Args)]
-#[command(after_help = EXAMPLES, mut_args = hide_built_in_default)]
+#[command(after_help = EXAMPLES, mut_args = hide_built_in_default, mut_arg("fresh", |flag| flag.hide(true)))]
 pub(super) struct ResumeArgs {
     #[command(flatten)]
     run: RunArgs,
@@ -52,6 +52,12 @@ fn hide_built_in_default(flag: Arg) -> Arg {
 
 /// `args` were parsed with the defaults of the settings `file`, and serve only to find the folder.
 pub(super) fn run(args: &ResumeArgs, file: &Config) -> Result<ExitCode, Failure> {
+    if args.run.fresh {
+        return Err(Failure::Usage(
+            "`crawler resume` goes on with a crawl; to start again, give --fresh to `crawler run`, with the seeds"
+                .into(),
+        ));
+    }
     let last_run = read_last_run(args.run.state())?;
     let config = config_of(&last_run, file);
     let matches = config.apply(Cli::command()).get_matches();

@@ -13,6 +13,7 @@ use tokio::runtime::{self, Runtime};
 use tokio::sync::oneshot;
 
 use super::config::{Config, FlagValues, innermost};
+use super::fresh::OldCrawl;
 use super::last_run::{self, LastRun, ReadError};
 use super::progress::ProgressLine;
 use super::record_stream::RecordStream;
@@ -44,6 +45,8 @@ pub(super) struct Run {
     listen: Option<String>,
     /// Whether each record also goes to standard output.
     prints_records: bool,
+    /// Whether the old crawl is to be moved aside.
+    is_fresh: bool,
     /// The command that goes on from where this run ends.
     pub resume_command: String,
     /// What to warn of once the folder is open, and so the run is known to take place.
@@ -52,6 +55,7 @@ pub(super) struct Run {
 
 pub(super) fn run(args: RunArgs, config: &Config, matches: &ArgMatches) -> Result<ExitCode, Failure> {
     let last_run = match LastRun::read(args.state()) {
+        _ if args.fresh => None,
         Ok(last_run) => Some(last_run),
         Err(ReadError::Newer) => return Err(Error::NewerFormat(last_run::path_in(args.state())).into()),
         // This run does not need the file, and writes a new one.
@@ -75,6 +79,7 @@ impl Run {
             // `--listen ''` turns off what the settings file or the last run turned on.
             listen: args.listen.clone().filter(|address| !address.is_empty()),
             prints_records: args.output.is_some(),
+            is_fresh: args.fresh,
             resume_command: resume_command(args.state(), config, matches),
             warnings: Vec::new(),
             settings: args.into_settings(config.hosts.clone()),
@@ -90,7 +95,8 @@ impl Run {
     pub fn start(self) -> Result<ExitCode, Failure> {
         let this_run = self.to_last_run();
         let mut with_later_logins = self.to_last_run();
-        let Self { settings, seeds, piped_seeds, listen, prints_records, resume_command, warnings, .. } = self;
+        let Self { settings, seeds, piped_seeds, listen, prints_records, is_fresh, resume_command, warnings, .. } =
+            self;
         let location = Location::of(&settings)?;
         if settings.filter_kind == Some(FilterKind::Fixed) {
             super::allow_huge_pages();
@@ -100,11 +106,17 @@ impl Run {
         let runtime = build_runtime().or_cannot("start threads for", &settings.state)?;
         let live_server = runtime.block_on(start_live_server(listen.as_deref(), &location))?;
 
+        let old_crawl = if is_fresh { OldCrawl::move_aside(&settings, &seeds)? } else { None };
         let state = settings.state.clone();
         let mut progress_line = ProgressLine::new(&settings, live_server.as_ref().map(LiveServer::reporter));
         let mut crawl = Crawl::new(settings.clone())
             .seeds(seeds)
-            .on_open(move |opened| on_open(&opened, &state, &this_run, &warnings))
+            .on_open(move |opened| {
+                if let Some(old_crawl) = old_crawl {
+                    old_crawl.leave_aside();
+                }
+                on_open(&opened, &state, &this_run, &warnings)
+            })
             .on_progress(move |progress| progress_line.show(progress));
         let mut seed_reader = None;
         if let Some(PipedSeeds { seeds, reader }) = piped_seeds {

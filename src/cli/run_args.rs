@@ -108,7 +108,7 @@ impl KeyArgs {
 
 /// Lets a switch take a value: `--name` turns it on, and `--name=false` turns off what the settings file turned on.
 fn allow_false(flag: Arg) -> Arg {
-    if !matches!(flag.get_action(), ArgAction::SetTrue) || flag.get_id() == "verbose" {
+    if !matches!(flag.get_action(), ArgAction::SetTrue) || ["fresh", "verbose"].contains(&flag.get_id().as_str()) {
         return flag;
     }
     flag.action(ArgAction::Set)
@@ -124,7 +124,7 @@ fn allow_false(flag: Arg) -> Arg {
 /// The flags of `crawler run` that are settings. The others hold for one command.
 pub(super) fn run_flags() -> Vec<Arg> {
     let run = RunArgs::augment_args(Command::new("run"));
-    let is_setting = |name| !matches!(name, "config" | "output" | "verbose");
+    let is_setting = |name| !matches!(name, "config" | "fresh" | "output" | "verbose");
     run.get_arguments().filter(|flag| flag.get_long().is_some_and(is_setting)).cloned().collect()
 }
 
@@ -167,6 +167,9 @@ pub(super) struct RunArgs {
     pub seeds_column: Option<String>,
     #[command(flatten)]
     place: StateArgs,
+    /// Start again, and move the folder's old crawl aside, to DIR.old-1
+    #[arg(long)]
+    pub fresh: bool,
 
     /// The most requests in flight
     #[arg(long, value_name = "N", default_value = "256", value_parser = count::<u32>, help_heading = "Pace")]

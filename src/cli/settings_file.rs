@@ -134,6 +134,9 @@ impl Parser<'_> {
         if entry.value.is_table() {
             return entry.mistake(format!(r#"settings have no sections but [hosts."NAME"]; remove `[{name}]`"#));
         }
+        if name == "fresh" {
+            return entry.mistake("`fresh` would make every run start again; remove it, and give --fresh to one run");
+        }
         let ids = self.flags.iter().map(|flag| flag.get_id().as_str());
         entry.mistake(match most_alike(name, ids) {
             Some(id) => format!("unknown setting `{name}`; did you mean `{id}`?"),

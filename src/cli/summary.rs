@@ -167,10 +167,11 @@ fn print_next_commands(summary: &Summary, settings: &Settings, Commands { resume
             inform("If workers have crawled without --refresh, start each of their folders with it.");
         }
     } else if had_nothing_to_do {
-        let place = if settings.job.is_some() { "a new --job and --state" } else { "a new folder with --state" };
+        let how =
+            if settings.job.is_some() { "choose a new --job and --state" } else { "give --fresh to `crawler run`" };
         inform("This crawl was already complete.");
         inform("To see what has changed, add --refresh with an age such as 1d.");
-        inform(format_args!("To crawl afresh, choose {place}."));
+        inform(format_args!("To crawl afresh, {how}."));
     } else {
         inform(format_args!("For more, run `crawler stats{flags}` or `crawler report{flags}`."));
     }

@@ -4,6 +4,7 @@ mod bounds;
 mod crawl;
 mod faults;
 mod filter;
+mod fresh;
 mod inspect;
 mod keeping;
 mod last_run;

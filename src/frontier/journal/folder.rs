@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -106,11 +107,23 @@ pub(crate) fn claim(state: &Path, kind: FolderKind) -> Result<File> {
             result => break result.or_cannot("lock", &path)?,
         }
     }
+    // While this process waited, a run with `--fresh` may have moved the folder aside and begun another in its place.
+    if !is_at(&lock, &path) {
+        return Err(Error::Locked(state.to_owned()));
+    }
     if !holds(state, kind)? {
         write_format(state, kind)?;
         durable::sync(durable::folder_of(state))?;
     }
     Ok(lock)
+}
+
+/// Whether `path` still leads to the open `file`.
+fn is_at(file: &File, path: &Path) -> bool {
+    match (file.metadata(), fs::metadata(path)) {
+        (Ok(open), Ok(named)) => (open.dev(), open.ino()) == (named.dev(), named.ino()),
+        _ => false,
+    }
 }
 
 /// Whether some process has claimed `state`. The only way to tell is to hold the lock for an instant.
