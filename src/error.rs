@@ -68,6 +68,18 @@ pub enum Error {
         /// How to go on without a backup, in words.
         remedy: String,
     },
+    /// One of the journal's files is gone, and later ones are there.
+    #[error(
+        "{path} is missing from the journal, and nothing was changed; restore it from a backup, which may have it \
+         without .zst, or {remedy}"
+    )]
+    #[non_exhaustive]
+    JournalSegmentMissing {
+        /// The file, by the name that it has once it is compressed.
+        path: PathBuf,
+        /// How to go on without a backup, in words.
+        remedy: String,
+    },
     /// The journal is gone, but what was derived from it is still there.
     #[error(
         "{0} is missing or empty, so the crawl cannot resume, and nothing was changed; restore it, or start a new crawl with another --state"

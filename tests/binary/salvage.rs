@@ -1,6 +1,7 @@
 //! What was fetched outlives damage to the journal, and what is derived from the journal is mended.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use crate::support::*;
 
@@ -42,6 +43,36 @@ fn archives_without_a_journal_are_left_alone() {
     let before = scratch.files("crawl");
     scratch.start_crawl(&mesh.site, FLAGS).wait().exits(1).says("cannot resume");
     assert!(scratch.files("crawl") == before);
+}
+
+/// Lets the crawl's journal grow into its third segment, with URLs that are never due.
+fn lengthen_journal(scratch: &Scratch, site: &Site) {
+    let mut settings = crawler::Settings::default();
+    settings.state = scratch.path("crawl");
+    let mut frontier = crawler::Frontier::open(&settings).unwrap();
+    let in_a_year = SystemTime::now() + Duration::from_secs(365 * 24 * 3600);
+    for number in 0..600 {
+        let request: crawler::Request = site.url(&format!("/later/{number}")).parse().unwrap();
+        frontier.put([request.due(in_a_year).metadata(vec![b'x'; 60_000])]).unwrap();
+    }
+    frontier.close().unwrap();
+}
+
+#[test]
+fn a_missing_segment_of_the_journal_is_named_and_nothing_is_changed() {
+    let (scratch, mesh) = finished();
+    lengthen_journal(&scratch, &mesh.site);
+    scratch.shell("rm crawl/journal/frames.000001* && test -e crawl/journal/frames.000002").exits(0);
+    let run = format!("run {}", mesh.site.url("/"));
+    let before = scratch.files("crawl");
+    for command in [&run, "resume", "stats", "export pages"] {
+        scratch.run(command).exits(1).says("crawl/journal/frames.000001.zst is missing").says("above 1");
+    }
+    assert!(scratch.files("crawl") == before);
+
+    fs::remove_file(scratch.path("crawl/journal/frames.000002")).unwrap();
+    scratch.run("resume --max-pages 0").exits(0);
+    assert_eq!(scratch.records().len(), 300);
 }
 
 fn move_archives_between_kills(flags: &str) {

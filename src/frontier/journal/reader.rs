@@ -53,6 +53,7 @@ impl<'a> RawFrame<'a> {
 
 impl Reader {
     pub fn open(segments: &Segments) -> Result<Self> {
+        segments.check_none_is_missing()?;
         Self::new(SegmentReader::new(segments.clone()), segments)
     }
 }

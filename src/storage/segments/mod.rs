@@ -126,6 +126,32 @@ impl Segments {
         None
     }
 
+    /// The number of the first segment that has no file, although a later one has.
+    fn first_missing(&self) -> Option<u64> {
+        let numbers = self.numbers();
+        let mut unlisted = (0..*numbers.last()?).filter(|number| !numbers.contains(number));
+        // A listing can overlook a segment that is being compressed. Its plain file is the last of the two to change.
+        unlisted.find(|&number| self.plain_file(number).is_none() && !self.compressed_path(number).exists())
+    }
+
+    /// Fails if a segment is missing before the last. It would read as zeros, and pass for damage or for a torn tail.
+    pub fn check_none_is_missing(&self) -> Result<()> {
+        let Some(number) = self.first_missing() else { return Ok(()) };
+        let total = self.length();
+        let remedy = if number == 0 {
+            "start a new crawl with another --state".to_owned()
+        } else {
+            format!(
+                "give up the journal's last {} of {} by removing the files beside it whose number is above {number}; \
+                 the pages recorded there are then fetched again, except in a job, and their old records and WARC files \
+                 are moved to the folder recovered/",
+                HumanBytes(total.saturating_sub(number * SEGMENT_BYTES)),
+                HumanBytes(total),
+            )
+        };
+        Err(Error::JournalSegmentMissing { path: self.compressed_path(number), remedy })
+    }
+
     /// Waits until the bytes at `positions` are on the disk.
     pub fn sync(&self, positions: Range<u64>) -> Result<()> {
         for number in positions.start / SEGMENT_BYTES..=positions.end / SEGMENT_BYTES {
@@ -217,6 +243,7 @@ mod tests {
         fs::write(segments.first_file(), &bytes[..old]).unwrap();
         SegmentWriter::open(segments.clone(), old as u64).unwrap().append(&bytes[old..]).unwrap();
         for full in 0..=4 {
+            segments.check_none_is_missing().unwrap();
             segments.compress(0..full, &AtomicBool::new(false)).unwrap();
             assert!(read(&segments) == bytes, "with {full} compressed");
         }
@@ -236,6 +263,21 @@ mod tests {
             segments.compress(0..3, &AtomicBool::new(false)).unwrap();
             SegmentWriter::open(segments.clone(), end as u64).unwrap().append(b"more").unwrap();
             assert!(read(&segments) == [&bytes[..end], b"more"].concat(), "cut at {end}");
+        }
+    }
+
+    #[test]
+    fn the_first_missing_segment_is_named_whether_or_not_it_was_compressed() {
+        let folder = tempfile::tempdir().unwrap();
+        let segments = Segments::new(folder.path().join("frames"));
+        SegmentWriter::open(segments.clone(), 0).unwrap().append(&text(3 * SEGMENT + 9)).unwrap();
+        segments.compress(0..2, &AtomicBool::new(false)).unwrap();
+        segments.check_none_is_missing().unwrap();
+        for (number, file) in [(2, "frames.000002"), (1, "frames.000001.zst"), (0, "frames.000000.zst")] {
+            fs::remove_file(folder.path().join(file)).unwrap();
+            let error = segments.check_none_is_missing().unwrap_err();
+            let Error::JournalSegmentMissing { path, .. } = error else { panic!("{error}") };
+            assert_eq!(path, segments.compressed_path(number));
         }
     }
 
