@@ -13,16 +13,17 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use clap::{ArgAction, ValueHint};
+use clap::{ArgAction, CommandFactory, FromArgMatches, ValueHint};
 use serde::{Deserialize, Serialize};
 use url::{Position, Url};
 
-use super::config::FlagValues;
-use super::run_args::{check_value, run_flags};
+use super::Cli;
+use super::config::{Config, FlagValues, Origin, Setting, innermost};
+use super::run_args::{RunArgs, check_value, run_flags};
 use super::values::duration;
 use crate::error::{IoContext, Result};
 use crate::normalize::Parts;
-use crate::settings::{HostTables, header_name};
+use crate::settings::{HostTables, Intake, header_name};
 use crate::storage::durable;
 use crate::{Error, HostSettings, Secret, Seed, Settings};
 
@@ -202,6 +203,15 @@ impl LastRun {
             all.insert(id.clone(), values.iter().cloned().map(OsString::from).collect());
         }
         all
+    }
+
+    /// What its visits took from pages.
+    pub fn intake(&self) -> Option<Intake> {
+        let as_default = |(id, values)| (id, Setting { values, origin: Origin::LastRun });
+        let config = Config { settings: self.flag_values().into_iter().map(as_default).collect(), ..Config::default() };
+        let matches = config.apply(Cli::command()).try_get_matches_from(["crawler", "run"]).ok()?;
+        let args = RunArgs::from_arg_matches(innermost(&matches)).ok()?;
+        Some(Intake::of(&args.into_settings(BTreeMap::new())))
     }
 
     /// The values of the flag `id`, for comparing and showing. There are none if it was not given.

@@ -84,6 +84,7 @@ fn resume(last_run: &LastRun, file: &Config, config: &Config, matches: &ArgMatch
         return Err(refuse(&missing));
     }
     run.warnings = left_out::warnings_for_resume(last_run, &run.to_last_run(), &run.resume_command);
+    run.last_intake = last_run.intake();
     run.start()
 }
 

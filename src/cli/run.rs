@@ -28,6 +28,7 @@ use crate::frontier::Location;
 use crate::inspect::figures::shell_word;
 use crate::inspect::flags_for;
 use crate::inspect::server::LiveServer;
+use crate::settings::Intake;
 use crate::{Crawl, Error, FilterKind, Seed, Settings, Summary};
 
 /// The exit code of a run that lacks pages because a host has stopped giving them.
@@ -51,6 +52,7 @@ pub(super) struct Run {
     pub resume_command: String,
     /// What to warn of once the folder is open, and so the run is known to take place.
     pub warnings: Vec<String>,
+    pub last_intake: Option<Intake>,
 }
 
 pub(super) fn run(args: RunArgs, config: &Config, matches: &ArgMatches) -> Result<ExitCode, Failure> {
@@ -64,6 +66,7 @@ pub(super) fn run(args: RunArgs, config: &Config, matches: &ArgMatches) -> Resul
     let mut run = Run::new(args, config, matches)?;
     if let Some(last_run) = last_run {
         run.warnings = left_out::warnings_for_run(&last_run, &run.to_last_run(), &run.resume_command);
+        run.last_intake = last_run.intake();
     }
     run.start()
 }
@@ -82,6 +85,7 @@ impl Run {
             is_fresh: args.fresh,
             resume_command: resume_command(args.state(), config, matches),
             warnings: Vec::new(),
+            last_intake: None,
             settings: args.into_settings(config.hosts.clone()),
         })
     }
@@ -95,7 +99,7 @@ impl Run {
     pub fn start(self) -> Result<ExitCode, Failure> {
         let this_run = self.to_last_run();
         let mut with_later_logins = self.to_last_run();
-        let Self { settings, seeds, piped_seeds, listen, prints_records, is_fresh, resume_command, warnings, .. } =
+        let Self { settings, seeds, piped_seeds, listen, prints_records, is_fresh, resume_command, warnings, last_intake, .. } =
             self;
         let location = Location::of(&settings)?;
         if settings.filter_kind == Some(FilterKind::Fixed) {
@@ -110,6 +114,7 @@ impl Run {
         let state = settings.state.clone();
         let mut progress_line = ProgressLine::new(&settings, live_server.as_ref().map(LiveServer::reporter));
         let mut crawl = Crawl::new(settings.clone())
+            .after(last_intake)
             .seeds(seeds)
             .on_open(move |opened| {
                 if let Some(old_crawl) = old_crawl {
@@ -238,6 +243,7 @@ fn on_open(opened: &Opened, state: &Path, this_run: &LastRun, warnings: &[String
             state.display()
         );
     }
+    summary::print_asked_again(&opened.asked_again);
     this_run.write(state)
 }
 

@@ -288,10 +288,10 @@ fn rules_are_restored_from_what_was_stored() {
     rig.fetch("/docs/50", "a further page");
     let verdict = rig.verdict("/print/docs/50").unwrap();
     assert_eq!(Verdict::from_metadata(&verdict.to_metadata()).as_ref(), Some(&verdict));
-    let stored = serde_json::to_string(&rig.learner.take_changed()).unwrap();
+    let stored = rig.learner.take_changed();
     rig.learner = Learner::new(KeyRules::default());
-    for host in serde_json::from_str::<Vec<RulesOfHost>>(&stored).unwrap() {
-        rig.learner.restore(host);
+    for RulesOfHost { host, rules } in stored {
+        rig.learner.restore(RulesOfHost::from_json(&host, &serde_json::to_string(&rules).unwrap()));
     }
     assert_eq!(rig.verdict("/print/docs/50"), Some(verdict));
 }
