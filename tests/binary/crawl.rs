@@ -1,5 +1,7 @@
 //! What is fetched, in what order, and how it is counted.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use serde_json::json;
@@ -137,17 +139,34 @@ fn no_request_is_early_not_even_after_a_restart_and_hosts_do_not_take_turns() {
 
 #[test]
 fn a_host_never_has_more_than_its_requests_in_flight() {
-    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-    static NOW: AtomicUsize = AtomicUsize::new(0);
-    static MOST: AtomicUsize = AtomicUsize::new(0);
-    let mesh = Mesh::spoiled(60, |_, reply| {
-        MOST.fetch_max(NOW.fetch_add(1, SeqCst) + 1, SeqCst);
-        std::thread::sleep(Duration::from_millis(30));
-        NOW.fetch_sub(1, SeqCst);
-        reply
+    static MAY_ANSWER: AtomicBool = AtomicBool::new(false);
+    let slow = Arc::new(Site::new(|request| {
+        if request.path.starts_with("/held") {
+            wait_until(|| MAY_ANSWER.load(Ordering::SeqCst));
+        }
+        page("/held1 /held2 /held3 /held4 /held5 /held6")
+    }));
+    let held = {
+        let slow = slow.clone();
+        move || slow.hits().iter().filter(|path| path.starts_with("/held")).count()
+    };
+    // Each page of this site leads to the next, so the crawler has twenty more chances to ask the slow one too much.
+    let chain = Site::new({
+        let held = held.clone();
+        move |request| {
+            wait_until(|| held() >= 3);
+            let number: usize = request.path[1..].parse().unwrap_or(0);
+            page(&format!("/{}", 20.min(number + 1)))
+        }
     });
-    Scratch::new().crawl(&mesh.site, "--per-host 3");
-    assert_eq!(MOST.load(SeqCst), 3);
+
+    let scratch = Scratch::new();
+    let running = scratch.start_crawl(&slow, &format!("{} --per-host 3", chain.url("/")));
+    wait_until(|| chain.hits().contains(&"/20".to_owned()));
+    assert_eq!(held(), 3);
+    MAY_ANSWER.store(true, Ordering::SeqCst);
+    running.wait().exits(0);
+    assert_eq!(held(), 6);
 }
 
 #[test]

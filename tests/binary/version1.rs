@@ -3,8 +3,9 @@
 //! `tests/version1` has a folder, and a job with its worker's folder, of the same crawl of `http://a.test/`. Five pages
 //! have records, of which `/failed` got a 503. `/blocked` is forbidden, `/aside` is set aside, and `/2` and `/3` are pending.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
@@ -55,16 +56,43 @@ fn a_folder_is_read_untouched_and_then_resumed() {
     assert_eq!((scratch.records().len(), scratch.read("crawl/format")), (9, b"crawler state 3\n".into()));
 }
 
+/// The length of each file below `folder`, in which a run may be making and removing files.
+fn file_lengths(folder: &Path) -> BTreeMap<PathBuf, u64> {
+    let mut lengths = BTreeMap::new();
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        match entry.metadata() {
+            Ok(about) if about.is_dir() => lengths.extend(file_lengths(&entry.path())),
+            Ok(about) => _ = lengths.insert(entry.path(), about.len()),
+            Err(_) => {}
+        }
+    }
+    lengths
+}
+
+/// Each round kills the run one change of its folder later, until the run gets as far as its last request.
 #[test]
 fn an_upgrade_survives_a_kill_at_any_moment() {
-    for millis in (0..120).step_by(4) {
-        let (scratch, proxy) = (copy_of("folder"), Site::new(own_page));
-        let killed = scratch.start(&take_the_rest(&proxy));
-        std::thread::sleep(Duration::from_millis(millis));
+    const LAST_PAGE: &str = "http://a.test/blocked";
+    for changes_before_kill in 1.. {
+        let scratch = copy_of("folder");
+        let stalling_proxy =
+            Site::new(|request| own_page(request).after(if request.path == LAST_PAGE { 600_000 } else { 0 }));
+        let is_at_last_request = || stalling_proxy.hits().iter().any(|url| url == LAST_PAGE);
+        let folder = scratch.path("crawl");
+        let mut lengths = file_lengths(&folder);
+        let killed = scratch.start(&take_the_rest(&stalling_proxy));
+        for _ in 0..changes_before_kill {
+            wait_until(|| file_lengths(&folder) != lengths || is_at_last_request());
+            lengths = file_lengths(&folder);
+        }
         drop(killed);
-        scratch.run(&take_the_rest(&proxy)).exits(0);
+
+        scratch.run(&take_the_rest(&Site::new(own_page))).exits(0);
         expect_whole(&scratch, "");
-        assert_eq!(scratch.records().len(), 9, "after {millis} ms");
+        assert_eq!(scratch.records().len(), 9, "after {changes_before_kill} changes");
+        if is_at_last_request() {
+            break;
+        }
     }
 }
 
@@ -97,7 +125,7 @@ fn a_folder_is_refreshed_and_claims_no_change_that_it_cannot_see() {
     let refresh = || {
         scratch.run(&format!("run --proxy {} --delay 0s --per-host 1 --refresh 0s", proxy.url(""))).exits(0);
         let changes = scratch.run("export changes").exits(0).stdout.replace("http://a.test", "").replace('\t', " ");
-        changes.lines().map(String::from).collect::<std::collections::BTreeSet<_>>()
+        changes.lines().map(String::from).collect::<BTreeSet<_>>()
     };
     let first = ["/2 new", "/3 new", "/aside new", "/blocked new", "/failed new", "/target gone"];
     assert_eq!(refresh(), first.map(String::from).into());

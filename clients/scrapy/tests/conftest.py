@@ -52,6 +52,7 @@ class Store:
         self.stubs = stubs
         self.flags = []
         self.processes = []
+        self.redis_port = None
 
     def spawn(self, command, log):
         with open(log, "w") as output:
@@ -62,11 +63,17 @@ class Store:
         return self.processes[-1]
 
     def move_to_redis(self):
-        port = free_port()
+        port = self.redis_port = free_port()
         log = self.folder / "redis.log"
         self.spawn(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], log)
         wait_until(lambda: "Ready to accept" in log.read_text())
         self.flags = ["--redis", f"redis://127.0.0.1:{port}", "--job", "test"]
+
+    def table_reads(self):
+        """How many spans of the catalog's table Redis has been asked for."""
+        command = ["redis-cli", "-h", "127.0.0.1", "-p", str(self.redis_port), "info", "commandstats"]
+        calls = re.search(r"cmdstat_zrangebylex:calls=(\d+)", subprocess.check_output(command, text=True))
+        return int(calls[1]) if calls else 0
 
     def serve(self, *flags, address="127.0.0.1:0"):
         return Server(self, flags, address)

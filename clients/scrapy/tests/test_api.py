@@ -162,9 +162,10 @@ def test_a_server_that_stalls_in_its_turn_goes_on_afterwards(job, pb):
     stalling, steady = (job.serve("--delay", "0") for _ in range(2))
     urls = [f"http://a.test/{number}" for number in range(20_000)]
     Client(pb, steady).discover(*urls)
+    reads_before = job.table_reads()
     leases = stalling.api.GetURLs(pb.GetParams(delay_requestable=1000))
-    # Its lease takes a hundred round trips, so it is almost surely among them by now.
-    time.sleep(0.1)
+    # Only this lease reads the table, and it takes a hundred round trips to Redis.
+    wait_until(lambda: job.table_reads() > reads_before)
     stalling.process.send_signal(signal.SIGSTOP)
     Client(pb, steady).known(urls[-1])
     stalling.process.send_signal(signal.SIGCONT)
@@ -211,11 +212,14 @@ def test_a_client_that_does_not_read_holds_up_only_itself(folder, pb):
             yield pb.DiscoveredBatch(ID="x" * 100_000)
 
     unread_acks = client.api.PutDiscovered(batches())
-    sent_before = -1
+    wait_until(lambda: sent > 0)
+    sent_before = 0
+    # The server has stopped reading that call once it answers many others without taking any more of it.
     while sent != sent_before:
         assert sent < 3000, "the server keeps reading"
         sent_before = sent
-        time.sleep(1)
+        for _ in range(200):
+            assert client.stats() == (60, 0, 0, 1)
     assert client.discover("http://b.test/") == [OK]
     for call in [*unread_lists, unread_acks]:
         call.cancel()
