@@ -8,9 +8,7 @@ use foldhash::HashMap;
 
 use super::agenda::Bookmark;
 use super::clock::Now;
-use super::rows::{
-    ItemId, LeaseRow, Place, QueueNumber, QueueRow, SETTINGS_KEY, ServerRow, SettingsRow, decode, decode_any_version,
-};
+use super::rows::{ItemId, LeaseRow, Place, QueueNumber, QueueRow, SETTINGS_KEY, ServerRow, SettingsRow, decode};
 use super::table::{Key, Space, Span, Table};
 use super::types::QueueName;
 use crate::error::Result;
@@ -122,19 +120,19 @@ impl Queues {
     pub(super) fn apply(&mut self, key: Key, value: Option<&[u8]>) -> Option<()> {
         match value {
             Some(value) if key.is_in(Space::Settings) => self.replace_settings(decode(value)?),
-            Some(value) if key.is_in(Space::Queue) => self.replace_queue(key.queue(), decode_any_version(value)?),
+            Some(value) if key.is_in(Space::Queue) => self.replace_queue(key.queue(), QueueRow::decode(value)?),
             None if key.is_in(Space::Queue) => self.remove(key.queue()),
             _ if key.is_in(Space::Lease) && self.all.contains_key(&key.queue()) => {
                 self.end_lease(ItemId::of(key));
                 if let Some(value) = value {
-                    let row: LeaseRow = decode_any_version(value)?;
+                    let row = LeaseRow::decode(value)?;
                     let end = self.now.end_of_wait(row.until, row.length);
                     self.start_lease(ItemId::of(key), ItemLease { row, end });
                 }
                 self.line_up(key.queue());
             }
             Some(value) if key.is_in(Space::Server) => {
-                let ServerRow { name, until, length } = decode_any_version(value)?;
+                let ServerRow { name, until, length } = ServerRow::decode(value)?;
                 self.servers.insert(key, ListedServer { name, end: self.now.end_of_wait(until, length) });
             }
             None if key.is_in(Space::Server) => _ = self.servers.remove(&key),

@@ -14,6 +14,8 @@ use crate::error::Result;
 
 /// A turn ends once it has read this much, so that other calls never wait long.
 const MAX_BYTES: usize = if cfg!(test) { 4096 } else { 4 << 20 };
+/// Each queue takes its own round trips to Redis, and counts as this much for them.
+const BYTES_PER_QUEUE: usize = MAX_BYTES / 256;
 
 impl Turn<'_> {
     /// Whether some queue may have items that were discovered in the future.
@@ -27,7 +29,7 @@ impl Turn<'_> {
         while bytes < MAX_BYTES
             && let Some((queue, from)) = self.queues.to_redate.pop_first()
         {
-            bytes += BYTES_BESIDE_TEXT + self.redate_in(queue, from)?;
+            bytes += BYTES_PER_QUEUE + self.redate_in(queue, from)?;
         }
         Ok(())
     }

@@ -152,10 +152,28 @@ pub(super) fn decode<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
     postcard::from_bytes(value).ok()
 }
 
-/// For the rows of queues, leases and servers, which lack their last field if version 2 wrote them. A zero byte in its
-/// place reads as 0 or `None`.
-pub(super) fn decode_any_version<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
-    decode(value).or_else(|| decode(&[value, &[0]].concat()))
+/// For a row that lacks its last field if version 2 wrote it. That field is then `stand_in`.
+fn decode_any_version<T: DeserializeOwned>(value: &[u8], stand_in: impl Serialize) -> Option<T> {
+    decode(value).or_else(|| decode(&[value, &encode(&stand_in)].concat()))
+}
+
+impl QueueRow {
+    /// The last discovery of an old row is unknown, so all of its future dates will be checked once.
+    pub fn decode(value: &[u8]) -> Option<Self> {
+        decode_any_version(value, u64::MAX)
+    }
+}
+
+impl LeaseRow {
+    pub fn decode(value: &[u8]) -> Option<Self> {
+        decode_any_version(value, None::<Duration>)
+    }
+}
+
+impl ServerRow {
+    pub fn decode(value: &[u8]) -> Option<Self> {
+        decode_any_version(value, None::<Duration>)
+    }
 }
 
 #[cfg(test)]
@@ -166,14 +184,14 @@ mod tests {
     fn rows_of_version_2_are_read() {
         let (time, no_delay, no_limit) = (Time::from_seconds(7), None::<Duration>, None::<u64>);
         let old_queue = (QueueName::new("", "a"), 3u64, 4u64, true, false, no_delay, Time::ZERO, no_limit, time);
-        let queue: QueueRow = decode_any_version(&encode(&old_queue)).unwrap();
-        assert_eq!((queue.pending, queue.served_at, queue.last_discovery), (3, time, 0));
+        let queue = QueueRow::decode(&encode(&old_queue)).unwrap();
+        assert_eq!((queue.pending, queue.served_at, queue.last_discovery), (3, time, u64::MAX));
 
         let place = Place { date: 5, serial: 6 };
-        let lease: LeaseRow = decode_any_version(&encode(&(time, place))).unwrap();
+        let lease = LeaseRow::decode(&encode(&(time, place))).unwrap();
         assert_eq!((lease.until, lease.place, lease.length), (time, place, None));
 
-        let server: ServerRow = decode_any_version(&encode(&("name", time))).unwrap();
+        let server = ServerRow::decode(&encode(&("name", time))).unwrap();
         assert_eq!((server.name.as_str(), server.until, server.length), ("name", time, None));
     }
 }
