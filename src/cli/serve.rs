@@ -114,7 +114,7 @@ pub(super) fn run(args: &ServeArgs, matches: &ArgMatches) -> Result<ExitCode, Fa
 fn open(args: &ServeArgs, settings: &Settings, is_stopping: Arc<AtomicBool>) -> Result<Catalog, Failure> {
     let mut catalog = Catalog::open_until(settings, is_stopping).map_err(|error| match error {
         Error::KeyRulesChanged(differences) => Failure::Input(format!(
-            "the key rules differ from those of this frontier: {}; restore them, or choose another --state",
+            "the key rules differ from those that this frontier began with: {}; restore them, or choose another --state",
             differences.join(", ")
         )),
         error => error.into(),

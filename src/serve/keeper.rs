@@ -13,7 +13,7 @@ use crate::{Error, Stats};
 /// A server that has been killed is listed for this long.
 const LISTED_FOR: Duration = Duration::from_secs(15);
 
-/// Its error is one that ends the server.
+/// An error that a piece of work returns ends the server.
 type Work = Box<dyn FnOnce(&mut Catalog) -> Result<()> + Send>;
 
 enum Message {
@@ -56,8 +56,8 @@ impl Keeper {
             Ok(())
         })));
         async move {
-            let is_ending = "the server is stopping; when it is back, send again what was not acknowledged";
-            answer.await.unwrap_or_else(|_| Err(Status::unavailable(is_ending)))
+            let message = "the server is stopping; when it is back, send again what was not acknowledged";
+            answer.await.unwrap_or_else(|_| Err(Status::unavailable(message)))
         }
     }
 }

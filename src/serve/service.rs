@@ -29,8 +29,8 @@ pub(super) struct Service {
 }
 
 impl Service {
-    /// For a call that only gives an order.
-    async fn order(&self, work: impl FnOnce(&mut Catalog) -> Result<(), Error> + Send + 'static) -> Answer<Empty> {
+    /// For a call whose answer is empty.
+    async fn perform(&self, work: impl FnOnce(&mut Catalog) -> Result<(), Error> + Send + 'static) -> Answer<Empty> {
         self.keeper.call(work).await?;
         Ok(Response::new(Empty {}))
     }
@@ -57,12 +57,12 @@ impl Service {
     }
 
     async fn delete(&self, queue: QueueName) -> Answer<Long> {
-        sum(self.pages(queue, |catalog, listing| catalog.delete(listing))).await
+        total_deleted(self.pages(queue, |catalog, listing| catalog.delete(listing))).await
     }
 }
 
-/// It goes on if the client hangs up, so that no deletion is left half done for that.
-async fn sum(counts: impl Stream<Item = Result<u64, Status>> + Send + 'static) -> Answer<Long> {
+/// Adds up what each page has deleted. This goes on if the client hangs up, so that no deletion is left half done.
+async fn total_deleted(counts: impl Stream<Item = Result<u64, Status>> + Send + 'static) -> Answer<Long> {
     let task = tokio::spawn(counts.try_fold(0, |sum, count| future::ok(sum + count)));
     let value = task.await.map_err(|error| Status::unavailable(error.to_string()))??;
     tracing::info!("deleted: {value}");
@@ -168,26 +168,26 @@ impl UrlFrontier for Service {
         let QueueDelayParams { key, delay_requestable, crawl_id, .. } = request.into_inner();
         let delay = Duration::from_secs(delay_requestable.into());
         if !key.is_empty() {
-            return self.order(move |catalog| catalog.set_delay(&queue_name(crawl_id, key), delay)).await;
+            return self.perform(move |catalog| catalog.set_delay(&queue_name(crawl_id, key), delay)).await;
         }
         let crawl = if crawl_id.is_empty() { None } else { Some(crawl_name(crawl_id)) };
-        self.order(move |catalog| catalog.set_default_delay(crawl.as_deref(), delay)).await
+        self.perform(move |catalog| catalog.set_default_delay(crawl.as_deref(), delay)).await
     }
 
     async fn block_queue_until(&self, request: Request<BlockQueueParams>) -> Answer<Empty> {
         let BlockQueueParams { key, time, crawl_id, .. } = request.into_inner();
-        self.order(move |catalog| catalog.block(&queue_name(crawl_id, key), time)).await
+        self.perform(move |catalog| catalog.block(&queue_name(crawl_id, key), time)).await
     }
 
     async fn set_crawl_limit(&self, request: Request<CrawlLimitParams>) -> Answer<Empty> {
         let CrawlLimitParams { key, limit, crawl_id, .. } = request.into_inner();
         let limit = if limit == 0 { None } else { Some(limit.into()) };
-        self.order(move |catalog| catalog.set_limit(&queue_name(crawl_id, key), limit)).await
+        self.perform(move |catalog| catalog.set_limit(&queue_name(crawl_id, key), limit)).await
     }
 
     async fn set_active(&self, request: Request<Active>) -> Answer<Empty> {
         let is_active = request.into_inner().state;
-        self.order(move |catalog| catalog.set_paused(!is_active)).await
+        self.perform(move |catalog| catalog.set_paused(!is_active)).await
     }
 
     async fn get_active(&self, _: Request<Local>) -> Answer<Boolean> {
@@ -211,7 +211,8 @@ impl UrlFrontier for Service {
         let PurgeUrlParams { key, crawl_id, days } = request.into_inner();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let until = now.saturating_sub(u64::from(days) * SECONDS_PER_DAY);
-        sum(self.pages(queue_name(crawl_id, key), move |catalog, listing| catalog.purge(listing, until))).await
+        total_deleted(self.pages(queue_name(crawl_id, key), move |catalog, listing| catalog.purge(listing, until)))
+            .await
     }
 
     async fn set_log_level(&self, request: Request<LogLevelParams>) -> Answer<Empty> {

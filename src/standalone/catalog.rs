@@ -52,7 +52,7 @@ pub struct Catalog {
     default_delay: Duration,
 }
 
-fn check_queue(queue: &QueueName) -> Result<()> {
+fn check_queue_name(queue: &QueueName) -> Result<()> {
     if queue.key.is_empty() || queue.is_too_long() {
         let most = QueueName::MAX_BYTES;
         return Err(Error::setting(
@@ -201,34 +201,34 @@ impl Catalog {
 
     /// The least time between two calls that lease from `queue`.
     pub fn set_delay(&mut self, queue: &QueueName, delay: Duration) -> Result<()> {
-        check_queue(queue)?;
+        check_queue_name(queue)?;
         self.turn(|turn| turn.set_delay(queue, delay))
     }
 
     /// The delay of the queues that have none, in one crawl or in all. It replaces [`Settings::delay`].
     pub fn set_default_delay(&mut self, crawl: Option<&str>, delay: Duration) -> Result<()> {
-        check_queue(&QueueName::new(crawl.unwrap_or_default(), "*"))?;
+        check_queue_name(&QueueName::new(crawl.unwrap_or_default(), "*"))?;
         self.turn(|turn| turn.set_default_delay(crawl, delay))
     }
 
     /// `queue` gives no URL before the date `until`, in seconds since 1970.
     pub fn block(&mut self, queue: &QueueName, until: u64) -> Result<()> {
-        check_queue(queue)?;
+        check_queue_name(queue)?;
         self.turn(|turn| turn.block(queue, until))
     }
 
     /// `queue` gives no URL while so many of its own are completed or leased.
     pub fn set_limit(&mut self, queue: &QueueName, limit: Option<u64>) -> Result<()> {
-        check_queue(queue)?;
+        check_queue_name(queue)?;
         self.turn(|turn| turn.set_limit(queue, limit))
     }
 
-    /// While it is paused, no queue gives URLs.
+    /// While the catalog is paused, no queue gives URLs.
     pub fn set_paused(&mut self, is_paused: bool) -> Result<()> {
         self.turn(|turn| turn.set_paused(is_paused))
     }
 
-    /// See [`Self::set_paused`].
+    /// Whether [`Self::set_paused`] has stopped all leasing.
     pub fn is_paused(&mut self) -> Result<bool> {
         self.turn(|turn| turn.is_paused())
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::rows::Place;
 
-/// With more, the bookmark goes back.
+/// With more stragglers than this, the bookmark goes back to the first of them.
 const MAX_STRAGGLERS: usize = if cfg!(test) { 2 } else { 256 };
 
 #[derive(Default)]

@@ -48,7 +48,7 @@ impl Turn<'_> {
         Ok(leased.items)
     }
 
-    /// Those leases end whose time has run out. Their items keep their places.
+    /// Ends the leases whose time has run out. Their items keep their places.
     pub(super) fn expire_leases(&mut self) {
         while let Some(id) = self.queues.first_expired_lease()
             && let Some(lease) = self.queues.end_lease(id)
@@ -99,11 +99,11 @@ impl Turn<'_> {
     }
 
     fn lease_items(&mut self, due: &[ItemId], duration: Duration, leased: &mut Leased) -> Result<()> {
-        for some in due.chunks(ROWS_PER_READ) {
+        for ids in due.chunks(ROWS_PER_READ) {
             if leased.bytes >= MAX_BYTES {
                 break;
             }
-            for (&id, row) in some.iter().zip(read_items(self.store.table(), some)?) {
+            for (&id, row) in ids.iter().zip(read_items(self.store.table(), ids)?) {
                 let Some((place, row)) = row.and_then(|row| Some((row.place?, row))) else {
                     return Err(self.store.table().damaged());
                 };

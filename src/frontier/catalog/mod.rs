@@ -45,7 +45,7 @@ pub(crate) struct Turn<'a> {
     queues: &'a mut Queues,
     writes: Vec<Write>,
     counts: Counts,
-    /// Their rows are written when the turn ends, as are the settings.
+    /// The rows of these queues are written when the turn ends.
     changed_queues: BTreeSet<QueueNumber>,
     has_changed_settings: bool,
 }

@@ -39,32 +39,32 @@ impl Change {
 impl Turn<'_> {
     pub fn put(&mut self, puts: &[Put]) -> Result<Vec<PutOutcome>> {
         let mut outcomes = vec![PutOutcome::Stored; puts.len()];
-        let mut accepted = Vec::with_capacity(puts.len());
+        let mut accepted_puts = Vec::with_capacity(puts.len());
         for (index, put) in puts.iter().enumerate() {
             match self.accept(put, index) {
-                Ok(it) => accepted.push(it),
-                Err(why) => {
-                    outcomes[index] = PutOutcome::Rejected(why);
+                Ok(accepted) => accepted_puts.push(accepted),
+                Err(rejection) => {
+                    outcomes[index] = PutOutcome::Rejected(rejection);
                     self.counts.add(Counter::Rejected, 1);
                 }
             }
         }
-        let keys: Vec<_> = accepted.iter().map(|it| it.id.key()).collect();
+        let keys: Vec<_> = accepted_puts.iter().map(|accepted| accepted.id.key()).collect();
         let answers = self.store.table().test_and_mark(&keys)?;
-        let mut rows = self.read_needed_rows(&accepted, &answers)?;
+        let mut rows = self.read_needed_rows(&accepted_puts, &answers)?;
 
-        for (it, answer) in accepted.iter().zip(answers) {
-            let row = rows.get_mut(&it.id);
+        for (accepted, answer) in accepted_puts.iter().zip(answers) {
+            let row = rows.get_mut(&accepted.id);
             let exists = row.as_ref().map_or(answer == FilterAnswer::Seen, |row| row.is_some());
-            let is_discovery = it.put.change.is_discovery();
+            let is_discovery = accepted.put.change.is_discovery();
             if is_discovery || !exists {
-                self.count_checked(&it.identity, exists);
+                self.count_checked(&accepted.identity, exists);
             }
             match row {
-                _ if is_discovery && exists => outcomes[it.index] = PutOutcome::Duplicate,
+                _ if is_discovery && exists => outcomes[accepted.index] = PutOutcome::Duplicate,
                 // A later put may be for the same item.
-                Some(row) => *row = Some(self.store_item(it, row.take())),
-                None => _ = self.store_item(it, None),
+                Some(row) => *row = Some(self.store_item(accepted, row.take())),
+                None => _ = self.store_item(accepted, None),
             }
         }
         Ok(outcomes)
@@ -98,18 +98,20 @@ impl Turn<'_> {
     /// The rows of the items for which the filter's answer is not enough. For most discoveries it is.
     fn read_needed_rows(
         &mut self,
-        accepted: &[Accepted],
+        accepted_puts: &[Accepted],
         answers: &[FilterAnswer],
     ) -> Result<HashMap<ItemId, Option<ItemRow>>> {
         let mut needed = Vec::new();
-        for (it, answer) in accepted.iter().zip(answers) {
+        for (accepted, answer) in accepted_puts.iter().zip(answers) {
             let is_needed = match answer {
                 FilterAnswer::New => false,
-                FilterAnswer::Seen => !it.put.change.is_discovery() || self.queues.get(it.id.queue).row.has_lost_items,
+                FilterAnswer::Seen => {
+                    !accepted.put.change.is_discovery() || self.queues.get(accepted.id.queue).row.has_lost_items
+                }
                 FilterAnswer::Unknown => true,
             };
             if is_needed {
-                needed.push(it.id);
+                needed.push(accepted.id);
             }
         }
         needed.sort_unstable();

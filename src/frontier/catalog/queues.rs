@@ -177,7 +177,7 @@ impl Queues {
         self.all.insert(number, Box::new(Queue { row: QueueRow { name, ..QueueRow::default() }, ..Queue::default() }));
     }
 
-    /// The queue must have no items.
+    /// Forgets a queue, which must have no items.
     pub(super) fn remove(&mut self, number: QueueNumber) {
         let Some(queue) = self.all.remove(&number) else { return };
         self.to_redate.remove(&number);
@@ -224,7 +224,7 @@ impl Queues {
 
     // The line.
 
-    /// Call it whenever the queue has changed.
+    /// Moves the queue to its place in its crawl's line. Call this whenever the queue has changed.
     pub(super) fn line_up(&mut self, number: QueueNumber) {
         let ready_at = self.ready_at(self.get(number));
         let Some(queue) = self.all.get_mut(&number).filter(|queue| queue.ready_at != ready_at) else { return };

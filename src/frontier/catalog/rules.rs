@@ -79,7 +79,7 @@ impl Turn<'_> {
         self.change_settings().is_paused = is_paused;
     }
 
-    /// False if it is too late for that, since the catalog has had a queue with other keys.
+    /// False if the catalog has had a queue under the other kind of keys, which then stays.
     pub fn choose_keys(&mut self, keys: Keys) -> bool {
         if self.queues.settings.next_queue == 0 {
             self.change_settings().keys = keys;

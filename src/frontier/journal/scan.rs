@@ -36,7 +36,7 @@ pub(crate) struct JournalScan {
 }
 
 /// A frame whose attachments are not known to be on the disk.
-struct UnsureFrame {
+struct UnconfirmedFrame {
     /// The journal's end before it.
     before: JournalMark,
     attachments: Vec<Attachment>,
@@ -97,16 +97,21 @@ impl JournalScan {
         reader.seek(start.end)
     }
 
-    /// Reads to the journal's end. It was once on the disk up to `synced`.
-    fn read_frames(&mut self, reader: &mut Reader, synced: u64, seeds: &SeedHosts) -> Result<VecDeque<UnsureFrame>> {
-        let mut unsure = VecDeque::new();
+    /// Reads to the end of the journal, which was once on the disk up to `synced`.
+    fn read_frames(
+        &mut self,
+        reader: &mut Reader,
+        synced: u64,
+        seeds: &SeedHosts,
+    ) -> Result<VecDeque<UnconfirmedFrame>> {
+        let mut unconfirmed = VecDeque::new();
         while let Some(raw) = reader.next()? {
             let event = raw.head()?.event;
             if !event.attachments().is_empty() {
-                unsure.push_back(UnsureFrame { before: self.end, attachments: event.attachments().to_vec() });
+                unconfirmed.push_back(UnconfirmedFrame { before: self.end, attachments: event.attachments().to_vec() });
             }
             let on_disk = synced.max(raw.vouches_for());
-            while let Some(frame) = unsure.pop_front_if(|frame| frame.before.end < on_disk) {
+            while let Some(frame) = unconfirmed.pop_front_if(|frame| frame.before.end < on_disk) {
                 self.attachment_ends.advance(&frame.attachments);
             }
             match event {
@@ -125,6 +130,6 @@ impl JournalScan {
             self.end = raw.mark();
         }
         reader.check_tail(synced)?;
-        Ok(unsure)
+        Ok(unconfirmed)
     }
 }
