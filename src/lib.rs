@@ -61,6 +61,9 @@ mod stats;
 // Which URLs repeat a page, and how often a page changes.
 mod learn;
 
+// Finding a page again by what it was like.
+mod memory;
+
 // Links from bytes, and HTTP.
 mod extract;
 mod fetch;

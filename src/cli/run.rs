@@ -99,8 +99,18 @@ impl Run {
     pub fn start(self) -> Result<ExitCode, Failure> {
         let this_run = self.to_last_run();
         let mut with_later_logins = self.to_last_run();
-        let Self { settings, seeds, piped_seeds, listen, prints_records, is_fresh, resume_command, warnings, last_intake, .. } =
-            self;
+        let Self {
+            settings,
+            seeds,
+            piped_seeds,
+            listen,
+            prints_records,
+            is_fresh,
+            resume_command,
+            warnings,
+            last_intake,
+            ..
+        } = self;
         let location = Location::of(&settings)?;
         if settings.filter_kind == Some(FilterKind::Fixed) {
             super::allow_huge_pages();

@@ -3,13 +3,12 @@
 use super::Core;
 use super::batch::{Batch, LinkOptions};
 use super::entry::{Entry, QueueId, Refusal, Ticket, Wait};
-use super::journal::frame::Event;
-use super::journal::labels::{Label, Memory};
 use super::put::Offer;
 use super::sink::Record;
 use super::step::{Action, Cause, Step};
 use super::time::Time;
 use crate::error::Result;
+use crate::memory::{Label, Memory};
 use crate::policy::Role;
 use crate::stats::{Counter, Counts, Via};
 
@@ -159,11 +158,7 @@ impl Core {
     /// The record of the first page that had `label`, if that was lately.
     pub fn record_with_label(&mut self, label: Label) -> Result<Option<Vec<u8>>> {
         let Some(position) = self.memory().find(label) else { return Ok(None) };
-        let mut reader = self.store.journal().reader()?;
-        Ok(match reader.frame_at(position)?.head()?.event {
-            Event::Completed { record, .. } => Some(record.to_vec()),
-            _ => None,
-        })
+        self.store.journal().reader()?.record_at(position).map(Some)
     }
 
     /// The queue gets no turn before `until`, even after a kill or from another worker.

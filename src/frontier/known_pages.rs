@@ -6,6 +6,8 @@
 //!
 //! So a page that has a record is in exactly one place: after the cursor, in a group, or pending.
 
+use std::cell::RefCell;
+
 use foldhash::HashSet;
 
 use super::Core;
@@ -33,6 +35,8 @@ pub(crate) struct FirstRecord<'a> {
     pub time: Time,
     /// The settings of the run that made it.
     pub run: &'a RunRules,
+    /// Reads the record of the first page with the same content, if that is another.
+    pub original: &'a dyn Fn() -> Option<Vec<u8>>,
 }
 
 /// What the caller makes of a first record.
@@ -57,6 +61,7 @@ impl Core {
             return Ok(false);
         }
         let mut reader = self.store.journal().reader()?;
+        let originals = RefCell::new(self.store.journal().reader()?);
         let mut run = RunRules::default();
         if let Some(position) = start.run_start
             && let Event::Start(rules) = reader.frame_at(position)?.head()?.event
@@ -86,7 +91,7 @@ impl Core {
                     run = rules.clone();
                     cursor.run_start = Some(position);
                 }
-                Event::Completed { ticket, record, attachments, .. }
+                Event::Completed { ticket, record, attachments, findings, .. }
                     if ticket.known.is_none() && !is_undone(position) =>
                 {
                     if head.time > until && head.time <= now && position >= clock_put_back_at {
@@ -99,6 +104,7 @@ impl Core {
                         attachments,
                         time: head.time,
                         run: &run,
+                        original: &|| originals.borrow_mut().record_at(findings.original?).ok(),
                     };
                     pages
                         .extend(adoption_of(&first).map(|adoption| adopted_page(head.url, position, &first, adoption)));

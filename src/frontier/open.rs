@@ -11,11 +11,11 @@ use super::sink::Sink;
 use super::store::Store;
 use super::waiting::{Ending, List, Waiting};
 use super::wake::Waking;
-use crate::Settings;
 use crate::error::Result;
 use crate::policy::{Order, Role, SeedHosts, Selection};
 use crate::settings::HostTables;
 use crate::stats::{Counter, Counters};
+use crate::{ErrorKind, Settings};
 
 /// What a run brings along, besides its settings.
 pub(crate) struct Opening {
@@ -77,18 +77,21 @@ impl Core {
         // A worker that joins others is no new run.
         let is_new_run = self.store.ownership().is_none_or(|job| job.is_alone());
         let retries_seeds = is_new_run && self.counters().get(Counter::SeedsReached) == 0;
+        let private = Counter::Error(ErrorKind::PrivateAddress);
+        let retries_private = settings.allow_private && self.counters().get(private) > 0;
         let mut is_wanted = |Waiting { entry, outcome, .. }: &Waiting| {
             let ticket = &entry.ticket;
             let is_allowed = || selection.check(&entry.url, ticket.depth, ticket.class.role).is_ok();
             (retries_seeds && ticket.class.role == Role::Seed)
                 || (settings.retry_failed && outcome.is_worth_retrying())
+                || (retries_private && outcome.get(private) > 0)
                 || (settings.ignore_robots && outcome.get(Counter::Blocked) > 0)
                 || (outcome.get(Counter::SetAside) > 0 && is_allowed())
         };
         for (ending, may_have_wanted_urls) in [
             (Ending::SetAside, true),
             (Ending::DeadSeed, retries_seeds || settings.retry_failed || settings.ignore_robots),
-            (Ending::Failed, settings.retry_failed),
+            (Ending::Failed, settings.retry_failed || retries_private),
             (Ending::Blocked, settings.ignore_robots),
         ] {
             if may_have_wanted_urls {

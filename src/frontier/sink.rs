@@ -8,18 +8,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::journal::labels::{Label, PageId};
 use crate::error::Result;
-use crate::stats::Trial;
-
-/// What is kept with a record, so that later pages can be compared with it. The order of the fields is a stored format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Findings {
-    pub labels: Vec<Label>,
-    /// The first page with its content, if that is another.
-    pub original: Option<PageId>,
-    pub trials: Vec<Trial>,
-}
+use crate::memory::Findings;
 
 /// What completing a URL leaves behind.
 #[derive(Default)]

@@ -32,10 +32,8 @@ pub(crate) use self::rule::Rule;
 use self::split_key::SplitKey;
 pub(crate) use self::verdict::Verdict;
 use crate::error::Result;
-pub(crate) use crate::frontier::sink::Findings;
-pub(crate) use crate::frontier::{Label, Memory, PageId};
+pub(crate) use crate::memory::{Findings, Label, Memory, PageId, Trial};
 use crate::normalize::{KeyRules, Parts};
-use crate::stats::Trial;
 
 /// The most rules that evidence is kept for, and the most of those that have been used, on all hosts together.
 const MAX_RULES: usize = if cfg!(test) { 5_000 } else { 60_000 };

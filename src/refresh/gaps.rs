@@ -48,6 +48,8 @@ pub(crate) enum Gap {
     Archive,
     /// The body beyond so many bytes.
     Body(u64),
+    /// In the link graph, the links of this gap, which were not even resolved.
+    InLinkGraph(Box<Gap>),
 }
 
 /// What it is about a page that decides which gaps it has.
@@ -129,6 +131,12 @@ impl Traits {
             (Gap::Body(intake.max_body), self.is_truncated),
         ];
         gaps.extend(others.into_iter().filter_map(|(gap, has_it)| has_it.then_some(gap)));
+        if intake.keeps_links && self.has_content {
+            let is_unresolved = |gap: &&Gap| matches!(gap, Gap::LinkSelector(_) | Gap::Assets | Gap::Nofollow { .. });
+            let in_graph: Vec<_> =
+                gaps.iter().filter(is_unresolved).map(|gap| Gap::InLinkGraph(gap.clone().into())).collect();
+            gaps.extend(in_graph);
+        }
         gaps
     }
 
@@ -179,6 +187,7 @@ impl Gap {
             Self::Text(selector) => intake.text && *selector != Some(hash_if_some(&intake.content)),
             Self::Content(selector) => intake.content.as_deref().is_some_and(|chosen| hash(chosen) != *selector),
             Self::LinkGraph => intake.keeps_links,
+            Self::InLinkGraph(gap) => intake.keeps_links && gap.is_filled_by(intake, seeds),
             Self::Archive => intake.warc,
             Self::Body(bytes) => intake.max_body > *bytes,
         }
@@ -188,7 +197,13 @@ impl Gap {
     pub fn is_in_record(&self) -> bool {
         matches!(
             self,
-            Self::Fields(_) | Self::Text(_) | Self::Content(_) | Self::LinkGraph | Self::Archive | Self::Body(_)
+            Self::Fields(_)
+                | Self::Text(_)
+                | Self::Content(_)
+                | Self::LinkGraph
+                | Self::Archive
+                | Self::Body(_)
+                | Self::InLinkGraph(_)
         )
     }
 
@@ -208,7 +223,7 @@ impl Gap {
             Self::Fields(_) => "--extract",
             Self::Text(_) => "--text",
             Self::Content(_) => "--content",
-            Self::LinkGraph => "--links",
+            Self::LinkGraph | Self::InLinkGraph(_) => "--links",
             Self::Archive => "--warc",
             Self::Body(_) => "a higher --max-body",
         }
@@ -285,5 +300,5 @@ fn gaps_keep_their_bytes_and_are_filled_only_by_wider_settings() {
         assert_eq!(causes(intake), [cause]);
     }
     let some = [Gap::Scope(Scope::Host, seeds.count()), Gap::Depth(2), Gap::Text(None), Gap::Archive, Gap::Body(9)];
-    assert_eq!(postcard::to_stdvec(&some).unwrap(), [1, 1, 1, 0, 0, 4, 2, 12, 0, 15, 16, 9]);
+    assert_eq!(postcard::to_stdvec(&some).unwrap(), [1, 0, 1, 0, 0, 4, 2, 12, 0, 15, 16, 9]);
 }

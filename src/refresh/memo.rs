@@ -80,6 +80,7 @@ pub(crate) struct Judgement {
     pub gets_record: bool,
     /// The page has changed, and the next refresh is to find that.
     leaves_change: bool,
+    was_owed_links: bool,
 }
 
 impl Memo {
@@ -193,6 +194,7 @@ impl Memo {
             finding,
             gets_record: finding.change().is_some() || (owed.record && has_come && !version.is_dead()),
             leaves_change: compared == Finding::Changed && finding == Finding::NotCompared && !owed.more_body,
+            was_owed_links: owed.links,
         }
     }
 
@@ -203,7 +205,7 @@ impl Memo {
 
     /// The memo after a `visit` that came `interval` after the last try. `old_gaps` are those that it has had.
     pub fn after(mut self, visit: Visited, judgement: Judgement, old_gaps: Vec<Gap>, interval: Duration) -> Self {
-        let Judgement { finding, gets_record, leaves_change } = judgement;
+        let Judgement { finding, gets_record, leaves_change, was_owed_links } = judgement;
         let has_changed = finding.change().is_some();
         let bytes = visit.bytes();
         let interval = interval.saturating_add(Duration::from_secs(std::mem::take(&mut self.unobserved)));
@@ -231,7 +233,9 @@ impl Memo {
         }
         // A page that is not there gets no second record, and has its archive all the same.
         let has_new_record_gaps = gets_record || (visit.version.is_dead() && self.archived.is_none());
-        let is_new = |gap: &Gap| has_new_record_gaps || !gap.is_in_record();
+        // What narrower settings leave out of the same bytes has been taken before.
+        let has_new_link_gaps = was_owed_links || self.gaps.is_none() || !self.version.has_bytes_of(&visit.version);
+        let is_new = |gap: &Gap| if gap.is_in_record() { has_new_record_gaps } else { has_new_link_gaps };
         let kept_gaps = old_gaps.into_iter().filter(|gap| !is_new(gap));
         self.gaps = Some(visit.gaps.iter().filter(|gap| is_new(gap)).cloned().chain(kept_gaps).collect());
         if gets_record {

@@ -18,7 +18,7 @@ pub(crate) use parameters::Parameters;
 pub use refresh::RefreshStats;
 pub use rules::LearnedRule;
 pub(crate) use timeline::{Sample, Timeline};
-pub(crate) use trials::{Trial, Trials};
+pub(crate) use trials::Trials;
 
 use crate::fetch::ErrorKind;
 use crate::normalize::Rewrite;

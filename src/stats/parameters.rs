@@ -114,7 +114,7 @@ impl Parameter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stats::Trial;
+    use crate::memory::Trial;
     use crate::stats::trials::PAIRS_FOR_ADVICE;
 
     #[test]

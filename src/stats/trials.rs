@@ -9,12 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::parameters::MAX_NAME_BYTES;
 use crate::normalize::{Fingerprint, Parts, uniform};
 
-/// A pair of pages whose URLs differ only in one parameter. The order of the fields is a stored format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Trial {
-    pub parameter: String,
-    pub was_idle: bool,
-}
+use crate::memory::Trial;
 
 /// Further names are not counted, and so get no advice. Forgetting one could hide that it has made a difference.
 const MAX_NAMES: usize = 2048;

@@ -146,7 +146,8 @@ fn export_lists_urls_and_records_and_follows_a_requeue() {
             && records.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).eq(scratch.records())
     );
     scratch.crawl(&site, "--retry-failed --max-pages 0");
-    assert_eq!([list("pending"), list("failed")], ["/later /deep/down ", ""]);
+    // The home page has links that the first run's flags left out.
+    assert_eq!([list("pending"), list("failed")], ["/ /later /deep/down ", ""]);
     assert_eq!(scratch.run(&format!("explain {} --json", site.url("/deep/down"))).json()["fate"], "pending");
     scratch.run("export links").exits(1).says("--links");
 

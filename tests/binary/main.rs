@@ -33,3 +33,4 @@ mod tls;
 mod transport;
 mod version1;
 mod walls;
+mod widening;

@@ -87,3 +87,20 @@ fn one_whose_urls_are_all_left_out_is_reported_with_an_example() {
     }
     assert_eq!(inner.requests(), 0);
 }
+
+#[test]
+fn a_site_with_neither_robots_txt_nor_a_sitemap_has_no_wall() {
+    let site = Site::new(|request| if request.path == "/" { page("").after(300) } else { status(404) });
+    Scratch::new().crawl(&site, "--sitemaps --patience 0s").says("Done");
+}
+
+#[test]
+fn blank_pages_from_a_short_list_are_no_wall() {
+    let site = Site::new(|request| match &*request.path {
+        "/robots.txt" => status(404),
+        "/sitemap.xml" => text("text/plain", format!("http://{}/listed", request.header("host").unwrap())),
+        "/" => page("").after(100),
+        _ => page("").after(300),
+    });
+    Scratch::new().crawl(&site, "--sitemaps --patience 0s").says("Done");
+}

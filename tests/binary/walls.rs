@@ -546,3 +546,19 @@ fn a_rate_limit_by_503_slows_the_crawl_and_costs_no_page() {
     scratch.run(&format!("run {} --delay 30ms", site.url("/"))).exits(0);
     assert_eq!(scratch.stats()["statuses"], json!({"200": ITEMS + 1}));
 }
+
+#[test]
+fn a_watched_page_that_is_rewritten_is_a_change_and_no_wall() {
+    let site = Site::new(|request| match (&*request.path, request.earlier) {
+        ("/prices", 0 | 1) => text("text/html", "<title>Prices</title>Ten"),
+        ("/prices", _) => text("text/html", format!("<title>New prices</title>{}", "Twenty ".repeat(50))),
+        _ => status(404),
+    });
+    let scratch = Scratch::new();
+    let refresh =
+        || scratch.run(&format!("run {} --delay 0s --patience 0s --refresh 0s", site.url("/prices"))).exits(0);
+    for _ in 0..3 {
+        refresh();
+    }
+    assert_eq!(scratch.stats()["refresh"]["changed"], 1);
+}

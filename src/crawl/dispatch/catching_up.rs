@@ -4,16 +4,17 @@
 //! note of all gaps that any page outside the queues may have, so a run that fills none of them makes no pass. The note
 //! grows before a page is visited with other settings, and shrinks only after a whole pass, so a kill loses nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
 
 use super::Dispatcher;
+use crate::Page;
 use crate::crawl::outcome::Outcome;
 use crate::error::Result;
-use crate::frontier::{Core, Entry, Time, Waiting, Waking};
-use crate::policy::{Band, SeedCount, SeedHosts};
+use crate::frontier::{Core, Entry, FirstRecord, Time, Waiting, Waking};
+use crate::policy::{Band, Policy, Role, SeedCount};
 use crate::refresh::{EarlierCrawl, Gap, Memo, Owed, Traits};
 use crate::settings::Intake;
 use crate::stats::Counter;
@@ -81,12 +82,31 @@ impl CatchingUp {
         &self.note.earlier
     }
 
-    /// The gaps of the known `page` that today's settings fill.
-    fn filled_gaps(&self, page: &Entry, seeds: &SeedHosts) -> Vec<Gap> {
-        let Some(memo) = Memo::in_ticket(&page.ticket) else { return Vec::new() };
-        let mut gaps = memo.gaps(page.ticket.class.role, self.earlier());
-        gaps.retain(|gap| gap.is_filled_by(&self.intake, seeds));
+    /// The gaps of the known `page` that today's settings fill. There are none if they leave the page itself out.
+    fn filled_gaps(&self, Entry { url, ticket }: &Entry, policy: &Policy) -> Vec<Gap> {
+        let Some(memo) = Memo::in_ticket(ticket) else { return Vec::new() };
+        let mut gaps = memo.gaps(ticket.class.role, self.earlier());
+        gaps.retain(|gap| gap.is_filled_by(&self.intake, &policy.seeds));
+        if !gaps.is_empty() && policy.check(url, ticket.depth, ticket.class.role).is_err() {
+            gaps.clear();
+        }
         gaps
+    }
+
+    /// A copy of a page has the same links, so it need not be asked again for those that its original will give.
+    /// `page` is the first `record` of the page of `memo`, parsed.
+    pub fn leave_links_to_original(&self, memo: &mut Memo, page: &Page, record: &FirstRecord, policy: &Policy) {
+        let is_link_to_get = |gap: &Gap| !gap.is_in_record() && gap.is_filled_by(&self.intake, &policy.seeds);
+        let Some(gaps) = memo.gaps.as_mut().filter(|gaps| gaps.iter().any(is_link_to_get)) else { return };
+        let Some(original) = (record.original)().and_then(|bytes| serde_json::from_slice::<Page>(&bytes).ok()) else {
+            return;
+        };
+        let has_same_links = original.content_hash == page.content_hash
+            && original.url.split('?').next() == page.url.split('?').next()
+            && original.depth <= page.depth;
+        if has_same_links && policy.check(&original.url, original.depth, Role::Page).is_ok() {
+            gaps.retain(|gap| !is_link_to_get(gap));
+        }
     }
 
     /// The gaps that the visit with this `outcome` leaves.
@@ -99,7 +119,7 @@ impl CatchingUp {
 impl Dispatcher {
     /// What a visit to `entry` is to get that its last one did not.
     pub(super) fn owed_to(&self, entry: &Entry) -> Owed {
-        Owed::of(self.catching_up.filled_gaps(entry, &self.policy.seeds).iter(), self.catching_up.is_refresh)
+        Owed::of(self.catching_up.filled_gaps(entry, &self.policy).iter(), self.catching_up.is_refresh)
     }
 
     /// Call it before any lease of this run ends.
@@ -166,13 +186,12 @@ impl Dispatcher {
     fn wake_owed_pages(&mut self, stop: &AtomicBool) -> Result<AskedAgain> {
         let mut asked = AskedAgain::default();
         let mut is_owed = |Waiting { entry, .. }: &Waiting| {
-            let is_selected = self.policy.selection.check(&entry.url, entry.ticket.depth, entry.ticket.class.role);
-            if is_raised(stop) || is_selected.is_err() {
+            if is_raised(stop) {
                 return false;
             }
-            let gaps = self.catching_up.filled_gaps(entry, &self.policy.seeds);
-            for gap in &gaps {
-                *asked.causes.entry(gap.cause()).or_default() += 1;
+            let gaps = self.catching_up.filled_gaps(entry, &self.policy);
+            for cause in BTreeSet::from_iter(gaps.iter().map(Gap::cause)) {
+                *asked.causes.entry(cause).or_default() += 1;
             }
             asked.pages += u64::from(!gaps.is_empty());
             !gaps.is_empty()

@@ -41,6 +41,11 @@ impl GoodPage {
         !self.is_file && Parts::of(&self.url).target != "/"
     }
 
+    /// Whether all that is known of it is that it has led to another.
+    pub fn is_referrer(&self) -> bool {
+        matches!(self.sign, Sign::LinkTo(_))
+    }
+
     /// Whether `answer` may be this page.
     pub fn may_be(&self, answer: &Answer) -> bool {
         let (page, links) = (&answer.outcome.page, &answer.outcome.links);
@@ -55,7 +60,9 @@ impl GoodPage {
                         Finding::Unchanged | Finding::NotCompared
                     )
                 }
-                Sign::Record { title, bytes } => *title == page.title && bytes.abs_diff(page.bytes) <= bytes / 4,
+                Sign::Record { title, bytes } => {
+                    *title == page.title && (page.truncated || bytes.abs_diff(page.bytes) <= bytes / 4)
+                }
                 Sign::LinkTo(url) => links.links.iter().any(|link| links.url(link) == url),
             }
     }

@@ -216,6 +216,10 @@ impl Held {
         self.runs.iter().filter(is_lone_page).flat_map(|run| &run.answers)
     }
 
+    pub fn is_lone_page(&self, answer: &Answer) -> bool {
+        self.lone_pages().any(|page| page.number == answer.number)
+    }
+
     pub fn take_numbers(&mut self, numbers: &[FlightId]) -> Vec<Answer> {
         self.take(|_, answer| numbers.contains(&answer.number))
     }

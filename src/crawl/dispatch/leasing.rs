@@ -177,6 +177,8 @@ impl Dispatcher {
             && blocklist.blocks(url, ticket.class.role, &self.policy.keys)?
         {
             return Ok(Some(Skip::Blocklist));
+        } else if self.policy.forbids_host(Parts::of(url)) {
+            return Ok(Some(Skip::PrivateAddress));
         }
         Ok(self.policy.selection.check(url, ticket.depth, ticket.class.role).err())
     }
@@ -208,7 +210,9 @@ impl Dispatcher {
         let is_seed = entry.ticket.class.role == Role::Seed;
         match self.left_out(entry)? {
             _ if self.is_early(entry, now) => self.pass_over(host, entry, Passing::NotDue, now)?,
-            Some(why) if is_known && why != Skip::Blocklist => self.pass_over(host, entry, Passing::LeftOut, now)?,
+            Some(why) if is_known && !matches!(why, Skip::Blocklist | Skip::PrivateAddress) => {
+                self.pass_over(host, entry, Passing::LeftOut, now)?
+            }
             Some(why) => self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?,
             None if !is_seed && let Some(action) = self.action_of(&entry.url, &entry.ticket.metadata) => {
                 self.notices.note_action(&entry.url);

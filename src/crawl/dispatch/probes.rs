@@ -21,6 +21,11 @@ const MAX_MATCHING: Duration = Duration::from_millis(5);
 /// A probe follows a wall's redirect this far.
 const MAX_HOPS: u8 = 4;
 
+fn probe_of(url: &str, role: Role) -> TaskKind {
+    // No leased URL has this id, so none of its links is admitted.
+    TaskKind::Probe(Entry { url: url.to_owned(), ticket: Ticket { id: u64::MAX, ..Ticket::new(role.into()) } })
+}
+
 impl Dispatcher {
     /// A page that the host gave well, that is not like its suspected answers, and that may be asked for.
     pub(super) fn good_page(&mut self, host: QueueId, now: Time) -> Result<Option<GoodPage>> {
@@ -32,8 +37,11 @@ impl Dispatcher {
             return Ok(of_this_run);
         }
         let recorded = good_pages::recorded(&mut self.core, suspect)?;
-        let is_usable =
-            |page: &GoodPage| !is_lost(page) && !page.may_be(suspect) && self.may_probe(host, &page.url, now);
+        // If the only page in doubt is the good page, asking for it again cannot tell a wall from an edit.
+        let is_in_doubt = |page: &GoodPage| page.url == suspect.entry.url && watch.held.is_lone_page(suspect);
+        let is_usable = |page: &GoodPage| {
+            !is_lost(page) && !is_in_doubt(page) && !page.may_be(suspect) && self.may_probe(host, &page.url, now)
+        };
         Ok(recorded.filter(is_usable).or(of_this_run).or_else(|| good_pages::referrer(suspect).filter(is_usable)))
     }
 
@@ -55,14 +63,16 @@ impl Dispatcher {
         let probe = watch.probe.as_mut()?;
         probe.is_sent = true;
         match &probe.question {
+            // The page that has led to another may be a sitemap, and shows that link only if it is read as one.
+            Question::GoodPage(page) | Question::SecondGoodPage(page)
+                if page.is_referrer() && self.settings.sitemaps =>
+            {
+                Some(probe_of(&page.url, Role::Sitemap))
+            }
             Question::GoodPage(GoodPage { url, .. })
             | Question::SecondGoodPage(GoodPage { url, .. })
             | Question::LastUrl(url)
-            | Question::Target(url, _) => {
-                // No leased URL has this id, so none of its links is admitted.
-                let ticket = Ticket { id: u64::MAX, ..Ticket::new(Role::Page.into()) };
-                Some(TaskKind::Probe(Entry { url: url.clone(), ticket }))
-            }
+            | Question::Target(url, _) => Some(probe_of(url, Role::Page)),
             Question::RobotsTxt => {
                 let failed_securely = watch.held.suspect().is_some_and(|answer| answer.url().secure);
                 let origin = self.origin(host, self.parked.answered_securely(host).unwrap_or(failed_securely));

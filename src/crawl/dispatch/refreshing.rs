@@ -133,7 +133,8 @@ impl Dispatcher {
             {
                 return None;
             }
-            let memo = Memo::of_first_record(&page, record, &self.settings.state, self.catching_up.earlier());
+            let mut memo = Memo::of_first_record(&page, record, &self.settings.state, self.catching_up.earlier());
+            self.catching_up.leave_links_to_original(&mut memo, &page, record, &self.policy);
             Some(Adoption {
                 group: memo.group(record.ticket.class.role),
                 memo: memo.to_bytes(),

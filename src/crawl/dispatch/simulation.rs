@@ -13,6 +13,7 @@ use crate::frontier::schedule::FlightId;
 use crate::normalize::Fingerprint;
 use crate::output::PAGES_FILE;
 use crate::policy::Robots;
+use crate::stats::RefreshStats;
 use crate::testing::pick;
 use crate::{Page, Refresh};
 
@@ -324,7 +325,9 @@ fn simulate(seed: u64) {
     simulation.site.plan_walls(0);
     let found = simulation.run_to_the_end().refresh;
     simulation.expect_records(&expected, seed);
-    assert_eq!(found.unchanged, expected.len() as u64, "seed {seed}: {found:?}");
+    // A run that follows a kill refreshes every page again.
+    let is_all_unchanged = found == RefreshStats { unchanged: found.unchanged, ..RefreshStats::default() };
+    assert!(is_all_unchanged && found.unchanged >= expected.len() as u64, "seed {seed}: {found:?}");
 }
 
 #[test]

@@ -192,7 +192,7 @@ impl Run {
         self.model.referrers.insert(entry.url.clone(), referrer);
         self.model.records.push(entry.url.clone());
         let mut page = Page::new(entry.url.clone(), 0, None, 1);
-        let make_record = |_, _: &[usize], _: &mut dyn crate::frontier::Memory| {
+        let make_record = |_, _: &[usize], _: &mut dyn crate::memory::Memory| {
             let mut attachments = Attachments::default();
             attachments.set(Series::Warc, warc.clone());
             let record = self.outputs.attach_to(&mut page, attachments)?;

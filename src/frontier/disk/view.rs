@@ -215,12 +215,7 @@ impl View for FolderView {
 
     fn highlights(&mut self) -> Result<Vec<Highlights<Vec<u8>>>> {
         let mut reader = self.journal.reader()?;
-        let records =
-            self.journal.totals.highlights.try_map(|&position| match reader.frame_at(position)?.head()?.event {
-                Event::Completed { record, .. } => Ok(record.to_vec()),
-                _ => Ok(Vec::new()),
-            })?;
-        Ok(vec![records])
+        Ok(vec![self.journal.totals.highlights.try_map(|&position| reader.record_at(position))?])
     }
 
     fn filter_claims(&mut self, _: &str, key: Fingerprint) -> Result<bool> {

@@ -3,19 +3,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
-
-/// A hash of something about a page, by which the page can be found again.
-pub(crate) type Label = u64;
-/// What the memory calls a page.
-pub(crate) type PageId = u64;
-
-/// The pages that were recorded lately.
-pub(crate) trait Memory {
-    /// The original of the first page that had `label`.
-    fn find(&self, label: Label) -> Option<PageId>;
-    fn url(&mut self, page: PageId) -> Result<String>;
-}
+use crate::memory::Label;
 
 /// The last this many different labels are always remembered, and at most twice as many.
 const GENERATION: usize = 900_000;

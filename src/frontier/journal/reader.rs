@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use super::file::{HEADER_BYTES, Header, JournalMark};
-use super::frame::{Frame, Head};
+use super::frame::{Event, Frame, Head};
 use crate::Error;
 use crate::error::{IoContext, Result};
 use crate::storage::segments::{SegmentReader, Segments};
@@ -129,6 +129,14 @@ impl<R: Read + Seek> Reader<R> {
             Some(header) => self.take_frame(header),
             None => Err(self.segments.damaged(position)),
         }
+    }
+
+    /// The record in the frame at `position`. It is empty if that has none.
+    pub fn record_at(&mut self, position: u64) -> Result<Vec<u8>> {
+        Ok(match self.frame_at(position)?.head()?.event {
+            Event::Completed { record, .. } => record.to_vec(),
+            _ => Vec::new(),
+        })
     }
 
     /// Visits the frames at `positions`, which must all be valid.
