@@ -55,12 +55,12 @@ impl Core {
     /// Whether the queue has URLs to lease, now or after a retry's wait.
     pub fn has_waiting(&self, queue: QueueId) -> bool {
         self.store.ownership().is_none_or(|job| job.may_lease(queue))
-            && (self.first_band(queue).is_some() || self.store.front().next_due(queue).is_some())
+            && (self.first_band(queue).is_some() || self.store.queues().front.next_due(queue).is_some())
     }
 
     /// Whether the queue has a URL that is due, even if a job has yet to read it.
     pub fn has_url_for(&self, queue: QueueId, now: Time) -> bool {
-        let is_due_at_front = self.store.front().next_due(queue).is_some_and(|due| due <= now);
+        let is_due_at_front = self.store.queues().front.next_due(queue).is_some_and(|due| due <= now);
         self.store.ownership().is_none_or(|job| job.may_lease(queue))
             && (is_due_at_front || Band::ALL.into_iter().any(|band| !self.is_band_empty(queue, band)))
     }
@@ -108,19 +108,19 @@ impl Core {
 
     /// Whether the queue has URLs at its front or in its preferred band.
     pub fn has_early_urls(&self, queue: QueueId) -> bool {
-        self.store.front().next_due(queue).is_some() || !self.is_band_empty(queue, Band::Preferred)
+        self.store.queues().front.next_due(queue).is_some() || !self.is_band_empty(queue, Band::Preferred)
     }
 
     /// As [`Self::lease`], but from no band after `last_band`.
     pub fn lease_up_to(&mut self, queue: QueueId, last_band: Band, now: Time) -> Result<NextUrl> {
-        let mut next = self.store.front_mut().pop_due(queue, now);
+        let mut next = self.store.queues_mut().front.pop_due(queue, now);
         if next.is_none()
             && let Some(band) = self.first_band(queue).filter(|&band| band <= last_band)
         {
             next = self.store.pop(queue, band)?;
         }
         let Some(entry) = next else {
-            return Ok(self.store.front().next_due(queue).map_or(NextUrl::Nothing, NextUrl::DueAt));
+            return Ok(self.store.queues().front.next_due(queue).map_or(NextUrl::Nothing, NextUrl::DueAt));
         };
         Ok(NextUrl::Leased(self.start_lease(queue, entry)))
     }
@@ -134,7 +134,7 @@ impl Core {
     }
 
     fn start_lease(&mut self, queue: QueueId, mut entry: Entry) -> Entry {
-        self.store.front_mut().lease(queue, entry.clone());
+        self.store.queues_mut().front.lease(queue, entry.clone());
         self.make_provisional_if_rekeyed(&mut entry);
         entry
     }
@@ -146,7 +146,7 @@ impl Core {
     /// In a job it takes a round trip, and counts the leased URLs too.
     pub fn band_length(&mut self, queue: QueueId, band: Band) -> Result<u64> {
         let name = self.queue_name(queue).to_owned();
-        self.store.band_length(&name, band)
+        Ok(self.store.read_band(&name, band, 0)?.length)
     }
 
     /// The band that `--prefer` and `--defer` give `url`.
@@ -157,12 +157,12 @@ impl Core {
     /// Whether the lease of `entry` still stands. In a job it is lost with its queue, and its outcome is then void.
     pub fn is_leased(&self, entry: &Entry) -> bool {
         let Some(queue) = self.find_queue(queue_name(&entry.url)) else { return false };
-        self.store.front().is_leased(queue, &entry.ticket)
+        self.store.queues().front.is_leased(queue, &entry.ticket)
             && self.store.ownership().is_none_or(|job| job.fence().is_open())
     }
 
     /// Ends a lease as if it had not been given. The URL is next in its queue.
     pub fn give_back(&mut self, queue: QueueId, entry: &Entry) {
-        self.store.front_mut().give_back(queue, &entry.ticket);
+        self.store.queues_mut().front.give_back(queue, &entry.ticket);
     }
 }

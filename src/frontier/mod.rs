@@ -36,6 +36,7 @@ mod fence;
 mod front;
 mod highlights;
 mod location;
+mod queues;
 mod repeats;
 mod run_rules;
 pub(crate) mod schedule;
@@ -117,7 +118,7 @@ impl Core {
     }
 
     pub fn queue_count(&self) -> usize {
-        self.store.queue_count()
+        self.store.queues().count()
     }
 
     /// The queue of this name, which is made if there is none.
@@ -128,21 +129,21 @@ impl Core {
     }
 
     pub fn find_queue(&self, name: &str) -> Option<QueueId> {
-        self.store.find_queue(name)
+        self.store.queues().find(name)
     }
 
     pub fn queue_name(&self, queue: QueueId) -> &str {
-        self.store.queue_name(queue)
+        self.store.queues().name(queue)
     }
 
     pub fn facts(&self, queue: QueueId) -> &QueueFacts {
-        self.store.facts(queue)
+        self.store.queues().facts(queue)
     }
 
     /// Tells the schedule of the queues that the store has made, each with the settings of its host.
     fn schedule_new_queues(&mut self) {
-        for queue in self.schedule.queue_count()..self.store.queue_count() {
-            self.schedule.add_queue(&self.tables.get(self.store.queue_name(queue)));
+        for queue in self.schedule.queue_count()..self.store.queues().count() {
+            self.schedule.add_queue(&self.tables.get(self.store.queues().name(queue)));
         }
     }
 
@@ -163,10 +164,10 @@ impl Core {
         if let Some(seeds) = self.store.ownership_mut().and_then(|job| job.take_new_seeds()) {
             self.seeds.replace_with(seeds);
         }
-        for (queue, pace) in self.store.take_adopted() {
+        for (queue, pace) in std::mem::take(&mut self.store.queues_mut().taken_over) {
             self.schedule.adopt(queue, pace);
         }
-        Ok(self.store.take_woken())
+        Ok(self.store.queues_mut().take_changed())
     }
 
     /// Does what has fallen due, and tells when to commit and be called again.

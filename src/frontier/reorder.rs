@@ -64,7 +64,7 @@ impl Core {
     fn sort(&mut self, queue: &str) -> Result<bool> {
         let mut bands = Vec::new();
         for band in SORTED_BANDS {
-            bands.push(Unmoved { band, count: self.store.band_length(queue, band)?, read: VecDeque::new() });
+            bands.push(Unmoved { band, count: self.store.read_band(queue, band, 0)?.length, read: VecDeque::new() });
         }
         loop {
             for unmoved in bands.iter_mut().filter(|unmoved| unmoved.needs_reading()) {

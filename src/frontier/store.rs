@@ -7,10 +7,9 @@ use std::time::Duration;
 use super::adoption::Cursor;
 use super::catalog::table::WritableTable;
 use super::entry::{Entry, Group, QueueId, Ticket};
-use super::facts::QueueFacts;
 use super::fence::Fence;
-use super::front::Front;
 use super::journal::Journal;
+use super::queues::Queues;
 use super::repeats::Repeats;
 use super::schedule::Pace;
 use super::sink::Sink;
@@ -35,6 +34,8 @@ pub(super) enum BandState {
 #[derive(Default)]
 pub(super) struct BandPage {
     pub entries: Vec<Entry>,
+    /// That of the whole band. In a job it counts the leased URLs too.
+    pub length: u64,
     /// The cursor of the URLs that follow, if any do. The cursor of a band's first URLs is 0.
     pub next: Option<u64>,
 }
@@ -51,17 +52,10 @@ pub(super) trait Store: Any + Send {
     /// The rows of a frontier that is a catalog.
     fn table(&mut self) -> &mut dyn WritableTable;
 
-    // Queues, which are numbered from 0.
-
-    fn queue_count(&self) -> usize;
+    fn queues(&self) -> &Queues;
+    fn queues_mut(&mut self) -> &mut Queues;
+    /// The queue of this name, which is made if there is none.
     fn queue_id(&mut self, name: &str) -> QueueId;
-    fn find_queue(&self, name: &str) -> Option<QueueId>;
-    fn queue_name(&self, queue: QueueId) -> &str;
-    fn facts(&self, queue: QueueId) -> &QueueFacts;
-    /// The queues that have gained URLs since the last call.
-    fn take_woken(&mut self) -> Vec<QueueId>;
-    /// The queues that this run has taken over since the last call, from an earlier run or from another worker.
-    fn take_adopted(&mut self) -> Vec<(QueueId, Pace)>;
 
     // Putting and completing.
 
@@ -93,8 +87,6 @@ pub(super) trait Store: Any + Send {
 
     // Leasing.
 
-    fn front(&self) -> &Front;
-    fn front_mut(&mut self) -> &mut Front;
     fn band_state(&self, queue: QueueId, band: Band) -> BandState;
     /// Takes the first URL of a band that is ready. It stays pending until a step ends it.
     fn pop(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>>;
@@ -106,7 +98,6 @@ pub(super) trait Store: Any + Send {
     // The start of a run.
 
     fn queues_with_urls(&mut self) -> Result<Vec<String>>;
-    fn band_length(&mut self, queue: &str, band: Band) -> Result<u64>;
     fn read_band(&mut self, queue: &str, band: Band, cursor: u64) -> Result<BandPage>;
     /// False if nothing was moved, because another worker has changed the queue or holds it.
     fn move_urls(&mut self, queue: &str, moves: Vec<Move>) -> Result<bool>;

@@ -145,6 +145,12 @@ fn a_server_that_comes_back_with_older_data_costs_only_repeats() {
         (urls.len(), &stats["pages"]["fetched"], &stats["links"]["checked"]),
         (1000, &1000.into(), &mesh.links().into())
     );
+
+    // The server has given the ids of the lost URLs to others.
+    let before = mesh.site.hits().len();
+    scratch.crawl(&mesh.site, &format!("{} --refresh 0s", job(&redis)));
+    let refreshed = mesh.site.hits().split_off(before);
+    assert_eq!((refreshed.len(), std::collections::BTreeSet::from_iter(refreshed).len()), (1000, 1000));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::*;
+use crate::Refresh;
 use crate::crawl::outcome::Outcome;
 use crate::frontier::QueueId;
 use crate::frontier::schedule::FlightId;
@@ -502,7 +503,32 @@ fn hosts_on_one_address_share_its_delay(mut rig: Rig) {
     assert!(Time::now().since(before) >= 4 * delay);
 }
 
+fn a_record_that_is_dated_in_the_future_holds_no_refresh_up(mut rig: Rig) {
+    rig.start();
+    let Taken { host, entry, .. } = rig.expect("/");
+    let mut outcome = Outcome::of(Page { status: Some(200), ..Page::new(entry.url.clone(), 0, None, 1) });
+    outcome.links.push(&whole("/a"), &rig.settings.keys, 1, Role::Page);
+    let next_year = Time::now() + Duration::from_secs(365 * 24 * 3600);
+    let Dispatcher { recorder, core, learning, catching_up, .. } = rig.dispatcher();
+    recorder.add_page(host, entry, outcome, catching_up, next_year);
+    recorder.record_waiting(core, &mut learning.learner, next_year).unwrap();
+    rig.dispatcher().commit().unwrap();
+    rig.start();
+    assert_eq!(rig.drain(), [whole("/a")]);
+    rig.end();
+
+    // The age of the first page is not known, and the second is young.
+    rig.settings.refresh = Refresh::After(Duration::from_secs(3600));
+    rig.start();
+    assert_eq!(rig.drain(), [whole("/")]);
+    rig.end();
+    rig.settings.refresh = Refresh::After(Duration::ZERO);
+    rig.start();
+    assert_eq!(rig.drain().len(), 2);
+}
+
 on_every_store! {
+    a_record_that_is_dated_in_the_future_holds_no_refresh_up
     patterns_order_a_host_even_when_they_come_later
     a_preferred_link_goes_before_urls_that_were_found_earlier
     what_was_set_aside_returns_when_the_settings_allow_it

@@ -127,6 +127,10 @@ impl DiskCatalog {
         self.rows.table.make_room().inspect_err(|error| self.give_up_if_damaged(error))
     }
 
+    pub fn is_saving(&self) -> bool {
+        self.saver.is_busy()
+    }
+
     pub fn finish_saving(&mut self) -> Result<()> {
         if self.saver.finish().transpose()?.is_some() {
             self.rows.table.keep_last_saves(1);
@@ -151,7 +155,7 @@ impl DiskStore {
         if catalog.saver.has_finished() {
             catalog.finish_saving()?;
         }
-        if catalog.rows.table.is_full() || (now >= catalog.next_save && !catalog.saver.is_busy()) {
+        if catalog.rows.table.is_full() || (now >= catalog.next_save && !catalog.is_saving()) {
             self.begin_saving_catalog(sink)?;
         }
         Ok(match self.catalog.saver {

@@ -53,8 +53,6 @@ pub(super) struct DiskStore {
     index: Index,
     syncer: Syncer,
     saver: Saver,
-    /// The number of queues that earlier runs have left, until the schedule has been told of them.
-    resumed_queues: usize,
     /// It may be ahead of the journal's, by frames that have no page to adopt.
     cursor: Cursor,
     /// In this run.

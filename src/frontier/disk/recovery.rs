@@ -120,7 +120,6 @@ impl DiskStore {
             index: Index::open(state, journal.file.end())?,
             syncer: Syncer::default(),
             saver: Saver::new(settings.snapshot_every, pending_from, head),
-            resumed_queues: 0,
             cursor: Default::default(),
             woken_pages: 0,
             has_given_rules: false,

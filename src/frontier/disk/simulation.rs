@@ -5,6 +5,7 @@
 //! stood after some step that is no earlier than what was promised, and now and then the crawl goes
 //! on from the copy. At each of them, every key in the filter has been got or is still owed.
 
+mod catalog;
 mod known;
 
 use std::any::Any;
@@ -15,12 +16,13 @@ use std::path::Path;
 use fastrand::Rng;
 
 use super::*;
-use crate::frontier::journal::folder::{CHUNKS, JOURNAL};
+use crate::frontier::journal::folder::{CHUNKS, FolderKind, JOURNAL, TABLE};
+use crate::frontier::journal::scan::JournalScan;
 use crate::frontier::sink::Record;
 use crate::frontier::store::Store;
 use crate::frontier::{Batch, Core, Entry, Finished, LinkOptions, NextUrl, Opening, Refusal};
 use crate::output::{Attachments, Outputs, PAGES_FILE, Page, Series};
-use crate::policy::{Band, Role};
+use crate::policy::{Band, Role, SeedHosts};
 use crate::stats::{Counter, Via};
 use crate::storage::durable;
 use crate::storage::segments::SEGMENT_BYTES;
@@ -119,6 +121,32 @@ fn promised_journal(state: &Path, promised: &BTreeMap<std::path::PathBuf, u64>) 
         }
     }
     length
+}
+
+/// Copies `from` to the folder of `settings` as a kill or a power cut leaves it, and tells where its journal then ends.
+fn crash_and_find_end(from: &Path, settings: &Settings, rng: &mut Rng) -> u64 {
+    let mut promised = BTreeMap::new();
+    crash(from, &settings.state, rng.bool(), rng, &mut promised);
+    let seeds = SeedHosts::new(settings.scope);
+    let (scan, _) = JournalScan::take(&settings.state, FolderKind::Crawl, &seeds, &Outputs::new(settings)).unwrap();
+    let promised = promised_journal(&settings.state, &promised);
+    assert!(scan.end.end >= promised, "the journal ends at {}, and {promised} bytes were promised", scan.end.end);
+    scan.end.end
+}
+
+/// Writes the next piece of a checkpoint or a snapshot.
+fn take_save_step(store: &mut DiskStore, outputs: &mut Outputs) {
+    if !store.saver.is_saving() {
+        store.saver.begin();
+    }
+    store.save_step(outputs).unwrap();
+    while store.saver.is_busy() {
+        std::thread::yield_now();
+    }
+}
+
+fn seed_count() -> u64 {
+    std::env::var("CRAWLER_TEST_SEEDS").map_or(3, |seeds| seeds.parse().unwrap())
 }
 
 impl Run {
@@ -250,15 +278,7 @@ impl Run {
                 store.journal.compress_full_segments().unwrap();
                 store.journal.finish_compressing().unwrap();
             }
-            1..5 => {
-                if !store.saver.is_saving() {
-                    store.saver.begin();
-                }
-                store.save_step(&mut self.outputs).unwrap();
-                while store.saver.is_busy() {
-                    std::thread::yield_now();
-                }
-            }
+            1..5 => take_save_step(store, &mut self.outputs),
             5..12 if !self.leases.is_empty() => self.end_lease(),
             20.. => self.refresh(),
             _ => {
@@ -276,19 +296,12 @@ impl Run {
 
     /// A run that goes on from a crash of this one, at times with other patterns for its order.
     fn crashed(&mut self, state: &Path) -> Self {
-        let mut promised = BTreeMap::new();
-        crash(&self.settings.state, state, self.rng.bool(), &mut self.rng, &mut promised);
         let mut settings = Settings { state: state.to_owned(), ..self.settings.clone() };
         if self.rng.u8(..3) == 0 {
             settings.prefer = vec![format!("/{}", self.rng.u8(1..10))];
             settings.defer = vec![format!("{}$", self.rng.u8(..10))];
         }
-        let seeds = crate::policy::SeedHosts::new(settings.scope);
-        let kind = crate::frontier::journal::folder::FolderKind::Crawl;
-        let scan = crate::frontier::journal::scan::JournalScan::take(state, kind, &seeds, &Outputs::new(&settings));
-        let end = scan.unwrap().0.end.end;
-        let promised = promised_journal(state, &promised);
-        assert!(end >= promised, "the journal ends at {end}, and {promised} bytes were promised");
+        let end = crash_and_find_end(&self.settings.state, &settings, &mut self.rng);
 
         let mut history: BTreeMap<_, _> =
             self.history.range(..=end).map(|(&end, model)| (end, model.clone())).collect();
@@ -327,7 +340,7 @@ impl Run {
         let mut last_due = Time::ZERO;
         loop {
             for queue in 0..self.core.queue_count() {
-                let at_front = self.core.store.front().waiting_in(queue).count();
+                let at_front = self.core.store.queues().front.waiting_in(queue).count();
                 let first = all.len();
                 while let NextUrl::Leased(entry) = self.core.lease(queue, Time::now()).unwrap() {
                     all.push(entry);
@@ -407,6 +420,5 @@ fn simulate(seed: u64) {
 
 #[test]
 fn a_crash_after_any_step_resumes_as_the_model_says() {
-    let seeds = std::env::var("CRAWLER_TEST_SEEDS").map_or(3, |seeds| seeds.parse().unwrap());
-    (0..seeds).for_each(simulate);
+    (0..seed_count()).for_each(simulate);
 }

@@ -8,10 +8,9 @@ use crate::filter::Spec;
 use crate::frontier::adoption::{Cursor, PAGES_PER_STEP};
 use crate::frontier::catalog::table::WritableTable;
 use crate::frontier::entry::{Entry, Group, QueueId, Ticket};
-use crate::frontier::facts::QueueFacts;
-use crate::frontier::front::Front;
 use crate::frontier::journal::Journal;
 use crate::frontier::journal::frame::{Admitted, Event, Frame, Moved};
+use crate::frontier::queues::Queues;
 use crate::frontier::repeats::Repeats;
 use crate::frontier::schedule::{MAX_PAUSE, Pace};
 use crate::frontier::sink::Sink;
@@ -84,39 +83,16 @@ impl Store for DiskStore {
         self
     }
 
-    fn queue_count(&self) -> usize {
-        self.pending.queue_count()
+    fn queues(&self) -> &Queues {
+        &self.pending.queues
+    }
+
+    fn queues_mut(&mut self) -> &mut Queues {
+        &mut self.pending.queues
     }
 
     fn queue_id(&mut self, name: &str) -> QueueId {
         self.pending.queue_id(name)
-    }
-
-    fn find_queue(&self, name: &str) -> Option<QueueId> {
-        self.pending.find_queue(name)
-    }
-
-    fn queue_name(&self, queue: QueueId) -> &str {
-        self.pending.name(queue)
-    }
-
-    fn facts(&self, queue: QueueId) -> &QueueFacts {
-        self.pending.facts(queue)
-    }
-
-    fn take_woken(&mut self) -> Vec<QueueId> {
-        self.pending.take_woken()
-    }
-
-    fn take_adopted(&mut self) -> Vec<(QueueId, Pace)> {
-        let mut adopted = Vec::new();
-        for queue in 0..std::mem::take(&mut self.resumed_queues) {
-            let now = Time::now();
-            // The last run may have sent a request a moment ago, and the clock may have been put back since a pause.
-            let allowed_at = self.pending.paused_until(queue).min(now + MAX_PAUSE);
-            adopted.push((queue, Pace { last_start: now, allowed_at, ..Pace::default() }));
-        }
-        adopted
     }
 
     fn repeats(&mut self) -> &mut Repeats {
@@ -212,14 +188,6 @@ impl Store for DiskStore {
         })
     }
 
-    fn front(&self) -> &Front {
-        &self.pending.front
-    }
-
-    fn front_mut(&mut self) -> &mut Front {
-        &mut self.pending.front
-    }
-
     fn band_state(&self, queue: QueueId, band: Band) -> BandState {
         if self.pending.band_length(queue, band) > 0 { BandState::Ready } else { BandState::Empty }
     }
@@ -246,13 +214,9 @@ impl Store for DiskStore {
     }
 
     fn queues_with_urls(&mut self) -> Result<Vec<String>> {
-        let queues = (0..self.queue_count()).filter(|&queue| self.facts(queue).pending > 0);
-        Ok(queues.map(|queue| self.queue_name(queue).to_owned()).collect())
-    }
-
-    fn band_length(&mut self, queue: &str, band: Band) -> Result<u64> {
-        let queue = self.queue_id(queue);
-        Ok(self.pending.band_length(queue, band))
+        let queues = self.queues();
+        let with_urls = (0..queues.count()).filter(|&queue| queues.facts(queue).pending > 0);
+        Ok(with_urls.map(|queue| queues.name(queue).to_owned()).collect())
     }
 
     fn read_band(&mut self, queue: &str, band: Band, cursor: u64) -> Result<BandPage> {
@@ -269,9 +233,12 @@ impl Store for DiskStore {
     }
 
     fn start(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        self.resumed_queues = self.queue_count();
-        for queue in 0..self.resumed_queues {
-            self.pending.wake(queue);
+        let now = Time::now();
+        for queue in 0..self.queues().count() {
+            // The last run may have sent a request a moment ago, and the clock may have been put back since a pause.
+            let allowed_at = self.pending.paused_until(queue).min(now + MAX_PAUSE);
+            self.pending.queues.taken_over.push((queue, Pace { last_start: now, allowed_at, ..Pace::default() }));
+            self.pending.queues.note_change(queue);
         }
         self.journal.resume_records(sink)
     }

@@ -25,8 +25,13 @@ impl DiskStore {
             return None;
         };
         let after = ticket.known.as_ref().filter(|_| record.bytes.is_empty() && step.admitted.is_empty())?;
-        let before =
-            self.pending.front.leased_ticket(self.pending.find_queue(queue_name(url))?, ticket.id)?.known.as_ref()?;
+        let before = self
+            .pending
+            .queues
+            .front
+            .leased_ticket(self.pending.queues.find(queue_name(url))?, ticket.id)?
+            .known
+            .as_ref()?;
         let mut change = Unchanged::new(ticket, before, after, &record.attachments, step.time);
         change.key = Some(self.journal.totals.keys.current.fingerprint(url));
         Some((queue_name(url), Event::Unchanged(change)))

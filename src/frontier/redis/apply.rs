@@ -43,7 +43,7 @@ impl RedisStore {
             }
             Action::NoteOutage { origin, problem } => {
                 let queue = self.queues.id(queue_name(origin));
-                self.stats.note_outage(origin, problem, self.queues.known[queue].facts.finished, step.time);
+                self.stats.note_outage(origin, problem, self.queues.all.facts_mut(queue).finished, step.time);
                 queue_name(origin)
             }
             Action::NoteReturn { origin } => {
@@ -88,7 +88,7 @@ impl RedisStore {
     /// Ends the lease of `entry`, and has Redis take it from its place.
     fn take_out(&mut self, Entry { url, ticket }: &Entry) -> QueueId {
         let queue = self.queues.id(queue_name(url));
-        self.queues.front.remove(queue, ticket.id, ticket.due);
+        self.queues.all.front.remove(queue, ticket.id, ticket.due);
         let change = self.queues.change(queue);
         change.taken_out.push(ticket.id);
         // It may have been leased again before Redis was told of its last lease.
@@ -101,7 +101,7 @@ impl RedisStore {
     fn acknowledge(&mut self, entry: &Entry, counts: &Counts, problem: &str) {
         let queue = self.take_out(entry);
         let facts = FactsChange::ended(counts);
-        self.queues.known[queue].facts.add(&facts);
+        self.queues.all.facts_mut(queue).add(&facts);
         let change = self.queues.change(queue);
         change.facts += facts;
         lists::list_ended_lease(change, entry, counts, problem);
@@ -117,7 +117,7 @@ impl RedisStore {
             entry: entry::encode_pending(&entry.url, ticket),
         });
         if wait == Wait::AtFront {
-            self.queues.front.push(queue, Entry { url: entry.url.clone(), ticket: ticket.clone() });
+            self.queues.all.front.push(queue, Entry { url: entry.url.clone(), ticket: ticket.clone() });
         } else {
             self.expect_url(queue_name(&entry.url), ticket.band, wait);
         }

@@ -86,11 +86,6 @@ impl Job {
         Ok(hosts)
     }
 
-    pub fn band_length(&mut self, host: &str, band: Band) -> Result<u64> {
-        let ends = self.peek_one(host, Wanted::default())?.record.ends(band);
-        Ok(ends.pushed - ends.popped)
-    }
-
     pub fn read_band(&mut self, host: &str, band: Band, cursor: u64) -> Result<BandPage> {
         let mut wanted = Wanted::default();
         wanted.from[slot(band)] = cursor;
@@ -99,8 +94,9 @@ impl Job {
         let Some(read) = part.band_entries().ok_or_else(|| self.damaged())?.pop() else {
             return Ok(BandPage::default());
         };
-        let next = if read.next < part.record.ends(band).pushed { Some(read.next) } else { None };
-        Ok(BandPage { entries: read.entries, next })
+        let ends = part.record.ends(band);
+        let next = if read.next < ends.pushed { Some(read.next) } else { None };
+        Ok(BandPage { entries: read.entries, length: ends.pushed - ends.popped, next })
     }
 
     pub fn move_urls(&mut self, host: &str, moves: Vec<Move>) -> Result<bool> {

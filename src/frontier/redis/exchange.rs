@@ -103,7 +103,7 @@ impl RedisStore {
         }
         let is_staying = |queue: &usize| self.queues.owned(*queue).is_some_and(|owned| !owned.is_leaving);
         let surplus = self.queues.owned.iter().copied().filter(is_staying).skip(share);
-        let names: Vec<_> = surplus.map(|queue| self.queues.name(queue).to_owned()).collect();
+        let names: Vec<_> = surplus.map(|queue| self.queues.all.name(queue).to_owned()).collect();
         self.send_away(&names);
     }
 
@@ -137,7 +137,7 @@ impl RedisStore {
             };
             change.wanted = owned.wanted(ahead.max(MIN_READ_AHEAD));
             change.pace = PaceChange::of(status.pace, now);
-            change.name = self.queues.name(queue).to_owned();
+            change.name = self.queues.all.name(queue).to_owned();
             if let Some(release) = change.release {
                 self.queues.let_go(queue, release == Release::Parked);
             }
@@ -155,7 +155,7 @@ impl RedisStore {
             }
         }
         if matches!(round, Round::Poll | Round::Join(_)) {
-            for name in self.queues.needed.iter().map(|&queue| self.queues.name(queue)) {
+            for name in self.queues.needed.iter().map(|&queue| self.queues.all.name(queue)) {
                 turns[self.job.partition_of(name)].needs.push(name);
             }
         }
@@ -253,7 +253,7 @@ impl RedisStore {
             self.queues.refill(part, clock).ok_or_else(|| self.job.damaged())?;
         }
         for part in &answer.claimed {
-            self.queues.adopt(part, clock).ok_or_else(|| self.job.damaged())?;
+            self.queues.take_over(part, clock).ok_or_else(|| self.job.damaged())?;
             self.plan_to_read_rules(part);
         }
         self.send_away(&answer.asked);

@@ -36,7 +36,7 @@ use self::exchange::Round;
 use self::job::Job;
 use self::job_stats::JobStats;
 use self::partitions::Partitions;
-use self::queues::Queues;
+use self::queues::WorkerQueues;
 use self::table::Turns;
 use self::worker_journal::{Membership, WorkerJournal};
 use super::Opening;
@@ -51,7 +51,7 @@ pub(super) struct RedisStore {
     job: Job,
     worker: Worker,
     partitions: Partitions,
-    queues: Queues,
+    queues: WorkerQueues,
     seeds: KnownSeeds,
     /// Those sent since the last turn.
     unconfirmed_admissions: Vec<Admission>,
@@ -171,7 +171,7 @@ impl RedisStore {
             worker: Worker::new(settings, last_worker, keys.generation() + u32::from(has_rekeyed)),
             unread_rules: None,
             partitions: Partitions::new(job.about.shards),
-            queues: Queues::default(),
+            queues: WorkerQueues::default(),
             seeds: KnownSeeds::default(),
             unconfirmed_admissions: Vec::new(),
             repeats: Repeats::default(),

@@ -3,13 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use foldhash::HashSet;
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use super::wire::{BANDS, ByBand, Clock, HostChange, HostPart, Wanted, slot};
 use crate::frontier::entry::{Entry, QueueId};
-use crate::frontier::facts::QueueFacts;
-use crate::frontier::front::Front;
-use crate::frontier::schedule::Pace;
+use crate::frontier::queues::Queues;
 use crate::frontier::store::{BandState, QueueStatus};
 use crate::policy::Band;
 
@@ -17,7 +15,6 @@ type Hasher = foldhash::fast::RandomState;
 
 #[derive(Default)]
 pub(super) struct KnownQueue {
-    pub facts: QueueFacts,
     pub status: QueueStatus,
     pub owned: Option<Box<OwnedQueue>>,
 }
@@ -80,26 +77,23 @@ impl OwnedQueue {
 }
 
 #[derive(Default)]
-pub(super) struct Queues {
-    pub known: IndexMap<Box<str>, KnownQueue, Hasher>,
-    pub front: Front,
+pub(super) struct WorkerQueues {
+    pub all: Queues,
+    /// By the numbers of the queues.
+    pub known: Vec<KnownQueue>,
     /// Roughly in the order in which they were taken.
     pub owned: IndexSet<QueueId, Hasher>,
     /// Not owned, and needed for a robots.txt or to pass on a pause.
     pub needed: BTreeSet<QueueId>,
     /// What Redis has not been told yet, of queues that are owned. Each of them is in the next turn.
     pub changes: BTreeMap<QueueId, HostChange>,
-    pub woken: Vec<QueueId>,
-    pub adopted: Vec<(QueueId, Pace)>,
 }
 
-impl Queues {
+impl WorkerQueues {
     pub fn id(&mut self, name: &str) -> QueueId {
-        self.known.get_index_of(name).unwrap_or_else(|| self.known.insert_full(name.into(), KnownQueue::default()).0)
-    }
-
-    pub fn name(&self, queue: QueueId) -> &str {
-        self.known.get_index(queue).map_or("", |(name, _)| name)
+        let queue = self.all.find_or_add(name);
+        self.known.resize_with(self.all.count(), KnownQueue::default);
+        queue
     }
 
     pub fn owned(&self, queue: QueueId) -> Option<&OwnedQueue> {
@@ -117,27 +111,27 @@ impl Queues {
 
     /// The queue of this name, if it is owned. It is then in the next turn.
     pub fn touch(&mut self, name: &str) -> Option<&mut OwnedQueue> {
-        let queue = self.known.get_index_of(name).filter(|&queue| self.owned(queue).is_some())?;
+        let queue = self.all.find(name).filter(|&queue| self.owned(queue).is_some())?;
         self.change(queue);
         self.owned_mut(queue)
     }
 
     /// Whether the queue is owned, and Redis is not known to have a URL for it that is not leased.
     pub fn is_spent(&self, queue: QueueId) -> bool {
-        self.owned(queue).is_some_and(|owned| !owned.has_urls_in_bands()) && self.front.next_due(queue).is_none()
+        self.owned(queue).is_some_and(|owned| !owned.has_urls_in_bands()) && self.all.front.next_due(queue).is_none()
     }
 
     /// Keeps the count of a queue that is owned or parked right until Redis tells it again.
     pub fn count_admitted(&mut self, name: &str) {
-        if let Some(known) = self.known.get_mut(name)
-            && (known.owned.is_some() || known.facts.pending > 0)
+        if let Some(queue) = self.all.find(name)
+            && (self.owned(queue).is_some() || self.all.facts(queue).pending > 0)
         {
-            known.facts.pending += 1;
+            self.all.facts_mut(queue).pending += 1;
         }
     }
 
     /// `None` if an entry is damaged.
-    pub fn adopt(&mut self, part: &HostPart, clock: Clock) -> Option<()> {
+    pub fn take_over(&mut self, part: &HostPart, clock: Clock) -> Option<()> {
         let queue = self.id(&part.name);
         if !self.owned.insert(queue) {
             return Some(());
@@ -147,15 +141,15 @@ impl Queues {
         if self.needed.remove(&queue) {
             self.change(queue);
         }
-        self.adopted.push((queue, part.record.pace(clock)));
+        self.all.taken_over.push((queue, part.record.pace(clock)));
         self.refill(part, clock)
     }
 
     /// `None` if an entry is damaged.
     pub fn refill(&mut self, part: &HostPart, clock: Clock) -> Option<()> {
-        let (queue, _, known) = self.known.get_full_mut(&*part.name)?;
-        known.facts = part.record.facts();
-        let owned = known.owned.as_mut()?;
+        let queue = self.all.find(&part.name)?;
+        *self.all.facts_mut(queue) = part.record.facts();
+        let owned = self.known[queue].owned.as_mut()?;
         for read in part.band_entries()? {
             let ahead = &mut owned.bands[slot(read.band)];
             ahead.entries.extend(read.entries);
@@ -167,15 +161,15 @@ impl Queues {
         }
         owned.has_unread_front = false;
         if !part.front.is_empty() {
-            let in_memory = owned.bands.iter().flat_map(|band| &band.entries).chain(self.front.all_in(queue));
+            let in_memory = owned.bands.iter().flat_map(|band| &band.entries).chain(self.all.front.all_in(queue));
             let known_ids: HashSet<_> = in_memory.map(|entry| entry.ticket.id).collect();
             for entry in part.front_entries(clock)? {
                 if !known_ids.contains(&entry.ticket.id) {
-                    self.front.push(queue, entry);
+                    self.all.front.push(queue, entry);
                 }
             }
         }
-        self.woken.push(queue);
+        self.all.note_change(queue);
         if self.is_spent(queue) {
             self.change(queue);
         }
@@ -184,14 +178,13 @@ impl Queues {
 
     /// Only a queue that is parked keeps its count of pending URLs, since the others' will change elsewhere.
     pub fn let_go(&mut self, queue: QueueId, is_parked: bool) {
-        let known = &mut self.known[queue];
-        known.owned = None;
+        self.known[queue].owned = None;
         if !is_parked {
-            known.facts.pending = 0;
+            self.all.facts_mut(queue).pending = 0;
         }
-        self.front.forget(queue);
+        self.all.front.forget(queue);
         self.owned.swap_remove(&queue);
         self.changes.remove(&queue);
-        self.woken.push(queue);
+        self.all.note_change(queue);
     }
 }

@@ -9,11 +9,9 @@ use crate::error::Result;
 use crate::frontier::adoption::Cursor;
 use crate::frontier::catalog::table::WritableTable;
 use crate::frontier::entry::{Entry, Group, QueueId, Ticket};
-use crate::frontier::facts::QueueFacts;
-use crate::frontier::front::Front;
 use crate::frontier::journal::Journal;
+use crate::frontier::queues::Queues;
 use crate::frontier::repeats::Repeats;
-use crate::frontier::schedule::Pace;
 use crate::frontier::sink::Sink;
 use crate::frontier::step::{Candidate, HostRules, Move, Step};
 use crate::frontier::store::{BandPage, BandState, Ownership, Store};
@@ -48,32 +46,16 @@ impl Store for RedisStore {
         self
     }
 
-    fn queue_count(&self) -> usize {
-        self.queues.known.len()
+    fn queues(&self) -> &Queues {
+        &self.queues.all
+    }
+
+    fn queues_mut(&mut self) -> &mut Queues {
+        &mut self.queues.all
     }
 
     fn queue_id(&mut self, name: &str) -> QueueId {
         self.queues.id(name)
-    }
-
-    fn find_queue(&self, name: &str) -> Option<QueueId> {
-        self.queues.known.get_index_of(name)
-    }
-
-    fn queue_name(&self, queue: QueueId) -> &str {
-        self.queues.name(queue)
-    }
-
-    fn facts(&self, queue: QueueId) -> &QueueFacts {
-        &self.queues.known[queue].facts
-    }
-
-    fn take_woken(&mut self) -> Vec<QueueId> {
-        std::mem::take(&mut self.queues.woken)
-    }
-
-    fn take_adopted(&mut self) -> Vec<(QueueId, Pace)> {
-        std::mem::take(&mut self.queues.adopted)
     }
 
     fn repeats(&mut self) -> &mut Repeats {
@@ -139,14 +121,6 @@ impl Store for RedisStore {
         self.job.first_waiting(stretches, most)
     }
 
-    fn front(&self) -> &Front {
-        &self.queues.front
-    }
-
-    fn front_mut(&mut self) -> &mut Front {
-        &mut self.queues.front
-    }
-
     fn band_state(&self, queue: QueueId, band: Band) -> BandState {
         self.queues.owned(queue).map_or(BandState::Empty, |owned| owned.band_state(band))
     }
@@ -180,10 +154,6 @@ impl Store for RedisStore {
             self.renew_if_due()?;
         }
         Ok(names)
-    }
-
-    fn band_length(&mut self, queue: &str, band: Band) -> Result<u64> {
-        self.job.band_length(queue, band)
     }
 
     fn read_band(&mut self, queue: &str, band: Band, cursor: u64) -> Result<BandPage> {

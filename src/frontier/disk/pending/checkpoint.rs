@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteBuf, Bytes};
 
 use super::chunk_store::SavedChunks;
-use super::queue::Queue;
+use super::queue::StoredQueue;
 use super::{Database, Pending};
 use crate::error::Result;
 use crate::frontier::entry::Entry;
@@ -21,12 +21,12 @@ use crate::storage::block_file::{Blocks, damaged, push_block};
 #[derive(Serialize, Deserialize)]
 struct Piece<Name, Q, E> {
     position: u64,
-    /// Each with the URLs at its front.
-    queues: Vec<(Name, Q, Vec<E>)>,
+    /// Each with its facts, and the URLs at its front.
+    queues: Vec<(Name, QueueFacts, Q, Vec<E>)>,
     is_last: bool,
 }
 
-type LoadedPiece = Piece<Box<str>, Queue, Entry>;
+type LoadedPiece = Piece<Box<str>, StoredQueue, Entry>;
 
 /// A piece that has yet to be compressed, which another thread can do.
 pub(crate) struct RawPiece {
@@ -67,8 +67,8 @@ pub(crate) fn read_facts(
 ) -> io::Result<JournalMark> {
     blocks.skip()?;
     let (_, end) = read_pieces(blocks, |piece| {
-        for (name, queue, _) in piece.queues {
-            visit(name, queue.facts, piece.position);
+        for (name, facts, ..) in piece.queues {
+            visit(name, facts, piece.position);
         }
     })?;
     Ok(end)
@@ -95,14 +95,15 @@ impl Pending {
         let mut queues = Vec::new();
         let mut size = 0;
         while size < bytes
-            && let Some((name, queue)) = self.queues.get_index(self.saved_queues)
+            && let Some(queue) = self.stored.get(self.saved_queues)
         {
-            size += name.len() + size_of::<Queue>();
+            let (name, facts) = (self.queues.name(self.saved_queues), *self.queues.facts(self.saved_queues));
+            size += name.len() + size_of::<(QueueFacts, StoredQueue)>();
             size += queue.bands().map(|list| list.open_bytes() + 4 * list.chunks()).sum::<usize>();
-            queues.push((name, queue, self.front.all_in(self.saved_queues).collect()));
+            queues.push((name, facts, queue, self.queues.front.all_in(self.saved_queues).collect()));
             self.saved_queues += 1;
         }
-        let is_last = self.saved_queues == self.queues.len();
+        let is_last = self.saved_queues == self.stored.len();
         let bytes = postcard::to_stdvec(&Piece { position, queues, is_last }).expect("writing to memory cannot fail");
         RawPiece { bytes, is_last }
     }
@@ -132,12 +133,14 @@ impl Pending {
     }
 
     fn load_piece(&mut self, piece: LoadedPiece) {
-        for (name, mut queue, front) in piece.queues {
+        for (name, facts, mut queue, front) in piece.queues {
             self.chunks.open_bytes += queue.bands().map(|list| list.open_bytes()).sum::<usize>();
             queue.saved_at = piece.position;
-            let (id, _) = self.queues.insert_full(name, queue);
+            let id = self.queue_id(&name);
+            self.stored[id] = queue;
+            *self.queues.facts_mut(id) = facts;
             for entry in front {
-                self.front.push(id, entry);
+                self.queues.front.push(id, entry);
             }
         }
     }

@@ -12,17 +12,15 @@ mod queue;
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
-
 use self::chunk_store::{ChunkStore, SaveState};
 pub(super) use self::database::Database;
 use self::lists::Lists;
-use self::queue::Queue;
+use self::queue::StoredQueue;
 use crate::error::Result;
 use crate::frontier::entry::{Entry, QueueId, Referrer, Ticket, Wait, queue_name};
-use crate::frontier::facts::{FactsChange, QueueFacts};
-use crate::frontier::front::Front;
+use crate::frontier::facts::FactsChange;
 use crate::frontier::journal::frame::{Event, Frame, Moved, Released, Unchanged};
+use crate::frontier::queues::Queues;
 use crate::frontier::store::BandPage;
 use crate::frontier::time::Time;
 use crate::frontier::waiting::{Ending, List, Waiting};
@@ -31,13 +29,13 @@ use crate::policy::Band;
 
 pub(super) struct Pending {
     chunks: ChunkStore,
-    queues: IndexMap<Box<str>, Queue, foldhash::fast::RandomState>,
-    pub front: Front,
+    pub queues: Queues,
+    /// By the numbers of the queues.
+    stored: Vec<StoredQueue>,
     pub lists: Lists,
     next_ticket: u64,
     /// How many queues the checkpoint that is being written has saved.
     saved_queues: usize,
-    woken: Vec<QueueId>,
 }
 
 impl Pending {
@@ -45,62 +43,32 @@ impl Pending {
         Self {
             lists: Lists::empty(database.state()),
             chunks: ChunkStore::new(database),
-            queues: IndexMap::default(),
-            front: Front::default(),
+            queues: Queues::default(),
+            stored: Vec::new(),
             next_ticket: 0,
             saved_queues: 0,
-            woken: Vec::new(),
         }
-    }
-
-    pub fn queue_count(&self) -> usize {
-        self.queues.len()
     }
 
     pub fn queue_id(&mut self, name: &str) -> QueueId {
-        self.find_queue(name).unwrap_or_else(|| self.queues.insert_full(name.into(), Queue::default()).0)
-    }
-
-    pub fn find_queue(&self, name: &str) -> Option<QueueId> {
-        self.queues.get_index_of(name)
-    }
-
-    pub fn name(&self, queue: QueueId) -> &str {
-        self.queues.get_index(queue).map_or("", |(name, _)| name)
-    }
-
-    pub fn facts(&self, queue: QueueId) -> &QueueFacts {
-        &self.queues[queue].facts
+        let queue = self.queues.find_or_add(name);
+        self.stored.resize_with(self.queues.count(), StoredQueue::default);
+        queue
     }
 
     pub fn paused_until(&self, queue: QueueId) -> Time {
-        self.queues[queue].paused_until
-    }
-
-    pub fn wake(&mut self, queue: QueueId) {
-        if !self.queues[queue].is_woken {
-            self.queues[queue].is_woken = true;
-            self.woken.push(queue);
-        }
-    }
-
-    /// The queues that have gained URLs since the last call.
-    pub fn take_woken(&mut self) -> Vec<QueueId> {
-        for &queue in &self.woken {
-            self.queues[queue].is_woken = false;
-        }
-        std::mem::take(&mut self.woken)
+        self.stored[queue].paused_until
     }
 
     pub fn band_length(&self, queue: QueueId, band: Band) -> u64 {
-        self.queues[queue].band(band).map_or(0, |list| list.len())
+        self.stored[queue].band(band).map_or(0, |list| list.len())
     }
 
     pub fn read_band(&self, queue: QueueId, band: Band, chunk: usize) -> Result<BandPage> {
-        let Some(list) = self.queues[queue].band(band) else { return Ok(BandPage::default()) };
+        let Some(list) = self.stored[queue].band(band) else { return Ok(BandPage::default()) };
         let entries = list.read_chunk(chunk, &self.chunks)?;
         let next = if chunk + 1 < list.chunks() { Some(chunk as u64 + 1) } else { None };
-        Ok(BandPage { entries, next })
+        Ok(BandPage { entries, length: list.len(), next })
     }
 
     pub fn is_being_saved(&self) -> bool {
@@ -113,7 +81,7 @@ impl Pending {
 
     pub fn pop(&mut self, queue: QueueId, band: Band) -> Result<Option<Entry>> {
         let save_state = self.save_state(queue);
-        self.queues[queue].band_mut(band).pop(&mut self.chunks, save_state)
+        self.stored[queue].band_mut(band).pop(&mut self.chunks, save_state)
     }
 
     /// Takes a URL from wherever in its queue it is. In recovery, those before it in its band were leased when the run
@@ -123,7 +91,7 @@ impl Pending {
     }
 
     fn remove_by_id(&mut self, queue: QueueId, id: u64, band: Band, due: Time) -> Result<Entry> {
-        match self.front.remove(queue, id, due) {
+        match self.queues.front.remove(queue, id, due) {
             Some(entry) => Ok(entry),
             None => self.remove_from_band(queue, band, id),
         }
@@ -135,14 +103,14 @@ impl Pending {
             if entry.ticket.id == id {
                 return Ok(entry);
             }
-            self.front.push(queue, entry);
+            self.queues.front.push(queue, entry);
         }
     }
 
     /// The queue of this name, unless it already reflects the frame at `position`.
     fn queue_unless_saved_after(&mut self, name: &str, position: u64) -> Option<QueueId> {
         let queue = self.queue_id(name);
-        if self.queues[queue].saved_at <= position { Some(queue) } else { None }
+        if self.stored[queue].saved_at <= position { Some(queue) } else { None }
     }
 
     /// Lets a URL wait, for the frame at `position`. `queue` is `None` if its queue already reflects that frame.
@@ -153,13 +121,13 @@ impl Pending {
             }
             (_, None) => {}
             (Wait::AtFront, Some(queue)) => {
-                self.front.push(queue, Entry { url: url.to_owned(), ticket });
-                self.wake(queue);
+                self.queues.front.push(queue, Entry { url: url.to_owned(), ticket });
+                self.queues.note_change(queue);
             }
             (Wait::InBand, Some(queue)) => {
                 let save_state = self.save_state(queue);
-                self.queues[queue].band_mut(ticket.band).push(url, &ticket, &mut self.chunks, save_state)?;
-                self.wake(queue);
+                self.stored[queue].band_mut(ticket.band).push(url, &ticket, &mut self.chunks, save_state)?;
+                self.queues.note_change(queue);
             }
         }
         Ok(())
@@ -180,14 +148,14 @@ impl Pending {
         self.apply_event(position, frame)?;
         for (name, change) in frame.event_changes() {
             if let Some(queue) = self.queue_unless_saved_after(name, position) {
-                self.queues[queue].facts.add(&change);
+                self.queues.facts_mut(queue).add(&change);
             }
         }
         for new in &frame.admitted {
             let url = Parts::of(new.url);
             let queue = self.queue_unless_saved_after(url.host, position);
             if let Some(queue) = queue {
-                self.queues[queue].facts.add(&FactsChange::admitted(url, new.ticket.depth));
+                self.queues.facts_mut(queue).add(&FactsChange::admitted(url, new.ticket.depth));
             }
             let mut ticket = self.with_next_id(&new.ticket);
             ticket.referrer = Referrer::Frame(new.referrer_frame(position));
@@ -242,7 +210,7 @@ impl Pending {
             }
             Event::Paused { until } => {
                 let queue = self.queue_id(head.url);
-                self.queues[queue].paused_until = self.paused_until(queue).max(*until);
+                self.stored[queue].paused_until = self.paused_until(queue).max(*until);
             }
             Event::Moved(moves) => {
                 if let Some(queue) = self.queue_unless_saved_after(head.url, position) {
@@ -318,14 +286,17 @@ impl Pending {
     /// Starts over on `database`. Queues keep their numbers, and the tickets of the leased URLs are returned.
     pub fn clear(&mut self, database: Database) -> Vec<(QueueId, Ticket)> {
         let old = std::mem::replace(self, Self::new(database));
-        self.queues = old.queues.into_keys().map(|name| (name, Queue::default())).collect();
-        old.front.into_leased()
+        for queue in 0..old.queues.count() {
+            self.queue_id(old.queues.name(queue));
+        }
+        self.queues.taken_over = old.queues.taken_over;
+        old.queues.front.into_leased()
     }
 
     /// Marks a URL as leased again after [`Self::clear`].
     pub fn lease_again(&mut self, queue: QueueId, ticket: &Ticket) -> Result<()> {
         let entry = self.remove(queue, ticket)?;
-        self.front.lease(queue, entry);
+        self.queues.front.lease(queue, entry);
         Ok(())
     }
 }

@@ -1,15 +1,13 @@
-//! One queue: its bands, and what is known of it.
+//! What the folder has of one queue: its bands and its pause.
 
 use serde::{Deserialize, Serialize};
 
 use super::band::BandUrls;
-use crate::frontier::facts::QueueFacts;
 use crate::frontier::time::Time;
 use crate::policy::Band;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Queue {
-    pub facts: QueueFacts,
+pub(super) struct StoredQueue {
     pub paused_until: Time,
     normal: BandUrls,
     /// Most queues have none.
@@ -17,11 +15,9 @@ pub(super) struct Queue {
     /// The journal's end when it was saved. It already reflects the frames before that.
     #[serde(skip)]
     pub saved_at: u64,
-    #[serde(skip)]
-    pub is_woken: bool,
 }
 
-impl Queue {
+impl StoredQueue {
     pub fn band(&self, band: Band) -> Option<&BandUrls> {
         if band == Band::Normal {
             return Some(&self.normal);
