@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Parameter;
-use super::trials::{Tally, Trials};
+use super::trials::{MAX_NAME_BYTES, Tally, Trials};
 use crate::normalize::{KeyRules, Parts, uniform};
 
 /// When this many parameters are counted, the rarer half are forgotten.
 const MAX_PARAMETERS: usize = 4096;
-pub(super) const MAX_NAME_BYTES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct ParameterCount {

@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::parameters::MAX_NAME_BYTES;
+use crate::memory::Trial;
 use crate::normalize::{Fingerprint, Parts, uniform};
 
-use crate::memory::Trial;
-
+/// A parameter with a longer name is not counted.
+pub(super) const MAX_NAME_BYTES: usize = 100;
 /// Further names are not counted, and so get no advice. Forgetting one could hide that it has made a difference.
 const MAX_NAMES: usize = 2048;
 /// A name with more paths than are kept, for itself or for all names together, gets no advice.
