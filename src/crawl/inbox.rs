@@ -13,8 +13,8 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
-use super::dispatch::{RobotsAnswer, RobotsRequest, TaskKind};
-use super::visit::Visited;
+use super::dispatch::{Assignment, RobotsAnswer, RobotsRequest, TaskKind};
+use super::outcome::Visited;
 use crate::Error;
 use crate::frontier::schedule::FlightId;
 use crate::frontier::{Batch, Entry, QueueId, Time};
@@ -49,6 +49,31 @@ pub(super) enum Event {
     Stop,
     /// The run ends at once.
     Abort,
+}
+
+/// What a task can tell the coordinator while its page is not finished.
+pub(super) struct Messenger<'a> {
+    pub events: &'a UnboundedSender<Event>,
+    pub assignment: &'a Assignment,
+    pub page: &'a Entry,
+}
+
+impl Messenger<'_> {
+    pub fn tell_queued(&self) {
+        _ = self.events.send(Event::Queued(self.assignment.id));
+    }
+
+    /// Hands over a portion of links, and tells how long to wait before the next.
+    pub async fn admit(&self, links: Batch) -> Duration {
+        let (done, pause) = oneshot::channel();
+        _ = self.events.send(Event::Portion {
+            host: self.assignment.host,
+            page: self.page.clone(),
+            links: Box::new(links),
+            done,
+        });
+        pause.await.unwrap_or_default()
+    }
 }
 
 pub(super) struct Inbox {

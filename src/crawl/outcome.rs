@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 
+use super::lanes::Share;
 use crate::extract::{Visible, Words};
 use crate::fetch::{Failure, Validators};
 use crate::frontier::{Batch, Link, Time};
@@ -157,5 +158,22 @@ impl Outcome {
         let links = self.links.text.len() + self.links.links.len() * size_of::<Link>();
         let claims = self.claims.iter().map(|claim| size_of::<Claim>() + claim.url.len()).sum::<usize>();
         self.body.len() + self.attachments.bytes() + fields + links + claims
+    }
+}
+
+/// An outcome on its way to the coordinator.
+pub(super) struct Visited {
+    pub outcome: Outcome,
+    /// The outcome counts against the budget until it is recorded.
+    _share: Option<Share>,
+}
+
+impl Visited {
+    pub fn new(outcome: Outcome, share: Share) -> Self {
+        Self { outcome, _share: Some(share) }
+    }
+
+    pub fn failed(page: Page, failure: Failure) -> Self {
+        Self { outcome: Outcome::failed(page, failure), _share: None }
     }
 }

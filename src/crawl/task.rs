@@ -2,17 +2,16 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::dispatch::{Assignment, TaskKind};
-use super::inbox::Event;
+use super::inbox::{Event, Messenger};
 use super::visit::{Errand, Visitor};
 use crate::error::Result;
 use crate::fetch::Arrival;
-use crate::frontier::{Batch, Entry, Fence, Time};
+use crate::frontier::{Fence, Time};
 use crate::policy::Policy;
 
 pub(super) struct Task {
@@ -35,31 +34,6 @@ impl Drop for Reply {
         if let Some(event) = self.event.take() {
             _ = self.events.send(event);
         }
-    }
-}
-
-/// What a task can tell the coordinator while its page is not finished.
-pub(super) struct Messenger<'a> {
-    events: &'a UnboundedSender<Event>,
-    assignment: &'a Assignment,
-    page: &'a Entry,
-}
-
-impl Messenger<'_> {
-    pub fn tell_queued(&self) {
-        _ = self.events.send(Event::Queued(self.assignment.id));
-    }
-
-    /// Hands over a portion of links, and tells how long to wait before the next.
-    pub async fn admit(&self, links: Batch) -> Duration {
-        let (done, pause) = oneshot::channel();
-        _ = self.events.send(Event::Portion {
-            host: self.assignment.host,
-            page: self.page.clone(),
-            links: Box::new(links),
-            done,
-        });
-        pause.await.unwrap_or_default()
     }
 }
 

@@ -9,10 +9,10 @@ use serde_json::Value;
 use super::bot_check;
 use super::content::Content;
 use super::hooks::Receiver;
-use super::lanes::{self, Lane, Lanes, Portions, QUICK_BODY_BYTES, Share, Unread};
-use super::outcome::Outcome;
+use super::inbox::Messenger;
+use super::lanes::{self, Lane, Lanes, Portions, QUICK_BODY_BYTES, Unread};
+use super::outcome::{Outcome, Visited};
 use super::reading::{Reader, Received};
-use super::task::Messenger;
 use crate::error::{IoContext, Result};
 use crate::extract::{RobotsDirectives, refresh_target};
 use crate::fetch::{
@@ -59,18 +59,6 @@ pub(super) enum Errand {
     },
     /// To see whether its host has a wall, so no cache may answer.
     Probe,
-}
-
-pub(super) struct Visited {
-    pub outcome: Outcome,
-    /// The outcome counts against the budget until it is recorded.
-    _share: Option<Share>,
-}
-
-impl Visited {
-    fn failed(page: Page, failure: Failure) -> Self {
-        Self { outcome: Outcome::failed(page, failure), _share: None }
-    }
 }
 
 impl Visitor {
@@ -209,7 +197,7 @@ impl Visitor {
             }
         };
         share.shrink_to(outcome.bytes());
-        Ok(Visited { outcome, _share: Some(share) })
+        Ok(Visited::new(outcome, share))
     }
 
     async fn read_slowly(
@@ -237,7 +225,7 @@ impl Visitor {
         };
         let bytes = outcome.bytes();
         let Lane::Slow { portions: Some(portions), .. } = lane else {
-            return Ok(Visited { outcome, _share: Some(self.lanes.reserve(bytes).await) });
+            return Ok(Visited::new(outcome, self.lanes.reserve(bytes).await));
         };
         outcome.has_portions = true;
         // Admitting the portions may take long, and the lane is not kept for that.
@@ -246,7 +234,7 @@ impl Visitor {
         self.admit_portions(portions, messenger).await?;
         let share = self.lanes.reserve(bytes).await;
         stash.restore(&mut outcome)?;
-        Ok(Visited { outcome, _share: Some(share) })
+        Ok(Visited::new(outcome, share))
     }
 
     async fn admit_portions(&self, mut portions: Portions, messenger: Messenger<'_>) -> Result<()> {
