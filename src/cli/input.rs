@@ -7,13 +7,21 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
+use crate::normalize::without_login;
+
 /// The longest line of a list. The rest of a longer line is skipped.
 pub(super) const MAX_LINE_BYTES: usize = 64 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
+const SHOWN_LETTERS: usize = 200;
 
 /// `path` for a message.
 pub(super) fn name_of(path: &Path) -> &Path {
     if path == Path::new("-") { Path::new("standard input") } else { path }
+}
+
+/// As much of a line as a message quotes.
+pub(super) fn shown(line: &str) -> String {
+    without_login(line.trim()).chars().take(SHOWN_LETTERS).collect()
 }
 
 /// Whether the name, without any `.gz`, has one of `endings`, in any letter case.

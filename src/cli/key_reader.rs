@@ -368,7 +368,7 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
                     self.bad_lines += 1;
                     if self.bad_lines <= MAX_REPORTS {
                         let typed = String::from_utf8_lossy(&text[line.whole.start..line.whole.end - 1]);
-                        tracing::warn!("{} {number}: `{}` is not a key: {problem}", self.source, seeds::shown(&typed));
+                        tracing::warn!("{} {number}: `{}` is not a key: {problem}", self.source, input::shown(&typed));
                     }
                 }
                 _ => line.kind = LineKind::OfOtherPart,

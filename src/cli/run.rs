@@ -21,7 +21,7 @@ use super::run_args::{DEFAULT_STATE, RunArgs};
 use super::seeds::PipedSeeds;
 use super::summary::{self, Commands};
 use super::terminal::{inform, say};
-use super::{Failure, left_out, seeds, signals};
+use super::{Failure, input, left_out, seeds, signals};
 use crate::crawl::Opened;
 use crate::error::IoContext;
 use crate::frontier::Location;
@@ -211,7 +211,7 @@ fn read_seeds(args: &RunArgs) -> Result<(Vec<Seed>, Option<PipedSeeds>), Failure
     let mut all_seeds = Vec::new();
     for url in &args.urls {
         // The URLs are parsed here because clap would quote one in its error, password and all.
-        let invalid = |problem| Failure::Usage(format!("invalid URL `{}`: {problem}", seeds::shown(url)));
+        let invalid = |problem| Failure::Usage(format!("invalid URL `{}`: {problem}", input::shown(url)));
         all_seeds.push(url.parse::<Seed>().map_err(invalid)?);
     }
     for path in args.seeds.iter().filter(|path| !seeds::is_pipe(path)) {
@@ -249,7 +249,7 @@ fn on_open(opened: &Opened, state: &Path, this_run: &LastRun, warnings: &[String
         tracing::warn!(
             "{} is on another site than the earlier seeds of the crawl in {}, and has joined that crawl; \
              to keep sites apart, give each its own folder with --state",
-            seeds::shown(seed),
+            input::shown(seed),
             state.display()
         );
     }

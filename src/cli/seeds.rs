@@ -12,12 +12,11 @@ use super::table::{self, Choice, Table};
 use crate::Seed;
 use crate::error::IoContext;
 use crate::inspect::figures::counted;
-use crate::normalize::{parse_line, without_login};
+use crate::normalize::parse_line;
 
 /// Further bad lines are only counted.
 const MAX_REPORTS: u64 = 100;
 const COLUMN_FLAG: &str = "--seeds-column";
-const SHOWN_LETTERS: usize = 200;
 
 /// A run starts once its piped seeds have paused for this long, or have been coming for [`MAX_GATHERING`].
 /// Until then they all count as its first seeds, and so decide the scope together.
@@ -124,15 +123,6 @@ pub(super) fn warn_if_table(start: &[u8], name: &Path, flag: &str) {
     }
 }
 
-/// As much of a line as a message quotes.
-pub(super) fn shown(line: &str) -> String {
-    without_login(line.trim()).chars().take(SHOWN_LETTERS).collect()
-}
-
-pub(super) fn is_seed(cell: &str) -> bool {
-    matches!(parse_line(cell), Some(Ok(_)))
-}
-
 impl Collector<'_> {
     fn add(&mut self, line: u64, text: &str) {
         match parse_line(text) {
@@ -143,7 +133,7 @@ impl Collector<'_> {
             Some(Err(problem)) => {
                 self.bad_lines += 1;
                 if self.bad_lines <= MAX_REPORTS {
-                    let shown = shown(text);
+                    let shown = input::shown(text);
                     tracing::warn!("{}, line {line}: skipped `{shown}`: {problem}", self.name.display());
                 }
             }

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use csv_core::ReadRecordResult;
 
-use super::seeds::{is_seed, shown};
 use super::{Failure, input};
 use crate::error::IoContext;
+use crate::normalize::parse_line;
 
 /// The column is chosen by looking at this many rows.
 const SAMPLE_ROWS: usize = 1000;
@@ -250,6 +250,10 @@ impl<'a, R: BufRead> Table<'a, R> {
     }
 }
 
+fn is_seed(cell: &str) -> bool {
+    matches!(parse_line(cell), Some(Ok(_)))
+}
+
 fn is_heading(cell: &str, wanted: &str) -> bool {
     cell.trim().to_lowercase() == wanted.trim().to_lowercase()
 }
@@ -282,7 +286,7 @@ fn choose_column(sample: &[Row], choice: Choice) -> Result<usize, String> {
     let Some(first_full) = first_full_row(sample) else { return Ok(0) };
     let headings = &sample[first_full].cells;
     let describe = |columns: &[usize]| {
-        let named = columns.iter().take(20).map(|&at| format!("{} (`{}`)", at + 1, shown(&headings[at])));
+        let named = columns.iter().take(20).map(|&at| format!("{} (`{}`)", at + 1, input::shown(&headings[at])));
         named.collect::<Vec<_>>().join(", ")
     };
     let flag = choice.flag;
