@@ -6,12 +6,42 @@ use super::Turn;
 use super::queues::Queues;
 use super::rows::{ItemId, ItemRow, QueueNumber, decode, queue_key};
 use super::table::{Span, Table, Write};
-use super::types::{Item, Listing, Position};
+use super::types::{Item, QueueName};
 use crate::error::Result;
 use crate::stats::Counter;
 
 /// A page has at most twice as many items, and at most as many queues.
 const PAGE_ITEMS: usize = if cfg!(test) { 3 } else { 256 };
+
+/// A way through the items of a queue or a crawl, page by page. Other calls may come between two pages, and an item that
+/// is there throughout is met exactly once.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    of: QueueName,
+    position: Position,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Position {
+    Start,
+    /// After this item of the queue with this key.
+    Within(String, ItemId),
+    /// After the queue with this key.
+    After(String),
+    End,
+}
+
+impl Listing {
+    /// Through `queue`, or through its whole crawl if its key is empty.
+    pub fn of(queue: QueueName) -> Self {
+        Self { of: queue, position: Position::Start }
+    }
+
+    /// Whether there are no more pages. A page may be empty before that.
+    pub fn has_ended(&self) -> bool {
+        self.position == Position::End
+    }
+}
 
 pub(super) struct Page {
     rows: Vec<(ItemId, ItemRow)>,

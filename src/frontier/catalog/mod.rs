@@ -26,9 +26,10 @@ use std::time::Duration;
 
 #[cfg(test)]
 pub(crate) use self::clock::test_clock;
+pub use self::listing::Listing;
 pub(super) use self::queues::Queues;
 pub(crate) use self::reader::{CatalogReader, Found};
-pub use self::types::{Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueCounts, QueueName, Rejection};
+pub use self::types::{Change, Item, Keys, LeaseLimits, Put, PutOutcome, QueueCounts, QueueName, Rejection};
 
 use self::queues::Queue;
 use self::rows::{QueueNumber, SETTINGS_KEY, encode, queue_key};

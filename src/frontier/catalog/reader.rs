@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use super::identity::Identity;
-use super::listing::Page;
+use super::listing::{Listing, Page};
 use super::put::read_items;
 use super::queues::Queues;
 use super::rows::{ItemId, QueueNumber};
 use super::table::Table;
-use super::types::{Item, Keys, Listing, QueueName};
+use super::types::{Item, Keys, QueueName};
 use crate::error::Result;
 use crate::frontier::view::VisitResult;
 use crate::frontier::{QueueFacts, Time};

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::rows::ItemId;
 use crate::frontier::MAX_METADATA_BYTES;
 use crate::normalize::MAX_URL_BYTES;
 
@@ -162,34 +161,4 @@ pub struct QueueCounts {
     pub leased: u64,
     /// The other URLs.
     pub completed: u64,
-}
-
-/// A way through the items of a queue or a crawl, page by page. Other calls may come between two pages, and an item that
-/// is there throughout is met exactly once.
-#[derive(Clone, Debug)]
-pub struct Listing {
-    pub(super) of: QueueName,
-    pub(super) position: Position,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Position {
-    Start,
-    /// After this item of the queue with this key.
-    Within(String, ItemId),
-    /// After the queue with this key.
-    After(String),
-    End,
-}
-
-impl Listing {
-    /// Through `queue`, or through its whole crawl if its key is empty.
-    pub fn of(queue: QueueName) -> Self {
-        Self { of: queue, position: Position::Start }
-    }
-
-    /// Whether there are no more pages. A page may be empty before that.
-    pub fn has_ended(&self) -> bool {
-        self.position == Position::End
-    }
 }
