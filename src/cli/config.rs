@@ -4,21 +4,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command};
 
 use super::Failure;
 use super::run_args::run_flags;
-use super::settings_file::{self, Mistake};
-use crate::error::IoContext;
 use crate::{Error, HostSettings};
 
-const DEFAULT_FILE: &str = "config.toml";
-const MAX_BYTES: u64 = 1 << 20;
 /// The commands that work a frontier, and so take every setting that they have a flag for.
 const CRAWLING_COMMANDS: [&str; 3] = ["run", "resume", "serve"];
 /// The settings that the other commands take too: where a crawl is, and what a key is.
@@ -52,34 +46,6 @@ pub(super) enum Origin {
 }
 
 impl Config {
-    /// The file that the command names, or else the one in the working folder, if the command takes settings at all.
-    pub fn for_command(matches: &ArgMatches) -> Result<Self, Failure> {
-        match innermost(matches).try_get_one::<PathBuf>("config") {
-            Ok(Some(path)) => Self::read(path),
-            Ok(None) if Path::new(DEFAULT_FILE).is_file() => Self::read(Path::new(DEFAULT_FILE)),
-            _ => Ok(Self::default()),
-        }
-    }
-
-    fn read(path: &Path) -> Result<Self, Failure> {
-        let mut bytes = Vec::new();
-        let file = File::open(path).or_cannot("read", path)?;
-        file.take(MAX_BYTES + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(Failure::Usage(format!(
-                "{} is over 1 MiB, so it is not a settings file; name another with --config",
-                path.display()
-            )));
-        }
-        let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(&bytes);
-        match settings_file::parse(&text) {
-            Ok(config) => Ok(Self { path: path.to_owned(), ..config }),
-            Err(Mistake { line, problem }) => {
-                Err(Failure::Usage(format!("{}, line {line}: {problem}", path.display())))
-            }
-        }
-    }
-
     /// Makes the settings the defaults of the flags of `command` and its subcommands.
     pub fn apply(&self, command: Command) -> Command {
         let takes_all = CRAWLING_COMMANDS.contains(&command.get_name());
@@ -152,6 +118,7 @@ mod tests {
     use super::*;
     use crate::Settings;
     use crate::cli::run_args::RunArgs;
+    use crate::cli::settings_file;
 
     const SHIPPED_FILE: &str = include_str!("../../config.toml");
 

@@ -107,7 +107,7 @@ fn execute() -> Result<ExitCode, Failure> {
     let typed = Cli::command().try_get_matches().unwrap_or_else(|error| spellings::advise(error).exit());
     let is_verbose = matches!(config::innermost(&typed).try_get_one("verbose"), Ok(Some(true)));
     terminal::set_up(typed.get_flag("quiet"), is_verbose);
-    let config = config::Config::for_command(&typed)?;
+    let config = settings_file::read_for_command(&typed)?;
     let matches = config.apply(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let result = match cli.command {

@@ -1,20 +1,27 @@
-//! The text of the settings file: TOML with a key for each flag of `crawler run`, and `[hosts."NAME"]` tables.
+//! Finding and reading the settings file: TOML with a key for each flag of `crawler run`, and `[hosts."NAME"]` tables.
 //!
 //! A mistake is reported with its line and its fix. No message quotes a value, which may be a password.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgAction};
+use clap::{Arg, ArgAction, ArgMatches};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::config::{Config, Origin, Setting};
+use super::Failure;
+use super::config::{Config, Origin, Setting, innermost};
 use super::run_args::{check_value, run_flags};
 use super::values::{count, duration};
+use crate::error::IoContext;
 use crate::settings::{HostPattern, InvalidValue};
 use crate::{HostSettings, Secret};
 
+const DEFAULT_FILE: &str = "config.toml";
+const MAX_BYTES: u64 = 1 << 20;
 const HOSTS: &str = "hosts";
 /// The settings of a host table. Each is written as the flag of the same name is.
 const HOST_KEYS: [&str; 4] = ["delay", "per_host", "header", "max_pages"];
@@ -68,6 +75,32 @@ impl LinesByName {
 struct Parser<'a> {
     text: &'a str,
     flags: Vec<Arg>,
+}
+
+/// Reads the file that the command names, or else the one in the working folder, if the command takes settings at all.
+pub(super) fn read_for_command(matches: &ArgMatches) -> Result<Config, Failure> {
+    match innermost(matches).try_get_one::<PathBuf>("config") {
+        Ok(Some(path)) => read(path),
+        Ok(None) if Path::new(DEFAULT_FILE).is_file() => read(Path::new(DEFAULT_FILE)),
+        _ => Ok(Config::default()),
+    }
+}
+
+fn read(path: &Path) -> Result<Config, Failure> {
+    let mut bytes = Vec::new();
+    let file = File::open(path).or_cannot("read", path)?;
+    file.take(MAX_BYTES + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(Failure::Usage(format!(
+            "{} is over 1 MiB, so it is not a settings file; name another with --config",
+            path.display()
+        )));
+    }
+    let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(&bytes);
+    match parse(&text) {
+        Ok(config) => Ok(Config { path: path.to_owned(), ..config }),
+        Err(Mistake { line, problem }) => Err(Failure::Usage(format!("{}, line {line}: {problem}", path.display()))),
+    }
 }
 
 pub(super) fn parse(text: &str) -> Result<Config, Mistake> {
