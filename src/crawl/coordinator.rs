@@ -9,8 +9,8 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::dispatch::{Dispatcher, HasLogin};
-use super::hooks::{OnProgress, Opened, Progress};
 use super::inbox::{Event, Inbox};
+use super::progress::{OnProgress, Opened, Progress};
 use super::seed_feed::SeedFeed;
 use super::task::Task;
 use super::visit::Visitor;
