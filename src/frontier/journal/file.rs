@@ -9,7 +9,8 @@ use std::ops::Range;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::frame::{self, Frame};
+use super::body;
+use super::frame::Frame;
 use super::reader::Reader;
 use crate::error::{IoContext, Result};
 use crate::normalize::MAX_URL_BYTES;
@@ -123,7 +124,7 @@ impl Subjects {
         let mut bytes = vec![0; limit];
         let body = position + HEADER_BYTES as u64;
         self.reader.read_at(body, &mut bytes).or_cannot("read", self.segments.first_file())?;
-        Ok(frame::subject(&bytes).map(String::from))
+        Ok(body::subject(&bytes).map(String::from))
     }
 }
 
@@ -146,7 +147,7 @@ impl JournalFile {
     /// Returns the frame's position. It is not in the file until [`Self::write`].
     pub(super) fn append(&mut self, frame: &Frame) -> u64 {
         let position = self.end.end;
-        self.end = push_frame(&mut self.unwritten, position, self.synced, &frame.stored());
+        self.end = push_frame(&mut self.unwritten, position, self.synced, &body::of(frame));
         position
     }
 
@@ -196,6 +197,6 @@ impl JournalFile {
     pub fn subject_at(&mut self, position: u64) -> Result<&str> {
         let Some(offset) = position.checked_sub(self.written_end()) else { return self.subjects.at(position) };
         let body = self.unwritten.get(offset as usize + HEADER_BYTES..);
-        body.and_then(frame::subject).ok_or_else(|| self.segments.damaged(position))
+        body.and_then(body::subject).ok_or_else(|| self.segments.damaged(position))
     }
 }

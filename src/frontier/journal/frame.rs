@@ -5,7 +5,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::version1;
 use crate::Dedup;
 use crate::filter::Spec;
 use crate::frontier::adoption::{AdoptedPage, Cursor};
@@ -20,9 +19,6 @@ use crate::memory::Findings;
 use crate::normalize::{Fingerprint, KeyHistory, KeyRules, Parts};
 use crate::policy::{Band, OrderPatterns, SeedHosts};
 use crate::stats::Counts;
-
-/// A body starts with these bytes. One of version 1 starts with the length of a URL, which is never written as 0x80 0x00.
-const VERSION_2: [u8; 3] = [0x80, 0x00, 2];
 
 /// One step of a crawl. It counts whole or not at all.
 #[derive(Debug, Serialize, Deserialize)]
@@ -210,20 +206,6 @@ pub(super) mod as_json {
     }
 }
 
-/// The subject of the frame whose body starts with `bytes`.
-pub(super) fn subject(bytes: &[u8]) -> Option<&str> {
-    postcard::from_bytes(bytes.strip_prefix(&VERSION_2).unwrap_or(bytes)).ok()
-}
-
-impl<'a> Head<'a> {
-    pub(super) fn decode(body: &'a [u8]) -> Option<Self> {
-        match body.strip_prefix(&VERSION_2) {
-            Some(rest) => postcard::from_bytes(rest).ok(),
-            None => version1::decode_head(body),
-        }
-    }
-}
-
 impl<'a> Event<'a> {
     pub fn completed(ticket: &Ticket, record: &'a Record) -> Self {
         Self::Completed {
@@ -319,18 +301,6 @@ impl Admitted<'_> {
 impl<'a> Frame<'a> {
     pub fn new(url: &'a str, time: Time, event: Event<'a>, counts: Counts) -> Self {
         Self { head: Head { url, time, event, counts }, admitted: Vec::new() }
-    }
-
-    /// What is serialized as the frame's body.
-    pub(crate) fn stored(&self) -> impl Serialize {
-        (VERSION_2, self)
-    }
-
-    pub(super) fn decode(body: &'a [u8]) -> Option<Self> {
-        match body.strip_prefix(&VERSION_2) {
-            Some(rest) => postcard::from_bytes(rest).ok(),
-            None => version1::decode(body),
-        }
     }
 
     /// What the frame has marked in the filter.

@@ -2,6 +2,7 @@
 //!
 //! A crawl in a folder journals every change. A worker of a job in Redis journals only its own pages.
 
+mod body;
 pub(super) mod checkpoint;
 pub(crate) mod file;
 pub(crate) mod folder;

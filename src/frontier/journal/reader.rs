@@ -3,6 +3,7 @@
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
+use super::body;
 use super::file::{HEADER_BYTES, Header, JournalMark};
 use super::frame::{Event, Frame, Head};
 use crate::Error;
@@ -34,12 +35,12 @@ pub(crate) struct RawFrame<'a> {
 
 impl<'a> RawFrame<'a> {
     pub fn frame(&self) -> Result<Frame<'a>> {
-        Frame::decode(self.body).ok_or_else(|| self.segments.damaged(self.position))
+        body::decode(self.body).ok_or_else(|| self.segments.damaged(self.position))
     }
 
     /// Quicker than [`Self::frame`].
     pub fn head(&self) -> Result<Head<'a>> {
-        Head::decode(self.body).ok_or_else(|| self.segments.damaged(self.position))
+        body::decode_head(self.body).ok_or_else(|| self.segments.damaged(self.position))
     }
 
     pub(super) fn mark(&self) -> JournalMark {
