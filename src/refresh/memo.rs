@@ -1,24 +1,21 @@
 //! All that is remembered of a known page between visits.
 
-use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::earlier::{EarlierCrawl, decode_first_memo};
 use super::gaps::{Gap, Owed};
 use super::timetable::Cadence;
-use super::version::{TextHash, Version};
-use crate::Page;
+use super::version::Version;
 use crate::fetch::Validators;
-use crate::frontier::{FirstRecord, Group, Known, Ticket};
+use crate::frontier::Group;
 use crate::learn::{ChangeHistory, Period};
-use crate::output::{Archived, Sameness, Series, payload_digest};
+use crate::output::{Archived, Sameness};
 use crate::policy::Role;
-use crate::stats::{Counter, Counts, Finding, Via};
+use crate::stats::{Counter, Counts, Finding};
 
 /// The version of a memo's format.
-const FORMAT: u8 = 2;
+pub(super) const FORMAT: u8 = 2;
 
 /// The order of the fields is a stored format. Those that change at every visit come last, since the journal keeps only
 /// a memo's end, from the first byte that has changed.
@@ -84,7 +81,7 @@ pub(crate) struct Judgement {
 }
 
 impl Memo {
-    fn new(visit: Visited) -> Self {
+    pub(super) fn new(visit: Visited) -> Self {
         Self {
             outcome: visit.counts.outcome(),
             bytes: visit.bytes(),
@@ -102,45 +99,6 @@ impl Memo {
         }
     }
 
-    /// The memo of a page that has only been fetched once, in the folder `state`. `page` is its `record`, parsed.
-    pub fn of_first_record(page: &Page, record: &FirstRecord, state: &Path, earlier: &EarlierCrawl) -> Self {
-        // In a record of version 2, a field of the user's may have taken the place of ours.
-        let ours = |name: &str, value: Option<&str>| {
-            value.filter(|_| record.run.intake.field_names().all(|field| field != name)).map(String::from)
-        };
-        let selector = record.run.intake.content.as_deref();
-        let text = ours("text_hash", page.text_hash()).and_then(|digits| TextHash::parse(&digits, selector));
-        let digest_of = |attachment| payload_digest(Series::Warc.open_at(state, attachment).ok()?);
-        let listed = [Counter::New(Via::Sitemap), Counter::Duplicate(Via::Sitemap)];
-        Self::new(Visited {
-            version: Version::of(page, text),
-            validators: Validators {
-                etag: ours("etag", page.etag()),
-                last_modified: ours("last_modified", page.last_modified()),
-            },
-            counts: record.counts.clone(),
-            is_list: listed.iter().any(|&counter| record.counts.get(counter) > 0),
-            gaps: postcard::from_bytes(&record.ticket.visit_note)
-                .unwrap_or_else(|_| earlier.gaps_of_record(page, record)),
-            archived: Series::Warc
-                .find_in(record.attachments)
-                .map(|attachment| Archived { date: page.fetched_at, digest: digest_of(attachment) }),
-        })
-    }
-
-    pub fn of(known: &Known) -> Option<Self> {
-        match known.memo.split_first()? {
-            (&FORMAT, bytes) => postcard::from_bytes(bytes).ok(),
-            (1, bytes) => decode_first_memo(bytes),
-            _ => None,
-        }
-    }
-
-    /// `None` unless the ticket is a known page's.
-    pub fn in_ticket(ticket: &Ticket) -> Option<Self> {
-        Self::of(ticket.known.as_ref()?)
-    }
-
     pub fn to_bytes(&self) -> Vec<u8> {
         postcard::to_extend(self, vec![FORMAT]).expect("writing to memory cannot fail")
     }
@@ -154,11 +112,6 @@ impl Memo {
         } else {
             Cadence::Usual(period).group()
         }
-    }
-
-    /// `role` is the page's.
-    pub fn gaps(&self, role: Role, earlier: &EarlierCrawl) -> Vec<Gap> {
-        self.gaps.clone().unwrap_or_else(|| earlier.gaps_of_memo(self, role))
     }
 
     /// What lets the server answer 304. `None` if a visit that is `owed` this, or one that `archives`, needs the page itself.
@@ -261,6 +214,9 @@ impl Memo {
 
 #[test]
 fn a_memo_keeps_its_bytes() {
+    use super::version::TextHash;
+    use crate::Page;
+
     let page = Page { status: Some(200), content_hash: Some("7".into()), ..Page::new(String::new(), 0, None, 1) };
     let memo = Memo::new(Visited {
         version: Version::of(&page, TextHash::parse("8", None)),

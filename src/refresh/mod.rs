@@ -9,6 +9,7 @@ mod claims;
 mod earlier;
 mod gaps;
 mod memo;
+mod recall;
 mod timetable;
 mod version;
 
