@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Cursor;
 
 use crate::extract::{LinkKind, Markup, Source, Wanted, reference_links, sitemap};
-use crate::frontier::journal::file::push_frame;
+use crate::frontier::journal::header::push_frame;
 use crate::frontier::journal::reader::Reader;
 use crate::normalize::{KeyRules, Resolver};
 use crate::storage::segments::Segments;

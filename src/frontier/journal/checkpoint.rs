@@ -7,8 +7,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::file::JournalMark;
 use super::folder::{self, CHECKPOINT};
+use super::header::JournalMark;
 use super::totals::Totals;
 use crate::error::Result;
 use crate::storage::block_file::{Blocks, Draft, damaged};

@@ -7,6 +7,7 @@ pub(super) mod checkpoint;
 pub(crate) mod file;
 pub(crate) mod folder;
 pub(super) mod frame;
+pub(crate) mod header;
 mod history;
 mod labels;
 pub(super) mod lastmod;

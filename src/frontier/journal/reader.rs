@@ -4,8 +4,8 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use super::body;
-use super::file::{HEADER_BYTES, Header, JournalMark};
 use super::frame::{Event, Frame, Head};
+use super::header::{HEADER_BYTES, Header, JournalMark};
 use crate::Error;
 use crate::error::{IoContext, Result};
 use crate::storage::segments::{SegmentReader, Segments};
@@ -196,7 +196,7 @@ impl<R: Read + Seek> Reader<R> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::file::push_frame;
+    use super::super::header::push_frame;
     use super::*;
 
     /// Twenty frames of 400 bytes, each written when all but the last `lag` were synced.

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use foldhash::{HashMap, HashSet};
 
 use super::checkpoint::Checkpoint;
-use super::file::{JournalMark, Subjects};
+use super::file::Subjects;
 use super::folder::{self, FolderKind};
 use super::frame::Event;
+use super::header::JournalMark;
 use super::reader::{RawFrame, Reader};
 use super::totals::Totals;
 use crate::Error;

@@ -5,9 +5,9 @@ use std::io;
 use std::path::Path;
 
 use super::checkpoint::Checkpoint;
-use super::file::JournalMark;
 use super::folder::{self, FolderKind, JOURNAL};
 use super::frame::Event;
+use super::header::JournalMark;
 use super::labels::Labels;
 use super::reader::Reader;
 use crate::error::Result;
