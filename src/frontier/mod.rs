@@ -15,6 +15,7 @@ mod complete;
 mod known_pages;
 mod lease;
 mod open;
+mod pacing;
 mod put;
 mod rekey;
 mod reorder;
@@ -77,7 +78,7 @@ use crate::stats::{Counters, Counts, Stats};
 
 pub(crate) struct Core {
     store: Box<dyn Store>,
-    pub schedule: Schedule,
+    schedule: Schedule,
     order: Order,
     tables: HostTables,
     /// The hosts of all seeds.

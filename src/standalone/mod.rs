@@ -14,7 +14,6 @@ use std::time::SystemTime;
 pub use self::request::{Lease, Next, Request};
 use self::store::{OpenStore, StoreKind};
 use crate::error::Result;
-use crate::frontier::schedule::Work;
 use crate::frontier::sink::Record;
 use crate::frontier::{Batch, Core, Demand, Entry, Finished, LinkOptions, NextUrl, QueueId, Time, Wait};
 use crate::policy::Role;
@@ -148,7 +147,7 @@ impl Frontier {
         if frontier != self.id {
             return Err(Error::LeaseLost(entry.url));
         }
-        let queue = self.store.core.schedule.end(id, Time::now()).queue;
+        let queue = self.store.core.end_flight(id, Time::now());
         let result = self.store.unless_failed(|store| {
             if store.core.is_leased(&entry) {
                 work(&mut store.core, &entry)
@@ -171,7 +170,7 @@ fn lease_next(store: &mut OpenStore, frontier: u64) -> Result<Next> {
     let now = Time::now();
     while let Some(queue) = store.core.next_turn(now) {
         let core = &mut store.core;
-        if !core.owns(queue) || is_over_budget(core, queue) || !core.has_waiting(queue) {
+        if !core.owns(queue) || core.is_over_budget(queue, 0) || !core.has_waiting(queue) {
             continue;
         }
         match core.lease(queue, now)? {
@@ -183,30 +182,24 @@ fn lease_next(store: &mut OpenStore, frontier: u64) -> Result<Next> {
             }
             NextUrl::Leased(entry) => {
                 let referrer = core.referrer_of(&entry)?;
-                let (id, _) = core.schedule.start(queue, Work::Page, now);
-                core.schedule.arrived(queue, now);
+                let id = core.start_unwatched_flight(queue, now);
                 line_up(core, queue);
                 return Ok(Next::Ready(Lease { frontier, id, entry, referrer }));
             }
-            NextUrl::DueAt(due) => core.schedule.line_up(queue, due),
+            NextUrl::DueAt(due) => core.line_up_for(queue, due),
             NextUrl::Nothing => {}
         }
     }
     let core = &mut store.core;
-    if core.schedule.is_drained() && !core.has_work_elsewhere() && core.next_in_calendar().is_none() {
+    if core.schedule().is_drained() && !core.has_work_elsewhere() && core.next_in_calendar().is_none() {
         return Ok(Next::Done);
     }
-    let until_next_url = core.schedule.next_due().unwrap_or(Time::NEVER).since(Time::now());
+    let until_next_url = core.next_turn_at().unwrap_or(Time::NEVER).since(Time::now());
     Ok(Next::Wait(until_next_url.min(store.longest_wait())))
 }
 
-fn is_over_budget(core: &Core, queue: QueueId) -> bool {
-    let taken = core.facts(queue).finished + u64::from(core.schedule.in_flight_to(queue));
-    core.schedule.max_pages(queue).is_some_and(|budget| taken >= budget)
-}
-
 fn line_up(core: &mut Core, queue: QueueId) {
-    let is_over_budget = is_over_budget(core, queue);
+    let is_over_budget = core.is_over_budget(queue, 0);
     core.line_up(queue, Demand { wants_urls: !is_over_budget, is_given_up: is_over_budget, ..Demand::default() });
 }
 

@@ -54,7 +54,7 @@ impl Dispatcher {
 
     /// Ends the assignment of a page.
     pub fn complete(&mut self, lease: FlightId, entry: Entry, outcome: Outcome, now: Time) -> Result<()> {
-        let (host, answer) = self.end_flight(lease, entry, outcome, now)?;
+        let (host, answer) = self.end_request(lease, entry, outcome, now)?;
         if answer.outcome.page.error_kind == Some(ErrorKind::PrivateAddress) {
             self.record_or_retry(host, answer.entry, answer.outcome, now)?;
         } else {
@@ -68,20 +68,17 @@ impl Dispatcher {
     }
 
     /// Frees the slot of a page or a probe, and gives its host the pace that the answer calls for.
-    pub(super) fn end_flight(
+    pub(super) fn end_request(
         &mut self,
         lease: FlightId,
         entry: Entry,
         outcome: Outcome,
         now: Time,
     ) -> Result<(QueueId, Answer)> {
-        let flight = self.core.schedule.end(lease, now);
+        let flight = self.core.end_request(lease, outcome.server_address, now);
         let (host, mut answer) = (flight.queue, Answer::new(entry, outcome, lease, &flight, now));
         answer.was_excused = self.watches.was_excused(host, &answer.entry);
-        let Outcome { page, server_address, retry_after, received_at, .. } = &answer.outcome;
-        if server_address.is_some() {
-            self.core.schedule.set_address(host, *server_address);
-        }
+        let Outcome { page, retry_after, received_at, .. } = &answer.outcome;
         self.obey_retry_after(host, *retry_after, now)?;
         let names_no_wait = retry_after.is_none_or(|wait| wait.is_zero());
         if answer.was_excused && !answer.likeness.is_failure() {
@@ -92,9 +89,9 @@ impl Dispatcher {
         let has_relented = self.watches.get(host).is_some_and(|watch| watch.has_relented);
         let tells_of_pace = (is_first_refusal || has_relented) && self.parked.get(host).is_none();
         if answer.is_rate_limit() && names_no_wait && tells_of_pace {
-            self.core.schedule.slow_down(host, answer.delay);
+            self.core.slow_down(host, answer.delay);
         } else if !answer.likeness.is_failure() && page.status.is_some() {
-            self.core.schedule.answered(&flight, *received_at);
+            self.core.note_good_answer(&flight, *received_at);
             self.parked.note_answer(host, answer.url().secure);
         }
         Ok((host, answer))
@@ -148,7 +145,7 @@ impl Dispatcher {
     /// Ends the assignment of a request for robots.txt.
     pub fn answer(&mut self, lease: FlightId, request: RobotsRequest, answer: RobotsAnswer, now: Time) -> Result<()> {
         // After a redirect, the host that was asked is not the one whose robots.txt it is.
-        let host = self.core.schedule.end(lease, now).queue;
+        let host = self.core.end_flight(lease, now);
         let owner = self.core.queue_id(Parts::of(&request.asked).host);
         match answer {
             _ if request.purpose == Purpose::ProbeNetwork => {
@@ -165,7 +162,7 @@ impl Dispatcher {
                 self.wake(target);
             }
             RobotsAnswer::Private if host == owner && request.purpose == Purpose::Rules => {
-                let until = now + self.core.schedule.delay(owner) + PRIVATE_LIFETIME;
+                let until = now + self.core.schedule().delay(owner) + PRIVATE_LIFETIME;
                 self.origins.learn(owner, Parts::of(&request.asked).secure, None, until);
                 self.unpark(owner, now)?;
             }
@@ -180,7 +177,7 @@ impl Dispatcher {
                 self.obey_retry_after(host, retry_after, now)?;
                 if is_transient && !request.is_last_try() {
                     let failures = request.failures + 1;
-                    self.core.schedule.pause(host, now + back_off(failures));
+                    self.core.back_off(host, now + back_off(failures));
                     self.origins.send(host, RobotsRequest { failures, ..request });
                 } else {
                     self.give_up_robots(owner, &request, &problem, now)?;
@@ -224,7 +221,7 @@ impl Dispatcher {
         }
         self.origins.give_up(owner, secure);
         // Only a new answer over the other scheme shows that this is no outage of the whole host.
-        self.origins.forget_older(owner, !secure, request.asked_at + LIFETIME + self.core.schedule.delay(owner));
+        self.origins.forget_older(owner, !secure, request.asked_at + LIFETIME + self.core.schedule().delay(owner));
         if self.parked.get(owner).is_some() {
             self.probe_has_failed(owner, secure, request.asked_at, now);
             return Ok(());
@@ -251,12 +248,11 @@ impl Dispatcher {
             let host = self.core.queue_id(origin.host);
             self.note_new_rules(host);
             if self.settings.continuous {
-                self.core.schedule.forget_crawl_delay(host);
+                self.core.replace_crawl_delay(host, crawl_delay, now);
+            } else {
+                self.core.obey_crawl_delay(host, crawl_delay, now);
             }
-            if let Some(delay) = crawl_delay {
-                self.core.schedule.set_crawl_delay(host, delay, now);
-            }
-            self.origins.learn(host, origin.secure, rules.clone(), now + self.core.schedule.delay(host) + LIFETIME);
+            self.origins.learn(host, origin.secure, rules.clone(), now + self.core.schedule().delay(host) + LIFETIME);
             // A host that is asked only for assets or a sitemap is not part of the site.
             if self.settings.sitemaps && self.policy.seeds.in_scope(origin, Role::Sitemap) {
                 self.admit_sitemaps(origin, sitemaps, now)?;

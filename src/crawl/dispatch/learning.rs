@@ -90,7 +90,7 @@ impl Dispatcher {
         if now >= self.learning.next_store {
             self.store_rules(now)?;
         }
-        if self.learning.owes_urls() && (now >= self.learning.next_requeue || self.core.schedule.is_drained()) {
+        if self.learning.owes_urls() && (now >= self.learning.next_requeue || self.core.schedule().is_drained()) {
             let hosts = std::mem::take(&mut self.learning.owed_hosts);
             let mut is_owed = |Waiting { entry, .. }: &Waiting| {
                 hosts.contains(queue_name(&entry.url)) && !self.learning.upholds_verdict_on(entry)

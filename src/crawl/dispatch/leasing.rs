@@ -26,22 +26,16 @@ enum LeasedFor {
 }
 
 impl Dispatcher {
-    pub(super) fn has_spent_budget(&self, host: QueueId) -> bool {
-        self.core.schedule.max_pages(host).is_some_and(|budget| self.core.facts(host).finished >= budget)
-    }
-
     /// Whether the host's budget is spent, or will be by the requests that have no outcome yet.
     pub(super) fn is_over_budget(&self, host: QueueId) -> bool {
-        let Some(budget) = self.core.schedule.max_pages(host) else { return false };
-        let unfinished = self.core.schedule.in_flight_to(host) as usize + self.watches.held(host);
-        self.core.facts(host).finished + unfinished as u64 >= budget
+        self.core.is_over_budget(host, self.watches.held(host))
     }
 
     /// Whether the host's budget lets none of its URLs be fetched. It does not count the visits to known pages.
     pub(super) fn is_held_by_budget(&self, host: QueueId) -> bool {
         let may_have_known_pages =
             (self.refreshing.timetable.is_active() || self.catching_up.has_pages) && self.core.has_early_urls(host);
-        self.is_over_budget(host) && !(may_have_known_pages && self.has_spent_budget(host))
+        self.is_over_budget(host) && !(may_have_known_pages && self.core.has_spent_budget(host))
     }
 
     /// Whether `--max-pages` allows another page, besides those in flight.
@@ -50,7 +44,7 @@ impl Dispatcher {
     }
 
     pub(super) fn has_room_beyond(&self, pages: u64) -> bool {
-        let taken = self.pages_finished() + u64::from(self.core.schedule.flights().pages()) + pages;
+        let taken = self.pages_finished() + u64::from(self.core.schedule().flights().pages()) + pages;
         self.settings.max_pages.is_none_or(|most| taken < most)
     }
 
@@ -66,7 +60,7 @@ impl Dispatcher {
     pub(super) fn wake(&mut self, host: QueueId) {
         let holds_answers = self.watches.held(host) > 0;
         let must_look_at_held =
-            holds_answers && self.core.schedule.in_flight_to(host) == 0 && !self.watches.is_probing(host);
+            holds_answers && self.core.schedule().in_flight_to(host) == 0 && !self.watches.is_probing(host);
         let has_request = self.origins.has_request(host) || self.watches.has_probe_to_send(host) || must_look_at_held;
         let parked = self.parked.get(host);
         let tries_page = parked.is_some_and(|parked| parked.may_try_page);
@@ -114,7 +108,7 @@ impl Dispatcher {
             None if work == Work::Page => self.wait = None,
             _ => {}
         }
-        let (id, grace) = self.core.schedule.start(host, work, now);
+        let (id, grace) = self.core.start_flight(host, work, now);
         self.wake(host);
         Assignment { id, host, grace, kind, fence: self.core.fence() }
     }
@@ -123,15 +117,14 @@ impl Dispatcher {
     fn resolve(&mut self, host: QueueId) -> Option<TaskKind> {
         let origin = self.origin(host, false);
         let Some(address) = Parts::of(&origin).address() else { return Some(TaskKind::Resolve(origin)) };
-        self.core.schedule.set_address(host, Some(address.to_canonical()));
+        self.core.set_address(host, address.to_canonical());
         self.wake(host);
         None
     }
 
     /// Ends the assignment of a [`TaskKind::Resolve`].
     pub fn resolved(&mut self, lease: FlightId, address: Option<IpAddr>, now: Time) {
-        let host = self.core.schedule.end(lease, now).queue;
-        self.core.schedule.set_address(host, address);
+        let host = self.core.end_lookup(lease, address, now);
         self.wake(host);
     }
 
@@ -139,7 +132,7 @@ impl Dispatcher {
     fn next_task(&mut self, host: QueueId, now: Time) -> Result<Option<TaskKind>> {
         if !self.core.owns(host) {
             return Ok(None);
-        } else if self.core.schedule.needs_address(host) {
+        } else if self.core.schedule().needs_address(host) {
             return Ok(self.resolve(host));
         } else if let Some(request) = self.origins.take_request(host) {
             return Ok(Some(TaskKind::Robots(request)));
@@ -160,7 +153,7 @@ impl Dispatcher {
         }
         match if has_page { self.take_next(host, now)? } else { NextUrl::Nothing } {
             NextUrl::Leased(entry) => return self.check_leased_url(host, entry, LeasedFor::Fetching, now),
-            NextUrl::DueAt(due) => self.core.schedule.line_up(host, due),
+            NextUrl::DueAt(due) => self.core.line_up_for(host, due),
             NextUrl::Nothing => {}
         }
         let held = self.watches.held(host);
@@ -219,7 +212,7 @@ impl Dispatcher {
                 self.refuse(host, entry, Refusal::SetAside, &action.rule(), now)?;
             }
             // It makes way for the known pages behind it.
-            None if !is_known && purpose == LeasedFor::Fetching && self.has_spent_budget(host) => {
+            None if !is_known && purpose == LeasedFor::Fetching && self.core.has_spent_budget(host) => {
                 self.move_to(host, entry, entry.ticket.band.max(Band::Normal), entry.ticket.metadata.clone(), now)?;
             }
             None => return Ok(false),
@@ -300,7 +293,7 @@ impl Dispatcher {
 
     /// Ends the assignment of a [`TaskKind::Check`].
     pub fn checked(&mut self, lease: FlightId, entry: Entry, forbidding_rule: Option<String>, now: Time) -> Result<()> {
-        let host = self.core.schedule.end(lease, now).queue;
+        let host = self.core.end_flight(lease, now);
         match forbidding_rule {
             _ if !self.core.is_leased(&entry) => {}
             Some(rule) => self.forbid(host, entry, &rule, now)?,
@@ -315,17 +308,17 @@ impl Dispatcher {
 
     /// The response of `lease` has to wait for the slow lane.
     pub fn note_queued(&mut self, lease: FlightId) {
-        self.core.schedule.note_queued(lease);
+        self.core.note_queued(lease);
     }
 
     /// The leases that must make way for other hosts. Each is ended by [`Self::withdraw`], unless it ends first.
     pub fn withdraw_slow(&mut self, now: Time) -> Vec<FlightId> {
-        if self.has_room_for_page() { self.core.schedule.withdraw_slow(now) } else { Vec::new() }
+        if self.has_room_for_page() { self.core.withdraw_slow_flights(now) } else { Vec::new() }
     }
 
     /// Ends a lease whose work was broken off. The work waits for its next turn, and no try is counted.
     pub fn withdraw(&mut self, lease: FlightId, kind: TaskKind, now: Time) {
-        let host = self.core.schedule.end(lease, now).queue;
+        let host = self.core.end_flight(lease, now);
         match kind {
             TaskKind::Page { entry, .. } | TaskKind::Check { entry, .. } => self.core.give_back(host, &entry),
             TaskKind::Robots(request) => self.origins.send(host, request),
@@ -337,7 +330,7 @@ impl Dispatcher {
 
     /// Ends a lease that has no outcome. Its URL stays pending for the next run.
     pub fn abandon(&mut self, lease: FlightId, now: Time) {
-        let flight = self.core.schedule.end(lease, now);
+        let flight = self.core.end_request(lease, None, now);
         if flight.work == Work::Robots {
             self.watches.withdraw_probe(flight.queue);
         }
@@ -346,7 +339,7 @@ impl Dispatcher {
 
     /// The request that `host` last started has reached it.
     pub fn arrived(&mut self, host: QueueId, at: Time) {
-        self.core.schedule.arrived(host, at);
+        self.core.note_arrival(host, at);
         self.wake(host);
     }
 }

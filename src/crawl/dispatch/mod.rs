@@ -266,21 +266,21 @@ impl Dispatcher {
         if !self.waiting_for_room.is_empty() && self.has_room_beyond(self.watches.held_pages()) {
             return Some(Time::ZERO);
         }
-        self.core.schedule.next_due().filter(|_| self.has_room_for_page())
+        self.core.next_turn_at().filter(|_| self.has_room_for_page())
     }
 
     /// Says how many hosts can keep their connections.
     pub fn limit_working_set(&mut self, hosts: usize) {
-        self.core.schedule.limit_working_set(hosts);
+        self.core.limit_working_set(hosts);
     }
 
     /// The name of `host`, if no further request to it is expected soon.
     pub fn name_if_resting(&self, host: QueueId) -> Option<&str> {
-        if self.core.schedule.is_working(host) { None } else { Some(self.core.queue_name(host)) }
+        if self.core.schedule().is_working(host) { None } else { Some(self.core.queue_name(host)) }
     }
 
     pub fn in_flight(&self) -> u32 {
-        self.core.schedule.flights().len()
+        self.core.schedule().flights().len()
     }
 
     pub fn pages_finished(&self) -> u64 {
@@ -307,7 +307,7 @@ impl Dispatcher {
             || self.learning.owes_urls()
             || self.refreshing.has_work()
             || self.has_unchecked_seeds();
-        self.core.schedule.is_drained()
+        self.core.schedule().is_drained()
             && !has_work_to_come
             && !has_parked_hosts
             && self.watches.all_held() == 0
@@ -315,14 +315,11 @@ impl Dispatcher {
     }
 
     pub fn bottleneck(&mut self) -> Bottleneck {
-        let waits_for_ever = self.stays_alive() && !self.parked.is_empty() && self.core.schedule.has_only_probes();
+        let waits_for_ever = self.stays_alive() && !self.parked.is_empty() && self.core.schedule().has_only_probes();
         if self.is_waiting_for_hosts() || waits_for_ever {
             return Bottleneck::Outage;
-        } else if self.core.schedule.is_drained() && self.core.has_work_elsewhere() {
-            return Bottleneck::Others;
         }
-        let has_waiting = self.counters().get(Counter::Pending) > u64::from(self.in_flight());
-        self.core.schedule.bottleneck(has_waiting)
+        self.core.bottleneck()
     }
 
     pub fn counters(&self) -> &Counters {

@@ -154,14 +154,14 @@ impl Dispatcher {
         let first_probe = now + parked.probe_gap(now);
         self.parked.hosts.insert(host, parked);
         self.parked.plan_probe(host, first_probe);
-        self.core.schedule.set_parked(host, true);
+        self.core.set_parked(host, true);
     }
 
     /// Lets the host be asked for its pages again, if it is parked.
     pub(super) fn unpark(&mut self, host: QueueId, now: Time) -> Result<()> {
         let Some(parked) = self.parked.hosts.remove(&host) else { return Ok(()) };
         self.parked.probes.remove(&(parked.next_probe, host));
-        self.core.schedule.set_parked(host, false);
+        self.core.set_parked(host, false);
         self.origins.reopen(host);
         // A wall that has stood since the run began may have covered robots.txt too, which then allowed everything.
         if parked.wall.is_some_and(|wall| !wall.is_failure()) && !self.watches.has_good_page(host) {
@@ -199,7 +199,7 @@ impl Dispatcher {
     /// Leases the host's next URL. Of a parked host's, that is one which has not met the wall, while there are any.
     pub(super) fn take_next(&mut self, host: QueueId, now: Time) -> Result<NextUrl> {
         // Only known pages pass a budget, and they are never in a later band.
-        let last_band = if self.has_spent_budget(host) { Band::Preferred } else { Band::Last };
+        let last_band = if self.core.has_spent_budget(host) { Band::Preferred } else { Band::Last };
         let mut next = self.core.lease_up_to(host, last_band, now)?;
         let Some(parked) = self.parked.get_mut(host) else { return Ok(next) };
         let mut passed_over = Vec::new();
@@ -221,12 +221,12 @@ impl Dispatcher {
 
     /// Lines up the next probe of a parked host, and plans the one after.
     pub(super) fn probe_parked(&mut self, host: QueueId, now: Time) {
-        let allowed_at = self.core.schedule.allowed_at(host);
+        let allowed_at = self.core.schedule().allowed_at(host);
         if allowed_at > now {
             return self.parked.plan_probe(host, allowed_at);
         }
         let has_work = self.core.facts(host).pending > 0 && !self.is_held_by_budget(host);
-        let is_busy = self.core.schedule.in_flight_to(host) > 0
+        let is_busy = self.core.schedule().in_flight_to(host) > 0
             || self.origins.has_request(host)
             || self.watches.is_probing(host);
         let QueueFacts { has_http, has_https, .. } = *self.core.facts(host);

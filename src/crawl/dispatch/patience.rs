@@ -53,7 +53,7 @@ impl Dispatcher {
         let fetched = self.counters().get(Counter::Fetched);
         let has_parked_hosts = !self.parked.is_empty();
         self.wait.take_if(|wait| !has_parked_hosts || wait.fetched != fetched);
-        if has_parked_hosts && self.wait.is_none() && !self.stays_alive() && self.core.schedule.has_only_probes() {
+        if has_parked_hosts && self.wait.is_none() && !self.stays_alive() && self.core.schedule().has_only_probes() {
             let network = Network::Unknown;
             self.wait =
                 Some(Wait { since: now, fetched, network, next_look: now, is_announced: false, is_over: false });
@@ -62,7 +62,7 @@ impl Dispatcher {
         if self.wait.as_ref().is_some_and(|wait| wait.is_over) {
             return Time::NEVER;
         }
-        while let Some((due, host)) = self.parked.next_probe().filter(|_| self.core.schedule.has_room_for_probe()) {
+        while let Some((due, host)) = self.parked.next_probe().filter(|_| self.core.schedule().has_room_for_probe()) {
             if due > now {
                 return due.min(next_look);
             }
@@ -89,7 +89,8 @@ impl Dispatcher {
         let (mut known, mut strangers) = (Vec::new(), 0);
         for (host, parked) in self.parked.iter() {
             let has_had_last_probe = matches!(wait.network, Network::Up(time) if parked.last_failed_probe >= time);
-            if self.core.facts(host).pending == 0 || (self.has_spent_budget(host) && self.is_held_by_budget(host)) {
+            if self.core.facts(host).pending == 0 || (self.core.has_spent_budget(host) && self.is_held_by_budget(host))
+            {
                 continue;
             } else if parked.had_answered {
                 known.push(parked);
@@ -121,7 +122,7 @@ impl Dispatcher {
             wait.is_announced = true;
             tracing::warn!("no host answers any more; waiting up to {patience} (--patience) for the network or DNS");
         }
-        if is_due && self.core.schedule.allowed_at(known_host) <= now {
+        if is_due && self.core.schedule().allowed_at(known_host) <= now {
             wait.network = Network::Asked;
             let origin = self.origin(known_host, self.parked.answered_securely(known_host) == Some(true));
             self.origins.send(known_host, RobotsRequest::new(Parts::of(&origin), Purpose::ProbeNetwork, 0, now));

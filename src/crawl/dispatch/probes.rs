@@ -85,7 +85,7 @@ impl Dispatcher {
 
     /// Ends the assignment of a [`TaskKind::Probe`].
     pub fn probed(&mut self, lease: FlightId, entry: Entry, outcome: Outcome, now: Time) -> Result<()> {
-        let (host, answer) = self.end_flight(lease, entry, outcome, now)?;
+        let (host, answer) = self.end_request(lease, entry, outcome, now)?;
         let Some(Probe { question, likeness, is_urgent, .. }) = self.watches.of(host).probe.take() else {
             return Ok(());
         };

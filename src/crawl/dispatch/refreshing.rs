@@ -191,7 +191,7 @@ impl Dispatcher {
     }
 
     fn has_only_passes_left(&self) -> bool {
-        self.core.schedule.is_drained() && !self.settings.continuous
+        self.core.schedule().is_drained() && !self.settings.continuous
     }
 
     /// The robots.txt of `host` has been read. It may allow URLs that it has blocked before.
@@ -204,7 +204,7 @@ impl Dispatcher {
     /// How long the rules of `host` are used before robots.txt is read again, if that is less than usual.
     pub(super) fn short_life_of_rules(&self, host: QueueId) -> Option<Duration> {
         let intervals = self.refreshing.timetable.intervals.filter(|_| self.settings.continuous)?;
-        Some(intervals.shortest.max(self.core.schedule.delay(host) * 4).max(Duration::from_secs(1)))
+        Some(intervals.shortest.max(self.core.schedule().delay(host) * 4).max(Duration::from_secs(1)))
     }
 
     pub(super) fn take_claims(&mut self, claims: &[Claim]) {

@@ -104,7 +104,7 @@ impl Dispatcher {
         if answer.outcome.page.status == Some(503) {
             unavailable.insert(answer.entry.ticket.id, answer.delay);
         } else if let Some(delay) = unavailable.remove(&answer.entry.ticket.id) {
-            self.core.schedule.slow_down(host, delay);
+            self.core.slow_down(host, delay);
         }
     }
 
@@ -128,7 +128,7 @@ impl Dispatcher {
                 }
             }
             let pages = self.watches.take(host, |held| held.take_numbers(&leading_on));
-            is_urgent |= pages.is_empty() && self.core.schedule.in_flight_to(host) == 0;
+            is_urgent |= pages.is_empty() && self.core.schedule().in_flight_to(host) == 0;
             self.accept(host, pages, now)?;
         }
         let held = &self.watches.of(host).held;
@@ -176,8 +176,8 @@ impl Dispatcher {
     ) -> Result<()> {
         // A wall that comes back may be the site's way to ask for a slower pace.
         if self.watches.of(host).held.is_like_last_wall(&likeness) {
-            let delay = self.core.schedule.delay(host);
-            self.core.schedule.slow_down(host, delay);
+            let delay = self.core.schedule().delay(host);
+            self.core.slow_down(host, delay);
         }
         self.note_outage(host, secure, &problem, now)?;
         self.park(host, secure, problem, Some(likeness), good_page, now);
