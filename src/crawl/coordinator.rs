@@ -258,6 +258,10 @@ impl Coordinator {
                 self.dispatcher.attach(&request.url, attachments, now)?;
                 self.dispatcher.answer(lease, request, answer, now)?;
             }
+            Event::TrapProbed(lease, probe, answer) => {
+                self.end_task(lease);
+                self.dispatcher.trap_probed(lease, probe, answer, now);
+            }
             Event::Resolved(lease, address) => {
                 self.end_task(lease);
                 self.dispatcher.resolved(lease, address, now);

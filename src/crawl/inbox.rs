@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
-use super::dispatch::{Assignment, RobotsAnswer, RobotsRequest, TaskKind};
+use super::dispatch::{Assignment, RobotsAnswer, RobotsRequest, TaskKind, TrapAnswer, TrapProbe};
 use super::outcome::Visited;
 use crate::Error;
 use crate::frontier::schedule::FlightId;
@@ -36,6 +36,7 @@ pub(super) enum Event {
     Page(FlightId, Entry, Box<Visited>),
     Probed(FlightId, Entry, Box<Visited>),
     Robots(FlightId, RobotsRequest, RobotsAnswer, Attachments),
+    TrapProbed(FlightId, TrapProbe, TrapAnswer),
     Resolved(FlightId, Option<IpAddr>),
     /// With the rule of robots.txt that forbids the URL, if one does.
     Checked(FlightId, Entry, Option<String>),

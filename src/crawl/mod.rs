@@ -22,6 +22,7 @@ mod reading;
 mod robots;
 mod seed_feed;
 mod task;
+mod trap_probe;
 mod visit;
 
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Requests on the way to a robots.txt, judged by RFC 9309, section 2.3.1. Also probes, and matching costly rules.
+//! Requests on the way to a robots.txt, judged by RFC 9309, section 2.3.1. Also matching costly rules.
 
 use std::time::SystemTime;
 
@@ -8,11 +8,10 @@ use super::dispatch::{Purpose, RobotsAnswer, RobotsRequest, Rules};
 use super::lanes;
 use super::visit::Visitor;
 use crate::error::Result;
-use crate::extract::{Markup, Source, Wanted};
 use crate::fetch::{Arrival, Body, ErrorKind, Failure, ReachedBy, Response, decode, is_transient_status};
 use crate::normalize::{MAX_URL_BYTES, Parts, Resolver};
 use crate::output::{Attachments, Exchange};
-use crate::policy::{MAX_ROBOTS_BYTES, Policy, Robots, catch_all};
+use crate::policy::{MAX_ROBOTS_BYTES, Policy, Robots};
 
 /// Further `Sitemap` lines are left out, since the frontier admits them all in one step.
 const MAX_SITEMAPS: usize = 10_000;
@@ -52,14 +51,6 @@ fn by_status(response: &Response) -> RobotsAnswer {
     }
 }
 
-/// Whether the start of the page in `body` has a link to a deeper folder.
-fn leads_deeper(response: &Response, body: &Body) -> Result<bool> {
-    let Ok(text) = decode(body.load()?, &response.codings(), MAX_ROBOTS_BYTES) else { return Ok(false) };
-    let source = Source::new(&text.bytes, "text/html", false);
-    let links = Markup::scan(&source, Wanted::default()).links;
-    Ok(links.iter().any(|(href, _)| catch_all::leads_deeper(href, response.url().path())))
-}
-
 impl Visitor {
     /// Also gives the attachments of the response. The error is this machine's, and stops the crawl.
     pub async fn ask_robots(
@@ -79,10 +70,8 @@ impl Visitor {
                 Ok(response) => response,
                 Err(failure) => return Ok((failure.into(), Attachments::default())),
             };
-        let is_found = (200..300).contains(&response.status());
-        let has_rules = is_found && request.purpose == Purpose::Rules;
-        let may_be_trap = is_found && request.purpose == Purpose::ProbeTrap;
-        let body = if has_rules || may_be_trap {
+        let has_rules = (200..300).contains(&response.status()) && request.purpose == Purpose::Rules;
+        let body = if has_rules {
             self.fetcher.receive(&mut response, MAX_ROBOTS_BYTES).await?
         } else {
             self.fetcher.drain(&mut response, MAX_ROBOTS_BYTES).await
@@ -90,7 +79,6 @@ impl Visitor {
         let answer = match &body.failure {
             Some(failure) if !body.is_all_there_is(request.is_last_try()) => failure.clone().into(),
             _ if has_rules => self.read_robots(&response, &body)?,
-            _ if may_be_trap && leads_deeper(&response, &body)? => RobotsAnswer::LeadsDeeper,
             _ => by_status(&response),
         };
         let mut attachments = Attachments::default();

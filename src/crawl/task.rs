@@ -81,6 +81,10 @@ async fn work(
             let (answer, attachments) = Box::pin(visitor.ask_robots(request, policy, arrival)).await?;
             Ok(Event::Robots(assignment.id, request.clone(), answer, attachments))
         }
+        TaskKind::TrapProbe(probe) => {
+            let answer = Box::pin(visitor.probe_trap(probe, policy, arrival)).await?;
+            Ok(Event::TrapProbed(assignment.id, probe.clone(), answer))
+        }
         TaskKind::Resolve(origin) => {
             Ok(Event::Resolved(assignment.id, Box::pin(visitor.fetcher.address_of(origin)).await))
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::answer::Answer;
 use super::origins::{LIFETIME, MAX_HOPS};
-use super::{Dispatcher, Purpose, RobotsAnswer, RobotsRequest, revisits};
+use super::{Dispatcher, Purpose, RobotsAnswer, RobotsRequest, TaskKind, revisits};
 use crate::ErrorKind;
 use crate::crawl::outcome::Outcome;
 use crate::crawl::{hooks, paging};
@@ -155,10 +155,10 @@ impl Dispatcher {
                 };
                 self.network_probed(is_up, now);
             }
-            _ if request.purpose == Purpose::ProbeTrap => self.trap_has_told(host, &request.asked, &answer),
             RobotsAnswer::Redirect(url) if request.hops < MAX_HOPS => {
                 let target = self.core.queue_id(Parts::of(&url).host);
-                self.origins.send(target, RobotsRequest { url, hops: request.hops + 1, ..request });
+                let request = RobotsRequest { url, hops: request.hops + 1, ..request };
+                self.own_requests.add(target, TaskKind::Robots(request));
                 self.wake(target);
             }
             RobotsAnswer::Private if host == owner && request.purpose == Purpose::Rules => {
@@ -178,13 +178,14 @@ impl Dispatcher {
                 if is_transient && !request.is_last_try() {
                     let failures = request.failures + 1;
                     self.core.back_off(host, now + back_off(failures));
-                    self.origins.send(host, RobotsRequest { failures, ..request });
+                    let request = RobotsRequest { failures, ..request };
+                    self.own_requests.add(host, TaskKind::Robots(request));
                 } else {
                     self.give_up_robots(owner, &request, &problem, now)?;
                 }
             }
             RobotsAnswer::Rules { robots, sitemaps } => self.take_robots(owner, &request, robots, &sitemaps, now)?,
-            RobotsAnswer::Redirect(_) | RobotsAnswer::Private | RobotsAnswer::LeadsDeeper => {
+            RobotsAnswer::Redirect(_) | RobotsAnswer::Private => {
                 self.take_robots(owner, &request, Robots::default(), &[], now)?
             }
         }

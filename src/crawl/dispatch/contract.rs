@@ -89,6 +89,7 @@ impl Rig {
                 self.dispatcher().probed(lease, entry, outcome, Time::now()).unwrap();
                 return None;
             }
+            TaskKind::TrapProbe(_) => panic!("no page looks like a trap"),
             TaskKind::Check { .. } => panic!("the rules are not costly"),
             TaskKind::Resolve(_) => {
                 self.dispatcher().resolved(lease, Some([10, 0, 0, 1].into()), Time::now());

@@ -61,7 +61,7 @@ impl Dispatcher {
         let holds_answers = self.watches.held(host) > 0;
         let must_look_at_held =
             holds_answers && self.core.schedule().in_flight_to(host) == 0 && !self.watches.is_probing(host);
-        let has_request = self.origins.has_request(host) || self.watches.has_probe_to_send(host) || must_look_at_held;
+        let has_request = self.own_requests.has_any(host) || self.watches.has_probe_to_send(host) || must_look_at_held;
         let parked = self.parked.get(host);
         let tries_page = parked.is_some_and(|parked| parked.may_try_page);
         let demand = Demand {
@@ -99,7 +99,7 @@ impl Dispatcher {
     fn start(&mut self, host: QueueId, kind: TaskKind, now: Time) -> Assignment {
         let work = match kind {
             TaskKind::Page { .. } => Work::Page,
-            TaskKind::Robots(_) | TaskKind::Probe(_) => Work::Robots,
+            TaskKind::Robots(_) | TaskKind::Probe(_) | TaskKind::TrapProbe(_) => Work::Robots,
             TaskKind::Check { .. } => Work::Check,
             TaskKind::Resolve(_) => Work::Resolve,
         };
@@ -134,8 +134,8 @@ impl Dispatcher {
             return Ok(None);
         } else if self.core.schedule().needs_address(host) {
             return Ok(self.resolve(host));
-        } else if let Some(request) = self.origins.take_request(host) {
-            return Ok(Some(TaskKind::Robots(request)));
+        } else if let Some(request) = self.own_requests.take_oldest(host) {
+            return Ok(Some(request));
         } else if let Some(probe) = self.send_probe(host, now) {
             return Ok(Some(probe));
         }
@@ -321,7 +321,7 @@ impl Dispatcher {
         let host = self.core.end_flight(lease, now);
         match kind {
             TaskKind::Page { entry, .. } | TaskKind::Check { entry, .. } => self.core.give_back(host, &entry),
-            TaskKind::Robots(request) => self.origins.send(host, request),
+            TaskKind::Robots(_) | TaskKind::TrapProbe(_) => self.own_requests.add(host, kind),
             TaskKind::Probe(_) => self.watches.withdraw_probe(host),
             TaskKind::Resolve(_) => {}
         }

@@ -14,6 +14,7 @@ mod learning;
 mod leasing;
 mod notices;
 mod origins;
+mod own_requests;
 mod parked;
 mod patience;
 mod probes;
@@ -41,6 +42,7 @@ use self::learning::Learning;
 use self::notices::Notices;
 use self::origins::Origins;
 pub(super) use self::origins::{Purpose, RobotsRequest, Rules};
+use self::own_requests::OwnRequests;
 use self::parked::ParkedHosts;
 use self::recorder::{Recorder, UrlId};
 use self::refreshing::Refreshing;
@@ -48,7 +50,7 @@ use self::reviews::Reviews;
 use self::traps::Traps;
 use self::visits::Visits;
 use self::watches::Watches;
-pub(super) use self::work::{Assignment, RobotsAnswer, TaskKind};
+pub(super) use self::work::{Assignment, RobotsAnswer, TaskKind, TrapAnswer, TrapProbe};
 use super::blocklist::Blocklist;
 use super::hooks::{LinkFilter, Receiver};
 use crate::error::Result;
@@ -79,6 +81,7 @@ pub(super) struct Dispatcher {
     link_filter: Option<LinkFilter>,
     has_login: HasLogin,
     origins: Origins,
+    own_requests: OwnRequests,
     /// The URLs that a [`TaskKind::Check`] has just allowed.
     allowed: HashSet<UrlId>,
     /// The provisional URLs that robots.txt has allowed, and that the next commit confirms, each with where it then waits.
@@ -175,6 +178,7 @@ impl Dispatcher {
             link_filter,
             has_login,
             origins: Origins::new(Spool::new(&settings.state)),
+            own_requests: OwnRequests::default(),
             allowed: HashSet::default(),
             confirming: Vec::new(),
             watches: Watches::default(),

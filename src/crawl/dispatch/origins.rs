@@ -1,6 +1,5 @@
 //! What is known of each origin's robots.txt, and the requests that will tell more.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,8 +37,6 @@ pub(in crate::crawl) enum Purpose {
     ProbeHost,
     /// To see whether any host can be reached.
     ProbeNetwork,
-    /// To see whether a folder answers every path. The request is for a made-up path, and `asked` is that folder.
-    ProbeTrap,
 }
 
 impl RobotsRequest {
@@ -107,9 +104,6 @@ struct HostOrigins {
 pub(super) struct Origins {
     /// By host.
     origins: Vec<HostOrigins>,
-    /// By the host that is to be asked, oldest first.
-    requests: BTreeMap<(QueueId, u64), RobotsRequest>,
-    requests_made: u64,
     rule_bytes: usize,
     spool: Spool,
 }
@@ -122,7 +116,7 @@ impl Origin {
 
 impl Origins {
     pub fn new(spool: Spool) -> Self {
-        Self { origins: Vec::new(), requests: BTreeMap::new(), requests_made: 0, rule_bytes: 0, spool }
+        Self { origins: Vec::new(), rule_bytes: 0, spool }
     }
 
     fn get(&self, host: QueueId, secure: bool) -> &Origin {
@@ -239,23 +233,6 @@ impl Origins {
                 self.set(host, secure, Origin::Unknown);
             }
         }
-    }
-
-    pub fn send(&mut self, host: QueueId, request: RobotsRequest) {
-        self.requests_made += 1;
-        self.requests.insert((host, self.requests_made), request);
-    }
-
-    fn first_request(&self, host: QueueId) -> Option<(QueueId, u64)> {
-        self.requests.range((host, 0)..(host + 1, 0)).next().map(|(&key, _)| key)
-    }
-
-    pub fn has_request(&self, host: QueueId) -> bool {
-        self.first_request(host).is_some()
-    }
-
-    pub fn take_request(&mut self, host: QueueId) -> Option<RobotsRequest> {
-        self.requests.remove(&self.first_request(host)?)
     }
 }
 

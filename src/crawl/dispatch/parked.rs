@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use super::answer::Answer;
 use super::good_pages::GoodPage;
 use super::watches::Question;
-use super::{Dispatcher, Purpose, RobotsRequest};
+use super::{Dispatcher, Purpose, RobotsRequest, TaskKind};
 use crate::crawl::likeness::Likeness;
 use crate::error::Result;
 use crate::frontier::{Entry, NextUrl, QueueFacts, QueueId, Time};
@@ -227,7 +227,7 @@ impl Dispatcher {
         }
         let has_work = self.core.facts(host).pending > 0 && !self.is_held_by_budget(host);
         let is_busy = self.core.schedule().in_flight_to(host) > 0
-            || self.origins.has_request(host)
+            || self.own_requests.has_any(host)
             || self.watches.is_probing(host);
         let QueueFacts { has_http, has_https, .. } = *self.core.facts(host);
         let answered_securely = self.parked.answered_securely(host);
@@ -244,7 +244,8 @@ impl Dispatcher {
                 (Some(_), _) if !self.origins.is_unreachable(host, secure) => parked.may_try_page = true,
                 _ => {
                     let origin = self.origin(host, secure);
-                    self.origins.send(host, RobotsRequest::new(Parts::of(&origin), Purpose::Rules, 0, now));
+                    let request = RobotsRequest::new(Parts::of(&origin), Purpose::Rules, 0, now);
+                    self.own_requests.add(host, TaskKind::Robots(request));
                 }
             }
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use indicatif::HumanCount;
 
 use super::parked::Parked;
-use super::{Dispatcher, Purpose, RobotsRequest};
+use super::{Dispatcher, Purpose, RobotsRequest, TaskKind};
 use crate::frontier::Time;
 use crate::normalize::Parts;
 use crate::stats::Counter;
@@ -125,7 +125,8 @@ impl Dispatcher {
         if is_due && self.core.schedule().allowed_at(known_host) <= now {
             wait.network = Network::Asked;
             let origin = self.origin(known_host, self.parked.answered_securely(known_host) == Some(true));
-            self.origins.send(known_host, RobotsRequest::new(Parts::of(&origin), Purpose::ProbeNetwork, 0, now));
+            let request = RobotsRequest::new(Parts::of(&origin), Purpose::ProbeNetwork, 0, now);
+            self.own_requests.add(known_host, TaskKind::Robots(request));
             self.wake(known_host);
         }
         true

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::origins::{RobotsRequest, Verdict};
-use super::{Dispatcher, Purpose, RobotsAnswer};
+use super::origins::Verdict;
+use super::{Dispatcher, TaskKind, TrapAnswer, TrapProbe};
+use crate::frontier::schedule::FlightId;
 use crate::frontier::{QueueId, Time};
 use crate::normalize::Parts;
 use crate::policy::catch_all::folder_of;
@@ -42,21 +43,23 @@ impl Dispatcher {
             return;
         }
         folders.insert(root.as_str().into(), false);
-        let verdict = self.origins.verdict(host, Parts::of(&made_up), &mut { MAX_MATCHING }, now);
+        let mut time_left = MAX_MATCHING;
+        let verdict = self.origins.verdict(host, Parts::of(&made_up), &mut time_left, now);
         if self.settings.ignore_robots || matches!(verdict, Verdict::Allowed) {
-            let request =
-                RobotsRequest { url: made_up, asked: root, ..RobotsRequest::new(url, Purpose::ProbeTrap, 0, now) };
-            self.origins.send(host, request);
+            self.own_requests.add(host, TaskKind::TrapProbe(TrapProbe { url: made_up, folder: root }));
         }
     }
 
-    pub(super) fn trap_has_told(&mut self, host: QueueId, root: &str, answer: &RobotsAnswer) {
+    /// Ends the assignment of a [`TaskKind::TrapProbe`].
+    pub fn trap_probed(&mut self, lease: FlightId, probe: TrapProbe, answer: TrapAnswer, now: Time) {
+        let host = self.core.end_flight(lease, now);
         let folders = self.traps.0.entry(host).or_default();
         match answer {
-            RobotsAnswer::LeadsDeeper => folders.insert(root.into(), true),
-            // The next suspected page brings another test.
-            RobotsAnswer::Unavailable { is_transient: true, .. } => folders.remove(root),
-            _ => None,
-        };
+            TrapAnswer::Trap => _ = folders.insert(probe.folder.into(), true),
+            TrapAnswer::NoTrap => {}
+            // The next suspected page brings another probe.
+            TrapAnswer::TryAgain => _ = folders.remove(probe.folder.as_str()),
+        }
+        self.wake(host);
     }
 }

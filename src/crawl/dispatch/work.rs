@@ -1,4 +1,4 @@
-//! What the dispatcher hands to a task, and what a request for robots.txt comes to.
+//! What the dispatcher hands to a task, and what a request for robots.txt or a trap's probe comes to.
 
 use std::time::Duration;
 
@@ -29,6 +29,7 @@ pub(in crate::crawl) enum TaskKind {
     /// Asking for this URL only to see whether its host has a wall. The answer gets no record.
     Probe(Entry),
     Robots(RobotsRequest),
+    TrapProbe(TrapProbe),
     /// Matching the URL against rules that would hold up the frontier's thread.
     Check {
         entry: Entry,
@@ -44,8 +45,6 @@ pub(in crate::crawl) enum RobotsAnswer {
         sitemaps: Vec<String>,
     },
     Redirect(String),
-    /// A made-up path has given a page with links to deeper folders.
-    LeadsDeeper,
     /// The address guard refused the request. Each page of that host will say so in its record.
     Private,
     Unavailable {
@@ -55,4 +54,20 @@ pub(in crate::crawl) enum RobotsAnswer {
         has_status: bool,
         retry_after: Option<Duration>,
     },
+}
+
+/// A request for a made-up path, to see whether a folder answers every path.
+#[derive(Clone)]
+pub(in crate::crawl) struct TrapProbe {
+    pub url: String,
+    /// The URL of the folder that is suspected.
+    pub(super) folder: String,
+}
+
+pub(in crate::crawl) enum TrapAnswer {
+    /// The made-up path has given a page with links to deeper folders.
+    Trap,
+    NoTrap,
+    /// The request has failed in a way that may pass.
+    TryAgain,
 }
