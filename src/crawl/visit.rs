@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use reqwest::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderName, HeaderValue, REFRESH, SET_COOKIE};
+use reqwest::header::{CONTENT_TYPE, HeaderName, REFRESH, SET_COOKIE};
 use serde_json::Value;
 
 use super::bot_check;
@@ -17,6 +17,7 @@ use crate::error::{IoContext, Result};
 use crate::extract::{RobotsDirectives, refresh_target};
 use crate::fetch::{
     Arrival, ErrorKind, Failure, Fetcher, Logins, ReachedBy, Response, SocketBudget, Validators, is_transient_status,
+    mark_as_probe,
 };
 use crate::frontier::{Entry, Time};
 use crate::output::{Attacher, Attachments, Exchange, Page, Sameness, Series};
@@ -98,7 +99,7 @@ impl Visitor {
         let validators = memo.as_ref().and_then(|memo| memo.validators(owed, self.attacher.needs_every_body()));
         let mut conditions = validators.map(Validators::conditions).unwrap_or_default();
         if is_probe {
-            conditions.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+            mark_as_probe(&mut conditions);
         }
         let role = entry.ticket.class.role;
         let reached_by =

@@ -52,6 +52,8 @@ const DRAIN_TIME: Duration = Duration::from_millis(500);
 const REDIRECT_BODY_TIME: Duration = Duration::from_secs(2);
 /// How often a request that an HTTP/2 server has turned away is sent again, as part of the same try.
 const MAX_RESENDS: u32 = 20;
+/// It follows the URL in the log, since a probe mostly asks for a URL that has been asked for before.
+const PROBE_NOTE: &str = "  (probe: checking that the site still gives its pages)";
 /// Each resend waits this much longer than the one before. The first is routine, and does not wait.
 const RESEND_PAUSE: Duration = Duration::from_millis(10);
 const REMEMBERED_PROTOCOLS: usize = 10_000;
@@ -106,6 +108,15 @@ pub(crate) struct Arrival<F> {
     pub grace: Duration,
     /// Called on arrival.
     pub notify: F,
+}
+
+/// Makes a request a probe for a wall: no cache may answer it, and its line in the log says what it is.
+pub(crate) fn mark_as_probe(conditions: &mut HeaderMap) {
+    conditions.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+}
+
+fn is_probe(conditions: &HeaderMap) -> bool {
+    conditions.contains_key(header::CACHE_CONTROL)
 }
 
 impl Fetcher {
@@ -167,11 +178,11 @@ impl Fetcher {
             Some(Arrival { grace, notify }) => Box::pin(arrival::watch(request, grace, notify)).await,
             None => request.await,
         };
+        let millis = started.elapsed().as_millis();
+        let note = if is_probe(conditions) { PROBE_NOTE } else { "" };
         match &result {
-            Ok((head, ..)) => {
-                tracing::info!("{} {:>5} ms  {url}", head.status().as_u16(), started.elapsed().as_millis())
-            }
-            Err(failure) => tracing::info!("--- {:>5} ms  {url}  {failure}", started.elapsed().as_millis()),
+            Ok((head, ..)) => tracing::info!("{} {millis:>5} ms  {url}{note}", head.status().as_u16()),
+            Err(failure) => tracing::info!("--- {millis:>5} ms  {url}{note}  {failure}"),
         }
         let (inner, protocol, request) = result?;
         self.cookies.store(context, inner.headers());

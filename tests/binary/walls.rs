@@ -48,6 +48,26 @@ fn the_run_waits_for_a_host_and_its_tries_do_not_count() {
 }
 
 #[test]
+fn verbose_marks_each_probe_and_no_other_request() {
+    for (failure, shown_status) in [(status(502), "502 "), (hang_up(), "--- ")] {
+        let (scratch, (site, is_down)) = (Scratch::new(), going_down(failure));
+        let running = scratch.start_crawl(&site, "-v --retries 0 --per-host 1");
+        // The first probe has failed for certain once another request has followed it.
+        wait_until(|| site.log().iter().skip_while(|request| !request.is_probe()).count() > 1);
+        is_down.store(false, Ordering::SeqCst);
+        let log = running.wait().exits(0).stderr;
+
+        let marked: Vec<&str> = log.lines().filter(|line| line.contains("(probe: ")).collect();
+        let sent: Vec<_> = site.log().into_iter().filter(|request| request.is_probe()).collect();
+        assert_eq!(marked.len(), sent.len(), "{log}");
+        for (line, probe) in marked.iter().zip(&sent) {
+            assert!(line.contains(&format!(" ms  {}  (probe: ", site.url(&probe.path))), "{log}");
+        }
+        assert!(marked[0].starts_with(shown_status), "{log}");
+    }
+}
+
+#[test]
 fn after_the_patience_the_urls_are_pending_explained_and_listed_as_broken() {
     let (scratch, (site, is_down)) = (Scratch::new(), going_down(status(502)));
     let ran = scratch.start_crawl(&site, "--patience 1s --per-host 1 --links").wait().exits(3).says("Incomplete");
