@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
-use super::export::{UnreadableLinks, keeps_links, visit_links};
+use super::links::{UnreadableLinks, keeps_links, visit_links};
 use super::troubles::{DeadPage, unless_empty};
 use super::{Format, Table};
 use crate::frontier::view::{Records, Urls, View, VisitResult};

@@ -5,11 +5,11 @@ use std::io::Write;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
+use super::links::{keeps_links, visit_links};
 use super::{Table, broken, duplicates};
-use crate::frontier::view::{JournalView, ListedUrl, Records, StoredRecord, Urls, View, VisitResult};
+use crate::frontier::view::{JournalView, ListedUrl, Records, Urls, View, VisitResult};
 use crate::frontier::{Location, Time};
 use crate::normalize::Fingerprint;
-use crate::output::{Series, graph};
 use crate::stats::{Counter, Finding};
 use crate::{Error, Page};
 
@@ -151,47 +151,4 @@ fn export_links(records: &Records, table: &mut Table<impl Write>) -> VisitResult
         Ok(table.row(&json!({"from": page.url, "to": target}))?)
     })?;
     unreadable.into_result()
-}
-
-/// Whether any run has kept links. It warns if the last one has not, since a run with `--links` gets those of all pages.
-pub(super) fn keeps_links(records: &Records) -> bool {
-    let has_any = records.runs.iter().any(|run| run.intake.keeps_links);
-    if has_any && records.runs.last().is_some_and(|run| !run.intake.keeps_links) {
-        tracing::warn!(
-            "the last run had no --links, so the links on its pages are missing; resume with --links to get them"
-        );
-    }
-    has_any
-}
-
-/// The error for pages whose links could not be read. It is to come after all rows that could.
-#[derive(Default)]
-#[must_use]
-pub(super) struct UnreadableLinks(Option<Error>);
-
-impl UnreadableLinks {
-    pub fn into_result(self) -> VisitResult {
-        match self.0 {
-            Some(error) => Err(error.into()),
-            None => Ok(()),
-        }
-    }
-}
-
-/// Visits each link's page and target.
-pub(super) fn visit_links(
-    records: &Records,
-    mut visit: impl FnMut(&StoredRecord, &str) -> VisitResult,
-) -> VisitResult<UnreadableLinks> {
-    let state = &records.journal.state;
-    let mut pages = 0;
-    records.visit(|page| {
-        let Some(attachment) = Series::Links.find_in(page.attachments) else { return Ok(()) };
-        match Series::Links.read(state, attachment).ok().and_then(|record| graph::links(&record).ok()) {
-            Some(links) => links.lines().try_for_each(|target| visit(&page, target))?,
-            None => pages += 1,
-        }
-        VisitResult::Ok(())
-    })?;
-    Ok(UnreadableLinks((pages > 0).then(|| Error::LinksDamaged { state: state.clone(), pages })))
 }

@@ -15,6 +15,8 @@ pub(crate) mod export;
 pub(crate) mod figures;
 mod hosts;
 #[cfg(feature = "cli")]
+mod links;
+#[cfg(feature = "cli")]
 mod metrics;
 mod overview;
 mod report;
