@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::{Value, json};
 
 use super::Table;
-use super::explain::{Explanation, Fate};
+use super::explanation::{Explanation, Fate};
 use crate::error::Result;
 use crate::frontier::Time;
 use crate::frontier::catalog::{CatalogReader, Found, Item, Keys};

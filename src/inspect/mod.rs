@@ -11,6 +11,8 @@ mod duplicates;
 #[cfg(feature = "cli")]
 pub(crate) mod explain;
 #[cfg(feature = "cli")]
+pub(crate) mod explanation;
+#[cfg(feature = "cli")]
 pub(crate) mod export;
 pub(crate) mod figures;
 mod hosts;
