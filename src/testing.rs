@@ -1,7 +1,10 @@
 //! Helpers for the unit tests.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
 
 pub fn pick<T: Copy>(rng: &mut fastrand::Rng, items: &[T]) -> T {
     items[rng.usize(..items.len())]
@@ -58,9 +61,7 @@ pub(crate) use on_every_store;
 /// `lib.rs` lists the modules so that each uses only those after it.
 #[test]
 fn imports_point_down_the_list_of_modules() {
-    use regex::Regex;
-
-    let source = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let lib = std::fs::read_to_string(source.join("lib.rs")).unwrap();
     let captures = |pattern: &str, text: &str| -> Vec<String> {
         Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
@@ -90,4 +91,86 @@ fn imports_point_down_the_list_of_modules() {
         }
     }
     assert!(imports > 300, "{imports}");
+}
+
+/// The path of a module from the crate's root, such as `["frontier", "journal"]`.
+type Module = Vec<String>;
+
+/// Adds the code of `module`, whose children are in `folder`, and of all below it. Tests and comments are left out.
+fn read_modules(module: Module, file: &Path, folder: &Path, code_by_module: &mut BTreeMap<Module, String>) {
+    let text = std::fs::read_to_string(file).unwrap();
+    let before_tests =
+        Regex::new(r"(?m)^#\[test\]|^#\[cfg\(test\)\]\nmod \w+ \{").unwrap().split(&text).next().unwrap();
+    let code = Vec::from_iter(before_tests.lines().filter(|line| !line.trim_start().starts_with("//"))).join("\n");
+    for child in Regex::new(r"(?m)^(#\[cfg\(test\)\]\n)?(?:pub\S* )?mod (\w+);").unwrap().captures_iter(&code) {
+        let (is_for_tests, name) = (child.get(1).is_some(), &child[2]);
+        if is_for_tests {
+            continue;
+        }
+        let own_file = folder.join(format!("{name}.rs"));
+        let file = if own_file.exists() { own_file } else { folder.join(name).join("mod.rs") };
+        read_modules([&module[..], &[name.to_owned()]].concat(), &file, &folder.join(name), code_by_module);
+    }
+    code_by_module.insert(module, code);
+}
+
+/// The modules that `module` names, in a `use` or in a full path, except for its ancestors and descendants.
+fn modules_named_by(module: &Module, code_by_module: &BTreeMap<Module, String>, paths: &Regex) -> BTreeSet<Module> {
+    let mut named = BTreeSet::new();
+    for found in paths.captures_iter(&code_by_module[module]) {
+        let (start, ends) = (&found[1], found[2].trim_matches(['{', '}']));
+        for end in ends.split(',') {
+            let mut target = module.clone();
+            for step in
+                start.split_terminator("::").chain(end.split_whitespace().take(1).flat_map(|end| end.split("::")))
+            {
+                match step {
+                    "crate" => target.clear(),
+                    "super" => _ = target.pop(),
+                    name => target.push(name.to_owned()),
+                }
+            }
+            while !code_by_module.contains_key(&target) {
+                target.pop();
+            }
+            if !module.starts_with(&target) && !target.starts_with(module) {
+                named.insert(target);
+            }
+        }
+    }
+    named
+}
+
+/// A parent and its child may name each other.
+#[test]
+fn no_files_import_each_other_in_a_circle() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut code_by_module = BTreeMap::new();
+    read_modules(Module::new(), &source.join("lib.rs"), &source, &mut code_by_module);
+    let paths = Regex::new(r"\b((?:crate|super)::(?:\w+::)*)(\w+|\{[^}]*\})").unwrap();
+    let mut imports = BTreeMap::new();
+    for module in code_by_module.keys() {
+        imports.insert(module, modules_named_by(module, &code_by_module, &paths));
+    }
+    assert!(imports.values().map(BTreeSet::len).sum::<usize>() > 1000);
+    // The one circle that is allowed: a compressed segment uses the reader's `read_padded`.
+    let segments = |file: &str| ["storage", "segments", file].map(String::from).to_vec();
+    imports.get_mut(&segments("compressed")).unwrap().remove(&segments("reader"));
+
+    let mut circles = Vec::new();
+    for &first in imports.keys() {
+        let mut reached = BTreeSet::new();
+        let mut ways = vec![(first, first.join("/"))];
+        while let Some((last, way)) = ways.pop() {
+            for next in &imports[last] {
+                let longer_way = format!("{way} -> {}", next.join("/"));
+                if next == first {
+                    circles.push(longer_way);
+                } else if reached.insert(next) {
+                    ways.push((next, longer_way));
+                }
+            }
+        }
+    }
+    assert!(circles.is_empty(), "move what these files share to one of them, or to a new one:\n{}", circles.join("\n"));
 }
