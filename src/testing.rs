@@ -153,9 +153,6 @@ fn no_files_import_each_other_in_a_circle() {
         imports.insert(module, modules_named_by(module, &code_by_module, &paths));
     }
     assert!(imports.values().map(BTreeSet::len).sum::<usize>() > 1000);
-    // The one circle that is allowed: a compressed segment uses the reader's `read_padded`.
-    let segments = |file: &str| ["storage", "segments", file].map(String::from).to_vec();
-    imports.get_mut(&segments("compressed")).unwrap().remove(&segments("reader"));
 
     let mut circles = Vec::new();
     for &first in imports.keys() {

@@ -20,7 +20,7 @@ use super::run_args::KeyArgs;
 use super::terminal::{inform, print_json, say};
 use super::values::{count, part, rate};
 use crate::filter::{OpenMode, Part, Spec};
-use crate::inspect::figures::{counted, percent, small};
+use crate::inspect::figures::{counted, expected_loss_in_words, percent, small};
 use crate::stats::ratio;
 use crate::{Error, Filter, FilterInfo, FilterKind, FilterSettings};
 
@@ -271,12 +271,12 @@ impl fmt::Display for FillReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{}: {} new, {} duplicate; hit rate {}; expected loss {}",
+            "{}: {} new, {} duplicate; hit rate {}; {}",
             counted(self.checked, "key"),
             HumanCount(self.new),
             HumanCount(self.duplicate),
             percent(self.hit_rate),
-            if_known(self.expected_wrongly_skipped)
+            expected_loss_in_words(self.expected_wrongly_skipped)
         )
     }
 }

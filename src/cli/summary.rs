@@ -43,7 +43,7 @@ pub(super) fn print_asked_again(AskedAgain { pages, causes }: &AskedAgain) {
         let causes: Vec<_> =
             causes.iter().map(|(cause, &pages)| format!("{} for {cause}", HumanCount(pages))).collect();
         inform(format_args!(
-            "The settings have widened, so asking again for {}: {}.",
+            "Fetching {} again, since the settings now ask for more: {}.",
             counted(*pages, "page"),
             causes.join(", ")
         ));

@@ -69,7 +69,7 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
     let opening = Opening {
         concurrency: sockets.in_flight,
         may_begin: !seeds.is_empty(),
-        takes_catalog: false,
+        is_catalog: false,
         stop: inbox.is_stopped.clone(),
     };
     let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter, has_login, last_intake)?;
@@ -177,7 +177,8 @@ impl Coordinator {
             return Ok(());
         }
         self.visitor.fetcher.add_logins(Logins::take_from(&mut seeds));
-        self.dispatcher.put_seeds(&seeds)
+        self.dispatcher.put_seeds(&seeds)?;
+        self.dispatcher.note_shorter_ways(&[])
     }
 
     /// Why the run ends now, if it does.

@@ -21,7 +21,7 @@ const MAX_TEXT_BYTES: usize = 64 << 20;
 const PORTION_LINKS: usize = 4096;
 const PORTION_BYTES: usize = 512 << 10;
 /// Of a page that links to more hosts outside the scope, none is kept.
-const MAX_OUTSIDE_HOSTS: usize = 128;
+const MAX_OUTSIDE_HOSTS: usize = 1024;
 
 struct Sieve<'a> {
     policy: &'a Policy,

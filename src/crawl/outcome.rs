@@ -14,7 +14,7 @@ use crate::learn::{Content, Label, Rule, Sighting, Visit};
 use crate::normalize::Fingerprint;
 use crate::output::{Attachments, Page};
 use crate::policy::{OutsideHost, SeedCount};
-use crate::refresh::{Claim, Owed, TextHash, Traits, Version};
+use crate::refresh::{Claim, Owed, PageFacts, TextHash, Version};
 use crate::stats::Via;
 
 pub(super) struct Outcome {
@@ -137,11 +137,11 @@ impl Outcome {
     }
 
     /// `None` if the visit has failed, and so has taken nothing.
-    pub fn traits(&self) -> Option<Traits> {
+    pub fn facts(&self) -> Option<PageFacts> {
         let LeftOut { is_html, has_unselected_links, may_have_assets, may_lead_to_sitemaps, .. } = self.left_out;
         let page = Some(&self.page).filter(|page| !page.failed())?;
-        Some(Traits {
-            skips: Traits::skips_in(&self.links.counts),
+        Some(PageFacts {
+            skips: PageFacts::skips_in(&self.links.counts),
             outside_hosts: self.left_out.outside_hosts.clone(),
             has_unselected_links,
             may_have_assets,

@@ -138,7 +138,7 @@ impl Core {
     }
 
     /// Ends the lease of a known page without a request. It joins the group that `entry` names.
-    pub fn pass_over(&mut self, entry: &Entry, mut counts: Counts, now: Time) -> Result<()> {
+    pub fn return_to_group(&mut self, entry: &Entry, mut counts: Counts, now: Time) -> Result<()> {
         counts.add(Counter::Due, -1);
         counts.add_pending(entry.ticket.band, -1);
         let action = Action::Complete { entry, record: Some(Record::default()), problem: "" };

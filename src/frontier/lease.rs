@@ -107,7 +107,7 @@ impl Core {
     }
 
     /// Whether the queue has URLs at its front or in its preferred band.
-    pub fn has_early_urls(&self, queue: QueueId) -> bool {
+    pub fn has_front_or_preferred_urls(&self, queue: QueueId) -> bool {
         self.store.queues().front.next_due(queue).is_some() || !self.is_band_empty(queue, Band::Preferred)
     }
 

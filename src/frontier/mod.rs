@@ -63,7 +63,6 @@ pub(crate) use open::Opening;
 pub(crate) use step::HostRules;
 pub(crate) use time::Time;
 pub(crate) use waiting::{Ending, List, Stretch, Waiting};
-pub(crate) use wake::Waking;
 
 use self::schedule::Schedule;
 use self::sink::Sink;

@@ -10,7 +10,6 @@ use super::schedule::Schedule;
 use super::sink::Sink;
 use super::store::Store;
 use super::waiting::{Ending, List, Waiting};
-use super::wake::Waking;
 use crate::error::Result;
 use crate::policy::{Order, Role, SeedHosts, Selection};
 use crate::settings::HostTables;
@@ -24,7 +23,7 @@ pub(crate) struct Opening {
     /// Whether it has URLs to begin a crawl with.
     pub may_begin: bool,
     /// Whether the frontier is to be a catalog. A store of the other kind is refused.
-    pub takes_catalog: bool,
+    pub is_catalog: bool,
     /// Once it is raised, nothing waits for Redis any more.
     pub stop: Arc<AtomicBool>,
 }
@@ -79,7 +78,7 @@ impl Core {
         let retries_seeds = is_new_run && self.counters().get(Counter::SeedsReached) == 0;
         let private = Counter::Error(ErrorKind::PrivateAddress);
         let retries_private = settings.allow_private && self.counters().get(private) > 0;
-        let mut is_wanted = |Waiting { entry, outcome, .. }: &Waiting| {
+        let mut is_wanted = |Waiting { entry, outcome, .. }: &mut Waiting| {
             let ticket = &entry.ticket;
             let is_allowed = || selection.check(&entry.url, ticket.depth, ticket.class.role).is_ok();
             (retries_seeds && ticket.class.role == Role::Seed)
@@ -95,7 +94,7 @@ impl Core {
             (Ending::Blocked, settings.ignore_robots),
         ] {
             if may_have_wanted_urls {
-                self.wake_where(List::Ended(ending), Waking::default(), &mut is_wanted)?;
+                self.wake_where(List::Ended(ending), None, &mut is_wanted)?;
             }
         }
         Ok(())

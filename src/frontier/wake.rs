@@ -12,14 +12,8 @@ use crate::error::Result;
 use crate::policy::Band;
 use crate::stats::Counts;
 
-/// How woken URLs wait for their turn.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Waking<'a> {
-    /// `None` leaves it to `--prefer` and `--defer`.
-    pub band: Option<Band>,
-    /// `None` leaves each URL its own.
-    pub metadata: Option<&'a [u8]>,
-}
+/// Tells whether a URL is to be woken. It may give it other metadata.
+type IsWanted<'a> = dyn FnMut(&mut Waiting) -> bool + 'a;
 
 impl Core {
     /// The groups of known pages. Some may be empty.
@@ -28,21 +22,22 @@ impl Core {
     }
 
     /// Reads all of `list`, and wakes the URLs that are wanted. In a job, `is_wanted` may be shown a URL twice.
-    pub fn wake_where(&mut self, list: List, how: Waking, is_wanted: &mut impl FnMut(&Waiting) -> bool) -> Result<()> {
+    /// Without a `band`, they join those that `--prefer` and `--defer` give them.
+    pub fn wake_where(&mut self, list: List, band: Option<Band>, is_wanted: &mut IsWanted) -> Result<()> {
         let mut cursor = Some(ListCursor::default());
         while let Some(start) = cursor {
             let mut page = self.store.read_list(list, start)?;
-            page.urls.retain(|url| is_wanted(url));
-            self.wake(page.urls, how, false)?;
+            page.urls.retain_mut(|url| is_wanted(url));
+            self.wake(page.urls, band, false)?;
             cursor = page.next;
         }
         Ok(())
     }
 
     /// As [`Self::wake_where`], for the known pages of all groups.
-    pub fn wake_known_where(&mut self, how: Waking, is_wanted: &mut impl FnMut(&Waiting) -> bool) -> Result<()> {
+    pub fn wake_known_where(&mut self, band: Option<Band>, is_wanted: &mut IsWanted) -> Result<()> {
         for group in self.groups()? {
-            self.wake_where(List::Known(group), how, is_wanted)?;
+            self.wake_where(List::Known(group), band, is_wanted)?;
         }
         Ok(())
     }
@@ -55,19 +50,16 @@ impl Core {
         urls.sort_by_cached_key(|url| Reverse(overdue(url)));
         urls.truncate(PAGES_PER_STEP);
         let has_urls = !urls.is_empty();
-        self.wake(urls, Waking::default(), stretches.iter().all(|stretch| stretch.first == Time::ZERO))?;
+        self.wake(urls, None, stretches.iter().all(|stretch| stretch.first == Time::ZERO))?;
         Ok(has_urls)
     }
 
-    fn wake(&mut self, mut urls: Vec<Waiting>, how: Waking, are_first: bool) -> Result<()> {
+    fn wake(&mut self, mut urls: Vec<Waiting>, band: Option<Band>, are_first: bool) -> Result<()> {
         if urls.is_empty() {
             return Ok(());
         }
         for url in &mut urls {
-            url.entry.ticket.band = self.band_on_waking(url, how.band);
-            if let Some(metadata) = how.metadata {
-                url.entry.ticket.metadata = metadata.to_vec();
-            }
+            url.entry.ticket.band = self.band_on_waking(url, band);
         }
         self.store.apply(Step::new(Action::Wake { urls: &urls, are_first }, Counts::default(), Time::now()))
     }

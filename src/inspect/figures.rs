@@ -55,7 +55,7 @@ pub(crate) fn trials_in_words(parameter: &Parameter) -> String {
     let pairs = counted(parameter.same + parameter.different, "pair");
     match (parameter.same, parameter.different) {
         (0, 0) => "not tried".into(),
-        (_, 0) => format!("idle in {pairs}"),
+        (_, 0) => format!("did not change the page in {pairs}"),
         (_, different) => format!("changed the page in {} of {pairs}", HumanCount(different)),
     }
 }
@@ -97,7 +97,15 @@ pub(crate) fn shell_word(text: &str) -> String {
 pub(crate) fn loss_in_words(filter: &FilterStats) -> String {
     match filter.expected_wrongly_skipped {
         0.0 if filter.dedup == Dedup::Exact => "none wrongly skipped".into(),
+        expected => expected_loss_in_words(expected),
+    }
+}
+
+/// `expected` is NaN for the RedisBloom module, which does not report it.
+pub(crate) fn expected_loss_in_words(expected: f64) -> String {
+    match expected {
         ..0.05 => "very likely none wrongly skipped".into(),
-        lost => format!("about {lost:.1} wrongly skipped"),
+        0.05.. => format!("about {expected:.1} wrongly skipped"),
+        _ => "an unknown number wrongly skipped".into(),
     }
 }

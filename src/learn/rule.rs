@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// A rule with more text is not kept.
 const MAX_BYTES: usize = 400;
 
-/// A difference between two URLs that does not change the page. A *place* is the first two segments of a path.
+/// A difference between two URLs that is *idle*: it does not change the page. A *place* is the first two segments of a path.
 // The names and the order of the variants and their fields are a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -102,51 +102,56 @@ fn is_inner_folder(piece: &str) -> bool {
     piece.len() > 1 && piece.starts_with('/') && piece.ends_with('/')
 }
 
-/// `a`, `a and b`, `a, b and c`.
-fn listed(names: &[String]) -> String {
-    match names {
+/// `?a=`, `?a= and ?b=`, `?a=, ?b= and ?c=`.
+fn parameters(names: &[String]) -> String {
+    let names: Vec<_> = names.iter().map(|name| format!("?{name}=")).collect();
+    match &names[..] {
         [] => "no other parameter".into(),
         [only] => only.clone(),
         [first @ .., last] => format!("{} and {last}", first.join(", ")),
     }
 }
 
-fn are_idle(names: &[String]) -> String {
-    format!("{} {} idle", listed(names), if names.len() == 1 { "is" } else { "are" })
+/// `?a= does not change the page`, `?a= and ?b= do not change the page`.
+fn change_nothing(names: &[String]) -> String {
+    format!("{} {} not change the page", parameters(names), if names.len() == 1 { "does" } else { "do" })
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Parameter { name, place, when } => match when {
-                Condition::Always => write!(f, "{name} is idle on {place}"),
-                Condition::Beside(names) => write!(f, "{name} is idle on {place}, beside {}", listed(names)),
-                Condition::With(other) => write!(f, "{name} is idle on {place}, with {other}"),
-                Condition::File(extension, names) => {
-                    write!(f, "{name} is idle on {place}, for *.{extension} beside {}", listed(names))
+            Self::Parameter { name, place, when } => {
+                let claim = format!("?{name}= does not change the page");
+                match when {
+                    Condition::Always => write!(f, "on {place}, {claim}"),
+                    Condition::Beside(names) => write!(f, "on {place} with {}, {claim}", parameters(names)),
+                    Condition::With(other) => write!(f, "on {place} with ?{other}, {claim}"),
+                    Condition::File(extension, names) => {
+                        write!(f, "on {place}, for *.{extension} with {}, {claim}", parameters(names))
+                    }
+                    Condition::Is(parameter) => write!(f, "on {place}, ?{parameter} does not change the page"),
                 }
-                Condition::Is(parameter) => write!(f, "{parameter} is idle on {place}"),
-            },
-            Self::ParameterInFolder { name, folder } => write!(f, "{name} is idle under {folder}"),
-            Self::Absent { name, prefix } => write!(f, "leaving out {name} is idle under {prefix}"),
+            }
+            Self::ParameterInFolder { name, folder } => write!(f, "under {folder}, ?{name}= does not change the page"),
+            Self::Absent { name, prefix } => write!(f, "under {prefix}, leaving out ?{name}= does not change the page"),
             Self::Carried { names, place, same_subject } => {
-                let page = if *same_subject { "another view that links there" } else { "the page that links there" };
-                write!(f, "{} on {place}, if so on {page}", are_idle(names))
+                let page = if *same_subject { "the view of it that links there" } else { "the page that links there" };
+                write!(f, "on {place}, {}, if that was so for {page}", change_nothing(names))
             }
             Self::Parameters { names, prefix, source } => match source {
-                Source::Pair => write!(f, "{} under {prefix}", are_idle(names)),
-                Source::CleanParam => write!(f, "{} under {prefix}, says Clean-param", are_idle(names)),
-                Source::NoVarySearch => write!(f, "{}, says No-Vary-Search", are_idle(names)),
+                Source::Pair => write!(f, "under {prefix}, {}", change_nothing(names)),
+                Source::CleanParam => write!(f, "under {prefix}, {}, says Clean-param", change_nothing(names)),
+                Source::NoVarySearch => write!(f, "{}, says No-Vary-Search", change_nothing(names)),
             },
             Self::ParametersExcept { names } if names.is_empty() => {
-                write!(f, "all parameters are idle, says No-Vary-Search")
+                write!(f, "no parameter changes the page, says No-Vary-Search")
             }
             Self::ParametersExcept { names } => {
-                write!(f, "all parameters but {} are idle, says No-Vary-Search", listed(names))
+                write!(f, "no parameter but {} changes the page, says No-Vary-Search", parameters(names))
             }
             Self::Alias { from, to } => write!(f, "{} is an alias of {}", shown_piece(from), shown_piece(to)),
             Self::Segment { prefix, index, count } => {
-                write!(f, "segment {} of {count} is idle under {prefix}", index + 1)
+                write!(f, "under {prefix}, part {} of a path of {count} does not change the page", index + 1)
             }
         }
     }

@@ -92,7 +92,7 @@ fn a_parameter_is_idle_only_where_it_was_tried_and_only_beside_a_twin() {
     rig.fetch_alike(11, &["/item?id=#", "/item?id=#&ref=#"]);
     assert_eq!(rig.verdict("/item?id=1&ref=x"), None);
     rig.fetch("/item?id=0&ref=y", "/item?id=# 0");
-    rig.expect("/item?ref=x&id=1", "/item?id=1", "ref is idle on /item");
+    rig.expect("/item?ref=x&id=1", "/item?id=1", "on /item, ?ref= does not change the page");
     rig.fetch("/other", "other");
     for target in ["/item?id=99&ref=x", "/item?id=99", "/other?ref=x", "http://b.test/item?id=1&ref=x"] {
         assert_eq!(rig.verdict(target), None, "{target}");
@@ -102,17 +102,25 @@ fn a_parameter_is_idle_only_where_it_was_tried_and_only_beside_a_twin() {
 #[test]
 fn each_kind_of_difference_is_learned() {
     for (patterns, unseen, rule) in [
-        (["/?p=#;a=x", "/?p=#;a=x;h=#"], "/?p=50;a=x;h=1", "h is idle on /"),
-        (["/blog/post-#", "/blog/post-#?from=#"], "/blog/post-50?from=1", "from is idle under /blog/"),
-        (["/post-#", "/post-#?from=#"], "/post-50?from=1", "from is idle under /"),
-        (["/p?id=#&s=a#&t=a#", "/p?id=#&s=b#&t=b#"], "/p?id=50&s=1&t=2", "s and t are idle under /p"),
+        (["/?p=#;a=x", "/?p=#;a=x;h=#"], "/?p=50;a=x;h=1", "on /, ?h= does not change the page"),
+        (
+            ["/blog/post-#", "/blog/post-#?from=#"],
+            "/blog/post-50?from=1",
+            "under /blog/, ?from= does not change the page",
+        ),
+        (["/post-#", "/post-#?from=#"], "/post-50?from=1", "under /, ?from= does not change the page"),
+        (
+            ["/p?id=#&s=a#&t=a#", "/p?id=#&s=b#&t=b#"],
+            "/p?id=50&s=1&t=2",
+            "under /p, ?s= and ?t= do not change the page",
+        ),
         (["/docs/#", "/print/docs/#"], "/print/docs/50", "/print/* is an alias of /*"),
         (["/docs/#/", "/docs/#/index.html"], "/docs/50/index.html", "*/index.html is an alias of */"),
         (["/docs/#", "/docs/#/"], "/docs/50/", "*/ is an alias of *"),
         (["/wiki/#", "/index.php?title=#"], "/index.php?title=50", "/index.php?title=* is an alias of /wiki/*"),
         (["/r/main/f#", "/r/tip/f#"], "/r/tip/f50", "*/tip/* is an alias of */main/*"),
-        (["/l?n=#&by=name", "/l?n=#&by=size"], "/l?n=50&by=size", "by is idle on /l"),
-        (["/p/#/a-#", "/p/#/b-#"], "/p/50/any", "segment 3 of 3 is idle under /p/"),
+        (["/l?n=#&by=name", "/l?n=#&by=size"], "/l?n=50&by=size", "on /l, ?by= does not change the page"),
+        (["/p/#/a-#", "/p/#/b-#"], "/p/50/any", "under /p/, part 3 of a path of 3 does not change the page"),
     ] {
         let mut rig = Rig::new();
         rig.fetch_alike(40, &patterns);
@@ -138,8 +146,8 @@ fn a_parameter_may_be_idle_for_one_value_or_beside_another() {
     for (target, text) in [("/w?id=50", "a"), ("/w?id=50&do=edit", "b"), ("/w?id=51&do=diff", "c"), ("/w?id=51", "d")] {
         rig.fetch(target, text);
     }
-    rig.expect("/w?id=50&do=show", "/w?id=50", "do=show is idle on /w");
-    rig.expect("/w?id=50&do=edit&v=77", "/w?id=50&do=edit", "v is idle on /w, with do=edit");
+    rig.expect("/w?id=50&do=show", "/w?id=50", "on /w, ?do=show does not change the page");
+    rig.expect("/w?id=50&do=edit&v=77", "/w?id=50&do=edit", "on /w with ?do=edit, ?v= does not change the page");
     assert_eq!([rig.verdict("/w?id=51&do=edit"), rig.verdict("/w?id=51&do=diff&v=77")], [None, None]);
 }
 
@@ -167,7 +175,11 @@ fn a_parameter_that_was_idle_on_a_page_is_so_on_its_other_views() {
         }
     }
     rig.referrer = Some(url_of("/r/tree/19?at=119"));
-    rig.expect("/r/raw/19?at=119", "/r/raw/19?at=19", "at is idle on /r/raw, if so on another view that links there");
+    rig.expect(
+        "/r/raw/19?at=119",
+        "/r/raw/19?at=19",
+        "on /r/raw, ?at= does not change the page, if that was so for the view of it that links there",
+    );
 }
 
 #[test]
@@ -256,7 +268,11 @@ fn what_a_site_declares_holds_after_one_pair_and_where_it_was_said() {
     let mut rig = Rig::new();
     rig.learner.declare(&url_of("/robots.txt"), Rule::from_clean_param("s&ref /shop/*.php").unwrap());
     rig.fetch_alike(1, &["/shop/a.php?s=1", "/shop/a.php?ref=2"]);
-    rig.expect("/shop/a.php?s=5&ref=6", "/shop/a.php?s=1", "s and ref are idle under /shop/*.php, says Clean-param");
+    rig.expect(
+        "/shop/a.php?s=5&ref=6",
+        "/shop/a.php?s=1",
+        "under /shop/*.php, ?s= and ?ref= do not change the page, says Clean-param",
+    );
     rig.fetch("/shop/a.html", "another");
     assert_eq!(rig.verdict("/shop/a.html?s=5"), None);
 
@@ -264,7 +280,7 @@ fn what_a_site_declares_holds_after_one_pair_and_where_it_was_said() {
     rig.fetch("/plain?id=1", "without the header");
     rig.declared = Rule::from_no_vary_search(r#"except=("id")"#);
     rig.fetch_alike(1, &["/p?id=1&a=1", "/p?id=1&b=2"]);
-    rig.expect("/p?id=1&c=3", "/p?id=1&a=1", "all parameters but id are idle, says No-Vary-Search");
+    rig.expect("/p?id=1&c=3", "/p?id=1&a=1", "no parameter but ?id= changes the page, says No-Vary-Search");
     assert_eq!([rig.verdict("/p?id=2&c=3"), rig.verdict("/plain?id=1&c=3")], [None, None]);
 }
 
@@ -272,8 +288,8 @@ fn what_a_site_declares_holds_after_one_pair_and_where_it_was_said() {
 fn both_forms_of_no_vary_search_are_read() {
     let words =
         |header| Rule::from_no_vary_search(header).map(|rule| rule.to_string().replace(", says No-Vary-Search", ""));
-    assert_eq!(words(r#"key-order, params=("a" "b")"#).unwrap(), "a and b are idle");
-    assert_eq!(words("params").unwrap(), "all parameters are idle");
+    assert_eq!(words(r#"key-order, params=("a" "b")"#).unwrap(), "?a= and ?b= do not change the page");
+    assert_eq!(words("params").unwrap(), "no parameter changes the page");
     assert_eq!(words(r#"params, except=("x")"#), words(r#"except=("x")"#));
     for header in ["", "key-order", "params=?0", "params=()", "params=(a)", r#"params=("a"), except=("b")"#, "params=("]
     {

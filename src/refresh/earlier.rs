@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::gaps::{Gap, Traits};
+use super::gaps::{Gap, PageFacts};
 use super::memo::{LastVisit, Memo};
 use super::version::Version;
 use crate::Page;
@@ -23,7 +23,7 @@ pub(crate) struct EarlierCrawl {
 
 impl EarlierCrawl {
     /// The settings of one of its runs, of which only some were `stored`.
-    pub fn completed(&self, stored: &Intake) -> Intake {
+    pub fn fill_in(&self, stored: &Intake) -> Intake {
         let with_selector =
             |name: &String| self.intake.fields.iter().find(|field| field_name(field) == name).unwrap_or(name).clone();
         let Intake { link_selector, ignore_robots, obey_nofollow, text, warc, max_body, .. } = self.intake.clone();
@@ -44,37 +44,40 @@ impl EarlierCrawl {
 
     /// `page` is the `record`, parsed.
     pub fn gaps_of_record(&self, page: &Page, record: &FirstRecord) -> Vec<Gap> {
-        let mut intake = self.completed(&record.run.intake);
+        let mut intake = self.fill_in(&record.run.intake);
         intake.text = page.fields.contains_key(Page::TEXT) && intake.field_names().all(|name| name != Page::TEXT);
         intake.warc = Series::Warc.find_in(record.attachments).is_some();
-        let traits =
-            Traits { skips: Traits::skips_in(record.counts), ..traits_of(&Version::of(page, None), record.counts) };
+        let facts = PageFacts {
+            skips: PageFacts::skips_in(record.counts),
+            ..traits_of(&Version::of(page, None), record.counts)
+        };
         let is_seed = record.ticket.class.role == Role::Seed;
-        let traits = Traits { may_lead_to_sitemaps: is_seed, ..traits };
-        if page.failed() { Vec::new() } else { traits.gaps(&intake, self.seeds) }
+        let facts = PageFacts { may_lead_to_sitemaps: is_seed, ..facts };
+        if page.failed() { Vec::new() } else { facts.gaps(&intake, self.seeds) }
     }
 
     /// For a memo of the first format.
     pub(super) fn gaps_of_memo(&self, memo: &Memo, role: Role) -> Vec<Gap> {
         let intake = Intake { warc: memo.archived.is_some(), ..self.intake.clone() };
-        let mut traits = Traits { may_lead_to_sitemaps: role == Role::Seed, ..traits_of(&memo.version, &memo.outcome) };
-        if traits.has_links || memo.is_list {
-            traits.skips = vec![Skip::Scope, Skip::Excluded, Skip::NotIncluded, Skip::Depth];
+        let mut facts =
+            PageFacts { may_lead_to_sitemaps: role == Role::Seed, ..traits_of(&memo.version, &memo.outcome) };
+        if facts.has_links || memo.is_list {
+            facts.skips = vec![Skip::Scope, Skip::Excluded, Skip::NotIncluded, Skip::Depth];
         }
-        if memo.version.has_failed() { Vec::new() } else { traits.gaps(&intake, self.seeds) }
+        if memo.version.has_failed() { Vec::new() } else { facts.gaps(&intake, self.seeds) }
     }
 }
 
 /// What a page may have been like.
-fn traits_of(version: &Version, counts: &Counts) -> Traits {
+fn traits_of(version: &Version, counts: &Counts) -> PageFacts {
     let has_content = version.is_html() && version.is_success();
-    Traits {
+    PageFacts {
         has_unselected_links: has_content,
         may_have_assets: has_content,
         has_content,
         has_links: has_content || version.is_redirect(),
         is_truncated: counts.get(Counter::Truncated) > 0,
-        ..Traits::default()
+        ..PageFacts::default()
     }
 }
 

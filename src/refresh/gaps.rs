@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ways::Ways;
 use crate::Scope;
 use crate::normalize::Fingerprint;
 use crate::policy::{OutsideHost, SeedCount, SeedHosts, Skip};
@@ -50,11 +51,14 @@ pub(crate) enum Gap {
     Body(u64),
     /// In the link graph, the links of this gap, which were not even resolved.
     InLinkGraph(Box<Gap>),
+
+    /// Its links, which may be shorter ways to pages that were found before. No setting fills it.
+    Ways(Ways),
 }
 
 /// What it is about a page that decides which gaps it has.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Traits {
+pub(crate) struct PageFacts {
     /// The reasons for which some of its links were skipped.
     pub skips: Vec<Skip>,
     /// Those of the links outside the scope. `None` if they are too many, or not known.
@@ -88,9 +92,9 @@ fn has_more_than(these: &[u32], those: &[u32]) -> bool {
     these.iter().any(|hash| !those.contains(hash))
 }
 
-impl Traits {
+impl PageFacts {
     /// Those of a page that has every gap that a page can have.
-    pub fn worst() -> Self {
+    pub fn with_every_gap() -> Self {
         Self {
             skips: Skip::NAMES.iter().map(|&(why, _)| why).collect(),
             outside_hosts: None,
@@ -151,7 +155,7 @@ impl Traits {
             Skip::PrivateAddress if !intake.allow_private => {
                 Some(Gap::PrivateAddress { private_seeds: seeds.private_hosts })
             }
-            Skip::Blocklist => intake.blocklist.as_deref().map(hash).map(Gap::Blocklist),
+            Skip::Blocklist => intake.blocklist.is_some().then_some(Gap::Blocklist(intake.blocklist_checksum)),
             Skip::Nofollow => Some(Gap::Nofollow { of_pages: !intake.ignore_robots, of_links: intake.obey_nofollow }),
             _ => None,
         }
@@ -179,7 +183,7 @@ impl Gap {
             Self::PrivateAddress { private_seeds } => {
                 intake.allow_private || seeds.count().private_hosts > *private_seeds
             }
-            Self::Blocklist(path) => hash_if_some(&intake.blocklist) != *path,
+            Self::Blocklist(checksum) => intake.blocklist.is_none() || intake.blocklist_checksum != *checksum,
             Self::Nofollow { of_pages, of_links } => {
                 (*of_pages && intake.ignore_robots) || (*of_links && !intake.obey_nofollow)
             }
@@ -190,7 +194,13 @@ impl Gap {
             Self::InLinkGraph(gap) => intake.keeps_links && gap.is_filled_by(intake, seeds),
             Self::Archive => intake.warc,
             Self::Body(bytes) => intake.max_body > *bytes,
+            Self::Ways(_) => false,
         }
+    }
+
+    /// Whether the links that filling it gives may lead to a page that is known at a greater depth.
+    pub fn may_open_shorter_way(&self) -> bool {
+        !self.is_in_record() && !matches!(self, Self::Depth(_) | Self::Assets)
     }
 
     /// Whether filling it takes a new record.
@@ -207,7 +217,7 @@ impl Gap {
         )
     }
 
-    /// What has filled it, to follow "for".
+    /// The setting that fills it, as in "12 for --text".
     pub fn cause(&self) -> &'static str {
         match self {
             Self::Hosts(_) | Self::Scope(..) => "a wider --scope or a new seed",
@@ -218,7 +228,7 @@ impl Gap {
             Self::Assets => "--assets",
             Self::Sitemaps => "--sitemaps",
             Self::PrivateAddress { .. } => "private addresses",
-            Self::Blocklist(_) => "another --blocklist",
+            Self::Blocklist(_) => "a changed --blocklist",
             Self::Nofollow { .. } => "nofollow links",
             Self::Fields(_) => "--extract",
             Self::Text(_) => "--text",
@@ -226,6 +236,7 @@ impl Gap {
             Self::LinkGraph | Self::InLinkGraph(_) => "--links",
             Self::Archive => "--warc",
             Self::Body(_) => "a higher --max-body",
+            Self::Ways(_) => Ways::CAUSE,
         }
     }
 }
@@ -237,8 +248,8 @@ pub(crate) struct Owed {
     pub record: bool,
     /// More of its body, which its last version cannot be compared with.
     pub more_body: bool,
-    /// The run does not refresh, so it is not for this visit to tell of a change.
-    pub is_quiet: bool,
+    /// The run is no refresh, so a change is left for the next one to report.
+    pub ignores_changes: bool,
 }
 
 impl Owed {
@@ -248,7 +259,7 @@ impl Owed {
             owed.record |= gap.is_in_record();
             owed.links |= !gap.is_in_record();
             owed.more_body |= matches!(gap, Gap::Body(_));
-            owed.is_quiet = !is_refresh;
+            owed.ignores_changes = !is_refresh;
         }
         owed
     }
@@ -271,7 +282,7 @@ fn gaps_keep_their_bytes_and_are_filled_only_by_wider_settings() {
         max_body: 100,
         ..Intake::default()
     };
-    let gaps = Traits::worst().gaps(&base, seeds.count());
+    let gaps = PageFacts::with_every_gap().gaps(&base, seeds.count());
     let causes =
         |intake: Intake| Vec::from_iter(gaps.iter().filter(|it| it.is_filled_by(&intake, &seeds)).map(Gap::cause));
     let narrower = Intake {

@@ -22,7 +22,7 @@ pub(super) const FORMAT: u8 = 2;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Memo {
     pub(super) version: Version,
-    /// What has counted its last record, and the links that it skipped.
+    /// The counts that its last record added, and those of the links that it skipped.
     pub outcome: Counts,
     pub skipped: Counts,
     /// The size of its body, as it was received.
@@ -76,7 +76,7 @@ pub(crate) struct Judgement {
     /// A page that has not changed gets one if its last record lacks something.
     pub gets_record: bool,
     /// The page has changed, and the next refresh is to find that.
-    leaves_change: bool,
+    keeps_old_version: bool,
     was_owed_links: bool,
 }
 
@@ -135,18 +135,19 @@ impl Memo {
     /// As [`Self::compare`], for a visit that is `owed` something.
     pub fn judge(&self, version: &Version, validators: &Validators, owed: Owed) -> Judgement {
         let answers_alike = version.answers_like(&self.version);
+        let is_back = self.version.is_dead() && !version.is_dead();
         let compared = self.compare(version, validators);
         let finding = match compared {
-            Finding::Changed if answers_alike && (owed.more_body || owed.is_quiet) => Finding::NotCompared,
-            // Its last record stands until a refresh replaces it.
-            Finding::Changed | Finding::Gone if owed.is_quiet => Finding::Failed,
+            Finding::Changed if answers_alike && (owed.more_body || owed.ignores_changes) => Finding::NotCompared,
+            // Its last record stands until a refresh replaces it, unless that is of an error and the page is back.
+            Finding::Changed | Finding::Gone if owed.ignores_changes && !is_back => Finding::Failed,
             finding => finding,
         };
-        let has_come = answers_alike && finding != Finding::Failed;
+        let has_got_same_answer = answers_alike && finding != Finding::Failed;
         Judgement {
             finding,
-            gets_record: finding.change().is_some() || (owed.record && has_come && !version.is_dead()),
-            leaves_change: compared == Finding::Changed && finding == Finding::NotCompared && !owed.more_body,
+            gets_record: finding.change().is_some() || (owed.record && has_got_same_answer && !version.is_dead()),
+            keeps_old_version: compared == Finding::Changed && finding == Finding::NotCompared && !owed.more_body,
             was_owed_links: owed.links,
         }
     }
@@ -158,7 +159,7 @@ impl Memo {
 
     /// The memo after a `visit` that came `interval` after the last try. `old_gaps` are those that it has had.
     pub fn after(mut self, visit: Visited, judgement: Judgement, old_gaps: Vec<Gap>, interval: Duration) -> Self {
-        let Judgement { finding, gets_record, leaves_change, was_owed_links } = judgement;
+        let Judgement { finding, gets_record, keeps_old_version, was_owed_links } = judgement;
         let has_changed = finding.change().is_some();
         let bytes = visit.bytes();
         let interval = interval.saturating_add(Duration::from_secs(std::mem::take(&mut self.unobserved)));
@@ -184,7 +185,7 @@ impl Memo {
         } else if finding == Finding::Failed || visit.version.is_not_modified() {
             return self;
         }
-        // A page that is not there gets no second record, and has its archive all the same.
+        // An error page is archived without a new record, which also closes its gap.
         let has_new_record_gaps = gets_record || (visit.version.is_dead() && self.archived.is_none());
         // What narrower settings leave out of the same bytes has been taken before.
         let has_new_link_gaps = was_owed_links || self.gaps.is_none() || !self.version.has_bytes_of(&visit.version);
@@ -197,7 +198,7 @@ impl Memo {
         if visit.archived.is_some() || finding == Finding::NotCompared {
             self.archived = visit.archived;
         }
-        if leaves_change {
+        if keeps_old_version {
             return self;
         }
         if visit.version.is_success() {

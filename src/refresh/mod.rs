@@ -12,13 +12,15 @@ mod memo;
 mod recall;
 mod timetable;
 mod version;
+mod ways;
 
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use earlier::EarlierCrawl;
-pub(crate) use gaps::{Gap, Owed, Traits};
+pub(crate) use gaps::{Gap, Owed, PageFacts};
 pub(crate) use memo::{Judgement, Memo, Visited};
 pub(crate) use timetable::{Timetable, next_due};
 pub(crate) use version::{TextHash, Version};
 
 /// How the problem of a host begins whose known pages have mostly failed. It is stored, so it cannot change.
 pub(crate) const FAILED_REFRESH: &str = "the refresh failed";
+pub(crate) use ways::{ShortKey, Ways, short_key};

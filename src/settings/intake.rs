@@ -1,5 +1,9 @@
 //! The settings that decide what a visit takes from a page, as one value.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Scope, Settings};
@@ -18,6 +22,7 @@ pub(crate) struct Intake {
     pub sitemaps: bool,
     pub allow_private: bool,
     pub blocklist: Option<String>,
+    pub blocklist_checksum: u32,
     pub ignore_robots: bool,
     pub obey_nofollow: bool,
 
@@ -38,6 +43,14 @@ pub(crate) fn field_name(field: &str) -> &str {
     before_selector.trim().trim_end_matches("[]")
 }
 
+/// A filter can be as large as the memory. Its start has its count of keys, and the length tells of a longer text.
+fn checksum_of_start(path: &Path) -> io::Result<u32> {
+    let file = File::open(path)?;
+    let mut bytes = file.metadata()?.len().to_le_bytes().to_vec();
+    file.take(4 << 20).read_to_end(&mut bytes)?;
+    Ok(crc32fast::hash(&bytes))
+}
+
 impl Intake {
     pub fn of(settings: &Settings) -> Self {
         let blocklist = settings.blocklist.as_ref().and_then(|path| path.canonicalize().ok());
@@ -50,6 +63,7 @@ impl Intake {
             assets: settings.assets,
             sitemaps: settings.sitemaps,
             allow_private: settings.allow_private,
+            blocklist_checksum: blocklist.as_deref().and_then(|path| checksum_of_start(path).ok()).unwrap_or(0),
             blocklist: blocklist.map(|path| path.display().to_string()),
             ignore_robots: settings.ignore_robots,
             obey_nofollow: settings.obey_nofollow,

@@ -33,8 +33,8 @@ impl OpenStore {
     pub fn open(settings: &Settings, kind: StoreKind, stop: Arc<AtomicBool>) -> Result<Self> {
         settings.check_ranges()?;
         let mut outputs = Outputs::new(settings);
-        let takes_catalog = kind == StoreKind::Catalog;
-        let opening = Opening { concurrency: settings.concurrency, may_begin: true, takes_catalog, stop };
+        let is_catalog = kind == StoreKind::Catalog;
+        let opening = Opening { concurrency: settings.concurrency, may_begin: true, is_catalog, stop };
         let core = Core::open(settings, opening, &mut outputs)?;
         Ok(Self { core, outputs, next_maintenance: Time::ZERO, has_failed: false })
     }

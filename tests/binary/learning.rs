@@ -64,12 +64,15 @@ fn skipped_urls_are_explained_survive_kills_and_come_back(scratch: &Scratch) {
 
     let stats = scratch.stats();
     let (rule, pages) = (&stats["rules"][0], &stats["pages"]);
-    assert_eq!([&rule["rule"], &rule["withdrawn"]], [&Value::from("ref is idle on /item"), &false.into()]);
+    assert_eq!(
+        [&rule["rule"], &rule["withdrawn"]],
+        [&Value::from("on /item, ?ref= does not change the page"), &false.into()]
+    );
     assert_eq!([&pages["set_aside"], &pages["skipped_as_duplicates"]], [URLS - fetched; 2]);
     assert_eq!([&pages["distinct"], &pages["duplicates"]], [ITEMS + 1, fetched - ITEMS - 1]);
     assert!(rule["requests_saved"].as_u64() > Some(300) && rule["pages_maybe_lost"].as_f64() > Some(0.0), "{rule}");
     for command in ["stats", "report -o -"] {
-        assert!(scratch.run(command).exits(0).stdout.contains("ref is idle on /item"));
+        assert!(scratch.run(command).exits(0).stdout.contains("on /item, ?ref= does not change the page"));
     }
 
     let hits = site.hits();
@@ -79,7 +82,7 @@ fn skipped_urls_are_explained_survive_kills_and_come_back(scratch: &Scratch) {
     let original = site.url(&format!("/item?id={item}"));
     assert_eq!(
         [&it["refused_by"], &it["learned_rule"], &it["repeats"]],
-        ["set_aside", "ref is idle on /item", &original]
+        ["set_aside", "on /item, ?ref= does not change the page", &original]
     );
 
     scratch.crawl(&site, "--learn skip").says("Done: 0 pages");
@@ -103,7 +106,10 @@ fn a_budget_goes_to_new_pages_and_a_whole_crawl_gets_all(scratch: &Scratch) {
     assert_eq!(scratch.stats()["pages"]["distinct"], 20);
     let waiting = scratch.run("export pending").exits(0).stdout;
     assert!(
-        scratch.run(&format!("explain '{}'", waiting.lines().last().unwrap())).stdout.contains("from is idle on /")
+        scratch
+            .run(&format!("explain '{}'", waiting.lines().last().unwrap()))
+            .stdout
+            .contains("on /, ?from= does not change the page")
     );
     scratch.crawl(&site, "").says("Done");
     assert_eq!([site.hits().len(), distinct_hits(&site)], [20 * 31; 2]);
@@ -115,7 +121,10 @@ fn a_rule_that_fails_is_withdrawn_and_its_urls_come_back(scratch: &Scratch) {
     scratch.crawl(&site, "--learn skip");
     assert_eq!(scratch.stats()["pages"]["distinct"], 1 + ITEMS + 5 * (ITEMS - 40));
     let stats = scratch.run("stats").stdout;
-    assert!(stats.contains("ref is idle on /item (withdrawn") && !stats.contains("--drop-params"), "{stats}");
+    assert!(
+        stats.contains("on /item, ?ref= does not change the page (withdrawn") && !stats.contains("--drop-params"),
+        "{stats}"
+    );
 }
 
 fn urls_that_were_set_aside_come_back_when_a_later_sample_fails(scratch: &Scratch) {

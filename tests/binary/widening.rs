@@ -39,7 +39,9 @@ fn only_the_pages_that_left_links_out_are_asked_again(scratch: &Scratch) {
     let crawl = |flags: &str| asked(&site, || _ = scratch.crawl(&site, &format!("--per-host 1 {flags}")));
     assert_eq!(crawl("--exclude secret --max-depth 1"), "/ /a /b /c");
     assert_eq!(crawl("--exclude secret --exclude c --max-depth 0 --link-selector p --max-body 1MiB"), "");
-    scratch.crawl(&site, "--max-depth 1 --max-pages 0").says("asking again for 1 page: 1 for fewer --exclude patterns");
+    scratch
+        .crawl(&site, "--max-depth 1 --max-pages 0")
+        .says("1 page again, since the settings now ask for more: 1 for fewer --exclude patterns");
     assert_eq!(explain(scratch, &site.url("/a"))["asked_again_for"], json!(["fewer --exclude patterns"]));
     assert_eq!(scratch.stats()["refresh"]["due"], 1);
     assert_eq!(crawl("--exclude secret"), "/b /b2");
@@ -102,7 +104,60 @@ fn a_change_that_is_met_on_the_way_is_left_to_the_next_refresh(scratch: &Scratch
     assert!(changes().contains("/edited\tchanged") && changes().contains("/gone\tgone"), "{}", changes());
 }
 
-/// Two sites of 30 pages. Each page has one depth, whichever way leads to it.
+fn the_depth_counts_from_a_shorter_way(scratch: &Scratch) {
+    let site = Site::new(|request| match &*request.path {
+        "/" => page("/1 /shortcut"),
+        "/shortcut" => page("/2 /5"),
+        path => page(&format!("/{}", path[1..].parse::<u32>().unwrap_or(0) + 1)).with("ETag", "1"),
+    });
+    let crawl = |flags: &str| asked(&site, || _ = scratch.crawl(&site, &format!("--per-host 1 {flags}")));
+    assert_eq!(crawl("--max-depth 2 --exclude shortcut"), "/ /1 /2");
+    let with_seed = format!("{} --exclude shortcut --max-depth 2", site.url("/1"));
+    assert_eq!(crawl(&with_seed), "/1 /2 /3");
+    assert_eq!(crawl(&with_seed), "");
+    assert_eq!(crawl("--max-depth 4 --exclude shortcut"), "/3 /4 /5");
+    assert_eq!(crawl("--max-depth 4"), "/ /shortcut /5 /6 /7");
+    assert_eq!(crawl("--max-depth 4"), "");
+    assert_eq!((&scratch.stats()["pages"]["fetched"], scratch.records().len()), (&json!(9), 9));
+}
+
+fn a_forbidden_page_that_is_asked_again_and_comes_gets_its_record(scratch: &Scratch) {
+    let site = Site::new(|request| match &*request.path {
+        "/members" if request.earlier == 0 => status(403),
+        "/members" => page("/inside"),
+        "/" => page("/members /open"),
+        path => html(path),
+    });
+    scratch.crawl(&site, "--per-host 1");
+    scratch.crawl(&site, "--per-host 1 --warc");
+    let pages = latest(scratch);
+    assert_eq!([&pages[&site.url("/members")]["status"], &pages[&site.url("/inside")]["status"]], [200, 200]);
+}
+
+fn a_line_that_is_taken_off_the_blocklist_is_fetched(scratch: &Scratch) {
+    let site = Site::of([("/", page("/a /b /c"))]);
+    let crawl = || asked(&site, || _ = scratch.crawl(&site, "--per-host 1 --blocklist blocked.txt"));
+    scratch.write("blocked.txt", [site.url("/a"), site.url("/b")].join("\n"));
+    assert_eq!([crawl(), crawl()], ["/ /c", ""]);
+    scratch.write("blocked.txt", site.url("/b"));
+    assert_eq!([crawl(), crawl()], ["/ /a", ""]);
+}
+
+fn sitemaps_are_found_later_on_a_host_that_is_no_seed(scratch: &Scratch) {
+    let other = Site::new(|request| match &*request.path {
+        "/sitemap.txt" => text("text/plain", format!("http://{}/listed", request.header("host").unwrap())),
+        "/robots.txt" => text("text/plain", format!("Sitemap: http://{}/sitemap.txt", request.header("host").unwrap())),
+        path => html(path),
+    });
+    let site = Site::of([("/", page(&other.url("/linked")))]);
+    let has_listed_page = |flags: &str| {
+        scratch.crawl(&site, &format!("--scope any --allow-private {flags}"));
+        other.hits().contains(&"/listed".to_owned())
+    };
+    assert!(!has_listed_page("") && !has_listed_page("--sitemaps --exclude txt") && has_listed_page("--sitemaps"));
+}
+
+/// Two sites of 30 pages in four layers. Most links lead to the next layer, and some to the one after.
 fn layered_site(other: Option<String>) -> Site {
     Site::new(move |request| {
         let Some(number) = request.path.rsplit('/').next().and_then(|last| last.parse::<u64>().ok()) else {
@@ -111,7 +166,7 @@ fn layered_site(other: Option<String>) -> Site {
         let (depth, mut rng) = (number / 10, Rng::with_seed(number));
         let mut body = format!("<title>{number}</title><h1>Page {number}</h1><h2>At {}</h2>", request.path);
         for _ in 0..if depth < 3 { 3 } else { 0 } {
-            let target = 10 * (depth + 1) + rng.u64(..5);
+            let target = 10 * (depth + 1 + u64::from(rng.u8(..4) == 0)).min(3) + rng.u64(..5);
             let host = other.as_deref().filter(|_| rng.u8(..5) == 0).unwrap_or_default();
             let part = ["main", "nav"][rng.usize(..2)];
             body += &format!("<{part}><a href='{host}/{}/{target}'>on</a></{part}>", ["docs", "blog"][rng.usize(..2)]);
@@ -157,6 +212,9 @@ fn any_settings_with_kills_end_with_all_that_the_last_ones_get(scratch: &Scratch
             if rng.u8(..4) == 0 {
                 command += &format!(" {}", other.url("/blog/1"));
             }
+            if rng.u8(..4) == 0 {
+                command += &format!(" {}", site.url(&format!("/docs/{}", rng.u8(10..15))));
+            }
             flags = random_flags(&mut rng);
             let kill_at = site.requests() + rng.usize(1..40);
             let mut run = scratch.start(&format!("{command} {place} {flags}"));
@@ -201,6 +259,10 @@ on_both_stores! {
     pages_are_asked_again_after_the_pending_ones_and_past_a_budget
     a_new_seed_has_the_pages_asked_again_that_link_to_its_host
     a_change_that_is_met_on_the_way_is_left_to_the_next_refresh
+    the_depth_counts_from_a_shorter_way
+    a_forbidden_page_that_is_asked_again_and_comes_gets_its_record
+    a_line_that_is_taken_off_the_blocklist_is_fetched
+    sitemaps_are_found_later_on_a_host_that_is_no_seed
     any_settings_with_kills_end_with_all_that_the_last_ones_get
 }
 

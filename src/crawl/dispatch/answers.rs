@@ -13,7 +13,7 @@ use crate::frontier::schedule::{FlightId, MAX_PAUSE};
 use crate::frontier::{Batch, Entry, QueueId, Time};
 use crate::learn::Rule;
 use crate::normalize::Parts;
-use crate::policy::{GUESSED_SITEMAP, Robots, Role};
+use crate::policy::{GUESSED_SITEMAP, Robots, Role, Skip};
 use crate::stats::{Counts, Finding, Via};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -63,7 +63,7 @@ impl Dispatcher {
             }
             self.take_answer(host, answer, now)?;
         }
-        self.wake(host);
+        self.line_up(host);
         Ok(())
     }
 
@@ -115,7 +115,7 @@ impl Dispatcher {
             // Another page has taken its place within --max-pages while it was held, or nobody would receive it.
             self.core.give_back(host, &entry);
             return Ok(());
-        } else if self.has_missed_new_seeds(&outcome) {
+        } else if self.has_missed_new_seeds(&entry, &outcome) {
             self.core.give_back(host, &entry);
             return Ok(());
         }
@@ -127,6 +127,10 @@ impl Dispatcher {
         let is_known = entry.ticket.known.is_some();
         let failure = revisits::failure(&entry.ticket, &outcome, self.settings.content.as_deref());
         let failure = failure.map(|problem| (entry.url.clone(), problem));
+        // A host's sitemaps are named in its robots.txt, which is read only if one of its pages is asked for.
+        outcome.left_out.may_lead_to_sitemaps |=
+            self.core.facts(host).finished == 0 && entry.ticket.class.role == Role::Page;
+        self.expect_ways(&outcome.links)?;
         let finding = self.recorder.add_page(host, entry, outcome, &self.catching_up, now);
         if failure.is_some() || (is_known && finding != Some(Finding::Failed)) {
             self.visits.count(host, failure);
@@ -159,7 +163,7 @@ impl Dispatcher {
                 let target = self.core.queue_id(Parts::of(&url).host);
                 let request = RobotsRequest { url, hops: request.hops + 1, ..request };
                 self.own_requests.add(target, TaskKind::Robots(request));
-                self.wake(target);
+                self.line_up(target);
             }
             RobotsAnswer::Private if host == owner && request.purpose == Purpose::Rules => {
                 let until = now + self.core.schedule().delay(owner) + PRIVATE_LIFETIME;
@@ -189,8 +193,8 @@ impl Dispatcher {
                 self.take_robots(owner, &request, Robots::default(), &[], now)?
             }
         }
-        self.wake(host);
-        self.wake(owner);
+        self.line_up(host);
+        self.line_up(owner);
         Ok(())
     }
 
@@ -265,7 +269,8 @@ impl Dispatcher {
     fn admit_sitemaps(&mut self, origin: Parts, sitemaps: &[String], now: Time) -> Result<()> {
         let mut batch = Batch::new(Via::Sitemap);
         for url in sitemaps.iter().chain([&origin.sibling(GUESSED_SITEMAP)]) {
-            if self.policy.check(url, 0, Role::Sitemap).is_ok() {
+            // No page would keep the gap of an excluded one, so it is admitted, and set aside in its turn.
+            if matches!(self.policy.check(url, 0, Role::Sitemap), Ok(()) | Err(Skip::Excluded)) {
                 batch.push(url, &self.policy.keys, 0, Role::Sitemap);
             }
         }

@@ -10,27 +10,31 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde::{Deserialize, Serialize};
 
 use super::Dispatcher;
-use crate::Page;
+use super::depth_note::{DepthNote, new_depth};
 use crate::crawl::outcome::Outcome;
 use crate::error::Result;
-use crate::frontier::{Core, Entry, FirstRecord, Time, Waiting, Waking};
+use crate::frontier::{Core, Entry, FirstRecord, Time, Waiting};
+use crate::normalize::KeyRules;
 use crate::policy::{Band, Policy, Role, SeedCount};
-use crate::refresh::{EarlierCrawl, Gap, Memo, Owed, Traits};
+use crate::refresh::{EarlierCrawl, Gap, Memo, Owed, PageFacts, Ways};
 use crate::settings::Intake;
 use crate::stats::Counter;
+use crate::{ErrorKind, Page};
 
 /// A pass for late seeds is followed by a pause of this many times what it took.
-const PASS_PAUSE: u32 = 10;
+const PAUSE_FACTOR: u32 = 10;
 
 /// It is stored as JSON, so fields can be added, and none can be renamed.
 #[derive(Default, Serialize, Deserialize)]
 struct Note {
     possible_gaps: Vec<Gap>,
     earlier: EarlierCrawl,
+    depths: DepthNote,
 }
 
 pub(super) struct CatchingUp {
     pub intake: Intake,
+    keys: KeyRules,
     is_refresh: bool,
     note: Note,
     /// Whether the note has the gaps that this run's visits leave.
@@ -61,14 +65,15 @@ impl CatchingUp {
         let seeds = core.seeds.count();
         if note.is_none() && core.counters().get(Counter::Fetched) > 0 {
             let earlier = EarlierCrawl { intake: last_intake.unwrap_or_else(|| intake.clone()), seeds };
-            let mut possible_gaps = Traits::worst().gaps(&earlier.intake, seeds);
+            let mut possible_gaps = PageFacts::with_every_gap().gaps(&earlier.intake, seeds);
             if let Some(run) = core.last_run() {
-                possible_gaps.extend(Traits::worst().gaps(&earlier.completed(&run.intake), seeds));
+                possible_gaps.extend(PageFacts::with_every_gap().gaps(&earlier.fill_in(&run.intake), seeds));
             }
-            store(note.insert(Note { possible_gaps, earlier }), core)?;
+            store(note.insert(Note { possible_gaps, earlier, ..Note::default() }), core)?;
         }
         Ok(Self {
             intake,
+            keys: core.keys().clone(),
             is_refresh,
             note: note.unwrap_or_default(),
             has_noted_run: false,
@@ -82,12 +87,28 @@ impl CatchingUp {
         &self.note.earlier
     }
 
-    /// The gaps of the known `page` that today's settings fill. There are none if they leave the page itself out.
-    fn filled_gaps(&self, Entry { url, ticket }: &Entry, policy: &Policy) -> Vec<Gap> {
+    pub fn depth_note(&self) -> DepthNote {
+        self.note.depths
+    }
+
+    pub fn set_depth_note(&mut self, depths: DepthNote, core: &mut Core) -> Result<()> {
+        if std::mem::replace(&mut self.note.depths, depths) == depths { Ok(()) } else { store(&self.note, core) }
+    }
+
+    /// Whether this run's visits keep their [`Ways`].
+    pub fn keeps_ways(&self) -> bool {
+        self.intake.max_depth.is_some() && self.note.depths.may_have_shorter_ways
+    }
+
+    /// The gaps that today's settings fill of a known page at `depth`. There are none if they leave the page itself out.
+    pub fn filled_gaps(&self, Entry { url, ticket }: &Entry, depth: u32, policy: &Policy) -> Vec<Gap> {
         let Some(memo) = Memo::in_ticket(ticket) else { return Vec::new() };
         let mut gaps = memo.gaps(ticket.class.role, self.earlier());
-        gaps.retain(|gap| gap.is_filled_by(&self.intake, &policy.seeds));
-        if !gaps.is_empty() && policy.check(url, ticket.depth, ticket.class.role).is_err() {
+        let is_above_limit = self.intake.max_depth.is_some_and(|most| depth < most);
+        gaps.retain(|gap| {
+            gap.is_filled_by(&self.intake, &policy.seeds) || (matches!(gap, Gap::Depth(_)) && is_above_limit)
+        });
+        if !gaps.is_empty() && policy.check(url, depth, ticket.class.role).is_err() {
             gaps.clear();
         }
         gaps
@@ -112,14 +133,25 @@ impl CatchingUp {
     /// The gaps that the visit with this `outcome` leaves.
     pub fn gaps_of(&self, outcome: &Outcome) -> Vec<Gap> {
         let seeds = outcome.left_out.seeds.unwrap_or_default();
-        outcome.traits().map(|traits| traits.gaps(&self.intake, seeds)).unwrap_or_default()
+        let Some(facts) = outcome.facts() else {
+            let is_private = outcome.page.error_kind == Some(ErrorKind::PrivateAddress);
+            return Vec::from_iter(is_private.then_some(Gap::PrivateAddress { private_seeds: u32::MAX }));
+        };
+        let mut gaps = facts.gaps(&self.intake, seeds);
+        if self.keeps_ways() {
+            gaps.extend(Ways::of(&outcome.links, &self.keys).map(Gap::Ways));
+        }
+        gaps
     }
 }
 
 impl Dispatcher {
     /// What a visit to `entry` is to get that its last one did not.
     pub(super) fn owed_to(&self, entry: &Entry) -> Owed {
-        Owed::of(self.catching_up.filled_gaps(entry, &self.policy).iter(), self.catching_up.is_refresh)
+        let mut gaps = self.catching_up.filled_gaps(entry, entry.ticket.depth, &self.policy);
+        // A page that has moved up gives its links a new depth.
+        gaps.extend(new_depth(&entry.ticket).filter(|_| entry.ticket.known.is_some()).map(Gap::Depth));
+        Owed::of(gaps.iter(), self.catching_up.is_refresh)
     }
 
     /// Call it before any lease of this run ends.
@@ -128,7 +160,7 @@ impl Dispatcher {
         if std::mem::replace(has_noted_run, true) {
             return Ok(());
         }
-        let mut gaps = Traits::worst().gaps(intake, *checked_seeds);
+        let mut gaps = PageFacts::with_every_gap().gaps(intake, *checked_seeds);
         gaps.retain(|gap| !note.possible_gaps.contains(gap));
         if gaps.is_empty() {
             return Ok(());
@@ -139,10 +171,15 @@ impl Dispatcher {
 
     /// Whether seeds have come since the links of `outcome` were read, and take some of them in. A pass may have been
     /// made for those seeds already, so the page must be asked for again and not be recorded.
-    pub(super) fn has_missed_new_seeds(&self, outcome: &Outcome) -> bool {
+    pub(super) fn has_missed_new_seeds(&self, entry: &Entry, outcome: &Outcome) -> bool {
         let is_filled = |gap: &Gap| gap.is_filled_by(&self.catching_up.intake, &self.policy.seeds);
-        outcome.left_out.seeds.is_some_and(|seeds| seeds != self.policy.seeds.count())
-            && self.catching_up.gaps_of(outcome).iter().any(is_filled)
+        match outcome.left_out.seeds {
+            Some(seeds) => {
+                seeds != self.policy.seeds.count() && self.catching_up.gaps_of(outcome).iter().any(is_filled)
+            }
+            // Its links were not read, as after a 304.
+            None => !outcome.owed.links && self.owed_to(entry).links,
+        }
     }
 
     /// Whether seeds have come that may call for a pass.
@@ -166,41 +203,51 @@ impl Dispatcher {
         let seeds = self.policy.seeds.count();
         let CatchingUp { intake, note, checked_seeds, .. } = &mut self.catching_up;
         *checked_seeds = seeds;
-        if !note.possible_gaps.iter().any(|gap| gap.is_filled_by(intake, &self.policy.seeds)) {
-            return Ok(AskedAgain::default());
+        let mut filled_gaps = note.possible_gaps.clone();
+        filled_gaps.retain(|gap| gap.is_filled_by(intake, &self.policy.seeds));
+        self.note_shorter_ways(&filled_gaps)?;
+        let moved_up = if self.owes_depth_pass() { self.make_depth_pass()? } else { 0 };
+        let mut asked = AskedAgain { pages: moved_up, causes: BTreeMap::new() };
+        asked.causes.extend((moved_up > 0).then_some((Ways::CAUSE, moved_up)));
+        if filled_gaps.is_empty() {
+            return Ok(asked);
         }
         let stop = self.stop.clone();
-        while !is_raised(&stop) && self.adopt_some(Time::NEVER)? {}
-        let asked = self.wake_owed_pages(&stop)?;
+        self.adopt_all()?;
+        self.wake_owed_pages(&mut asked, &stop)?;
         if !is_raised(&stop) {
             let CatchingUp { intake, note, .. } = &mut self.catching_up;
-            note.possible_gaps = Traits::worst().gaps(intake, seeds);
+            note.possible_gaps = PageFacts::with_every_gap().gaps(intake, seeds);
             store(note, &mut self.core)?;
         }
         self.catching_up.has_pages |= asked.pages > 0;
-        self.catching_up.next_pass = Time::now() + Time::now().since(began) * PASS_PAUSE;
+        self.catching_up.next_pass = Time::now() + Time::now().since(began) * PAUSE_FACTOR;
         self.commit_frontier()?;
         Ok(asked)
     }
 
-    fn wake_owed_pages(&mut self, stop: &AtomicBool) -> Result<AskedAgain> {
-        let mut asked = AskedAgain::default();
-        let mut is_owed = |Waiting { entry, .. }: &Waiting| {
+    /// Ends early if the run is told to stop.
+    pub(super) fn adopt_all(&mut self) -> Result<()> {
+        while !is_raised(&self.stop) && self.adopt_some(Time::NEVER)? {}
+        Ok(())
+    }
+
+    fn wake_owed_pages(&mut self, asked: &mut AskedAgain, stop: &AtomicBool) -> Result<()> {
+        let mut is_owed = |Waiting { entry, .. }: &mut Waiting| {
             if is_raised(stop) {
                 return false;
             }
-            let gaps = self.catching_up.filled_gaps(entry, &self.policy);
+            let gaps = self.catching_up.filled_gaps(entry, entry.ticket.depth, &self.policy);
             for cause in BTreeSet::from_iter(gaps.iter().map(Gap::cause)) {
                 *asked.causes.entry(cause).or_default() += 1;
             }
             asked.pages += u64::from(!gaps.is_empty());
             !gaps.is_empty()
         };
-        self.core.wake_known_where(Waking { band: Some(Band::Deferred), metadata: None }, &mut is_owed)?;
-        Ok(asked)
+        self.core.wake_known_where(Some(Band::Deferred), &mut is_owed)
     }
 }
 
-fn is_raised(stop: &AtomicBool) -> bool {
+pub(super) fn is_raised(stop: &AtomicBool) -> bool {
     stop.load(Ordering::Relaxed)
 }

@@ -11,7 +11,7 @@ use super::Dispatcher;
 use crate::Learn;
 use crate::error::Result;
 use crate::frontier::{
-    Ending, Entry, HostRules, LinkOptions, List, QueueId, Refusal, Ticket, Time, Waiting, Waking, queue_name,
+    Ending, Entry, HostRules, LinkOptions, List, QueueId, Refusal, Ticket, Time, Waiting, queue_name,
 };
 use crate::learn::{Learner, RulesOfHost, Verdict, Visit};
 use crate::normalize::KeyRules;
@@ -25,8 +25,6 @@ const PAUSE_PER_HOST: Duration = Duration::from_millis(50);
 const REQUEUE_PAUSE: u32 = 20;
 
 const REPEATS: List = List::Ended(Ending::Repeat);
-const TO_LAST_BAND: Waking = Waking { band: Some(Band::Last), metadata: None };
-
 const SKIPPED: &str = "--learn skip has set it aside as a likely duplicate; a run with --learn order fetches it";
 
 pub(super) struct Learning {
@@ -64,8 +62,8 @@ impl Dispatcher {
     pub(super) fn resume_learning(&mut self) -> Result<()> {
         self.restore_rules()?;
         let skips = self.settings.learn == Learn::Skip;
-        let mut is_wanted = |url: &Waiting| !(skips && self.learning.upholds_verdict_on(&url.entry));
-        self.core.wake_where(REPEATS, TO_LAST_BAND, &mut is_wanted)
+        let mut is_wanted = |url: &mut Waiting| !(skips && self.learning.upholds_verdict_on(&url.entry));
+        self.core.wake_where(REPEATS, Some(Band::Last), &mut is_wanted)
     }
 
     fn restore_rules(&mut self) -> Result<()> {
@@ -92,10 +90,10 @@ impl Dispatcher {
         }
         if self.learning.owes_urls() && (now >= self.learning.next_requeue || self.core.schedule().is_drained()) {
             let hosts = std::mem::take(&mut self.learning.owed_hosts);
-            let mut is_owed = |Waiting { entry, .. }: &Waiting| {
+            let mut is_owed = |Waiting { entry, .. }: &mut Waiting| {
                 hosts.contains(queue_name(&entry.url)) && !self.learning.upholds_verdict_on(entry)
             };
-            self.core.wake_where(REPEATS, TO_LAST_BAND, &mut is_owed)?;
+            self.core.wake_where(REPEATS, Some(Band::Last), &mut is_owed)?;
             self.learning.next_requeue = Time::now() + Time::now().since(now) * REQUEUE_PAUSE;
             self.commit_frontier()?;
         }
@@ -181,7 +179,7 @@ impl Dispatcher {
         now: Time,
     ) -> Result<()> {
         self.core.postpone(entry, LinkOptions { band: Some(band), due: Time::ZERO, metadata }, now)?;
-        self.wake(host);
+        self.line_up(host);
         Ok(())
     }
 }

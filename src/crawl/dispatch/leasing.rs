@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::depth_note::new_depth;
 use super::origins::Verdict;
-use super::refreshing::Passing;
+use super::refreshing::NotFetched;
 use super::reviews::Reviewed;
 use super::{Assignment, Dispatcher, TaskKind};
 use crate::error::Result;
@@ -33,8 +34,8 @@ impl Dispatcher {
 
     /// Whether the host's budget lets none of its URLs be fetched. It does not count the visits to known pages.
     pub(super) fn is_held_by_budget(&self, host: QueueId) -> bool {
-        let may_have_known_pages =
-            (self.refreshing.timetable.is_active() || self.catching_up.has_pages) && self.core.has_early_urls(host);
+        let may_have_known_pages = (self.refreshing.timetable.is_active() || self.catching_up.has_pages)
+            && self.core.has_front_or_preferred_urls(host);
         self.is_over_budget(host) && !(may_have_known_pages && self.core.has_spent_budget(host))
     }
 
@@ -57,7 +58,7 @@ impl Dispatcher {
     }
 
     /// Something changed for `host`: it is in line if and only if it has work.
-    pub(super) fn wake(&mut self, host: QueueId) {
+    pub(super) fn line_up(&mut self, host: QueueId) {
         let holds_answers = self.watches.held(host) > 0;
         let must_look_at_held =
             holds_answers && self.core.schedule().in_flight_to(host) == 0 && !self.watches.is_probing(host);
@@ -77,7 +78,7 @@ impl Dispatcher {
     pub fn assign(&mut self, now: Time) -> Result<Option<Assignment>> {
         let until = Time::now() + MAX_REFUSING;
         if self.has_room_beyond(self.watches.held_pages()) {
-            std::mem::take(&mut self.waiting_for_room).into_iter().for_each(|host| self.wake(host));
+            std::mem::take(&mut self.waiting_for_room).into_iter().for_each(|host| self.line_up(host));
         }
         while self.has_room_for_page()
             && let Some(host) = self.core.next_turn(now)
@@ -109,7 +110,7 @@ impl Dispatcher {
             _ => {}
         }
         let (id, grace) = self.core.start_flight(host, work, now);
-        self.wake(host);
+        self.line_up(host);
         Assignment { id, host, grace, kind, fence: self.core.fence() }
     }
 
@@ -118,14 +119,14 @@ impl Dispatcher {
         let origin = self.origin(host, false);
         let Some(address) = Parts::of(&origin).address() else { return Some(TaskKind::Resolve(origin)) };
         self.core.set_address(host, address.to_canonical());
-        self.wake(host);
+        self.line_up(host);
         None
     }
 
     /// Ends the assignment of a [`TaskKind::Resolve`].
     pub fn resolved(&mut self, lease: FlightId, address: Option<IpAddr>, now: Time) {
         let host = self.core.end_lookup(lease, address, now);
-        self.wake(host);
+        self.line_up(host);
     }
 
     /// What `host` does with its turn.
@@ -159,7 +160,7 @@ impl Dispatcher {
         let held = self.watches.held(host);
         self.look_at_held(host, now)?;
         if self.watches.held(host) < held || self.watches.has_probe_to_send(host) {
-            self.wake(host);
+            self.line_up(host);
         }
         Ok(None)
     }
@@ -202,9 +203,9 @@ impl Dispatcher {
         let is_known = entry.ticket.known.is_some();
         let is_seed = entry.ticket.class.role == Role::Seed;
         match self.left_out(entry)? {
-            _ if self.is_early(entry, now) => self.pass_over(host, entry, Passing::NotDue, now)?,
+            _ if self.is_not_due(entry, now) => self.return_to_group(host, entry, NotFetched::NotDue, now)?,
             Some(why) if is_known && !matches!(why, Skip::Blocklist | Skip::PrivateAddress) => {
-                self.pass_over(host, entry, Passing::LeftOut, now)?
+                self.return_to_group(host, entry, NotFetched::LeftOut, now)?
             }
             Some(why) => self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?,
             None if !is_seed && let Some(action) = self.action_of(&entry.url, &entry.ticket.metadata) => {
@@ -224,10 +225,11 @@ impl Dispatcher {
     fn check_leased_url(
         &mut self,
         host: QueueId,
-        entry: Entry,
+        mut entry: Entry,
         purpose: LeasedFor,
         now: Time,
     ) -> Result<Option<TaskKind>> {
+        entry.ticket.depth = new_depth(&entry.ticket).unwrap_or(entry.ticket.depth);
         self.note_gaps_of_run()?;
         if self.ends_without_request(host, &entry, purpose, now)? {
             return Ok(None);
@@ -237,7 +239,7 @@ impl Dispatcher {
             Verdict::Allowed if entry.ticket.class.provisional.is_some() => {
                 self.confirming.push((entry, if purpose == LeasedFor::Review { Wait::InBand } else { Wait::AtFront }));
                 self.complete_unless_gathering()?;
-                self.wake(host);
+                self.line_up(host);
             }
             Verdict::Allowed if purpose == LeasedFor::Review => self.put_back(host, &entry, now)?,
             Verdict::Allowed => {
@@ -281,13 +283,13 @@ impl Dispatcher {
 
     pub(super) fn refuse(&mut self, host: QueueId, entry: &Entry, why: Refusal, rule: &str, now: Time) -> Result<()> {
         if entry.ticket.known.is_some() {
-            return self.pass_over(host, entry, Passing::Refused, now);
+            return self.return_to_group(host, entry, NotFetched::Refused, now);
         } else if entry.ticket.class.role == Role::Seed {
             let fix = if why == Refusal::Blocked { " (on a site of your own, use --ignore-robots)" } else { "" };
             self.notices.note_seed_problem(format!("{}: {rule}{fix}", entry.url));
         }
         self.core.refuse(entry, why, rule, now)?;
-        self.wake(host);
+        self.line_up(host);
         Ok(())
     }
 
@@ -302,7 +304,7 @@ impl Dispatcher {
                 self.core.give_back(host, &entry);
             }
         }
-        self.wake(host);
+        self.line_up(host);
         Ok(())
     }
 
@@ -325,7 +327,7 @@ impl Dispatcher {
             TaskKind::Probe(_) => self.watches.withdraw_probe(host),
             TaskKind::Resolve(_) => {}
         }
-        self.wake(host);
+        self.line_up(host);
     }
 
     /// Ends a lease that has no outcome. Its URL stays pending for the next run.
@@ -334,12 +336,12 @@ impl Dispatcher {
         if flight.work == Work::Robots {
             self.watches.withdraw_probe(flight.queue);
         }
-        self.wake(flight.queue);
+        self.line_up(flight.queue);
     }
 
     /// The request that `host` last started has reached it.
     pub fn arrived(&mut self, host: QueueId, at: Time) {
         self.core.note_arrival(host, at);
-        self.wake(host);
+        self.line_up(host);
     }
 }

@@ -8,6 +8,8 @@ mod answers;
 mod catching_up;
 #[cfg(test)]
 mod contract;
+mod depth_note;
+mod depths;
 mod good_pages;
 mod held;
 mod learning;
@@ -38,6 +40,7 @@ use foldhash::HashSet;
 
 pub(crate) use self::catching_up::AskedAgain;
 use self::catching_up::CatchingUp;
+use self::depths::Depths;
 use self::learning::Learning;
 use self::notices::Notices;
 use self::origins::Origins;
@@ -89,6 +92,7 @@ pub(super) struct Dispatcher {
     learning: Learning,
     refreshing: Refreshing,
     catching_up: CatchingUp,
+    depths: Depths,
     /// It is raised when the run is told to stop.
     stop: Arc<AtomicBool>,
     reviews: Reviews,
@@ -167,6 +171,7 @@ impl Dispatcher {
                 last_intake,
                 settings.intervals().is_some(),
             )?,
+            depths: Depths::default(),
             stop,
             learning: Learning::new(core.keys().clone()),
             reviews: Reviews::default(),
@@ -203,6 +208,9 @@ impl Dispatcher {
             let mut batch = Batch::new(Via::Seed);
             for seed in seeds {
                 batch.push(seed.as_str(), &self.policy.keys, 0, Role::Seed);
+                if self.settings.max_depth.is_some() {
+                    self.depths.add_seed(seed.as_str(), &self.policy.keys);
+                }
             }
             self.vet_spellings(&mut batch, &[], Time::now())?;
             self.core.put_seeds(&batch, Time::now())?;
@@ -216,13 +224,14 @@ impl Dispatcher {
         self.complete_gathered()?;
         self.commit_frontier()?;
         self.catch_up_with_seeds(Time::now())?;
+        self.keep_up_depths(Time::now())?;
         self.keep_up_learning(Time::now())?;
         self.keep_up_refreshing(Time::now())
     }
 
     fn commit_frontier(&mut self) -> Result<()> {
         for host in self.core.commit(&mut self.recorder.outputs)? {
-            self.wake(host);
+            self.line_up(host);
         }
         Ok(())
     }
@@ -238,7 +247,7 @@ impl Dispatcher {
             let entries = std::mem::take(&mut self.confirming);
             let hosts: Vec<_> = entries.iter().map(|(entry, _)| self.core.queue_id(queue_name(&entry.url))).collect();
             self.core.confirm(entries, Time::now())?;
-            hosts.into_iter().for_each(|host| self.wake(host));
+            hosts.into_iter().for_each(|host| self.line_up(host));
         }
         for page in self.recorder.record_waiting(&mut self.core, &mut self.learning.learner, Time::now())? {
             let host = self.core.queue_id(queue_name(&page.entry.url));
@@ -310,7 +319,8 @@ impl Dispatcher {
         let has_work_to_come = self.core.has_work_elsewhere()
             || self.learning.owes_urls()
             || self.refreshing.has_work()
-            || self.has_unchecked_seeds();
+            || self.has_unchecked_seeds()
+            || self.owes_depth_pass();
         self.core.schedule().is_drained()
             && !has_work_to_come
             && !has_parked_hosts

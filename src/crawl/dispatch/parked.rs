@@ -250,7 +250,7 @@ impl Dispatcher {
             }
         }
         self.parked.plan_probe(host, next_probe);
-        self.wake(host);
+        self.line_up(host);
     }
 
     /// A pending page of a parked host has met the wall.

@@ -127,7 +127,7 @@ impl Dispatcher {
             let origin = self.origin(known_host, self.parked.answered_securely(known_host) == Some(true));
             let request = RobotsRequest::new(Parts::of(&origin), Purpose::ProbeNetwork, 0, now);
             self.own_requests.add(known_host, TaskKind::Robots(request));
-            self.wake(known_host);
+            self.line_up(known_host);
         }
         true
     }
@@ -139,7 +139,7 @@ impl Dispatcher {
             if let Some(parked) = self.parked.get_mut(host) {
                 parked.may_try_page = false;
             }
-            self.wake(host);
+            self.line_up(host);
         }
     }
 

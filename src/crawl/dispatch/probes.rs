@@ -123,7 +123,7 @@ impl Dispatcher {
             Question::RobotsTxt => {}
         }
         self.look_at_held(host, now)?;
-        self.wake(host);
+        self.line_up(host);
         Ok(())
     }
 

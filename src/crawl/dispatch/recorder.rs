@@ -103,7 +103,7 @@ impl Recorder {
                 postcard::to_stdvec(&run.gaps_of(&outcome)).expect("writing to memory cannot fail");
         }
         let finding = judgement.map(|it| it.finding).or(self.is_refresh.then_some(Finding::New));
-        if let Some(finding) = finding.filter(|&finding| !outcome.owed.is_quiet || finding == Finding::Failed) {
+        if let Some(finding) = finding.filter(|&finding| !outcome.owed.ignores_changes || finding == Finding::Failed) {
             outcome.links.counts.add(Counter::Refreshed(finding), 1);
             self.findings.apply(&[(Counter::Refreshed(finding), 1)].into());
         }

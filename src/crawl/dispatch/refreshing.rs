@@ -7,9 +7,7 @@ use foldhash::HashMap;
 use super::Dispatcher;
 use super::origins::Verdict;
 use crate::error::Result;
-use crate::frontier::{
-    Adoption, Ending, Entry, FirstRecord, List, QueueId, Stretch, Time, Waiting, Waking, queue_name,
-};
+use crate::frontier::{Adoption, Ending, Entry, FirstRecord, List, QueueId, Stretch, Time, Waiting, queue_name};
 use crate::normalize::Parts;
 use crate::refresh::{Claim, Claims, Memo, Timetable};
 use crate::stats::{Counter, Counts, Finding};
@@ -18,7 +16,7 @@ use crate::{Page, Refresh};
 /// How often a run looks for pages that have come due, once it has found all so far.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// A pass over all known or all blocked URLs is followed by a pause of this many times what it took.
-const PASS_PAUSE: u32 = 20;
+const PAUSE_FACTOR: u32 = 20;
 /// The most time for matching one blocked URL against new rules.
 const MAX_MATCHING: Duration = Duration::from_millis(5);
 /// The metadata of a page that its `lastmod` has brought forward.
@@ -42,7 +40,7 @@ pub(super) struct Refreshing {
 
 /// Why a known page gets no request.
 #[derive(Clone, Copy)]
-pub(super) enum Passing {
+pub(super) enum NotFetched {
     /// It keeps its place in its group.
     NotDue,
     /// It is due again as soon as a run has another selection.
@@ -169,13 +167,15 @@ impl Dispatcher {
         }
         if self.refreshing.claims.has_news {
             let claims = &mut self.refreshing.claims;
-            let how = Waking { band: None, metadata: Some(BROUGHT_FORWARD) };
-            self.core.wake_known_where(how, &mut |page| claims.take(&page.entry.url, page.time, &self.policy.keys))?;
+            self.core.wake_known_where(None, &mut |page| {
+                page.entry.ticket.metadata = BROUGHT_FORWARD.to_vec();
+                claims.take(&page.entry.url, page.time, &self.policy.keys)
+            })?;
             claims.end_pass();
         }
         let hosts = std::mem::take(&mut self.refreshing.with_new_rules);
         if !hosts.is_empty() {
-            let mut is_allowed = |blocked: &Waiting| {
+            let mut is_allowed = |blocked: &mut Waiting| {
                 let url = Parts::of(&blocked.entry.url);
                 let Some(&host) = hosts.get(url.host) else { return false };
                 let mut time_left = MAX_MATCHING;
@@ -183,10 +183,10 @@ impl Dispatcher {
                     && matches!(self.origins.last_verdict(host, url, &mut time_left), Verdict::Allowed)
             };
             for ending in [Ending::DeadSeed, Ending::Blocked] {
-                self.core.wake_where(List::Ended(ending), Waking::default(), &mut is_allowed)?;
+                self.core.wake_where(List::Ended(ending), None, &mut is_allowed)?;
             }
         }
-        self.refreshing.next_pass = Time::now() + Time::now().since(now) * PASS_PAUSE;
+        self.refreshing.next_pass = Time::now() + Time::now().since(now) * PAUSE_FACTOR;
         Ok(())
     }
 
@@ -229,7 +229,7 @@ impl Dispatcher {
     }
 
     /// Whether `entry` is a known page that neither this run's intervals nor its other settings call for.
-    pub(super) fn is_early(&self, entry: &Entry, now: Time) -> bool {
+    pub(super) fn is_not_due(&self, entry: &Entry, now: Time) -> bool {
         let (Some(known), Some(memo)) = (&entry.ticket.known, Memo::in_ticket(&entry.ticket)) else { return false };
         let is_claimed = Self::is_brought_forward(entry) && self.settings.refresh == Refresh::Auto;
         !is_claimed
@@ -238,23 +238,23 @@ impl Dispatcher {
     }
 
     /// Ends the lease of a known page without a request.
-    pub(super) fn pass_over(&mut self, host: QueueId, entry: &Entry, why: Passing, now: Time) -> Result<()> {
+    pub(super) fn return_to_group(&mut self, host: QueueId, entry: &Entry, why: NotFetched, now: Time) -> Result<()> {
         let mut entry = entry.clone();
         let counts = match why {
-            Passing::Refused => Counts::from([(Counter::Refreshed(Finding::Blocked), 1)]),
-            Passing::NotDue | Passing::LeftOut => Counts::default(),
+            NotFetched::Refused => Counts::from([(Counter::Refreshed(Finding::Blocked), 1)]),
+            NotFetched::NotDue | NotFetched::LeftOut => Counts::default(),
         };
         self.recorder.findings.apply(&counts);
         if let (Some(memo), Some(known)) = (Memo::in_ticket(&entry.ticket), &mut entry.ticket.known) {
             known.group = memo.group(entry.ticket.class.role);
             match why {
-                Passing::NotDue => {}
-                Passing::LeftOut => known.group = self.refreshing.timetable.left_out,
-                Passing::Refused => known.visited_at = now,
+                NotFetched::NotDue => {}
+                NotFetched::LeftOut => known.group = self.refreshing.timetable.left_out,
+                NotFetched::Refused => known.visited_at = now,
             }
         }
-        self.core.pass_over(&entry, counts, now)?;
-        self.wake(host);
+        self.core.return_to_group(&entry, counts, now)?;
+        self.line_up(host);
         Ok(())
     }
 

@@ -26,8 +26,10 @@ pub(super) fn compare(ticket: &mut Ticket, outcome: &mut Outcome, run: &Catching
     };
 
     let has_changed = finding.change().is_some();
+    let may_have_more_links = outcome.owed.links || outcome.owed.more_body;
+    let knows_skips = memo.gaps.is_some() || !memo.skipped.is_empty();
     // Some of the links that it skipped are followed now, so the skipped ones are counted anew.
-    let counts_skips = outcome.owed.links && finding != Finding::Failed && !memo.skipped.is_empty();
+    let counts_skips = may_have_more_links && finding != Finding::Failed && knows_skips;
     // What an unchanged page has counted of its links at first still stands.
     let is_counted = |counter: Counter| match counter {
         Counter::BytesReceived | Counter::New(_) | Counter::OtherMarks => true,

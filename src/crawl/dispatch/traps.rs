@@ -60,6 +60,6 @@ impl Dispatcher {
             // The next suspected page brings another probe.
             TrapAnswer::TryAgain => _ = folders.remove(probe.folder.as_str()),
         }
-        self.wake(host);
+        self.line_up(host);
     }
 }

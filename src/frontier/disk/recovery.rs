@@ -39,7 +39,7 @@ fn nothing_seen(state: &Path, (spec, dedup): (Spec, Dedup)) -> io::Result<Seen> 
 fn load_pending(journal: &Journal, checkpoint: io::Result<Blocks>) -> io::Result<Pending> {
     let mut blocks = checkpoint?;
     let database = Database::open(journal.state()).map_err(|_| damaged("its chunks cannot be read"))?;
-    Pending::load(database, &mut blocks, |mark| journal.file.has(mark))
+    Pending::load(database, &mut blocks)
 }
 
 impl DiskStore {
@@ -59,9 +59,9 @@ impl DiskStore {
         }
         let lock = folder::claim(state, FolderKind::Crawl)?;
         let (scan, checkpoint) = JournalScan::take(state, FolderKind::Crawl, seeds, sink)?;
-        if scan.has_catalog && !opening.takes_catalog {
+        if scan.has_catalog && !opening.is_catalog {
             return Err(Error::IsACatalog);
-        } else if opening.takes_catalog && scan.has_urls && !scan.has_catalog {
+        } else if opening.is_catalog && scan.has_urls && !scan.has_catalog {
             return Err(Error::NotACatalog);
         }
         let stored_keys = scan.keys.as_ref();

@@ -94,14 +94,6 @@ impl Saver {
         self.stage = next;
         self.writer = Background::start(job);
     }
-
-    /// Has `blocks` appended to `draft`.
-    fn hand_over_blocks(&mut self, next: Stage, mut draft: Draft, blocks: Vec<u8>) {
-        self.hand_over(next, move || {
-            draft.write(&blocks)?;
-            Ok(Some(draft))
-        });
-    }
 }
 
 impl DiskStore {
@@ -121,41 +113,38 @@ impl DiskStore {
     }
 
     fn begin_checkpoint(&mut self, sink: &dyn Sink) -> Result<()> {
-        let draft = Checkpoint::create_draft(self.journal.state())?;
+        let mut draft = Checkpoint::create_draft(self.journal.state())?;
         let mut blocks = Vec::new();
         self.journal.push_checkpoint(sink, &mut blocks);
-        self.pending.begin_saving(&mut blocks);
+        let lists = self.pending.begin_saving(&mut blocks)?;
         self.saver.position = self.journal.file.end().end;
-        self.saver.hand_over_blocks(Stage::Queues, draft, blocks);
+        self.saver.hand_over(Stage::Queues, move || {
+            draft.write(&blocks)?;
+            lists.write()?;
+            Ok(Some(draft))
+        });
         Ok(())
     }
 
     fn save_queues(&mut self, mut draft: Draft, sink: &mut dyn Sink) -> Result<()> {
-        let mark = self.journal.file.end();
-        let piece = self.pending.save_piece(mark.end, PIECE_BYTES);
-        if !piece.is_last {
+        if let Some(piece) = self.pending.next_piece(PIECE_BYTES) {
             self.saver.hand_over(Stage::Queues, move || {
                 draft.write(&piece.to_block())?;
                 Ok(Some(draft))
             });
             return Ok(());
         }
-        let mut last_block = Vec::new();
-        let retired = self.pending.end_saving(mark, &mut last_block)?;
-        let lists = self.pending.lists.save(&mut last_block)?;
         sink.write_records(true)?;
         let sync_journal = self.journal.sync_job(sink);
         let sync_records = sink.sync_records();
-        let database = self.pending.database().clone();
+        let database = self.pending.chunks.database.clone();
+        let garbage = std::mem::take(&mut self.pending.chunks.garbage);
         self.saver.hand_over(Stage::BeginSnapshot, move || {
-            draft.write(&piece.to_block())?;
-            draft.write(&last_block)?;
-            lists.write()?;
             sync_journal()?;
             sync_records()?;
             database.flush()?;
             draft.publish()?;
-            database.remove(retired)?;
+            database.remove(garbage)?;
             Ok(None)
         });
         Ok(())
@@ -201,7 +190,10 @@ impl DiskStore {
             number += 1;
         }
         if number < pieces {
-            return self.saver.hand_over_blocks(Stage::FilterPiece(number), draft, blocks);
+            return self.saver.hand_over(Stage::FilterPiece(number), move || {
+                draft.write(&blocks)?;
+                Ok(Some(draft))
+            });
         }
         push_block(&mut blocks, &self.journal.file.end());
         let sync_journal = self.journal.sync_job(sink);

@@ -78,7 +78,7 @@ fn key_of(url: &str) -> &str {
 
 fn open(settings: &Settings) -> (Core, Outputs) {
     let mut outputs = Outputs::new(settings);
-    let opening = Opening { concurrency: 8, may_begin: true, takes_catalog: false, stop: Default::default() };
+    let opening = Opening { concurrency: 8, may_begin: true, is_catalog: false, stop: Default::default() };
     (Core::open(settings, opening, &mut outputs).unwrap(), outputs)
 }
 

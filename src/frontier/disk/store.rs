@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{DiskStore, SAVE_POLL};
+use super::DiskStore;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::frontier::adoption::{Cursor, PAGES_PER_STEP};
@@ -204,9 +204,7 @@ impl Store for DiskStore {
     }
 
     fn next_in_calendar(&self) -> Option<Time> {
-        let due = self.pending.lists.first_time(List::Calendar)?;
-        // The calendar is not read while a checkpoint is being written.
-        Some(if self.pending.is_being_saved() { due.max(Time::now() + SAVE_POLL) } else { due })
+        self.pending.lists.first_time(List::Calendar)
     }
 
     fn order(&mut self) -> Result<OrderPatterns> {
@@ -244,10 +242,7 @@ impl Store for DiskStore {
     }
 
     fn commit(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        if let Some(due) = self.next_in_calendar()
-            && due <= Time::now()
-            && !self.pending.is_being_saved()
-        {
+        if self.next_in_calendar().is_some_and(|due| due <= Time::now()) {
             self.record_event("", Event::Due { until: Time::now(), most: DUE_PER_COMMIT }, Counts::default())?;
         }
         self.write_journal()?;

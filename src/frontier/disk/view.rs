@@ -35,13 +35,6 @@ pub(crate) struct FolderView {
     journal: JournalView,
 }
 
-/// A queue's facts, with the journal position that they reflect.
-#[derive(Default)]
-struct SavedFacts {
-    facts: QueueFacts,
-    position: u64,
-}
-
 /// A bit for each ticket id. On disk they count up from 0.
 #[derive(Default)]
 struct TicketSet(Vec<u64>);
@@ -97,14 +90,13 @@ impl FolderView {
     }
 
     /// Where the checkpoint began, and its queues.
-    fn saved_queues(&self) -> Option<(u64, HashMap<Box<str>, SavedFacts>)> {
-        let (checkpoint, mut blocks) = Checkpoint::read(&self.journal.state).ok()?;
+    fn saved_queues(&self) -> Option<(u64, HashMap<Box<str>, QueueFacts>)> {
+        let (Checkpoint { start, .. }, mut blocks) = Checkpoint::read(&self.journal.state).ok()?;
         // The labels.
         blocks.skip().ok()?;
         let mut queues = HashMap::default();
-        let keep = |name, facts, position| _ = queues.insert(name, SavedFacts { facts, position });
-        let end = read_facts(&mut blocks, keep).ok()?;
-        if self.journal.has(end) { Some((checkpoint.start.end, queues)) } else { None }
+        read_facts(&mut blocks, |name, facts| _ = queues.insert(name, facts)).ok()?;
+        if self.journal.has(start) { Some((start.end, queues)) } else { None }
     }
 
     fn referrers(&self, first_frame: u64) -> Result<Vec<String>> {
@@ -190,18 +182,11 @@ impl View for FolderView {
         let (start, mut queues) = self.saved_queues().unwrap_or_default();
         self.journal.scan_within(start..self.journal.end, |raw| {
             for (name, change) in raw.frame()?.facts_changes() {
-                let saved = queues.entry(name.into()).or_default();
-                if saved.position <= raw.position {
-                    saved.facts.add(&change);
-                }
+                queues.entry(name.into()).or_default().add(&change);
             }
             Ok::<_, Error>(())
         })?;
-        Ok(queues
-            .into_iter()
-            .map(|(name, saved)| (name, saved.facts))
-            .filter(|(_, facts)| facts.admitted > 0)
-            .collect())
+        Ok(queues.into_iter().filter(|(_, facts)| facts.admitted > 0).collect())
     }
 
     fn timeline(&mut self) -> Result<(Timeline, Time)> {

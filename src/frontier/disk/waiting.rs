@@ -25,13 +25,9 @@ impl DiskStore {
             return None;
         };
         let after = ticket.known.as_ref().filter(|_| record.bytes.is_empty() && step.admitted.is_empty())?;
-        let before = self
-            .pending
-            .queues
-            .front
-            .leased_ticket(self.pending.queues.find(queue_name(url))?, ticket.id)?
-            .known
-            .as_ref()?;
+        let queue = self.pending.queues.find(queue_name(url))?;
+        let leased = self.pending.queues.front.leased_ticket(queue, ticket.id)?;
+        let before = leased.known.as_ref().filter(|_| leased.depth == ticket.depth)?;
         let mut change = Unchanged::new(ticket, before, after, &record.attachments, step.time);
         change.key = Some(self.journal.totals.keys.current.fingerprint(url));
         Some((queue_name(url), Event::Unchanged(change)))
@@ -65,7 +61,7 @@ impl DiskStore {
         for page in pages {
             counts.add_all(&page.counts_of_waking());
         }
-        if !are_first || self.pending.is_being_saved() {
+        if !are_first {
             let entries = pages.iter().map(|page| page.entry.clone()).collect();
             return self.record_event("", Event::BroughtForward(entries), counts);
         }
@@ -90,9 +86,9 @@ impl DiskStore {
     /// A refresh moves each page through a band, and leaves its chunks behind. Call it last of all.
     pub(super) fn shrink_after_refresh(&mut self) -> Result<()> {
         let most_bytes = SMALL_DATABASE_BYTES.max(self.woken_pages * DATABASE_BYTES_PER_RELEASE);
-        if self.journal.totals.last_run.intervals.is_none() || self.pending.database().file_bytes()? > most_bytes {
+        if self.journal.totals.last_run.intervals.is_none() || self.pending.chunks.database.file_bytes()? > most_bytes {
             return Ok(());
         }
-        self.pending.database_mut().shrink()
+        self.pending.chunks.database.shrink()
     }
 }

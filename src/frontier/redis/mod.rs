@@ -157,9 +157,9 @@ impl RedisStore {
         let membership = Membership::read(&settings.state)?;
         let mut job = Job::join(address, settings, membership.as_ref(), may_begin, opening.stop.clone())?;
         let counters = job::counters(&job.partitions()?);
-        if counters.is_of_catalog() && !opening.takes_catalog {
+        if counters.is_of_catalog() && !opening.is_catalog {
             return Err(Error::IsACatalog);
-        } else if opening.takes_catalog && counters.admitted() > 0 && !counters.is_of_catalog() {
+        } else if opening.is_catalog && counters.admitted() > 0 && !counters.is_of_catalog() {
             return Err(Error::NotACatalog);
         }
         let (journal, own_seeds) = WorkerJournal::open(settings, &job.about.rules.keys.current, sink)?;

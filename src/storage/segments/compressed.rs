@@ -83,8 +83,7 @@ pub(super) fn write(plain: &Path, offset: u64, target: &Path, cancel: &AtomicBoo
         if cancel.load(Ordering::Relaxed) {
             return Ok(());
         }
-        super::reader::read_padded(&source, offset + (number * BLOCK_BYTES) as u64, &mut block)
-            .or_cannot("read", plain)?;
+        super::read_padded(&source, offset + (number * BLOCK_BYTES) as u64, &mut block).or_cannot("read", plain)?;
         let packed = zstd.compress(&block).or_cannot("compress", plain)?;
         draft.write(&packed)?;
         end += packed.len();

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
 
 use zstd::bulk::Decompressor;
 
@@ -30,20 +29,6 @@ pub(crate) struct SegmentReader {
     /// Where [`Read`] is, and where it ends.
     position: u64,
     length: u64,
-}
-
-/// Fills `buffer` from `offset` on, with zeros past the file's end.
-pub(super) fn read_padded(file: &File, mut offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
-    while !buffer.is_empty() {
-        let count = file.read_at(buffer, offset)?;
-        if count == 0 {
-            buffer.fill(0);
-            break;
-        }
-        offset += count as u64;
-        buffer = &mut buffer[count..];
-    }
-    Ok(())
 }
 
 fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -85,7 +70,9 @@ impl SegmentReader {
         let mut count = buffer.len().min((SEGMENT_BYTES - offset) as usize);
         match &self.open {
             None => buffer[..count].fill(0),
-            Some((_, OpenSegment::Plain { file, start })) => read_padded(file, position - start, &mut buffer[..count])?,
+            Some((_, OpenSegment::Plain { file, start })) => {
+                super::read_padded(file, position - start, &mut buffer[..count])?
+            }
             Some((_, OpenSegment::Compressed(segment))) => {
                 let skipped = offset as usize % BLOCK_BYTES;
                 let block_start = Some(position - skipped as u64);

@@ -1,11 +1,11 @@
-//! A band: URLs, first in, first out: full chunks in the database, and then an open chunk in memory.
+//! The URLs of a band, first in, first out: full chunks in the database, and then an open chunk in memory.
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
 use super::chunk;
-use super::chunk_store::{ChunkStore, SaveState};
+use super::chunk_store::ChunkStore;
 use crate::error::Result;
 use crate::frontier::entry::{Entry, Ticket};
 
@@ -48,7 +48,7 @@ impl BandUrls {
         self.open.len()
     }
 
-    pub fn push(&mut self, url: &str, ticket: &Ticket, store: &mut ChunkStore, save_state: SaveState) -> Result<()> {
+    pub fn push(&mut self, url: &str, ticket: &Ticket, store: &mut ChunkStore) -> Result<()> {
         store.open_bytes -= self.open.len();
         chunk::push(&mut self.open, url, ticket);
         store.open_bytes += self.open.len();
@@ -56,14 +56,7 @@ impl BandUrls {
         self.length += 1;
         let limit = if store.open_bytes > OPEN_BUDGET { SMALL_CHUNK_BYTES } else { CHUNK_BYTES };
         if self.open_urls >= CHUNK_URLS || self.open.len() >= limit {
-            self.store_open_chunk(store, save_state)?;
-        }
-        Ok(())
-    }
-
-    fn store_open_chunk(&mut self, store: &mut ChunkStore, save_state: SaveState) -> Result<()> {
-        if !self.open.is_empty() {
-            self.stored.push_back(store.store(&self.open, save_state)?);
+            self.stored.push_back(store.store(&self.open)?);
             self.drop_open_chunk(store);
         }
         Ok(())
@@ -75,7 +68,7 @@ impl BandUrls {
         self.open_urls = 0;
     }
 
-    pub fn pop(&mut self, store: &mut ChunkStore, save_state: SaveState) -> Result<Option<Entry>> {
+    pub fn pop(&mut self, store: &mut ChunkStore) -> Result<Option<Entry>> {
         if self.is_empty() {
             return Ok(None);
         }
@@ -92,7 +85,7 @@ impl BandUrls {
         if is_last_in_chunk {
             self.offset = 0;
             match self.stored.pop_front() {
-                Some(key) => store.retire(key, save_state),
+                Some(key) => store.retire(key),
                 None => self.drop_open_chunk(store),
             }
         }

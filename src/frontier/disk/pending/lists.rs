@@ -1,12 +1,10 @@
 //! The waiting lists of a folder, in one table. A row's key is its list, its time and its id.
-//!
-//! The short frames that move a URL between a list and its queue do not hold the URL, so replay takes it from the one and
-//! gives it to the other. That needs the giver to be as it was before the frame. So a checkpoint saves the lists last, and
-//! while one is being written, no short frame takes a URL from a list.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::error::Result;
@@ -15,7 +13,6 @@ use crate::frontier::journal::folder::CHUNKS;
 use crate::frontier::time::Time;
 use crate::frontier::waiting::{List, Waiting};
 use crate::stats::Counts;
-use crate::storage::block_file::{Blocks, push_block};
 use crate::storage::table::{RunFolder, RunId, Save, Table, Tuning};
 
 /// Lists are read in order, and a refresh deletes every row of theirs.
@@ -28,7 +25,7 @@ const TUNING: Tuning = Tuning {
 
 /// A time and an id.
 type Place = (Time, u64);
-type Key = (List, Place);
+pub(crate) type Key = (List, Place);
 
 const FIRST_PLACE: Place = (Time::ZERO, 0);
 
@@ -36,29 +33,30 @@ pub(in crate::frontier::disk) struct Lists {
     pub table: Table<Key>,
     /// For each list that may have URLs, a place that none is before. It spares passing over the rows that were deleted.
     starts: BTreeMap<List, Place>,
-    /// The journal's end when they were saved. They already reflect the frames before that.
-    saved_at: u64,
     folder: RunFolder,
+}
+
+/// What a checkpoint says of them.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedLists {
+    runs: Vec<RunId>,
+    starts: BTreeMap<List, Place>,
 }
 
 impl Lists {
     pub fn empty(state: &Path) -> Self {
         let folder = RunFolder { path: state.join(CHUNKS).with_file_name("lists"), prefix: "rows-", tuning: TUNING };
-        Self { table: Table::empty(folder.clone()), starts: BTreeMap::new(), saved_at: 0, folder }
+        Self { table: Table::empty(folder.clone()), starts: BTreeMap::new(), folder }
     }
 
-    /// Appends their block of a checkpoint.
-    pub fn save(&mut self, blocks: &mut Vec<u8>) -> Result<Save<Key>> {
-        let save = self.table.save()?;
-        push_block(blocks, &(&save.runs, &self.starts));
-        Ok(save)
+    pub(super) fn save(&mut self) -> Result<(SavedLists, Save<Key>)> {
+        let rows = self.table.save()?;
+        Ok((SavedLists { runs: rows.runs.clone(), starts: self.starts.clone() }, rows))
     }
 
-    pub fn load(&mut self, blocks: &mut Blocks, saved_at: u64) -> io::Result<()> {
-        let runs: Vec<RunId>;
-        (runs, self.starts) = blocks.next()?;
-        self.saved_at = saved_at;
-        self.table = Table::open(self.folder.clone(), &runs)?;
+    pub(super) fn load(&mut self, saved: SavedLists) -> io::Result<()> {
+        self.starts = saved.starts;
+        self.table = Table::open(self.folder.clone(), &saved.runs)?;
         self.table.keep_last_saves(1);
         Ok(())
     }
@@ -72,11 +70,7 @@ impl Lists {
         self.starts.get(&list).map(|&(time, _)| time)
     }
 
-    /// Adds `url` for the frame at `position`.
-    pub fn add(&mut self, url: &Waiting, position: u64) -> Result<()> {
-        if position < self.saved_at {
-            return Ok(());
-        }
+    pub fn add(&mut self, url: &Waiting) -> Result<()> {
         let place = (url.time, url.id);
         let start = self.starts.entry(url.list).or_insert(place);
         *start = place.min(*start);
@@ -85,11 +79,8 @@ impl Lists {
         self.table.make_room()
     }
 
-    /// Takes a URL off `list` for the frame at `position`.
-    pub fn remove(&mut self, list: List, place: Place, position: u64) -> Result<()> {
-        if position >= self.saved_at {
-            self.table.set((list, place), None);
-        }
+    pub fn remove(&mut self, list: List, place: Place) -> Result<()> {
+        self.table.set((list, place), None);
         self.table.make_room()
     }
 
@@ -117,11 +108,11 @@ impl Lists {
         Ok(urls)
     }
 
-    /// Takes the first `most` URLs off `list` whose times are no later than `last`, for the frame at `position`.
-    pub fn take_first(&mut self, list: List, last: Time, most: usize, position: u64) -> Result<Vec<Waiting>> {
+    /// Takes the first `most` URLs off `list` whose times are no later than `last`.
+    pub fn take_first(&mut self, list: List, last: Time, most: usize) -> Result<Vec<Waiting>> {
         let urls = self.read(list, FIRST_PLACE, last, most)?;
         for url in &urls {
-            self.remove(list, (url.time, url.id), position)?;
+            self.remove(list, (url.time, url.id))?;
         }
         if let Some(url) = urls.last() {
             self.starts.insert(list, (url.time, url.id));

@@ -12,9 +12,6 @@ pub(super) struct StoredQueue {
     normal: BandUrls,
     /// Most queues have none.
     other_bands: Vec<(Band, BandUrls)>,
-    /// The journal's end when it was saved. It already reflects the frames before that.
-    #[serde(skip)]
-    pub saved_at: u64,
 }
 
 impl StoredQueue {

@@ -15,7 +15,7 @@ struct Server {
 impl Server {
     fn open(settings: Settings) -> Self {
         let mut outputs = Outputs::new(&settings);
-        let opening = Opening { concurrency: 8, may_begin: true, takes_catalog: true, stop: Default::default() };
+        let opening = Opening { concurrency: 8, may_begin: true, is_catalog: true, stop: Default::default() };
         Self { core: Core::open(&settings, opening, &mut outputs).unwrap(), settings, outputs }
     }
 

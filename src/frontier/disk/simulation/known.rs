@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use super::*;
-use crate::frontier::{Adoption, Group, List, Stretch, Waiting, Waking};
+use crate::frontier::{Adoption, Group, List, Stretch, Waiting};
 
 pub(super) const FIRST_MEMO: &[u8] = b"first memo";
 
@@ -11,11 +11,11 @@ impl Run {
     /// The memos of the pages in groups, by URL.
     fn in_groups(&mut self) -> BTreeMap<String, Vec<u8>> {
         let mut memos = BTreeMap::new();
-        let mut add = |page: &Waiting| {
+        let mut add = |page: &mut Waiting| {
             assert!(memos.insert(page.entry.url.clone(), page.entry.ticket.known.clone().unwrap().memo).is_none());
             false
         };
-        self.core.wake_known_where(Waking::default(), &mut add).unwrap();
+        self.core.wake_known_where(None, &mut add).unwrap();
         memos
     }
 
@@ -37,13 +37,16 @@ impl Run {
         self.core.adopt(Time::NEVER, adoption_of).unwrap();
     }
 
-    fn wake(&mut self, is_early: bool) {
+    fn wake(&mut self, is_not_due: bool) {
         let before = self.in_groups();
-        let metadata = if is_early { vec![7] } else { Vec::new() };
-        if is_early {
+        let metadata = if is_not_due { vec![7] } else { Vec::new() };
+        if is_not_due {
             let chosen = self.rng.choice(before.keys());
-            let how = Waking { band: None, metadata: Some(&metadata) };
-            self.core.wake_known_where(how, &mut |page| chosen == Some(&page.entry.url)).unwrap();
+            let mut is_chosen = |page: &mut Waiting| {
+                page.entry.ticket.metadata = metadata.to_vec();
+                chosen == Some(&page.entry.url)
+            };
+            self.core.wake_known_where(None, &mut is_chosen).unwrap();
         } else {
             let all_of = |group| Stretch { list: List::Known(Group(group)), first: Time::ZERO, last: Time::NEVER };
             self.core.wake_some(&[all_of(0), all_of(1)]).unwrap();
@@ -70,7 +73,7 @@ impl Run {
             self.finish(entry);
         } else {
             self.model.pending.remove(&entry.url);
-            self.core.pass_over(&entry, Counts::default(), Time::now()).unwrap();
+            self.core.return_to_group(&entry, Counts::default(), Time::now()).unwrap();
         }
     }
 
