@@ -135,7 +135,8 @@ impl PageFacts {
             (Gap::Body(intake.max_body), self.is_truncated),
         ];
         gaps.extend(others.into_iter().filter_map(|(gap, has_it)| has_it.then_some(gap)));
-        if intake.keeps_links && self.has_content {
+        // A page without links lacks nothing in the graph, until wider settings find some.
+        if (intake.keeps_links || !self.has_links) && self.has_content {
             let is_unresolved = |gap: &&Gap| matches!(gap, Gap::LinkSelector(_) | Gap::Assets | Gap::Nofollow { .. });
             let in_graph: Vec<_> =
                 gaps.iter().filter(is_unresolved).map(|gap| Gap::InLinkGraph(gap.clone().into())).collect();

@@ -16,6 +16,7 @@ const MAX_KEYS: usize = 4096;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ways {
     pub depth: u32,
+    /// Empty if they were not kept.
     pub keys: Vec<ShortKey>,
 }
 
@@ -27,9 +28,10 @@ impl Ways {
     pub const CAUSE: &str = "a shorter way from a seed";
 
     /// `None` if `links` lead to no page.
-    pub fn of(links: &Batch, rules: &KeyRules) -> Option<Self> {
+    pub fn of(links: &Batch, rules: &KeyRules, keeps_keys: bool) -> Option<Self> {
         let to_pages = || links.links.iter().filter(|link| link.role != Role::Asset);
         let depth = to_pages().map(|link| link.depth).max()?;
-        Some(Self { depth, keys: to_pages().take(MAX_KEYS).map(|link| short_key(links.url(link), rules)).collect() })
+        let most = if keeps_keys { MAX_KEYS } else { 0 };
+        Some(Self { depth, keys: to_pages().take(most).map(|link| short_key(links.url(link), rules)).collect() })
     }
 }

@@ -121,6 +121,23 @@ fn the_depth_counts_from_a_shorter_way(scratch: &Scratch) {
     assert_eq!((&scratch.stats()["pages"]["fetched"], scratch.records().len()), (&json!(9), 9));
 }
 
+fn a_shorter_way_counts_that_was_found_without_a_limit(scratch: &Scratch) {
+    let site =
+        Site::of([("/", page("/a /shortcut")), ("/a", page("/b")), ("/b", page("/c")), ("/shortcut", page("/c"))]);
+    let crawl = |flags: &str| asked(&site, || _ = scratch.crawl(&site, &format!("--per-host 1 {flags}")));
+    assert_eq!(crawl("--exclude shortcut"), "/ /a /b /c");
+    assert_eq!([crawl(""), crawl("--max-depth 2")], ["/ /shortcut", ""]);
+    assert!(crawl("--max-depth 2 --warc").contains("/c"));
+    assert_eq!(crawl("--max-depth 2 --warc"), "");
+}
+
+fn a_page_whose_only_links_are_assets_joins_the_graph(scratch: &Scratch) {
+    let site = Site::of([("/", html("<img src=/logo.png>"))]);
+    scratch.crawl(&site, "");
+    scratch.crawl(&site, "--assets --links");
+    assert!(scratch.run("export links").exits(0).stdout.contains("/logo.png"));
+}
+
 fn a_forbidden_page_that_is_asked_again_and_comes_gets_its_record(scratch: &Scratch) {
     let site = Site::new(|request| match &*request.path {
         "/members" if request.earlier == 0 => status(403),
@@ -260,6 +277,8 @@ on_both_stores! {
     a_new_seed_has_the_pages_asked_again_that_link_to_its_host
     a_change_that_is_met_on_the_way_is_left_to_the_next_refresh
     the_depth_counts_from_a_shorter_way
+    a_shorter_way_counts_that_was_found_without_a_limit
+    a_page_whose_only_links_are_assets_joins_the_graph
     a_forbidden_page_that_is_asked_again_and_comes_gets_its_record
     a_line_that_is_taken_off_the_blocklist_is_fetched
     sitemaps_are_found_later_on_a_host_that_is_no_seed

@@ -95,11 +95,6 @@ impl CatchingUp {
         if std::mem::replace(&mut self.note.depths, depths) == depths { Ok(()) } else { store(&self.note, core) }
     }
 
-    /// Whether this run's visits keep their [`Ways`].
-    pub fn keeps_ways(&self) -> bool {
-        self.intake.max_depth.is_some() && self.note.depths.may_have_shorter_ways
-    }
-
     /// The gaps that today's settings fill of a known page at `depth`. There are none if they leave the page itself out.
     pub fn filled_gaps(&self, Entry { url, ticket }: &Entry, depth: u32, policy: &Policy) -> Vec<Gap> {
         let Some(memo) = Memo::in_ticket(ticket) else { return Vec::new() };
@@ -138,8 +133,8 @@ impl CatchingUp {
             return Vec::from_iter(is_private.then_some(Gap::PrivateAddress { private_seeds: u32::MAX }));
         };
         let mut gaps = facts.gaps(&self.intake, seeds);
-        if self.keeps_ways() {
-            gaps.extend(Ways::of(&outcome.links, &self.keys).map(Gap::Ways));
+        if self.note.depths.may_have_shorter_ways {
+            gaps.extend(Ways::of(&outcome.links, &self.keys, self.intake.max_depth.is_some()).map(Gap::Ways));
         }
         gaps
     }

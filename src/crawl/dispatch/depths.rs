@@ -3,6 +3,9 @@
 //! The filter says only that a link has been seen, and not at what depth. So once a crawl has widened, each visit under
 //! `--max-depth` keeps its links as [`Ways`]. Whenever nothing else is left, a pass gathers those and the seeds, and wakes
 //! each page that is now less deep. Its visit gives the ways for the next pass, until no page moves.
+//!
+//! A run without `--max-depth` keeps no keys, which would double its size. If a later limit leaves anything out, the pages
+//! that it visited within that limit are asked again for them.
 
 use foldhash::{HashMap, HashSet};
 
@@ -10,7 +13,7 @@ use super::Dispatcher;
 use super::catching_up::is_raised;
 use super::depth_note::{DepthNote, metadata_of_depth, new_depth};
 use crate::error::Result;
-use crate::frontier::{Batch, Ending, List, Time, Waiting};
+use crate::frontier::{Batch, Ending, Entry, List, Time, Waiting};
 use crate::normalize::KeyRules;
 use crate::policy::Band;
 use crate::refresh::{Gap, Memo, ShortKey, Ways, short_key};
@@ -22,9 +25,11 @@ const PAUSE_FACTOR: u32 = 20;
 
 #[derive(Default)]
 pub(super) struct Depths {
-    /// Those that this run was given, if it has a `--max-depth`.
+    /// Those that this run was given.
     seeds: HashSet<ShortKey>,
     seed_sum: u64,
+    /// One whose visit fails is not asked twice in a run.
+    asked_for_ways: HashSet<ShortKey>,
     /// No way has come since a pass that had nothing else left.
     is_checked: bool,
     next_pass: Time,
@@ -34,8 +39,8 @@ pub(super) struct Depths {
 #[derive(Default)]
 struct Survey {
     least_depths: HashMap<ShortKey, u32>,
-    /// Of any URL that is known or set aside.
-    deepest: u32,
+    /// Whether the limit leaves anything out. If not, no depth matters.
+    is_anything_cut: bool,
 }
 
 impl Depths {
@@ -55,6 +60,10 @@ impl Survey {
     }
 }
 
+fn stored_gaps(entry: &Entry) -> Vec<Gap> {
+    Memo::in_ticket(&entry.ticket).and_then(|memo| memo.gaps).unwrap_or_default()
+}
+
 impl Dispatcher {
     /// Call it when the run starts and when it gains seeds. Its settings fill these gaps, if any page has them.
     pub fn note_shorter_ways(&mut self, filled_gaps: &[Gap]) -> Result<()> {
@@ -72,7 +81,7 @@ impl Dispatcher {
 
     /// Call it before a page with these `links` is recorded.
     pub(super) fn expect_ways(&mut self, links: &Batch) -> Result<()> {
-        if !self.catching_up.keeps_ways() || links.links.is_empty() {
+        if !self.catching_up.depth_note().may_have_shorter_ways || links.links.is_empty() {
             return Ok(());
         }
         self.depths.is_checked = false;
@@ -81,7 +90,7 @@ impl Dispatcher {
     }
 
     pub(super) fn owes_depth_pass(&self) -> bool {
-        self.catching_up.keeps_ways() && self.catching_up.depth_note().has_unchecked_ways && !self.depths.is_checked
+        self.settings.max_depth.is_some() && self.catching_up.depth_note().has_unchecked_ways && !self.depths.is_checked
     }
 
     /// Call it after each commit of the frontier.
@@ -101,12 +110,9 @@ impl Dispatcher {
     /// Tells how many URLs it has woken.
     pub(super) fn make_depth_pass(&mut self) -> Result<u64> {
         self.adopt_all()?;
-        let survey = self.survey()?;
-        let moved = match self.settings.max_depth {
-            Some(limit) if survey.deepest >= limit => self.move_up(&survey, limit)?,
-            // The limit has left nothing out, so no depth matters.
-            _ => 0,
-        };
+        let limit = self.settings.max_depth.unwrap_or(u32::MAX);
+        let survey = self.survey(limit)?;
+        let moved = if survey.is_anything_cut { self.move_up(&survey, limit)? } else { 0 };
         self.catching_up.has_pages |= moved > 0;
         self.commit_frontier()?;
         if moved == 0 && self.counters().get(Counter::Pending) == 0 && !is_raised(&self.stop) {
@@ -119,15 +125,21 @@ impl Dispatcher {
         Ok(moved)
     }
 
-    fn survey(&mut self) -> Result<Survey> {
+    fn survey(&mut self, limit: u32) -> Result<Survey> {
         let mut survey = Survey::default();
         survey.add(Ways { depth: 0, keys: self.depths.seeds.iter().copied().collect() });
         let mut look_at = |Waiting { entry, .. }: &mut Waiting| {
-            survey.deepest = survey.deepest.max(entry.ticket.depth);
-            for gap in Memo::in_ticket(&entry.ticket).and_then(|memo| memo.gaps).unwrap_or_default() {
-                if let Gap::Ways(ways) = gap {
-                    survey.add(ways);
+            for gap in stored_gaps(entry) {
+                match gap {
+                    Gap::Ways(ways) => survey.add(ways),
+                    Gap::Depth(_) => survey.is_anything_cut |= entry.ticket.depth >= limit,
+                    _ => {}
                 }
+            }
+            if entry.ticket.depth >= limit && !survey.is_anything_cut {
+                let is_set_aside = entry.ticket.known.is_none();
+                survey.is_anything_cut =
+                    is_set_aside || !self.catching_up.filled_gaps(entry, limit, &self.policy).is_empty();
             }
             false
         };
@@ -136,17 +148,24 @@ impl Dispatcher {
         Ok(survey)
     }
 
-    /// Wakes the URLs that are less deep than they were found, and gain by that. Tells how many.
+    /// Wakes the URLs that are less deep than they were found, and gain by that, and those whose ways are needed.
+    /// Tells how many.
     fn move_up(&mut self, survey: &Survey, limit: u32) -> Result<u64> {
         let mut moved = 0;
         let mut moves_up = |Waiting { entry, .. }: &mut Waiting| {
             let ticket = &entry.ticket;
-            let least_depth = survey.least_depths.get(&short_key(&entry.url, &self.policy.keys));
-            let Some(&depth) = least_depth.filter(|&&depth| depth < ticket.depth) else { return false };
-            let gains = match ticket.known {
-                Some(_) => depth < limit || !self.catching_up.filled_gaps(entry, depth, &self.policy).is_empty(),
+            let key = short_key(&entry.url, &self.policy.keys);
+            let least_depth = survey.least_depths.get(&key);
+            let depth = least_depth.map_or(ticket.depth, |&least| least.min(ticket.depth));
+            let gains = if depth == ticket.depth {
+                let lacks_keys =
+                    |gap: &Gap| matches!(gap, Gap::Ways(ways) if ways.keys.is_empty() && ways.depth <= limit);
+                stored_gaps(entry).iter().any(lacks_keys) && self.depths.asked_for_ways.insert(key)
+            } else if ticket.known.is_some() {
+                depth < limit || !self.catching_up.filled_gaps(entry, depth, &self.policy).is_empty()
+            } else {
                 // Other metadata may say that the link acts on the site.
-                None => ticket.metadata.is_empty() || new_depth(ticket).is_some(),
+                ticket.metadata.is_empty() || new_depth(ticket).is_some()
             };
             if !gains || self.policy.selection.check(&entry.url, depth, ticket.class.role).is_err() {
                 return false;

@@ -208,9 +208,7 @@ impl Dispatcher {
             let mut batch = Batch::new(Via::Seed);
             for seed in seeds {
                 batch.push(seed.as_str(), &self.policy.keys, 0, Role::Seed);
-                if self.settings.max_depth.is_some() {
-                    self.depths.add_seed(seed.as_str(), &self.policy.keys);
-                }
+                self.depths.add_seed(seed.as_str(), &self.policy.keys);
             }
             self.vet_spellings(&mut batch, &[], Time::now())?;
             self.core.put_seeds(&batch, Time::now())?;
