@@ -178,6 +178,7 @@ fn main() {
             println!("a URL costs {:.2} times as much CPU at 100 million as at 10 million", large / small);
         }
         ["known"] => refresh::known(10_000_000),
+        ["known", pages] => refresh::known(pages.parse().unwrap()),
         ["growth"] => refresh::growth(),
         ["awkward"] => awkward::compare(true, |_| String::new()),
         ["awkward-all"] => awkward::compare(false, |_| String::new()),

@@ -27,6 +27,7 @@ pub fn known(pages: u64) {
     let scratch = Scratch::new(&web.seeds(10_000));
     for flags in [
         "",
+        "--exclude nothing",
         "--refresh 7d",
         "--refresh auto --refresh-min 7d",
         "--refresh auto --refresh-min 7d",

@@ -49,7 +49,7 @@ impl EarlierCrawl {
         intake.warc = Series::Warc.find_in(record.attachments).is_some();
         let facts = PageFacts {
             skips: PageFacts::skips_in(record.counts),
-            ..traits_of(&Version::of(page, None), record.counts)
+            ..facts_of(&Version::of(page, None), record.counts)
         };
         let is_seed = record.ticket.class.role == Role::Seed;
         let facts = PageFacts { may_lead_to_sitemaps: is_seed, ..facts };
@@ -60,7 +60,7 @@ impl EarlierCrawl {
     pub(super) fn gaps_of_memo(&self, memo: &Memo, role: Role) -> Vec<Gap> {
         let intake = Intake { warc: memo.archived.is_some(), ..self.intake.clone() };
         let mut facts =
-            PageFacts { may_lead_to_sitemaps: role == Role::Seed, ..traits_of(&memo.version, &memo.outcome) };
+            PageFacts { may_lead_to_sitemaps: role == Role::Seed, ..facts_of(&memo.version, &memo.outcome) };
         if facts.has_links || memo.is_list {
             facts.skips = vec![Skip::Scope, Skip::Excluded, Skip::NotIncluded, Skip::Depth];
         }
@@ -69,7 +69,7 @@ impl EarlierCrawl {
 }
 
 /// What a page may have been like.
-fn traits_of(version: &Version, counts: &Counts) -> PageFacts {
+fn facts_of(version: &Version, counts: &Counts) -> PageFacts {
     let has_content = version.is_html() && version.is_success();
     PageFacts {
         has_unselected_links: has_content,

@@ -32,5 +32,6 @@ mod terminal;
 mod tls;
 mod transport;
 mod version1;
+mod version2;
 mod walls;
 mod widening;

@@ -3,9 +3,7 @@
 //! `tests/version1` has a folder, and a job with its worker's folder, of the same crawl of `http://a.test/`. Five pages
 //! have records, of which `/failed` got a 503. `/blocked` is forbidden, `/aside` is set aside, and `/2` and `/3` are pending.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
 
 use crate::support::*;
 
@@ -56,19 +54,6 @@ fn a_folder_is_read_untouched_and_then_resumed() {
     assert_eq!((scratch.records().len(), scratch.read("crawl/format")), (9, b"crawler state 3\n".into()));
 }
 
-/// The length of each file below `folder`, in which a run may be making and removing files.
-fn file_lengths(folder: &Path) -> BTreeMap<PathBuf, u64> {
-    let mut lengths = BTreeMap::new();
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        match entry.metadata() {
-            Ok(about) if about.is_dir() => lengths.extend(file_lengths(&entry.path())),
-            Ok(about) => _ = lengths.insert(entry.path(), about.len()),
-            Err(_) => {}
-        }
-    }
-    lengths
-}
-
 /// Each round kills the run one change of its folder later, until the run gets as far as its last request.
 #[test]
 fn an_upgrade_survives_a_kill_at_any_moment() {
@@ -100,11 +85,7 @@ fn an_upgrade_survives_a_kill_at_any_moment() {
 #[ignore = "needs redis-server"]
 fn a_job_and_its_worker_are_resumed() {
     let (redis, scratch, proxy) = (Redis::new(""), copy_of("worker"), Site::new(own_page));
-    let mut server =
-        std::net::TcpStream::connect(redis.url().trim_start_matches("redis://").trim_end_matches('/')).unwrap();
-    server.write_all(&std::fs::read(format!("{FIXTURES}/job.resp")).unwrap()).unwrap();
-    server.write_all(b"QUIT\r\n").unwrap();
-    server.read_to_end(&mut Vec::new()).unwrap();
+    redis.load(&format!("{FIXTURES}/job.resp"));
 
     let job = format!("--redis {} --job j", redis.url());
     assert_eq!(scratch.run(&format!("export pending {job}")).exits(0).stdout, "http://a.test/2\nhttp://a.test/3\n");

@@ -582,3 +582,18 @@ fn a_watched_page_that_is_rewritten_is_a_change_and_no_wall() {
     }
     assert_eq!(scratch.stats()["refresh"]["changed"], 1);
 }
+
+#[test]
+fn a_good_page_that_is_rewritten_while_another_has_gone_is_no_wall() {
+    let site = Site::new(|request| match (&*request.path, request.header("cache-control"), request.earlier) {
+        ("/", ..) => page("/edited /gone"),
+        (path, _, 0) | (path @ "/gone", Some(_), _) => text("text/html", format!("<title>{path}</title>")),
+        ("/edited", ..) => text("text/html", "<title>Rewritten</title>").after(100),
+        _ => status(404).after(300),
+    });
+    let scratch = Scratch::new();
+    scratch.crawl(&site, "--per-host 1");
+    scratch.crawl(&site, "--per-host 4 --patience 0s --refresh 0s");
+    let stats = scratch.stats();
+    assert_eq!([&stats["refresh"]["gone"], &stats["pages"]["outages"]], [1, 0]);
+}

@@ -100,7 +100,7 @@ fn a_change_that_is_met_on_the_way_is_left_to_the_next_refresh(scratch: &Scratch
         (&json!("New"), &json!(200))
     );
     assert!(!changes().contains('/'), "{}", changes());
-    scratch.crawl(&site, "--extract heading=h1 --refresh 0s");
+    scratch.crawl(&site, "--extract heading=h1 --refresh 0s --patience 0s");
     assert!(changes().contains("/edited\tchanged") && changes().contains("/gone\tgone"), "{}", changes());
 }
 

@@ -113,6 +113,12 @@ impl Held {
         self.runs.iter().any(|run| run.likeness.is_like(likeness))
     }
 
+    /// Whether a URL other than that of `answer` has got one like it. One URL that gets the same twice has only been edited.
+    pub fn has_other_url_like(&self, answer: &Answer) -> bool {
+        let alike = self.runs.iter().filter(|run| run.likeness.is_like(&answer.likeness));
+        alike.flat_map(|run| &run.answers).any(|held| held.entry.url != answer.entry.url)
+    }
+
     /// Counts an answer, and tells whether a probe has lately shown that the host really has pages like it.
     ///
     /// Those are not held, since their links and what they teach would come late.

@@ -97,7 +97,7 @@ impl Dispatcher {
                 self.watches.plan_probe(host, Question::SecondGoodPage(other), likeness, is_urgent);
             }
             Question::GoodPage(page) | Question::SecondGoodPage(page) => {
-                let is_like_others = is_alike || self.watches.of(host).held.has_answer_like(&answer.likeness);
+                let is_like_others = is_alike || self.watches.of(host).held.has_other_url_like(&answer);
                 if answer.likeness.is_failure() || (is_like_others && !page.may_be(&answer)) {
                     self.probe_has_met_wall(host, page, &answer, now)?;
                 } else if self.parked.get(host).is_some() {

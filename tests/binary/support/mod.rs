@@ -202,6 +202,19 @@ impl Scratch {
     }
 }
 
+/// The length of each file below `folder`, in which a run may be making and removing files.
+pub fn file_lengths(folder: &Path) -> BTreeMap<PathBuf, u64> {
+    let mut lengths = BTreeMap::new();
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        match entry.metadata() {
+            Ok(about) if about.is_dir() => lengths.extend(file_lengths(&entry.path())),
+            Ok(about) => _ = lengths.insert(entry.path(), about.len()),
+            Err(_) => {}
+        }
+    }
+    lengths
+}
+
 /// A kill repeats the requests in flight to a host, and as many whose answers were held.
 pub fn repeats_per_kill(per_host: usize) -> usize {
     2 * per_host

@@ -1,6 +1,7 @@
 //! A real Redis on loopback, for the tests and benchmarks. `CRAWLER_TEST_REDIS_SERVER` names another program.
 #![allow(dead_code, reason = "each of its three users needs a part")]
 
+use std::io::{Read, Write};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -66,6 +67,13 @@ impl Redis {
             said.to_lowercase().contains("ready to accept")
         });
         std::fs::remove_file(log).unwrap();
+    }
+
+    /// Sends it the commands in `file`, which has them in Redis's own protocol.
+    pub fn load(&self, file: &str) {
+        let mut server = std::net::TcpStream::connect(("127.0.0.1", self.port)).unwrap();
+        server.write_all(&[&std::fs::read(file).unwrap()[..], b"QUIT\r\n"].concat()).unwrap();
+        server.read_to_end(&mut Vec::new()).unwrap();
     }
 
     /// `kill -9`.
