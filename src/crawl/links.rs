@@ -161,10 +161,7 @@ impl Sieve<'_> {
         self.resolved_bytes += url.len();
         if let Err(why) = self.policy.check(url, self.depth, role) {
             if why == Skip::Scope && self.outside_hosts.len() <= MAX_OUTSIDE_HOSTS {
-                let host = self.policy.seeds.outside_host(Parts::of(url));
-                if let Err(place) = self.outside_hosts.binary_search(&host) {
-                    self.outside_hosts.insert(place, host);
-                }
+                self.policy.seeds.add_outside_host(Parts::of(url), &mut self.outside_hosts);
             }
             if self.keeps_skipped && why != Skip::TooLong {
                 self.skipped.push(place)

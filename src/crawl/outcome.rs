@@ -163,17 +163,17 @@ impl Outcome {
 
 /// An outcome on its way to the coordinator.
 pub(super) struct Visited {
-    pub outcome: Outcome,
+    pub outcome: Box<Outcome>,
     /// The outcome counts against the budget until it is recorded.
     _share: Option<Share>,
 }
 
 impl Visited {
     pub fn new(outcome: Outcome, share: Share) -> Self {
-        Self { outcome, _share: Some(share) }
+        Self { outcome: outcome.into(), _share: Some(share) }
     }
 
     pub fn failed(page: Page, failure: Failure) -> Self {
-        Self { outcome: Outcome::failed(page, failure), _share: None }
+        Self { outcome: Outcome::failed(page, failure).into(), _share: None }
     }
 }

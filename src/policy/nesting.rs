@@ -6,13 +6,15 @@ use percent_encoding::percent_decode_str;
 
 /// A link may carry the address of a page that carries another.
 const MAX_WRAPPED: usize = 2;
-/// A path with no escapes needs this many bytes to hold three addresses in Base64.
+/// A path with no escapes needs this many bytes to hold three addresses in Base64, which begin with `L` or `aHR0c`.
 const MIN_PLAIN_BYTES: usize = 80;
 
 /// Whether `target`, a path with its query, has more than [`MAX_WRAPPED`] addresses inside each other.
 #[inline]
 pub(super) fn wraps_too_many(target: &str) -> bool {
-    let is_plain = target.len() < MIN_PLAIN_BYTES && memchr::memchr2(b'?', b'%', target.as_bytes()).is_none();
+    let bytes = target.as_bytes();
+    let may_have_base64 = || bytes.len() >= MIN_PLAIN_BYTES && memchr::memchr2(b'L', b'H', bytes).is_some();
+    let is_plain = memchr::memchr2(b'?', b'%', bytes).is_none() && !may_have_base64();
     !is_plain && wraps(target, MAX_WRAPPED + 1)
 }
 

@@ -153,11 +153,13 @@ impl SeedHosts {
         self.read().count
     }
 
-    /// For a `url` that is outside the scope.
-    pub fn outside_host(&self, url: Parts) -> OutsideHost {
+    /// Adds the host of `url`, which is outside the scope, to the sorted `hosts` unless it is there.
+    pub fn add_outside_host(&self, url: Parts, hosts: &mut Vec<OutsideHost>) {
         let host = short_hash(url.host);
-        let folders = self.read().folders_of_host.get(&host).copied().unwrap_or(0);
-        OutsideHost { host, site: site_of(url) as u32, folders }
+        if let Err(place) = hosts.binary_search_by_key(&host, |listed| listed.host) {
+            let folders = self.read().folders_of_host.get(&host).copied().unwrap_or(0);
+            hosts.insert(place, OutsideHost { host, site: site_of(url) as u32, folders });
+        }
     }
 
     /// Whether the links to a host that were outside an earlier scope can be inside this one.

@@ -71,7 +71,7 @@ fn a_worker_that_disagrees_is_refused() {
     let first = scratch.start(&format!("run {} {} --delay 1h --max-depth 5", site.url("/"), job(&redis)));
     wait_until(|| site.requests() == 1);
     for (flags, words) in [
-        ("--scope any", "the job has --scope host"),
+        ("--scope any", "the running workers have --max-depth 5 --scope host"),
         ("--capacity 5", "the job has --capacity 1000000"),
         ("--error-rate 0.1", "the job has --error-rate 1e-7"),
         ("--dedup exact", "the job has --dedup bloom"),

@@ -184,7 +184,7 @@ fn kills_lose_no_change_and_repeat_no_line(scratch: &Scratch) {
     let wiki = Wiki::new(&numbered(PAGES));
     wiki.crawl(scratch, "");
     for number in (0..PAGES).step_by(2) {
-        wiki.set(&format!("/{number}"), text("text/html", "Edited").after(2));
+        wiki.set(&format!("/{number}"), text("text/html", format!("<title>{number}</title>Edited")).after(2));
     }
     for round in 0..8 {
         let before = wiki.site.requests();

@@ -14,7 +14,7 @@ const OVERHEAD_BYTES: usize = 1024;
 
 pub(super) struct Answer {
     pub entry: Entry,
-    pub outcome: Outcome,
+    pub outcome: Box<Outcome>,
     pub likeness: Likeness,
     /// That of its request. Later requests have higher ones.
     pub number: FlightId,
@@ -28,7 +28,7 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    pub fn new(entry: Entry, outcome: Outcome, number: FlightId, flight: &Flight, came_at: Time) -> Self {
+    pub fn new(entry: Entry, outcome: Box<Outcome>, number: FlightId, flight: &Flight, came_at: Time) -> Self {
         let (likeness, bytes) = (Likeness::of(&outcome), outcome.bytes() + OVERHEAD_BYTES);
         let Flight { started: asked_at, delay, .. } = *flight;
         Self { entry, outcome, likeness, number, asked_at, came_at, delay, bytes, was_excused: false }

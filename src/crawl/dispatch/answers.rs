@@ -53,7 +53,7 @@ impl Dispatcher {
     }
 
     /// Ends the assignment of a page.
-    pub fn complete(&mut self, lease: FlightId, entry: Entry, outcome: Outcome, now: Time) -> Result<()> {
+    pub fn complete(&mut self, lease: FlightId, entry: Entry, outcome: Box<Outcome>, now: Time) -> Result<()> {
         let (host, answer) = self.end_request(lease, entry, outcome, now)?;
         if answer.outcome.page.error_kind == Some(ErrorKind::PrivateAddress) {
             self.record_or_retry(host, answer.entry, answer.outcome, now)?;
@@ -72,13 +72,13 @@ impl Dispatcher {
         &mut self,
         lease: FlightId,
         entry: Entry,
-        outcome: Outcome,
+        outcome: Box<Outcome>,
         now: Time,
     ) -> Result<(QueueId, Answer)> {
         let flight = self.core.end_request(lease, outcome.server_address, now);
         let (host, mut answer) = (flight.queue, Answer::new(entry, outcome, lease, &flight, now));
         answer.was_excused = self.watches.was_excused(host, &answer.entry);
-        let Outcome { page, retry_after, received_at, .. } = &answer.outcome;
+        let Outcome { page, retry_after, received_at, .. } = &*answer.outcome;
         self.obey_retry_after(host, *retry_after, now)?;
         let names_no_wait = retry_after.is_none_or(|wait| wait.is_zero());
         if answer.was_excused && !answer.likeness.is_failure() {
@@ -102,7 +102,7 @@ impl Dispatcher {
         &mut self,
         host: QueueId,
         entry: Entry,
-        mut outcome: Outcome,
+        mut outcome: Box<Outcome>,
         now: Time,
     ) -> Result<()> {
         if !self.core.is_leased(&entry) {

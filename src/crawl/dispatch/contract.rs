@@ -86,7 +86,7 @@ impl Rig {
             TaskKind::Probe(entry) => {
                 let status = if self.robots.is_some() { 200 } else { 503 };
                 let outcome = Outcome::of(Page { status: Some(status), ..Page::new(entry.url.clone(), 0, None, 1) });
-                self.dispatcher().probed(lease, entry, outcome, Time::now()).unwrap();
+                self.dispatcher().probed(lease, entry, outcome.into(), Time::now()).unwrap();
                 return None;
             }
             TaskKind::TrapProbe(_) => panic!("no page looks like a trap"),
@@ -146,7 +146,7 @@ impl Rig {
             let depth = entry.ticket.depth + u32::from(status != 302);
             outcome.links.push(&url, &self.settings.keys, depth, Role::Page);
         }
-        self.dispatcher().complete(lease, entry, outcome, Time::now()).unwrap();
+        self.dispatcher().complete(lease, entry, outcome.into(), Time::now()).unwrap();
         self.dispatcher().commit().unwrap();
     }
 
@@ -511,7 +511,7 @@ fn a_record_that_is_dated_in_the_future_holds_no_refresh_up(mut rig: Rig) {
     outcome.links.push(&whole("/a"), &rig.settings.keys, 1, Role::Page);
     let next_year = Time::now() + Duration::from_secs(365 * 24 * 3600);
     let Dispatcher { recorder, core, learning, catching_up, .. } = rig.dispatcher();
-    recorder.add_page(host, entry, outcome, catching_up, next_year);
+    recorder.add_page(host, entry, outcome.into(), catching_up, next_year);
     recorder.record_waiting(core, &mut learning.learner, next_year).unwrap();
     rig.dispatcher().commit().unwrap();
     rig.start();
@@ -598,7 +598,7 @@ fn a_duplicate_that_was_recorded_and_not_acknowledged_is_counted() {
     fn answer_with_copy(rig: &mut Rig, Taken { lease, entry, .. }: Taken) {
         let mut outcome = Outcome::of(Page { status: Some(200), ..Page::new(entry.url.clone(), 1, None, 1) });
         outcome.content = Some(crate::normalize::Fingerprint::of(b"one body"));
-        rig.dispatcher().complete(lease, entry, outcome, Time::now()).unwrap();
+        rig.dispatcher().complete(lease, entry, outcome.into(), Time::now()).unwrap();
         rig.dispatcher().commit().unwrap();
     }
     let mut rig = Rig::new(vec![Redis::new("")]);
@@ -657,7 +657,7 @@ fn redis_takes_round_numbers() {
     outcome.links.push("http://a.test/round", &rig.settings.keys, 1, Role::Page);
     // The first 48 bits of a fingerprint choose its first bit.
     outcome.links.links[0].mark = crate::normalize::Fingerprint::from_bytes(100_000_000u128.to_le_bytes());
-    rig.dispatcher().complete(lease, entry, outcome, Time::now()).unwrap();
+    rig.dispatcher().complete(lease, entry, outcome.into(), Time::now()).unwrap();
     assert_eq!(rig.drain(), ["http://a.test/round"]);
     assert_eq!(rig.end().pages.bytes_received, 100_000_000);
 }

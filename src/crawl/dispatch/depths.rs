@@ -95,9 +95,9 @@ impl Dispatcher {
 
     /// Call it after each commit of the frontier.
     pub(super) fn keep_up_depths(&mut self, now: Time) -> Result<()> {
-        if !self.owes_depth_pass() || now < self.depths.next_pass {
-            return Ok(());
-        } else if !self.core.schedule().is_drained() || self.watches.all_held() > 0 || self.core.has_work_elsewhere() {
+        let is_idle =
+            || self.core.schedule().is_drained() && self.watches.all_held() == 0 && !self.core.has_work_elsewhere();
+        if !self.owes_depth_pass() || now < self.depths.next_pass || !is_idle() {
             return Ok(());
         }
         self.depths.is_checked = self.make_depth_pass()? == 0;

@@ -41,6 +41,7 @@ struct Run {
     in_a_row: usize,
     /// The host has given another kind of answer to a request that was sent after its last answer had come.
     has_ended: bool,
+    has_had_bot_check: bool,
 }
 
 impl Run {
@@ -80,8 +81,8 @@ pub(super) struct Held {
     runs: Vec<Run>,
     /// The requests since the oldest held one whose answers can lie between those of a run: no failures, and no files.
     answered: BTreeSet<FlightId>,
-    true_run: Option<TrueRun>,
-    last_wall: Option<Likeness>,
+    true_run: Option<Box<TrueRun>>,
+    last_wall: Option<Box<Likeness>>,
 }
 
 /// Whether the host's giving `later` shows that `earlier` did not come from a wall which still stands.
@@ -99,14 +100,27 @@ impl Held {
         self.runs.is_empty()
     }
 
+    /// Frees its memory, for a host that holds no answer and has no request in flight.
+    pub fn rest(&mut self) {
+        self.runs = Vec::new();
+        self.answered = BTreeSet::new();
+    }
+
     pub fn push(&mut self, answer: Answer) {
-        let likeness = answer.likeness;
+        let (likeness, has_had_bot_check) = (answer.likeness, answer.is_bot_check());
         let Some(run) = self.runs.iter_mut().find(|run| run.likeness.is_like(&likeness)) else {
-            return self.runs.push(Run { likeness, answers: vec![answer], in_a_row: 1, has_ended: false });
+            return self.runs.push(Run {
+                likeness,
+                answers: vec![answer],
+                in_a_row: 1,
+                has_ended: false,
+                has_had_bot_check,
+            });
         };
         run.answers.push(answer);
         run.count_row(&self.answered);
         run.has_ended = false;
+        run.has_had_bot_check |= has_had_bot_check;
     }
 
     pub fn has_answer_like(&self, likeness: &Likeness) -> bool {
@@ -136,21 +150,21 @@ impl Held {
     }
 
     fn true_run_like(&self, likeness: &Likeness) -> Option<&TrueRun> {
-        self.true_run.as_ref().filter(|run| run.likeness.is_like(likeness))
+        self.true_run.as_deref().filter(|run| run.likeness.is_like(likeness))
     }
 
     /// Whether one answer of `run` is enough for a probe.
     fn is_known_wall(&self, run: &Run) -> bool {
-        self.is_like_last_wall(&run.likeness) || run.answers.iter().any(Answer::is_bot_check)
+        self.is_like_last_wall(&run.likeness) || run.has_had_bot_check
     }
 
     /// A good page has got an answer of this `likeness`, which may be the first of a wall.
     pub fn beware_of(&mut self, likeness: Likeness) {
-        self.last_wall = Some(likeness);
+        self.last_wall = Some(likeness.into());
     }
 
     pub fn is_like_last_wall(&self, likeness: &Likeness) -> bool {
-        self.last_wall.is_some_and(|wall| wall.is_like(likeness))
+        self.last_wall.as_ref().is_some_and(|wall| wall.is_like(likeness))
     }
 
     fn suspected_run(&self) -> Option<&Run> {
@@ -248,14 +262,14 @@ impl Held {
         let run = TrueRun { likeness, length, probed_length: length, probed_at: asked_at, interruptions: 0 };
         // Any site has some failures and refusals, but a page that was a wall once is never taken on trust.
         self.last_wall.take_if(|wall| wall.is_like(&likeness) && !likeness.is_success());
-        self.true_run = Some(run).filter(|_| !self.is_like_last_wall(&likeness));
+        self.true_run = Some(run.into()).filter(|_| !self.is_like_last_wall(&likeness));
         answers
     }
 
     /// The host has a wall like `likeness`. Takes all answers.
     pub fn take_for_wall(&mut self, likeness: Likeness) -> Vec<Answer> {
         self.true_run = None;
-        self.last_wall = Some(likeness);
+        self.last_wall = Some(likeness.into());
         self.take_all()
     }
 }

@@ -60,6 +60,9 @@ impl Dispatcher {
     /// Something changed for `host`: it is in line if and only if it has work.
     pub(super) fn line_up(&mut self, host: QueueId) {
         let holds_answers = self.watches.held(host) > 0;
+        if self.core.schedule().in_flight_to(host) == 0 {
+            self.watches.rest(host);
+        }
         let must_look_at_held =
             holds_answers && self.core.schedule().in_flight_to(host) == 0 && !self.watches.is_probing(host);
         let has_request = self.own_requests.has_any(host) || self.watches.has_probe_to_send(host) || must_look_at_held;

@@ -84,9 +84,10 @@ impl Dispatcher {
     }
 
     /// Ends the assignment of a [`TaskKind::Probe`].
-    pub fn probed(&mut self, lease: FlightId, entry: Entry, outcome: Outcome, now: Time) -> Result<()> {
+    pub fn probed(&mut self, lease: FlightId, entry: Entry, outcome: Box<Outcome>, now: Time) -> Result<()> {
         let (host, answer) = self.end_request(lease, entry, outcome, now)?;
-        let Some(Probe { question, likeness, is_urgent, .. }) = self.watches.of(host).probe.take() else {
+        let Some(Probe { question, likeness, is_urgent, .. }) = self.watches.of(host).probe.take().map(|probe| *probe)
+        else {
             return Ok(());
         };
         let is_alike = answer.likeness.is_like(&likeness);
@@ -180,7 +181,9 @@ impl Dispatcher {
         problem: Option<String>,
         now: Time,
     ) -> Result<()> {
-        let Some(Probe { likeness, is_urgent, .. }) = self.watches.of(host).probe.take() else { return Ok(()) };
+        let Some(Probe { likeness, is_urgent, .. }) = self.watches.of(host).probe.take().map(|probe| *probe) else {
+            return Ok(());
+        };
         if let Some(problem) = problem {
             return self.park_for_wall(host, likeness, None, Parts::of(&request.asked).secure, problem, now);
         }

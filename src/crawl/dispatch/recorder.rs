@@ -91,7 +91,7 @@ impl Recorder {
         &mut self,
         host: QueueId,
         mut entry: Entry,
-        mut outcome: Outcome,
+        mut outcome: Box<Outcome>,
         run: &CatchingUp,
         now: Time,
     ) -> Option<Finding> {
@@ -115,7 +115,7 @@ impl Recorder {
         let links = std::mem::replace(&mut outcome.links, no_links);
         self.waiting.push(Finished { entry, links, digest, problem, is_unchanged });
         self.outcomes.push(if judgement.is_none_or(|it| it.gets_record) {
-            Kept::Record(Box::new(outcome))
+            Kept::Record(outcome)
         } else {
             Kept::OnlyAttachments(outcome.attachments)
         });

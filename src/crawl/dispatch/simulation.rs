@@ -269,8 +269,8 @@ impl Simulation {
             }
             self.now = self.now + Duration::from_millis(1);
             match in_flight.swap_remove(self.rng.usize(..in_flight.len())) {
-                (id, Reply::Page(entry, outcome)) => crawl.complete(id, entry, outcome, self.now),
-                (id, Reply::Probe(entry, outcome)) => crawl.probed(id, entry, outcome, self.now),
+                (id, Reply::Page(entry, outcome)) => crawl.complete(id, entry, outcome.into(), self.now),
+                (id, Reply::Probe(entry, outcome)) => crawl.probed(id, entry, outcome.into(), self.now),
                 (id, Reply::Robots(request, answer)) => crawl.answer(id, request, answer, self.now),
             }
             .unwrap();

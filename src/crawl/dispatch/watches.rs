@@ -34,14 +34,15 @@ pub(super) struct Probe {
     pub is_sent: bool,
 }
 
-/// What is known of a host's answers, for as long as it has pending URLs.
+/// What is known of a host's answers, for as long as it has pending URLs. A broad crawl has one for each host, so
+/// what few hosts need is boxed.
 #[derive(Default)]
 pub(super) struct Watch {
     pub held: Held,
     pub good_pages: GoodPages,
     /// The last good page that has turned out to be gone or broken.
     pub lost_page: Option<String>,
-    pub probe: Option<Probe>,
+    pub probe: Option<Box<Probe>>,
     /// The URLs whose answers have not counted, by their tickets' ids, and how many excuses each has used up.
     excuses: HashMap<u64, u8>,
     /// Whether an excused URL has got its page since, so that refusals are not their URLs' own.
@@ -62,6 +63,13 @@ pub(super) struct Watches {
 impl Watches {
     pub fn of(&mut self, host: QueueId) -> &mut Watch {
         self.watches.entry(host).or_default()
+    }
+
+    /// Call it when no request to `host` is in flight.
+    pub fn rest(&mut self, host: QueueId) {
+        if let Some(watch) = self.watches.get_mut(&host).filter(|watch| watch.held.is_empty()) {
+            watch.held.rest();
+        }
     }
 
     pub fn hold(&mut self, host: QueueId, answer: Answer) {
@@ -129,7 +137,7 @@ impl Watches {
     }
 
     pub fn plan_probe(&mut self, host: QueueId, question: Question, likeness: Likeness, is_urgent: bool) {
-        self.of(host).probe = Some(Probe { question, likeness, is_urgent, is_sent: false });
+        self.of(host).probe = Some(Box::new(Probe { question, likeness, is_urgent, is_sent: false }));
     }
 
     /// The host's probe was broken off, and is to be sent again.

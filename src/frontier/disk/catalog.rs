@@ -118,7 +118,7 @@ impl DiskCatalog {
             }
             CatalogRows::empty(state)
         });
-        rows.table.keep_last_saves(1);
+        rows.table.forget_earlier_saves();
         Self { rows, save_every, next_save: Time::ZERO, saver: Background::Idle }
     }
 
@@ -133,7 +133,7 @@ impl DiskCatalog {
 
     pub fn finish_saving(&mut self) -> Result<()> {
         if self.saver.finish().transpose()?.is_some() {
-            self.rows.table.keep_last_saves(1);
+            self.rows.table.forget_earlier_saves();
         }
         Ok(())
     }

@@ -152,7 +152,7 @@ impl DiskStore {
 
     fn begin_snapshot(&mut self) -> Result<()> {
         // The checkpoint has been published.
-        self.pending.lists.table.keep_last_saves(1);
+        self.pending.lists.table.forget_earlier_saves();
         let totals = &self.journal.totals;
         let held = totals.counters.admitted();
         if self.saver.held == Some(held) {
@@ -214,8 +214,8 @@ impl DiskStore {
 
     fn end_snapshot(&mut self) {
         if let Some(exact) = &mut self.seen.exact {
-            // The previous snapshot is kept too.
-            exact.keep_last_saves(2);
+            // The previous snapshot may lose its runs. Keeping them would double the set's size.
+            exact.forget_earlier_saves();
         }
         self.saver.stage = Stage::Idle;
     }

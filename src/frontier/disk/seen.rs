@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use serde_bytes::ByteArray;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::filter::Bloom;
@@ -15,13 +15,17 @@ use crate::storage::table::{RunFolder, RunId, Table, Tuning};
 
 /// Each duplicate is a look-up, so the blocks are small and the runs are few.
 const TUNING: Tuning = Tuning {
-    memory_bytes: if cfg!(test) { 1600 } else { 80 << 20 },
-    block_bytes: if cfg!(test) { 64 } else { 1 << 10 },
+    memory_bytes: if cfg!(test) { 1600 } else { 128 << 20 },
+    block_bytes: if cfg!(test) { 64 } else { 512 },
     compresses: false,
     merge_ratio: 0.25,
 };
 
-pub(super) type ExactSet = Table<ByteArray<16>>;
+/// A number is quicker to compare than bytes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct RowKey(#[serde(with = "postcard::fixint::le")] u128);
+
+pub(super) type ExactSet = Table<RowKey>;
 
 pub(super) struct Seen {
     pub filter: Bloom,
@@ -37,10 +41,6 @@ pub(super) fn open_exact_set(state: &Path, runs: &[RunId]) -> io::Result<ExactSe
     Ok(set)
 }
 
-fn row_key(key: Fingerprint) -> ByteArray<16> {
-    key.bits().to_le_bytes().into()
-}
-
 impl Seen {
     pub fn new(filter: Bloom, exact: Option<ExactSet>) -> Self {
         Self { filter, exact, counts: Counts::default() }
@@ -53,7 +53,7 @@ impl Seen {
     pub fn contains(&self, key: Fingerprint) -> Result<bool> {
         match &self.exact {
             _ if !self.filter.contains(key) => Ok(false),
-            Some(exact) => exact.has_ever_had(row_key(key)),
+            Some(exact) => exact.has_ever_had(RowKey(key.bits())),
             None => Ok(true),
         }
     }
@@ -63,11 +63,11 @@ impl Seen {
         self.filter.make_room(&[key])?;
         let is_certainly_new = self.filter.insert(key);
         let Some(exact) = &mut self.exact else { return Ok(is_certainly_new) };
-        if !is_certainly_new && exact.has_ever_had(row_key(key))? {
+        if !is_certainly_new && exact.has_ever_had(RowKey(key.bits()))? {
             return Ok(false);
         }
         self.counts.add(if is_certainly_new { Counter::LookupsSaved } else { Counter::FalsePositivesCaught }, 1);
-        exact.set(row_key(key), Some(&[]));
+        exact.set(RowKey(key.bits()), Some(&[]));
         exact.make_room()?;
         Ok(true)
     }
@@ -78,7 +78,7 @@ impl Seen {
         self.filter.insert_all(keys, &mut vec![false; keys.len()]);
         let Some(exact) = &mut self.exact else { return Ok(()) };
         for &key in keys {
-            exact.set(row_key(key), Some(&[]));
+            exact.set(RowKey(key.bits()), Some(&[]));
         }
         exact.make_room()
     }

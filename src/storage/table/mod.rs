@@ -12,7 +12,7 @@ mod run;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fs, io};
@@ -60,8 +60,9 @@ pub(crate) struct Table<K: RowKey> {
     merging: Option<Merging>,
     merger: Background<Result<Run<K>>>,
     is_cancelled: Arc<AtomicBool>,
-    /// The runs of each save that the owner's files may still name, the oldest first.
-    saves: VecDeque<Vec<RunId>>,
+    /// The runs of the last save, and of the earlier ones that the owner's file may still name.
+    last_save: Vec<RunId>,
+    earlier_saves: Vec<RunId>,
 }
 
 /// Earlier writes that are to become a run. Whichever thread needs that run first writes it.
@@ -128,7 +129,8 @@ impl<K: RowKey> Table<K> {
             merging: None,
             merger: Background::Idle,
             is_cancelled: Arc::default(),
-            saves: VecDeque::new(),
+            last_save: Vec::new(),
+            earlier_saves: Vec::new(),
         }
     }
 
@@ -137,7 +139,7 @@ impl<K: RowKey> Table<K> {
         let runs = ids.iter().map(|&id| Run::open(&folder, id).map(Arc::new)).collect::<io::Result<_>>()?;
         let mut table = Self::empty(folder);
         table.runs = runs;
-        table.saves.push_back(ids.to_vec());
+        table.last_save = ids.to_vec();
         Ok(table)
     }
 
@@ -173,15 +175,14 @@ impl<K: RowKey> Table<K> {
 
     /// For a table from which nothing is deleted. It is quicker than [`Self::get`], since it asks the largest run first.
     pub fn has_ever_had(&self, key: K) -> Result<bool> {
-        if self.in_memory().any(|writes| writes.contains_key(&key)) {
-            return Ok(true);
+        let is_in = |run: &Run<K>| run.versions(key, key).next().transpose().map(|version| version.is_some());
+        let mut runs = self.runs.iter();
+        let mut is_found = runs.next().map_or(Ok(false), |largest| is_in(largest))?;
+        is_found = is_found || self.in_memory().any(|writes| writes.contains_key(&key));
+        for run in runs {
+            is_found = is_found || is_in(run)?;
         }
-        for run in &self.runs {
-            if run.versions(key, key).next().transpose()?.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(is_found)
     }
 
     /// The rows from the key `first` to the key `last`, which must not be before it.
@@ -291,26 +292,27 @@ impl<K: RowKey> Table<K> {
     }
 
     pub fn is_saved(&self) -> bool {
-        self.recent.is_empty() && self.run_ids() == self.saves.back().cloned().unwrap_or_default()
+        self.recent.is_empty() && self.run_ids() == self.last_save
     }
 
-    /// The files of the save stay until [`Self::keep_last_saves`] lets them go.
+    /// The files of the save stay until [`Self::forget_earlier_saves`] lets them go.
     pub fn save(&mut self) -> Result<Save<K>> {
         self.begin_spill()?;
-        self.saves.push_back(self.run_ids());
+        self.earlier_saves.append(&mut self.last_save);
+        self.last_save = self.run_ids();
         Ok(Save { runs: self.run_ids(), spill: self.spill.clone() })
     }
 
-    /// The owner's files name only the last `count` saves. All that neither they nor the table need is removed.
-    pub fn keep_last_saves(&mut self, count: usize) {
-        self.saves.drain(..self.saves.len().saturating_sub(count));
+    /// The owner's file names the last save. All that neither that nor the table needs is removed.
+    pub fn forget_earlier_saves(&mut self) {
+        self.earlier_saves.clear();
         self.remove_unused_files();
     }
 
     fn remove_unused_files(&self) {
         let mut used = self.run_ids();
         used.extend(self.merging.as_ref().map(|merging| merging.id));
-        used.extend(self.saves.iter().flatten());
+        used.extend(self.last_save.iter().chain(&self.earlier_saves));
         for path in self.folder.files_other_than(&used) {
             // One that stays is tried again next time.
             _ = fs::remove_file(path);

@@ -39,12 +39,12 @@ fn a_table_has_its_newest_rows_and_its_last_save_stays_whole() {
                 let save = table.save().unwrap();
                 (saved_runs, saved_model) = (save.runs.clone(), model.clone());
                 save.write().unwrap();
-                table.keep_last_saves(1);
+                table.forget_earlier_saves();
             }
         }
         table.compact().unwrap();
         let runs = table.save().unwrap().runs;
-        table.keep_last_saves(1);
+        table.forget_earlier_saves();
         assert!(runs.len() < 6 && fs::read_dir(scratch.path()).unwrap().count() == runs.len(), "{runs:?}");
     }
 }

@@ -57,7 +57,7 @@ impl Lists {
     pub(super) fn load(&mut self, saved: SavedLists) -> io::Result<()> {
         self.starts = saved.starts;
         self.table = Table::open(self.folder.clone(), &saved.runs)?;
-        self.table.keep_last_saves(1);
+        self.table.forget_earlier_saves();
         Ok(())
     }
 
@@ -70,10 +70,14 @@ impl Lists {
         self.starts.get(&list).map(|&(time, _)| time)
     }
 
-    pub fn add(&mut self, url: &Waiting) -> Result<()> {
+    pub fn add(&mut self, mut url: Waiting) -> Result<()> {
         let place = (url.time, url.id);
         let start = self.starts.entry(url.list).or_insert(place);
         *start = place.min(*start);
+        if url.list == List::Calendar {
+            // The key has both.
+            (url.entry.ticket.due, url.entry.ticket.id) = FIRST_PLACE;
+        }
         let value = postcard::to_stdvec(&(&url.entry, &url.outcome)).expect("writing to memory cannot fail");
         self.table.set((url.list, place), Some(&value));
         self.table.make_room()
@@ -95,8 +99,11 @@ impl Lists {
             if time > last || urls.len() == most {
                 break;
             }
-            let (entry, outcome): (Entry, Counts) =
+            let (mut entry, outcome): (Entry, Counts) =
                 postcard::from_bytes(&value).map_err(|_| Error::QueueDamaged(self.folder.path.clone()))?;
+            if list == List::Calendar {
+                (entry.ticket.due, entry.ticket.id) = (time, id);
+            }
             urls.push(Waiting { list, time, id, entry, outcome });
         }
         if first <= start {

@@ -105,7 +105,7 @@ impl Pending {
 
     fn insert(&mut self, queue: QueueId, url: &str, ticket: Ticket, wait: Wait) -> Result<()> {
         match wait {
-            Wait::InCalendar => return self.lists.add(&Waiting::in_calendar(Entry { url: url.to_owned(), ticket })),
+            Wait::InCalendar => return self.lists.add(Waiting::in_calendar(Entry { url: url.to_owned(), ticket })),
             Wait::AtFront => self.queues.front.push(queue, Entry { url: url.to_owned(), ticket }),
             Wait::InBand => self.stored[queue].band_mut(ticket.band).push(url, &ticket, &mut self.chunks)?,
         }
@@ -121,7 +121,7 @@ impl Pending {
 
     fn join_group(&mut self, page: Entry) -> Result<()> {
         let page = Waiting::known(page).ok_or_else(|| self.damaged())?;
-        self.lists.add(&page)
+        self.lists.add(page)
     }
 
     fn with_next_id(&mut self, ticket: &Ticket) -> Ticket {
@@ -155,7 +155,7 @@ impl Pending {
                 if ticket.known.is_some() {
                     self.join_group(entry())?;
                 } else if let Some(ending) = Ending::wakeable(ticket.class.role, &head.counts) {
-                    self.lists.add(&Waiting::ended(ending, position, entry(), &head.counts))?;
+                    self.lists.add(Waiting::ended(ending, position, entry(), &head.counts))?;
                 }
             }
             Event::Unchanged(change) => {
