@@ -146,6 +146,9 @@ impl<'a> Links<'a> {
         }
         outcome.left_out.seeds = Some(seeds);
         outcome.left_out.outside_hosts = Some(outside_hosts).filter(|hosts| hosts.len() <= MAX_OUTSIDE_HOSTS);
+        // An outcome may be held for long, and only what it uses counts against the budgets.
+        self.batch.text.shrink_to_fit();
+        self.batch.links.shrink_to_fit();
         outcome.links = self.batch;
     }
 }

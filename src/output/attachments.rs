@@ -17,7 +17,8 @@ impl Attachments {
         &self.0[series as usize]
     }
 
-    pub fn set(&mut self, series: Series, bytes: Vec<u8>) {
+    pub fn set(&mut self, series: Series, mut bytes: Vec<u8>) {
+        bytes.shrink_to_fit();
         self.0[series as usize] = bytes;
     }
 

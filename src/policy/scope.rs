@@ -41,8 +41,7 @@ pub(crate) struct SeedHosts {
 struct Known {
     /// By host without `www.`.
     hosts: HashMap<Box<str>, Twins>,
-    /// By the fingerprint of the registrable domain.
-    sites: HashMap<u128, Schemes>,
+    sites: HashMap<Site, Schemes>,
     /// Hosts with their folders, or registrable domains, as the scope requires.
     regions: HashSet<Box<str>>,
     /// The number of folders of each host, and the registrable domains, as an [`OutsideHost`] names them.
@@ -87,8 +86,15 @@ fn bare(host: &str) -> &str {
     host.strip_prefix("www.").unwrap_or(host)
 }
 
-fn site_of(url: Parts) -> u128 {
-    Fingerprint::of(url.site().as_bytes()).bits()
+/// The fingerprint of a registrable domain. As a `u128`, its alignment would nearly double the size of a map.
+type Site = [u8; 16];
+
+fn site_of(url: Parts) -> Site {
+    Fingerprint::of(url.site().as_bytes()).bits().to_le_bytes()
+}
+
+fn short_site(site: Site) -> u32 {
+    u128::from_le_bytes(site) as u32
 }
 
 /// The host and path in one spelling, ending in a slash.
@@ -142,7 +148,7 @@ impl SeedHosts {
         };
         let new_folders = u32::from(is_new_region && self.scope == Scope::Prefix);
         *known.folders_of_host.entry(short_hash(url.host)).or_default() += new_folders;
-        known.short_sites.insert(site_of(url) as u32);
+        known.short_sites.insert(short_site(site_of(url)));
         known.count.hosts = known.hosts.len() as u32;
         known.count.folders += new_folders;
         known.count.private_hosts += u32::from(!was_seed && is_private_host(url));
@@ -158,7 +164,7 @@ impl SeedHosts {
         let host = short_hash(url.host);
         if let Err(place) = hosts.binary_search_by_key(&host, |listed| listed.host) {
             let folders = self.read().folders_of_host.get(&host).copied().unwrap_or(0);
-            hosts.insert(place, OutsideHost { host, site: site_of(url) as u32, folders });
+            hosts.insert(place, OutsideHost { host, site: short_site(site_of(url)), folders });
         }
     }
 
