@@ -1,4 +1,4 @@
-//! What every store must do behind a crawl. Each case runs on a folder, on Redis and on a cluster.
+//! What every store must do behind a crawl. A case that takes a rig runs on a folder, on Redis and on a cluster.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
