@@ -88,6 +88,15 @@ pub enum Error {
     /// The queue does not hold what the journal says it should.
     #[error("the queue in {0} is damaged; run the same command again to rebuild it from the journal")]
     QueueDamaged(PathBuf),
+    /// A file of a [catalog](crate::catalog) is missing or damaged, and has no other copy.
+    #[error(
+        "the catalog in {0} is damaged or incomplete, or its journal is; restore the whole folder from a backup, or begin \
+         again with another --state"
+    )]
+    CatalogDamaged(PathBuf),
+    /// The Redis of a [catalog](crate::catalog) has no room for more URLs. Nothing was stored, and other calls still work.
+    #[error("Redis is full, so nothing was stored; delete a crawl, a queue or old URLs, or raise its maxmemory")]
+    CatalogFull,
     /// A lease is void, and its URL will be leased again.
     #[error(
         "the lease of {0} was lost to another worker, or is another frontier's; call the frontier more often, or raise `lease`"

@@ -24,6 +24,7 @@ const PASSWORD_VARIABLE: &str = "CRAWLER_REDIS_PASSWORD";
 const NEEDS_CLIENT_CERTIFICATE: &str = "it wants a client certificate, which crawler cannot give; set tls-auth-clients to no, or connect through a TLS proxy";
 const IS_SENTINEL: &str = "it is a Sentinel, which holds no data and which crawler cannot follow; give the address of \
     the primary, as `SENTINEL get-master-addr-by-name NAME` prints it, or of a proxy that follows it";
+const IS_FULL: &str = "it is full; nothing is lost: raise its maxmemory, then run the same command again";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY_EVERY: Duration = Duration::from_millis(200);
@@ -160,7 +161,7 @@ impl Server {
                 filters need no module"
                 .into()
         } else if said.contains("OOM command not allowed") || error.code() == Some("OOM") {
-            "it is full; nothing is lost: raise its maxmemory, then run the same command again".into()
+            IS_FULL.into()
         } else if is_read_only(error) {
             "it is a replica, which takes no writes; give the address of its primary".into()
         } else if is_not_permitted(error) && said.contains("cluster|slots") {
@@ -182,6 +183,11 @@ impl Server {
             said
         }
     }
+}
+
+/// Whether Redis has refused a write because it has reached its `maxmemory`.
+pub(crate) fn is_full(error: &Error) -> bool {
+    matches!(error, Error::Redis { problem, .. } if problem == IS_FULL)
 }
 
 fn is_read_only(error: &RedisError) -> bool {

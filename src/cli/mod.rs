@@ -114,7 +114,7 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Run(args) => run::run(*args, &config, &matches),
         Command::Resume(args) => resume::run(&args, &config),
         #[cfg(feature = "serve")]
-        Command::Serve(args) => serve::run(&args, &matches),
+        Command::Serve(args) => serve::run(&args),
         Command::Stats(args) => stats::run(args),
         Command::Explain(args) => inspect::explain(&args),
         Command::Export(args) => inspect::export(args),

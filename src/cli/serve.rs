@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use clap::{ArgMatches, Args};
+use clap::Args;
 use indicatif::HumanCount;
 use tokio::net::TcpListener;
 
-use super::config::is_typed;
 use super::run::{bind, build_runtime, raise_open_file_limit, start_live_server};
 use super::run_args::{KeyArgs, SourceArgs};
 use super::terminal::{self, inform};
@@ -21,7 +20,7 @@ use crate::error::IoContext;
 use crate::frontier::Location;
 use crate::inspect::figures::{counted, percent};
 use crate::inspect::flags_for;
-use crate::serve::{self, Keeper};
+use crate::serve::{self, Keeper, Login, TOKEN_VARIABLE};
 use crate::{Dedup, Error, Settings, Stats};
 
 const DEFAULT_API: &str = "127.0.0.1:7071";
@@ -32,9 +31,12 @@ const DEFAULT_API: &str = "127.0.0.1:7071";
     after_help = "Examples:\n  crawler serve\n  crawler serve --state news --delay 5s --listen 127.0.0.1:9090\n  crawler serve --redis redis://db.internal --job news"
 )]
 pub(super) struct ServeArgs {
-    /// Where to take gRPC calls; whoever can reach it can read and delete everything
+    /// Where to take gRPC calls; beyond loopback, set a token for them in CRAWLER_API_TOKEN
     #[arg(long, value_name = "ADDRESS", default_value = DEFAULT_API)]
     api: String,
+    /// Take calls from other machines without a token; whoever can reach the address can read and delete everything
+    #[arg(long)]
+    trusted_network: bool,
     /// The least time between two calls that get URLs from one queue, unless a client sets another
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
     delay: Duration,
@@ -65,42 +67,47 @@ pub(super) struct ServeArgs {
 
 impl ServeArgs {
     fn settings(&self) -> Settings {
-        let mut settings = Settings { delay: self.delay, keys: self.rules.rules(), ..self.source.settings() };
-        // A job has no use for a filter, so its servers need not agree on one.
-        if settings.job.is_some() {
-            settings.dedup = Some(Dedup::Exact);
-        } else {
-            settings.dedup = self.dedup.as_ref().map(|dedup| dedup.0);
-            settings.error_rate = self.error_rate;
-            settings.capacity = self.capacity;
+        Settings {
+            delay: self.delay,
+            keys: self.rules.rules(),
+            dedup: self.dedup.as_ref().map(|dedup| dedup.0),
+            error_rate: self.error_rate,
+            capacity: self.capacity,
+            ..self.source.settings()
         }
-        settings
+    }
+
+    /// Stored requests can hold cookies, so other machines are not let in by accident.
+    fn login_for(&self, address: SocketAddr) -> Result<Login, Failure> {
+        let login = Login::from_environment().map_err(|error| Failure::Usage(error.to_string()))?;
+        if login.has_token() || self.trusted_network || address.ip().to_canonical().is_loopback() {
+            return Ok(login);
+        }
+        Err(Failure::Usage(format!(
+            "whoever can reach {address} could read, change and delete every URL; set {TOKEN_VARIABLE} to a secret for \
+             the server and its clients, or add --trusted-network for clients that cannot send one, such as StormCrawler"
+        )))
     }
 }
 
-pub(super) fn run(args: &ServeArgs, matches: &ArgMatches) -> Result<ExitCode, Failure> {
-    let mut settings = args.settings();
-    // A job's workers each have a folder, in which a server keeps nothing that matters.
-    let mut scratch = None;
-    if settings.job.is_some() && !is_typed(matches, "state") {
-        let folder = tempfile::tempdir().or_cannot("create a folder in", &std::env::temp_dir())?;
-        settings.state = scratch.insert(folder).path().to_owned();
-    }
+pub(super) fn run(args: &ServeArgs) -> Result<ExitCode, Failure> {
+    let settings = args.settings();
     let location = Location::of(&settings)?;
     super::return_memory_promptly();
     raise_open_file_limit();
     let runtime = build_runtime().or_cannot("start threads for", &settings.state)?;
     let listener = runtime.block_on(bind(&args.api, "api", DEFAULT_API))?;
+    let address = listener.local_addr().map_err(|error| Failure::Input(error.to_string()))?;
+    let login = args.login_for(address)?;
     let is_stopping = Arc::new(AtomicBool::new(false));
     let catalog = open(args, &settings, is_stopping.clone())?;
 
     let listen = args.listen.as_deref().filter(|address| !address.is_empty());
     let live_server = runtime.block_on(start_live_server(listen, &location))?;
-    let address = listener.local_addr().map_err(|error| Failure::Input(error.to_string()))?;
     if let Some(server) = &live_server {
         server.reporter().report(format!("Serving other crawlers at {address}."), None);
     }
-    let result = runtime.block_on(serve_until_signal(catalog, listener, address, &is_stopping));
+    let result = runtime.block_on(serve_until_signal(catalog, listener, address, login, &is_stopping));
     if let Some(server) = live_server {
         runtime.block_on(server.finish("The server has stopped.".into()));
     }
@@ -114,7 +121,7 @@ pub(super) fn run(args: &ServeArgs, matches: &ArgMatches) -> Result<ExitCode, Fa
 fn open(args: &ServeArgs, settings: &Settings, is_stopping: Arc<AtomicBool>) -> Result<Catalog, Failure> {
     let mut catalog = Catalog::open_until(settings, is_stopping).map_err(|error| match error {
         Error::KeyRulesChanged(differences) => Failure::Input(format!(
-            "the key rules differ from those that this frontier began with: {}; restore them, or choose another --state",
+            "the key rules differ from those that this frontier began with: {}; restore them, or choose another --state or --job",
             differences.join(", ")
         )),
         error => error.into(),
@@ -133,12 +140,10 @@ async fn serve_until_signal(
     catalog: Catalog,
     listener: TcpListener,
     address: SocketAddr,
+    login: Login,
     is_stopping: &AtomicBool,
 ) -> Result<(Stats, u8), Failure> {
     let signal = signals::first()?;
-    if !address.ip().to_canonical().is_loopback() {
-        tracing::warn!("the API has no login, so whoever can reach {address} can read, change and delete every URL");
-    }
     let (keeper, keep) = Keeper::new(catalog, name_for_others(address));
     let mut keeping = tokio::task::spawn_blocking(keep);
     inform(format_args!("The URL Frontier API is at {address}"));
@@ -150,7 +155,7 @@ async fn serve_until_signal(
         }
         // The keeper ends by itself only with an error.
         kept = &mut keeping => (kept, 1),
-        Err(error) = serve::serve(listener, keeper.clone(), terminal::set_level) => {
+        Err(error) = serve::serve(listener, keeper.clone(), login, terminal::set_level) => {
             return Err(Failure::Input(format!("cannot serve at {address}: {error}")));
         }
     };

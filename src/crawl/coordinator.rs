@@ -66,12 +66,8 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
         let visitor = visitor.clone();
         Box::new(move |url, policy| visitor.fetcher.has_login(Parts::of(url), policy))
     };
-    let opening = Opening {
-        concurrency: sockets.in_flight,
-        may_begin: !seeds.is_empty(),
-        is_catalog: false,
-        stop: inbox.is_stopped.clone(),
-    };
+    let opening =
+        Opening { concurrency: sockets.in_flight, may_begin: !seeds.is_empty(), stop: inbox.is_stopped.clone() };
     let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter, has_login, last_intake)?;
     dispatcher.limit_working_set(sockets.kept_hosts(settings.per_host));
     let earlier_seeds = Some(&dispatcher.policy().seeds).filter(|earlier| !earlier.is_empty());

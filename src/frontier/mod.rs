@@ -59,7 +59,7 @@ pub(crate) use journal::lastmod::LastmodTrust;
 pub(crate) use known_pages::{Adoption, FirstRecord};
 pub(crate) use lease::{Demand, NextUrl};
 pub(crate) use location::Location;
-pub(crate) use open::Opening;
+pub(crate) use open::{Opening, open_catalog};
 pub(crate) use step::HostRules;
 pub(crate) use time::Time;
 pub(crate) use waiting::{Ending, List, Stretch, Waiting};
@@ -90,8 +90,6 @@ pub(crate) struct Core {
     pub has_rekeyed: bool,
     /// The positions of the records that `--retry-failed` has taken back, once adoption has needed them.
     undone_records: Option<foldhash::HashSet<u64>>,
-    /// The queues of a frontier that is a catalog, once it has had a turn.
-    catalog: Option<catalog::Queues>,
 }
 
 impl Core {

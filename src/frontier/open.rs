@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::Core;
-use super::disk::DiskStore;
+use super::catalog::CatalogCore;
+use super::catalog::table::CatalogStore;
+use super::disk::{DiskStore, FolderCatalog};
 use super::location::Location;
 use super::schedule::Schedule;
 use super::sink::Sink;
@@ -22,10 +24,19 @@ pub(crate) struct Opening {
     pub concurrency: u32,
     /// Whether it has URLs to begin a crawl with.
     pub may_begin: bool,
-    /// Whether the frontier is to be a catalog. A store of the other kind is refused.
-    pub is_catalog: bool,
     /// Once it is raised, nothing waits for Redis any more.
     pub stop: Arc<AtomicBool>,
+}
+
+/// Opens the catalog, or begins it. Once `stop` is raised, nothing waits for Redis any more.
+#[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+pub(crate) fn open_catalog(settings: &Settings, stop: Arc<AtomicBool>) -> Result<CatalogCore> {
+    let store: Box<dyn CatalogStore> = match Location::of(settings)? {
+        Location::Folder(_) => Box::new(FolderCatalog::open(settings)?),
+        #[cfg(feature = "redis")]
+        Location::Job { address, .. } => Box::new(super::redis::JobCatalog::open(&address, settings, stop)?),
+    };
+    Ok(CatalogCore::new(store, settings.delay))
 }
 
 impl Core {
@@ -50,18 +61,8 @@ impl Core {
         let schedule = Schedule::new(settings, opening.concurrency, store.ownership().is_some());
         let own_counts = store.ownership().map(|_| Counters::default());
         let seeds = Arc::new(seeds);
-        let mut core = Self {
-            store,
-            schedule,
-            order,
-            tables,
-            seeds,
-            own_seeds,
-            own_counts,
-            has_rekeyed,
-            undone_records: None,
-            catalog: None,
-        };
+        let mut core =
+            Self { store, schedule, order, tables, seeds, own_seeds, own_counts, has_rekeyed, undone_records: None };
         core.mark_new_keys()?;
         core.reorder()?;
         core.schedule_new_queues();

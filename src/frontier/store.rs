@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::adoption::Cursor;
-use super::catalog::table::WritableTable;
 use super::entry::{Entry, Group, QueueId, Ticket};
 use super::fence::Fence;
 use super::journal::Journal;
@@ -49,8 +48,6 @@ pub(super) trait Store: Any + Send {
     /// `None` for a store that only this run uses.
     fn ownership(&self) -> Option<&dyn Ownership>;
     fn ownership_mut(&mut self) -> Option<&mut dyn Ownership>;
-    /// The rows of a frontier that is a catalog.
-    fn table(&mut self) -> &mut dyn WritableTable;
 
     fn queues(&self) -> &Queues;
     fn queues_mut(&mut self) -> &mut Queues;

@@ -41,7 +41,7 @@ pub(super) fn explain(catalog: &mut CatalogReader, typed: &str, mut it: Explanat
     if found.is_empty() && it.url != typed {
         found = catalog.find(&it.url)?;
     }
-    if catalog.keys() == Keys::Raw {
+    if catalog.keys() == Keys::Raw || found.first().is_some_and(|found| found.item.is_exact) {
         it.key = found.first().map_or(typed, |found| &found.item.url).to_owned();
         it.rules.clear();
     }
@@ -49,6 +49,10 @@ pub(super) fn explain(catalog: &mut CatalogReader, typed: &str, mut it: Explanat
     let Some(Found { item, blocked_until, is_at_limit }) = found.into_iter().next() else { return Ok(it) };
 
     it.fate = if item.date.is_some() { Fate::Pending } else { Fate::Fetched };
+    if !item.missed_spellings.is_empty() {
+        let spellings = item.missed_spellings.join(" and ");
+        it.reason = Some(format!("a client found {spellings} forbidden, or redirected to another spelling"));
+    }
     if let Some(date) = item.date {
         let now = Time::now();
         it.due = Some(Time::from_seconds(date)).filter(|&due| due > now).map(|due| due.to_string());

@@ -1,5 +1,6 @@
 //! The thread that has the catalog, and the way to give it work.
 
+use std::sync::Once;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,8 @@ use crate::{Error, Stats};
 /// A server that has been killed is listed for this long.
 const LISTED_FOR: Duration = Duration::from_secs(15);
 
+static FIRST_FULL: Once = Once::new();
+
 /// An error that a piece of work returns ends the server.
 type Work = Box<dyn FnOnce(&mut Catalog) -> Result<()> + Send>;
 
@@ -21,7 +24,7 @@ enum Message {
     Stop,
 }
 
-/// Each call has at most two pieces of work with it at a time, so the channel needs no bound of its own.
+/// Each call has one piece of work with it at a time, so the channel needs no bound of its own.
 #[derive(Clone)]
 pub(crate) struct Keeper(Sender<Message>);
 
@@ -51,6 +54,10 @@ impl Keeper {
             match work(catalog) {
                 Ok(value) => _ = reply.send(Ok(value)),
                 Err(error @ Error::Setting { .. }) => _ = reply.send(Err(Status::invalid_argument(error.to_string()))),
+                Err(error @ Error::CatalogFull) => {
+                    FIRST_FULL.call_once(|| tracing::warn!("{error}"));
+                    _ = reply.send(Err(Status::resource_exhausted(error.to_string())));
+                }
                 Err(error) => return Err(error),
             }
             Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::api::{self, GetParams, KnownUrlItem, StringList, UrlInfo, UrlItem, get_params, url_item};
-use crate::catalog::{Change, Item, LeaseLimits, Put, QueueName};
+use crate::catalog::{Change, Item, LeaseLimits, Miss, Put, QueueName};
 
 /// What the API calls the crawl whose name in the catalog is empty.
 const DEFAULT_CRAWL: &str = "DEFAULT";
@@ -43,6 +43,23 @@ fn decode_metadata(bytes: &[u8]) -> BTreeMap<String, StringList> {
 fn put(info: UrlInfo, change: Change) -> Put {
     let mut put = Put::new(queue_name(info.crawl_id, info.key), info.url, change);
     put.metadata = encode_metadata(&info.metadata);
+    put.is_exact = info.exact;
+    put
+}
+
+/// The API has no field for a miss, but StormCrawler reports it in the metadata.
+fn miss_in(metadata: &BTreeMap<String, StringList>) -> Option<Miss> {
+    let value = |name| metadata.get(name).and_then(|list| list.values.first());
+    if value("error.cause").is_some_and(|cause| cause == "robots.txt") {
+        return Some(Miss::Forbidden);
+    }
+    value("_redirTo").cloned().map(Miss::Redirected)
+}
+
+fn put_of_known(info: UrlInfo, date: u64) -> Put {
+    let miss = miss_in(&info.metadata);
+    let mut put = put(info, if date == 0 { Change::Complete } else { Change::Schedule(date) });
+    put.miss = miss;
     put
 }
 
@@ -54,22 +71,21 @@ pub(super) fn put_of_discovered(info: UrlInfo) -> Put {
 /// An item without a URL gives a put that is rejected.
 pub(super) fn put_of_item(item: Option<url_item::Item>) -> Put {
     match item {
-        Some(url_item::Item::Known(KnownUrlItem { info, refetchable_from_date: date })) => {
-            put(info.unwrap_or_default(), if date == 0 { Change::Complete } else { Change::Schedule(date) })
-        }
+        Some(url_item::Item::Known(known)) => put_of_known(known.info.unwrap_or_default(), known.refetchable_from_date),
         Some(url_item::Item::Discovered(discovered)) => put_of_discovered(discovered.info.unwrap_or_default()),
         None => put_of_discovered(UrlInfo::default()),
     }
 }
 
 impl From<Item> for UrlInfo {
-    fn from(Item { queue, url, metadata, .. }: Item) -> Self {
+    fn from(Item { queue, url, metadata, is_exact, .. }: Item) -> Self {
         Self {
             url,
             key: queue.key,
             metadata: decode_metadata(&metadata),
             crawl_id: crawl_id(queue.crawl),
             first_date: 0,
+            exact: is_exact,
         }
     }
 }
@@ -102,6 +118,7 @@ impl From<GetParams> for LeaseLimits {
         if params.max_urls > 0 {
             limits.urls = params.max_urls as usize;
         }
+        limits.urls_by_key = params.max_urls_by_key.into_iter().map(|(key, most)| (key, most as usize)).collect();
         if params.delay_requestable > 0 {
             limits.duration = Duration::from_secs(params.delay_requestable.into());
         }

@@ -8,6 +8,7 @@ mod keeper;
 mod messages;
 mod puts;
 mod service;
+mod token;
 
 mod api {
     #![allow(clippy::all, reason = "it is generated")]
@@ -17,11 +18,14 @@ mod api {
 use std::time::Duration;
 
 use tokio::net::TcpListener;
+use tonic::codec::CompressionEncoding;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::{Server, TcpIncoming};
 
 use self::api::url_frontier_server::UrlFrontierServer;
 pub(crate) use self::keeper::Keeper;
 use self::service::Service;
+pub(crate) use self::token::{Login, TOKEN_VARIABLE};
 
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_CALLS_PER_CONNECTION: u32 = 128;
@@ -34,16 +38,19 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 pub(crate) async fn serve(
     listener: TcpListener,
     keeper: Keeper,
+    login: Login,
     set_log_level: fn(tracing::Level),
 ) -> Result<(), tonic::transport::Error> {
-    let service =
-        UrlFrontierServer::new(Service { keeper, set_log_level }).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    // Answers are never compressed. Most clients say that they accept gzip, whether or not it is worth the time.
+    let service = UrlFrontierServer::new(Service { keeper, set_log_level })
+        .accept_compressed(CompressionEncoding::Gzip)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
     Server::builder()
         .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
         .initial_stream_window_size(CALL_WINDOW_BYTES)
         .initial_connection_window_size(CALL_WINDOW_BYTES * MAX_CALLS_PER_CONNECTION)
         .serve_with_incoming(
-            service,
+            InterceptedService::new(service, login),
             TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE)),
         )
         .await

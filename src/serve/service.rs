@@ -9,14 +9,16 @@ use tonic::{Request, Response, Status, Streaming};
 use super::api::url_frontier_server::UrlFrontier;
 use super::api::{
     AckMessage, Active, BatchAck, BlockQueueParams, Boolean, CountUrlParams, CrawlLimitParams, DeleteCrawlMessage,
-    DiscoveredBatch, Empty, GetParams, ListUrlParams, Local, LogLevelParams, Long, Pagination, PurgeUrlParams,
-    QueueDelayParams, QueueList, QueueWithinCrawlParams, Stats, StringList, UrlInfo, UrlItem, UrlStatusRequest,
+    DiscoveredBatch, Empty, ExchangeAnswer, ExchangeRequest, GetParams, ListUrlParams, Local, LogLevelParams, Long,
+    Pagination, PurgeUrlParams, QueueDelayParams, QueueList, QueueWithinCrawlParams, Stats, StringList, UrlInfo,
+    UrlItem, UrlStatusRequest,
 };
 use super::keeper::Keeper;
-use super::messages::{UrlFilter, crawl_id, crawl_name, page_size, queue_name};
-use super::puts::acknowledge;
+use super::messages::{UrlFilter, crawl_id, crawl_name, page_size, put_of_item, queue_name};
+use super::puts::{acknowledge, status_of, store};
 use crate::Error;
 use crate::catalog::{Catalog, Item, Listing, QueueName};
+use crate::frontier::catalog::Leasing;
 
 const SECONDS_PER_DAY: u64 = 24 * 60 * 60;
 
@@ -56,6 +58,21 @@ impl Service {
         items.try_filter(move |item| future::ready(filter.as_ref().is_none_or(|filter| filter.passes(item)))).boxed()
     }
 
+    /// Other calls have their turns in the middle of a large one.
+    async fn lease(&self, params: GetParams) -> Result<Vec<Item>, Status> {
+        let mut call = Leasing::new(params.into());
+        let mut items = Vec::new();
+        while !call.has_ended() {
+            let some;
+            (some, call) = self.keeper.call(move |catalog| Ok((catalog.lease_some(&mut call)?, call))).await?;
+            items.extend(some);
+        }
+        if !items.is_empty() {
+            tracing::info!("leased: {}", items.len());
+        }
+        Ok(items)
+    }
+
     async fn delete(&self, queue: QueueName) -> Answer<Long> {
         total_deleted(self.pages(queue, |catalog, listing| catalog.delete(listing))).await
     }
@@ -85,12 +102,21 @@ impl UrlFrontier for Service {
     }
 
     async fn get_ur_ls(&self, request: Request<GetParams>) -> Answer<Answers<UrlInfo>> {
-        let limits = request.into_inner().into();
-        let items = self.keeper.call(move |catalog| catalog.lease(&limits)).await?;
-        if !items.is_empty() {
-            tracing::info!("leased: {}", items.len());
-        }
+        let items = self.lease(request.into_inner()).await?;
         Ok(Response::new(stream::iter(items).map(|item| Ok(item.into())).boxed()))
+    }
+
+    async fn exchange(&self, request: Request<ExchangeRequest>) -> Answer<ExchangeAnswer> {
+        let ExchangeRequest { items, get } = request.into_inner();
+        let outcomes = store(&self.keeper, items.into_iter().map(|item| put_of_item(item.item)).collect()).await?;
+        let leased = match get {
+            Some(params) => self.lease(params).await?,
+            None => Vec::new(),
+        };
+        Ok(Response::new(ExchangeAnswer {
+            statuses: outcomes.into_iter().map(status_of).collect(),
+            leased: leased.into_iter().map(UrlInfo::from).collect(),
+        }))
     }
 
     async fn get_url_status(&self, request: Request<UrlStatusRequest>) -> Answer<UrlItem> {

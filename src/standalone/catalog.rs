@@ -29,12 +29,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::store::{OpenStore, StoreKind};
+use super::store::MAX_WAIT;
 use crate::error::Result;
-use crate::frontier::catalog::Turn;
+use crate::frontier::catalog::{CatalogCore, Leasing, Turn};
 pub use crate::frontier::catalog::{
-    Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueCounts, QueueName, Rejection,
+    Change, Item, Keys, LeaseLimits, Listing, Miss, Put, PutOutcome, QueueCounts, QueueName, Rejection,
 };
+use crate::frontier::{Time, open_catalog};
 use crate::{Error, Settings, Stats};
 
 /// Queues of URLs that are served by date, and can be looked up, changed, listed and deleted.
@@ -45,11 +46,12 @@ use crate::{Error, Settings, Stats};
 /// Dates go by the wall clock as it is now. Delays and leases last as long as they were given, whatever that clock does.
 ///
 /// It uses the settings for the store, the filter and the key rules, and [`Settings::delay`]. Calls block, so in async code
-/// make them on a thread of their own. After any error but [`Error::Setting`], open the catalog again.
+/// make them on a thread of their own. After any error but [`Error::Setting`] and [`Error::CatalogFull`], open the
+/// catalog again.
 pub struct Catalog {
-    store: OpenStore,
-    /// The delay of the queues for which no call has set one.
-    default_delay: Duration,
+    core: CatalogCore,
+    /// After the store has failed, its memory may be ahead of what it has stored.
+    has_failed: bool,
 }
 
 fn check_queue_name(queue: &QueueName) -> Result<()> {
@@ -76,9 +78,8 @@ impl Catalog {
         if settings.rekey {
             return Err(Error::setting("rekey", "a catalog keeps the key rules that it began with; leave this out"));
         }
-        let mut store = OpenStore::open(settings, StoreKind::Catalog, stop)?;
-        store.commit()?;
-        let mut catalog = Self { store, default_delay: settings.delay };
+        settings.check_ranges()?;
+        let mut catalog = Self { core: open_catalog(settings, stop)?, has_failed: false };
         // The first turn reads the queues, and marks an empty store as a catalog's.
         catalog.turn(|_| ())?;
         Ok(catalog)
@@ -86,18 +87,26 @@ impl Catalog {
 
     /// The figures of all runs. Completed URLs count as fetched pages, and discovered ones as links.
     pub fn stats(&mut self) -> Result<Stats> {
-        self.store.core.stats()
+        self.core.stats()
     }
 
     /// Saves the catalog so that it opens quickly, or leaves its job. Dropping it instead is as safe as a kill.
     pub fn close(self) -> Result<Stats> {
-        self.store.close()
+        if self.has_failed { Err(Error::FrontierEnded) } else { self.core.close() }
+    }
+
+    /// Runs `work`. If that fails, every later call is refused.
+    fn unless_failed<T>(&mut self, work: impl FnOnce(&mut CatalogCore) -> Result<T>) -> Result<T> {
+        if self.has_failed {
+            return Err(Error::FrontierEnded);
+        }
+        work(&mut self.core).inspect_err(|_| self.has_failed = true)
     }
 
     fn try_turn<T>(&mut self, work: impl FnMut(&mut Turn) -> Result<T>) -> Result<T> {
-        self.store.unless_failed(|store| {
-            let result = store.core.in_turn(self.default_delay, work)?;
-            store.commit()?;
+        self.unless_failed(|core| {
+            let result = core.in_turn(work)?;
+            core.maintain()?;
             Ok(result)
         })
     }
@@ -120,32 +129,45 @@ impl Catalog {
     /// Does the store's own work, such as syncing. While there are no other calls, make this one again within the time
     /// that it returns.
     pub fn maintain(&mut self) -> Result<Duration> {
-        self.store.unless_failed(OpenStore::commit)?;
-        Ok(self.store.longest_wait())
+        Ok(self.unless_failed(CatalogCore::maintain)?.since(Time::now()).min(MAX_WAIT))
     }
 
     // Items.
 
     /// Makes the changes in order, and tells what each has done.
+    ///
+    /// While Redis is full, it fails with [`Error::CatalogFull`] unless each of them ends a lease.
     pub fn put(&mut self, puts: &[Put]) -> Result<Vec<PutOutcome>> {
-        self.try_turn(|turn| turn.put(puts))
+        self.try_turn(|turn| turn.has_room_for(puts).then(|| turn.put(puts)).transpose())?.ok_or(Error::CatalogFull)
     }
 
     /// Leases URLs that are due, each queue's in the order of their dates. The queues that have waited longest go first.
     ///
     /// It never waits, and stops at about 64 MiB or 200,000 URLs. A queue that has given URLs gives no more within its delay.
     pub fn lease(&mut self, limits: &LeaseLimits) -> Result<Vec<Item>> {
+        let mut call = Leasing::new(limits.clone());
+        let mut items = Vec::new();
+        while !call.has_ended() {
+            items.append(&mut self.lease_some(&mut call)?);
+        }
+        Ok(items)
+    }
+
+    /// The next leases of `call`, as many as take a short time.
+    pub(crate) fn lease_some(&mut self, call: &mut Leasing) -> Result<Vec<Item>> {
         let leased = self.try_turn(|turn| {
-            if turn.needs_redating() {
+            if turn.needs_redating() && !call.has_begun() {
                 turn.redate_some()?;
                 return Ok(None);
             }
-            turn.lease(limits).map(Some)
+            turn.lease(call).map(Some)
         })?;
-        match leased {
-            Some(items) => Ok(items),
-            None => self.try_turn(|turn| turn.lease(limits)),
-        }
+        let (items, rest) = match leased {
+            Some(leased) => leased,
+            None => self.try_turn(|turn| turn.lease(call))?,
+        };
+        *call = rest;
+        Ok(items)
     }
 
     /// The item for `url`, in any spelling.

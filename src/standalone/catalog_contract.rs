@@ -1,13 +1,15 @@
 //! What a catalog promises, tried on every store.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use super::catalog::{Catalog, Change, Item, Keys, LeaseLimits, Listing, Put, PutOutcome, QueueName, Rejection};
+use super::catalog::{Catalog, Change, Item, Keys, LeaseLimits, Listing, Miss, Put, PutOutcome, QueueName, Rejection};
 use crate::frontier::catalog::test_clock;
 use crate::testing::redis_server::Redis;
 use crate::testing::{on_every_store, pick};
-use crate::{Error, Frontier, Settings};
+use crate::{Dedup, Error, Frontier, Settings};
 
 const FAR_FUTURE: u64 = 1 << 40;
 const DAY: i64 = 24 * 60 * 60;
@@ -195,6 +197,117 @@ fn queues_take_turns_and_share_a_total(rig: Rig) {
     assert_eq!(leased, ["http://a.test/1", "http://a.test/2", "http://b.test/1", "http://b.test/2"]);
 }
 
+fn a_call_gets_all_that_it_asks_for_however_uneven_the_queues_are(rig: Rig) {
+    let mut catalog = rig.open(0);
+    for (host, pages) in [("a", 1), ("b", 300), ("c", 2), ("d", 300)] {
+        let found = |page| Put::new(QueueName::default(), format!("http://{host}/{page}"), Change::Discover);
+        catalog.put(&Vec::from_iter((0..pages).map(found))).unwrap();
+    }
+    // A large call takes several turns, in which its queues' delays have begun.
+    catalog.set_default_delay(None, Duration::from_secs(100)).unwrap();
+    let mut lease_by_host = |limits| {
+        test_clock::pass(100);
+        let leased = lease(&mut catalog, LeaseLimits { duration: Duration::MAX, ..limits });
+        ["a", "b", "c", "d"].map(|host| leased.iter().filter(|url| url.contains(host)).count())
+    };
+    assert_eq!(lease_by_host(LeaseLimits { urls: 33, ..LeaseLimits::default() }), [1, 15, 2, 15]);
+    let urls_by_key = [("b".into(), 3)].into();
+    assert_eq!(lease_by_host(LeaseLimits { urls: 32, urls_by_key, ..LeaseLimits::default() }), [0, 3, 0, 29]);
+    let urls_by_key = [("d".into(), 0)].into();
+    assert_eq!(lease_by_host(LeaseLimits { urls_by_key, ..LeaseLimits::default() }), [0, 282, 0, 0]);
+}
+
+fn the_delay_of_a_crawl_reaches_other_servers_and_goes_with_the_crawl(rig: Rig) {
+    let mut catalog = rig.open(0);
+    catalog.set_default_delay(Some("slow"), Duration::from_secs(1000)).unwrap();
+    let mut other = rig.is_shared().then(|| rig.open(1));
+    drop(catalog);
+    let mut catalog = rig.open(0);
+    for leases in [1, 2] {
+        let found = |page| Put::new(QueueName::new("slow", ""), format!("http://a.test/{page}"), Change::Discover);
+        catalog.put(&[found(1), found(2)]).unwrap();
+        let one = || LeaseLimits { urls: 1, ..LeaseLimits::default() };
+        let leasing = other.as_mut().unwrap_or(&mut catalog);
+        assert_eq!(lease(leasing, one()).len() + lease(leasing, one()).len(), leases);
+        delete_crawl(&mut catalog, "slow");
+    }
+}
+
+/// Leases and completes all that is due, as a client would that gets these `misses`. Gives what was asked for.
+fn fetch_all(catalog: &mut Catalog, misses: impl Fn(&str) -> Option<Miss>) -> Vec<String> {
+    let mut asked = Vec::new();
+    while let Some(item) = catalog.lease(&LeaseLimits::default()).unwrap().pop() {
+        let completion = Put { miss: misses(&item.url), ..Put::new(item.queue, &item.url, Change::Complete) };
+        // A client sends again what it thinks was not acknowledged.
+        catalog.put(&[completion.clone(), completion]).unwrap();
+        asked.push(item.url.replace("http://a.test", ""));
+    }
+    asked
+}
+
+fn a_page_that_is_missed_under_one_spelling_is_tried_under_the_others(rig: Rig) {
+    let mut catalog = rig.open(0);
+    let mut case = |spellings: &[&str], misses: &dyn Fn(&str) -> Option<Miss>| {
+        for spelling in spellings {
+            put(&mut catalog, &format!("http://a.test{spelling}"), Change::Discover);
+        }
+        fetch_all(&mut catalog, misses)
+    };
+    let forbid_queries = |url: &str| url.contains('?').then_some(Miss::Forbidden);
+    assert_eq!(case(&["/1?gclid=1", "/1"], &forbid_queries), ["/1?gclid=1", "/1"]);
+    assert!(case(&["/1?gclid=2"], &forbid_queries).is_empty());
+
+    let allow_only_fbclid = |url: &str| (!url.contains("fbclid")).then_some(Miss::Forbidden);
+    assert_eq!(case(&["/2", "/2?gclid=1", "/2?fbclid=1"], &allow_only_fbclid), ["/2", "/2?gclid=1", "/2?fbclid=1"]);
+    assert_eq!(case(&["/3"], &allow_only_fbclid), ["/3"]);
+    assert_eq!(case(&["/3", "/3?fbclid=1"], &allow_only_fbclid), ["/3?fbclid=1"]);
+
+    let redirect_to =
+        |target: &'static str| move |url: &str| (!url.ends_with(target)).then(|| Miss::Redirected(target.into()));
+    assert_eq!(case(&["/4?a=1&b=2"], &redirect_to("?b=2&a=1")), ["/4?a=1&b=2", "/4?b=2&a=1"]);
+    assert_eq!(case(&["/5?gclid=1"], &redirect_to("/elsewhere")), ["/5?gclid=1"]);
+    let redirect_without_end = |url: &str| Some(Miss::Redirected(format!("{url}1")));
+    assert_eq!(case(&["/6?gclid=1"], &redirect_without_end).len(), 8);
+}
+
+fn the_key_that_is_discovered_during_the_lease_of_another_spelling_is_fetched_too(rig: Rig) {
+    let mut catalog = rig.open(0);
+    for (first, second, is_fetched) in
+        [("/1?gclid=1", "/1", true), ("/2", "/2?gclid=1", false), ("/3", "/3#top", false)]
+    {
+        let [first, second] = [first, second].map(|path| format!("http://a.test{path}"));
+        put(&mut catalog, &first, Change::Discover);
+        assert_eq!(lease_all(&mut catalog), [&*first]);
+        assert_eq!(put(&mut catalog, &second, Change::Discover), PutOutcome::Duplicate);
+        put(&mut catalog, &first, Change::Complete);
+        assert_eq!(fetch_all(&mut catalog, |_| None).len(), usize::from(is_fetched), "{second}");
+    }
+}
+
+fn an_exact_url_is_a_duplicate_only_of_its_very_text(rig: Rig) {
+    let mut catalog = rig.open(0);
+    let exact = |url: &str, change| Put { is_exact: true, ..Put::new(QueueName::default(), url, change) };
+    put(&mut catalog, "http://a.test/", Change::Complete);
+    let puts =
+        ["http://a.test/", "http://a.test/?gclid=1", "http://a.test/?gclid=1"].map(|url| exact(url, Change::Discover));
+    assert_eq!(catalog.put(&puts).unwrap(), [PutOutcome::Duplicate, PutOutcome::Stored, PutOutcome::Duplicate]);
+    let leased = catalog.lease(&LeaseLimits::default()).unwrap().remove(0);
+    assert_eq!(catalog.find(&leased.queue, "http://a.test/?gclid=1").unwrap(), Some(leased.clone()));
+    assert!(leased.is_exact);
+    catalog.put(&[exact(&leased.url, Change::Complete)]).unwrap();
+    assert_eq!(catalog.counts(&leased.queue).unwrap().completed, 2);
+}
+
+fn too_much_metadata_does_not_keep_a_lease_from_ending(rig: Rig) {
+    let mut catalog = rig.open(0);
+    let with = |metadata, change| Put { metadata, ..Put::new(QueueName::default(), "http://a.test/", change) };
+    catalog.put(&[with(vec![1], Change::Discover)]).unwrap();
+    lease_all(&mut catalog);
+    assert_eq!(catalog.put(&[with(vec![0; 65_537], Change::Complete)]).unwrap(), [PutOutcome::StoredWithoutMetadata]);
+    let item = list(&mut catalog, &QueueName::default()).remove(0);
+    assert_eq!((item.date, item.metadata), (None, vec![1]));
+}
+
 fn rules_hold_for_a_queue_that_comes_later_and_survive_a_kill(rig: Rig) {
     let [delayed, blocked, limited] = ["delayed", "blocked", "limited"].map(|key| QueueName::new("", key));
     let mut catalog = rig.open(0);
@@ -332,7 +445,7 @@ fn a_frontier_with_urls_does_not_open_as_a_catalog(rig: Rig) {
     let mut frontier = Frontier::open(&settings).unwrap();
     frontier.put(["http://a.test/".parse().unwrap()]).unwrap();
     frontier.close().unwrap();
-    let journal = || std::fs::read(settings.state.join("journal/frames")).unwrap();
+    let journal = || fs::read(settings.state.join("journal/frames")).unwrap();
     let journal_before = journal();
 
     assert!(matches!(Catalog::open(&settings), Err(Error::NotACatalog)));
@@ -352,6 +465,12 @@ fn a_catalog_does_not_open_as_a_frontier_even_while_it_is_empty(rig: Rig) {
 on_every_store! {
     random_calls_kills_and_clock_jumps_leave_what_a_plain_model_has
     queues_take_turns_and_share_a_total
+    a_call_gets_all_that_it_asks_for_however_uneven_the_queues_are
+    the_delay_of_a_crawl_reaches_other_servers_and_goes_with_the_crawl
+    a_page_that_is_missed_under_one_spelling_is_tried_under_the_others
+    the_key_that_is_discovered_during_the_lease_of_another_spelling_is_fetched_too
+    an_exact_url_is_a_duplicate_only_of_its_very_text
+    too_much_metadata_does_not_keep_a_lease_from_ending
     rules_hold_for_a_queue_that_comes_later_and_survive_a_kill
     dates_follow_the_wall_clock_when_it_jumps
     delays_leases_and_listed_servers_keep_their_length_when_the_clock_jumps
@@ -362,27 +481,114 @@ on_every_store! {
     a_catalog_does_not_open_as_a_frontier_even_while_it_is_empty
 }
 
-#[test]
-fn lost_or_damaged_runs_are_rebuilt_from_the_journal() {
-    let rig = Rig::new(Vec::new());
-    let mut catalog = rig.open(0);
-    for page in 0..300 {
-        put(&mut catalog, &format!("http://a.test/{page}"), Change::Discover);
+fn discover_pages(catalog: &mut Catalog, crawl: &str, pages: usize) {
+    for page in 0..pages {
+        catalog.put(&[Put::new(QueueName::new(crawl, ""), format!("http://a.test/{page}"), Change::Discover)]).unwrap();
     }
-    catalog.close().unwrap();
-    let folder = rig.folder.path().join("0/catalog");
-    let files = std::fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
-    for run in files.filter(|path| !path.ends_with("runs")) {
-        let mut bytes = std::fs::read(&run).unwrap();
-        let within_first_row = 30;
-        bytes[within_first_row] ^= 1;
-        std::fs::write(&run, bytes).unwrap();
-    }
+}
 
-    assert!(matches!(Catalog::open(&rig.settings(0)), Err(Error::QueueDamaged(_))));
-    assert_eq!(lease(&mut rig.open(0), LeaseLimits::default()).len(), 300);
-    std::fs::remove_dir_all(folder).unwrap();
-    assert_eq!(list(&mut rig.open(0), &QueueName::default()).len(), 300);
+fn delete_crawl(catalog: &mut Catalog, crawl: &str) {
+    let mut listing = Listing::of(QueueName::new(crawl, ""));
+    while !listing.has_ended() {
+        catalog.delete(&mut listing).unwrap();
+    }
+}
+
+/// The contents of all files in `folder`.
+fn files_in(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let mut files = BTreeMap::new();
+    for path in fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()) {
+        files.append(&mut files_in(&path));
+        files.extend(fs::read(&path).map(|bytes| (path, bytes)));
+    }
+    files
+}
+
+#[test]
+fn a_folder_follows_what_is_stored_and_not_its_history() {
+    let rig = Rig::new(Vec::new());
+    let settings = Settings { snapshot_every: Duration::from_millis(1), dedup: Some(Dedup::Exact), ..rig.settings(0) };
+    let bytes_in = |part| files_in(&settings.state.join(part)).values().map(Vec::len).sum::<usize>();
+    let wait_until = |catalog: &mut Catalog, holds: &dyn Fn() -> bool| {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !holds() {
+            assert!(Instant::now() < deadline, "{:?}", files_in(&settings.state).keys());
+            std::thread::sleep(catalog.maintain().unwrap());
+        }
+    };
+    let mut catalog = Catalog::open(&settings).unwrap();
+    discover_pages(&mut catalog, "", 500);
+    catalog.close().unwrap();
+    let at_first = bytes_in("catalog");
+
+    let mut catalog = Catalog::open(&settings).unwrap();
+    for date in 1..=20 {
+        let schedule = |page| Put::new(QueueName::default(), format!("http://a.test/{page}"), Change::Schedule(date));
+        catalog.put(&Vec::from_iter((0..500).map(schedule))).unwrap();
+    }
+    let has_one_summary = || files_in(&settings.state.join("journal")).keys().count() < 40;
+    wait_until(&mut catalog, &|| bytes_in("catalog") < 3 * at_first / 2 && has_one_summary());
+    wait_until(&mut catalog, &|| bytes_in("snapshots") >= 500 * 16);
+    delete_crawl(&mut catalog, "");
+    wait_until(&mut catalog, &|| bytes_in("catalog") < 500 && bytes_in("snapshots") < 500 * 16);
+
+    assert_eq!(put(&mut catalog, "http://a.test/1", Change::Discover), PutOutcome::Stored);
+    drop(catalog);
+    let stats = Catalog::open(&rig.settings(0)).unwrap().close().unwrap();
+    assert_eq!((stats.filter.urls, stats.filter.dedup, stats.catalog.unwrap().rescheduled), (1, Dedup::Exact, 10_000));
+}
+
+#[test]
+fn a_folder_that_has_lost_a_part_is_refused_and_left_alone() {
+    let rig = Rig::new(Vec::new());
+    for (folder, lost) in ["catalog/runs", "catalog/rows-", "catalog/", "journal/"].into_iter().enumerate() {
+        let mut catalog = rig.open(folder);
+        discover_pages(&mut catalog, "", 100);
+        catalog.close().unwrap();
+        let settings = rig.settings(folder);
+        for path in files_in(&settings.state).into_keys().filter(|path| path.to_string_lossy().contains(lost)) {
+            fs::remove_file(path).unwrap();
+        }
+        let before = files_in(&settings.state);
+        assert!(matches!(Catalog::open(&settings), Err(Error::CatalogDamaged(_))), "without {lost}");
+        assert!(Frontier::open(&settings).is_err() && files_in(&settings.state) == before, "without {lost}");
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn redis_that_is_full_refuses_new_urls_and_can_be_freed() {
+    let rig = Rig::new(vec![Redis::new("--maxmemory 6mb")]);
+    let mut catalog = rig.open(0);
+    let heavy = |page| Put {
+        metadata: vec![0; 60_000],
+        ..Put::new(QueueName::default(), format!("http://a.test/{page}"), Change::Discover)
+    };
+    let stored = (0..1000).take_while(|&page| catalog.put(&[heavy(page)]).is_ok()).count();
+    // Redis is now too full for anything, even with the buffers of that call freed.
+    rig.servers[0].run::<()>("CONFIG SET maxmemory 4mb");
+    catalog.close().unwrap();
+
+    let mut catalog = rig.open(0);
+    assert!(matches!(catalog.put(&[heavy(stored)]), Err(Error::CatalogFull)));
+    let first = lease(&mut catalog, LeaseLimits { urls: 1, ..LeaseLimits::default() }).concat();
+    assert_eq!(put(&mut catalog, &first, Change::Complete), PutOutcome::Stored);
+    assert_eq!(catalog.counts(&QueueName::default()).unwrap().pending as usize, stored - 1);
+    delete_crawl(&mut catalog, "");
+    assert_eq!(catalog.put(&[heavy(stored)]).unwrap(), [PutOutcome::Stored]);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn redis_servers_need_not_agree_on_a_filter_and_keep_no_folder() {
+    let rig = Rig::new(vec![Redis::new("")]);
+    // This makes the job with a Bloom filter, as the library's version 2 did for a catalog too.
+    Frontier::open(&rig.settings(0)).unwrap().close().unwrap();
+    discover_pages(&mut rig.open(1), "", 1);
+    let mut exact =
+        Catalog::open(&Settings { dedup: Some(Dedup::Exact), capacity: Some(5), ..rig.settings(2) }).unwrap();
+    assert_eq!(lease_all(&mut exact), ["http://a.test/0"]);
+    assert!(!rig.settings(2).state.exists());
 }
 
 #[test]

@@ -8,11 +8,10 @@ mod contract;
 mod request;
 mod store;
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 pub use self::request::{Lease, Next, Request};
-use self::store::{OpenStore, StoreKind};
+use self::store::OpenStore;
 use crate::error::Result;
 use crate::frontier::sink::Record;
 use crate::frontier::{Batch, Core, Demand, Entry, Finished, LinkOptions, NextUrl, QueueId, Time, Wait};
@@ -57,7 +56,7 @@ impl Frontier {
     ///
     /// It fails with [`Error::IsACatalog`] if that place holds a [`Catalog`](catalog::Catalog).
     pub fn open(settings: &Settings) -> Result<Self> {
-        let mut store = OpenStore::open(settings, StoreKind::Frontier, Arc::default())?;
+        let mut store = OpenStore::open(settings)?;
         commit(&mut store)?;
         Ok(Self { store, id: fastrand::u64(..) })
     }

@@ -1,7 +1,6 @@
-//! What a frontier and a catalog have in common: a store that stays open between calls, until it fails.
+//! The store of a frontier, which stays open between calls, until it fails.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::error::Result;
@@ -10,13 +9,7 @@ use crate::output::Outputs;
 use crate::{Error, Settings, Stats};
 
 /// The longest that a caller is advised to wait before its next call.
-const MAX_WAIT: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum StoreKind {
-    Frontier,
-    Catalog,
-}
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct OpenStore {
     pub core: Core,
@@ -29,12 +22,10 @@ pub(super) struct OpenStore {
 }
 
 impl OpenStore {
-    /// Once `stop` is raised, no call waits for Redis any more.
-    pub fn open(settings: &Settings, kind: StoreKind, stop: Arc<AtomicBool>) -> Result<Self> {
+    pub fn open(settings: &Settings) -> Result<Self> {
         settings.check_ranges()?;
         let mut outputs = Outputs::new(settings);
-        let is_catalog = kind == StoreKind::Catalog;
-        let opening = Opening { concurrency: settings.concurrency, may_begin: true, is_catalog, stop };
+        let opening = Opening { concurrency: settings.concurrency, may_begin: true, stop: Arc::default() };
         let core = Core::open(settings, opening, &mut outputs)?;
         Ok(Self { core, outputs, next_maintenance: Time::ZERO, has_failed: false })
     }

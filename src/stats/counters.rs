@@ -70,6 +70,8 @@ pub(crate) enum Counter {
     Reopened,
     /// URLs that were deleted while they were pending.
     Deleted,
+    /// All URLs that were deleted.
+    Forgotten,
 }
 
 /// What a refresh has found at a URL. The names and the order of the variants are a stored format.
@@ -232,6 +234,11 @@ impl Counters {
     /// The counters above zero.
     pub fn iter(&self) -> impl Iterator<Item = (Counter, u64)> {
         self.0.iter().filter(|(_, count)| **count > 0).map(|(&counter, &count)| (counter, count as u64))
+    }
+
+    /// The keys that have been admitted, and not deleted since.
+    pub fn held(&self) -> u64 {
+        self.admitted().saturating_sub(self.get(Counter::Forgotten))
     }
 
     /// The number of keys that the filter has been given.

@@ -85,7 +85,7 @@ impl Timeline {
             checked: duplicate + counters.get(Counter::New(Via::Link)),
             duplicate,
             pending: counters.get(Counter::Pending),
-            held: counters.admitted(),
+            held: counters.held(),
         }
     }
 

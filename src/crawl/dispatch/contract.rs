@@ -58,7 +58,7 @@ impl Rig {
     /// Kills the run that is going on, and starts the next.
     fn try_start(&mut self) -> Result<()> {
         self.dispatcher = None;
-        let opening = Opening { concurrency: 64, may_begin: true, is_catalog: false, stop: Arc::default() };
+        let opening = Opening { concurrency: 64, may_begin: true, stop: Arc::default() };
         self.dispatcher =
             Some(Dispatcher::open(&self.settings, opening, Receiver::Nobody, None, Box::new(|_, _| false), None)?);
         self.dispatcher().put_seeds(&[SEED.parse().unwrap()])

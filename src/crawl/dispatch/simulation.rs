@@ -241,7 +241,7 @@ impl Simulation {
 
     /// The stats, if the run has ended with nothing left out. It may also be killed, or run out of patience.
     fn run(&mut self, kills_per_thousand: u32) -> Option<Stats> {
-        let opening = Opening { concurrency: 64, may_begin: true, is_catalog: false, stop: Arc::default() };
+        let opening = Opening { concurrency: 64, may_begin: true, stop: Arc::default() };
         let mut crawl =
             Dispatcher::open(&self.settings, opening, Receiver::Nobody, None, Box::new(|_, _| false), None).unwrap();
         crawl.put_seeds(&[ORIGIN.parse().unwrap()]).unwrap();

@@ -12,8 +12,10 @@ pub(super) struct Identity<'a> {
     pub rewrites: Rewrites,
     /// Without its port. It is empty if there is none.
     pub host: Cow<'a, str>,
-    /// Its WHATWG form, if it is an http or https URL and the key rules apply.
+    /// Its WHATWG form, if it is an http or https URL. A text that is taken as it is has one only if it is in that form.
     pub web_url: Option<Cow<'a, str>>,
+    /// Its key, if the key rules have made that differ from `web_url`.
+    pub other_key: Option<String>,
 }
 
 impl<'a> Identity<'a> {
@@ -25,7 +27,7 @@ impl<'a> Identity<'a> {
             let host = Parts::of(text).name().into();
             return Ok(match keys {
                 Keys::Url => Self::by_rules(text.into(), host, rules),
-                Keys::Raw => Self::as_it_is(text, host),
+                Keys::Raw => Self { web_url: Some(text.into()), ..Self::as_it_is(text, host) },
             });
         }
         let url = Url::parse(text).ok();
@@ -44,17 +46,23 @@ impl<'a> Identity<'a> {
     }
 
     fn as_it_is(text: &str, host: Cow<'a, str>) -> Self {
-        Self { fingerprint: Fingerprint::of(text.as_bytes()), rewrites: Rewrites::default(), host, web_url: None }
+        Self {
+            fingerprint: Fingerprint::of(text.as_bytes()),
+            rewrites: Rewrites::default(),
+            host,
+            web_url: None,
+            other_key: None,
+        }
     }
 
     fn by_rules(url: Cow<'a, str>, mut host: Cow<'a, str>, rules: &KeyRules) -> Self {
         let (fingerprint, rewrites) = rules.trace(&url);
-        if rewrites != Rewrites::default() {
+        let other_key = (rewrites != Rewrites::default()).then(|| rules.explain(&url).0);
+        if let Some(key) = &other_key {
             // Spellings of one key must meet in one queue, even if a rule merges their hosts.
-            let (key, _) = rules.explain(&url);
-            host = Parts::of(&key).name().to_owned().into();
+            host = Parts::of(key).name().to_owned().into();
         }
-        Self { fingerprint, rewrites, host, web_url: Some(url) }
+        Self { fingerprint, rewrites, host, web_url: Some(url), other_key }
     }
 
     /// The key of its queue, if the program has `given` this one.

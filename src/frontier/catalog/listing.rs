@@ -4,7 +4,7 @@ use std::ops::Bound;
 
 use super::Turn;
 use super::queues::Queues;
-use super::rows::{ItemId, ItemRow, QueueNumber, decode, queue_key};
+use super::rows::{ItemId, ItemRow, QueueNumber, queue_key};
 use super::table::{Span, Table, Write};
 use super::types::{Item, QueueName};
 use crate::error::Result;
@@ -62,7 +62,7 @@ impl Page {
             let queue = span.first.queue();
             let key = queues.get(queue).row.name.key.clone();
             for row in &rows {
-                page.rows.push((ItemId::of(row.key), decode(&row.value).ok_or_else(|| table.damaged())?));
+                page.rows.push((ItemId::of(row.key), ItemRow::decode(&row.value).ok_or_else(|| table.damaged())?));
             }
             if let Some(last) = rows.get(PAGE_ITEMS - 1) {
                 page.rest.position = Position::Within(key, ItemId::of(last.key));
@@ -108,14 +108,14 @@ fn next_spans(queues: &Queues, listing: &Listing) -> Vec<Span> {
 /// Each method takes the next page of a listing, and also returns the rest of that.
 impl Turn<'_> {
     pub fn list(&mut self, listing: &Listing) -> Result<(Vec<Item>, Listing)> {
-        let page = Page::read(self.store.table(), self.queues, listing)?;
+        let page = Page::read(self.store, self.queues, listing)?;
         let rest = page.rest.clone();
         Ok((page.into_items(self.queues), rest))
     }
 
     /// Deletes the items that were created by the date `until`, and tells how many.
     pub fn purge(&mut self, listing: &Listing, until: u64) -> Result<(u64, Listing)> {
-        let mut page = Page::read(self.store.table(), self.queues, listing)?;
+        let mut page = Page::read(self.store, self.queues, listing)?;
         page.rows.retain(|(_, row)| row.created <= until);
         self.delete_items(&page.rows);
         Ok((page.rows.len() as u64, page.rest))
@@ -123,7 +123,7 @@ impl Turn<'_> {
 
     /// Deletes the items, and tells how many. A queue that this leaves empty is deleted too, with its rules.
     pub fn delete(&mut self, listing: &Listing) -> Result<(u64, Listing)> {
-        let page = Page::read(self.store.table(), self.queues, listing)?;
+        let page = Page::read(self.store, self.queues, listing)?;
         self.delete_items(&page.rows);
         for &number in &page.ended_queues {
             if self.queues.get(number).items() == 0 {
@@ -133,7 +133,7 @@ impl Turn<'_> {
             }
         }
         if page.rest.has_ended() && listing.of.key.is_empty() {
-            self.has_changed_settings |= self.queues.settings.crawl_delays.remove(&listing.of.crawl).is_some();
+            self.set_crawl_delay(&listing.of.crawl, None);
         }
         Ok((page.rows.len() as u64, page.rest))
     }
@@ -143,6 +143,7 @@ impl Turn<'_> {
             self.take_out(*id, row);
             self.change_queue(id.queue).row.has_lost_items = true;
             self.counts.add(Counter::Deleted, row.place.is_some().into());
+            self.counts.add(Counter::Forgotten, 1);
             self.writes.push(Write::delete(id.key()));
         }
     }

@@ -1,8 +1,8 @@
 //! URLs that are addressed by name, for programs that ask about a URL, change it or delete it while it waits.
 //!
 //! A band gives up only its first URL, and forgets it. A *catalog* keeps an *item* for every URL, completed or not, and
-//! each queue has an *agenda*, which lists its pending items by date. Both are rows of one sorted *table*, which is all
-//! that a store has to provide. Keys, the filter, the journal and the counters are the frontier's own.
+//! each queue has an *agenda*, which lists its pending items by date. Both are rows of one sorted *table*, which a store
+//! provides: `disk::catalog` in a folder, or `redis::catalog`. The key rules and the counters are those of any frontier.
 //!
 //! Each call is a *turn*: it reads the table, decides, and writes once, whole or not at all. Servers that share a job
 //! take turns, and each begins by catching up with the others. So any server can end any lease.
@@ -18,6 +18,7 @@ mod reader;
 mod redate;
 mod rows;
 mod rules;
+mod spellings;
 pub(super) mod table;
 mod types;
 
@@ -26,24 +27,33 @@ use std::time::Duration;
 
 #[cfg(test)]
 pub(crate) use self::clock::test_clock;
+pub(crate) use self::lease::Leasing;
 pub use self::listing::Listing;
-pub(super) use self::queues::Queues;
 pub(crate) use self::reader::{CatalogReader, Found};
-pub use self::types::{Change, Item, Keys, LeaseLimits, Put, PutOutcome, QueueCounts, QueueName, Rejection};
+pub use self::types::{Change, Item, Keys, LeaseLimits, Miss, Put, PutOutcome, QueueCounts, QueueName, Rejection};
 
-use self::queues::Queue;
+use self::queues::{Queue, Queues};
 use self::rows::{QueueNumber, SETTINGS_KEY, encode, queue_key};
-use self::table::{News, Write};
-use super::Core;
-use super::store::Store;
+use self::table::{CatalogStore, News, TurnStart, Write};
+use super::Time;
 use crate::Error;
 use crate::error::Result;
-use crate::stats::{Counter, Counts};
+use crate::stats::{Counter, Counts, Stats};
+
+/// A catalog that is open.
+pub(crate) struct CatalogCore {
+    store: Box<dyn CatalogStore>,
+    /// As the last turn has left them. `None` if they have to be read.
+    queues: Option<Queues>,
+    /// The delay of the queues for which no call has set one.
+    default_delay: Duration,
+}
 
 /// One call's view of the catalog, and what it has changed so far.
 pub(crate) struct Turn<'a> {
-    store: &'a mut dyn Store,
+    store: &'a mut dyn CatalogStore,
     queues: &'a mut Queues,
+    is_store_full: bool,
     writes: Vec<Write>,
     counts: Counts,
     /// The rows of these queues are written when the turn ends.
@@ -51,50 +61,75 @@ pub(crate) struct Turn<'a> {
     has_changed_settings: bool,
 }
 
-impl Core {
-    /// Runs `work` as one turn, and again if another server has come between. `delay` is the run's default for a queue.
-    pub fn in_turn<T>(&mut self, delay: Duration, mut work: impl FnMut(&mut Turn) -> Result<T>) -> Result<T> {
+impl CatalogCore {
+    pub(super) fn new(store: Box<dyn CatalogStore>, default_delay: Duration) -> Self {
+        Self { store, queues: None, default_delay }
+    }
+
+    /// Runs `work` as one turn, and again if another server has come between.
+    pub fn in_turn<T>(&mut self, mut work: impl FnMut(&mut Turn) -> Result<T>) -> Result<T> {
         loop {
-            let mut queues = self.catch_up(delay)?;
-            let mut turn = Turn::new(&mut *self.store, &mut queues);
+            let TurnStart { news, is_full } = self.store.begin_turn()?;
+            let mut queues = self.catch_up(news)?;
+            let mut turn = Turn::new(&mut *self.store, &mut queues, is_full);
             turn.begin_catalog()?;
+            turn.move_old_crawl_delays();
             turn.expire_leases();
             let result = match work(&mut turn) {
                 Ok(result) => result,
-                Err(error) => match self.store.table().end_turn(Vec::new(), Counts::default()) {
+                Err(error) => match self.store.end_turn(Vec::new(), Counts::default()) {
                     // Rows that were read before and after another server's turn can look damaged.
                     Ok(false) => continue,
                     Ok(true) | Err(_) => return Err(error),
                 },
             };
             if turn.end()? {
-                self.catalog = Some(queues);
+                self.queues = Some(queues);
                 return Ok(result);
             }
         }
     }
 
-    /// Begins a turn, and takes the queues as they now are.
-    fn catch_up(&mut self, delay: Duration) -> Result<Queues> {
-        let table = self.store.table();
-        match (table.begin_turn()?, self.catalog.take()) {
+    /// Takes the queues as they now are.
+    fn catch_up(&mut self, news: News) -> Result<Queues> {
+        match (news, self.queues.take()) {
             (News::Writes(writes), Some(mut queues)) => {
                 queues.advance_clock();
                 for Write { key, value, .. } in &writes {
-                    queues.apply(*key, value.as_deref()).ok_or_else(|| table.damaged())?;
+                    queues.apply(*key, value.as_deref()).ok_or_else(|| self.store.damaged())?;
                 }
                 Ok(queues)
             }
-            _ => Queues::load(table, delay),
+            _ => Queues::load(&mut *self.store, self.default_delay),
         }
+    }
+
+    #[cfg(test)]
+    pub(super) fn store(&mut self) -> &mut dyn CatalogStore {
+        &mut *self.store
+    }
+
+    /// Does the store's own work, and tells when to be called again.
+    pub fn maintain(&mut self) -> Result<Time> {
+        self.store.maintain(Time::now())
+    }
+
+    pub fn stats(&mut self) -> Result<Stats> {
+        self.store.stats()
+    }
+
+    pub fn close(mut self) -> Result<Stats> {
+        self.store.close()?;
+        self.store.stats()
     }
 }
 
 impl<'a> Turn<'a> {
-    fn new(store: &'a mut dyn Store, queues: &'a mut Queues) -> Self {
+    fn new(store: &'a mut dyn CatalogStore, queues: &'a mut Queues, is_store_full: bool) -> Self {
         Self {
             store,
             queues,
+            is_store_full,
             writes: Vec::new(),
             counts: Counts::default(),
             changed_queues: BTreeSet::new(),
@@ -142,6 +177,6 @@ impl<'a> Turn<'a> {
             self.queues.line_up(number);
             self.writes.push(Write::replace(queue_key(number), encode(&self.queues.get(number).row)));
         }
-        self.store.table().end_turn(self.writes, self.counts)
+        self.store.end_turn(self.writes, self.counts)
     }
 }

@@ -8,11 +8,14 @@ use foldhash::HashMap;
 
 use super::agenda::Bookmark;
 use super::clock::Now;
-use super::rows::{ItemId, LeaseRow, Place, QueueNumber, QueueRow, SETTINGS_KEY, ServerRow, SettingsRow, decode};
+use super::rows::{
+    CrawlRow, ItemId, LeaseRow, Place, QueueNumber, QueueRow, SETTINGS_KEY, ServerRow, SettingsRow, crawl_key, decode,
+};
 use super::table::{Key, Space, Span, Table};
-use super::types::QueueName;
+use super::types::{QueueCounts, QueueName};
 use crate::error::Result;
 use crate::frontier::Time;
+use crate::normalize::Fingerprint;
 
 const ROWS_PER_READ: usize = 4096;
 
@@ -23,8 +26,10 @@ pub(super) struct Queue {
     pub leased: u64,
     /// When it last gave URLs, on the monotonic clock.
     pub delay_start: Option<Time>,
-    /// Its time in its crawl's line, if it is there.
+    /// Its time in the lines, if it is there.
     pub ready_at: Option<Time>,
+    /// What it adds to the counts of its crawl.
+    pub counts: QueueCounts,
 }
 
 pub(super) struct ItemLease {
@@ -39,15 +44,18 @@ pub(super) struct ListedServer {
     pub end: Time,
 }
 
+/// The queues that may have a URL to give, by the wall time from which they may.
+type Line = BTreeSet<(Time, QueueNumber)>;
+
 #[derive(Default)]
 pub(super) struct Crawl {
     by_key: BTreeMap<String, QueueNumber>,
-    /// The queues that may have a URL to give, by the wall time from which they may.
-    pub line: BTreeSet<(Time, QueueNumber)>,
+    line: Line,
+    pub counts: QueueCounts,
 }
 
 #[derive(Default)]
-pub(crate) struct Queues {
+pub(super) struct Queues {
     /// The time of the present turn.
     pub(super) now: Now,
     /// Whether the table has its settings.
@@ -56,6 +64,12 @@ pub(crate) struct Queues {
     delay_of_run: Duration,
     all: HashMap<QueueNumber, Box<Queue>>,
     pub(super) crawls: BTreeMap<String, Crawl>,
+    /// By crawl, the default delay for its queues.
+    crawl_delays: HashMap<String, Duration>,
+    /// That of all crawls together.
+    line: Line,
+    /// The queues of all crawls, by a hash of their keys.
+    by_key: BTreeSet<(u64, QueueNumber)>,
     leases: HashMap<ItemId, ItemLease>,
     lease_ends: BTreeSet<(Time, ItemId)>,
     pub(super) servers: BTreeMap<Key, ListedServer>,
@@ -76,6 +90,32 @@ impl Queue {
     pub fn items(&self) -> u64 {
         self.row.pending + self.row.completed
     }
+
+    fn present_counts(&self) -> QueueCounts {
+        let QueueRow { pending, completed, has_had_urls, .. } = self.row;
+        QueueCounts {
+            queues: has_had_urls.into(),
+            active_queues: (pending > 0).into(),
+            pending,
+            leased: self.leased,
+            completed,
+        }
+    }
+}
+
+impl QueueCounts {
+    /// These are sums, of which a part has changed from `old` to `new`.
+    fn replace_part(&mut self, old: Self, new: Self) {
+        self.queues = self.queues + new.queues - old.queues;
+        self.active_queues = self.active_queues + new.active_queues - old.active_queues;
+        self.pending = self.pending + new.pending - old.pending;
+        self.leased = self.leased + new.leased - old.leased;
+        self.completed = self.completed + new.completed - old.completed;
+    }
+}
+
+fn hash_of(key: &str) -> u64 {
+    Fingerprint::of(key.as_bytes()).bits() as u64
 }
 
 impl Queues {
@@ -119,7 +159,16 @@ impl Queues {
     /// Takes in a row that has been read, or that another server has written or deleted. `None` if it is damaged.
     pub(super) fn apply(&mut self, key: Key, value: Option<&[u8]>) -> Option<()> {
         match value {
-            Some(value) if key.is_in(Space::Settings) => self.replace_settings(decode(value)?),
+            Some(value) if key == SETTINGS_KEY => self.replace_settings(decode(value)?),
+            Some(value) if key.is_in(Space::Settings) => {
+                let CrawlRow { name, delay } = decode(value)?;
+                self.set_crawl_delay(&name, Some(delay));
+            }
+            None if key.is_in(Space::Settings) => {
+                if let Some(name) = self.crawl_delays.keys().find(|name| crawl_key(name) == key).cloned() {
+                    self.set_crawl_delay(&name, None);
+                }
+            }
             Some(value) if key.is_in(Space::Queue) => self.replace_queue(key.queue(), QueueRow::decode(value)?),
             None if key.is_in(Space::Queue) => self.remove(key.queue()),
             _ if key.is_in(Space::Lease) && self.all.contains_key(&key.queue()) => {
@@ -144,9 +193,24 @@ impl Queues {
     fn replace_settings(&mut self, settings: SettingsRow) {
         let old = std::mem::replace(&mut self.settings, settings);
         self.has_begun = true;
-        if old.delay != self.settings.delay || old.crawl_delays != self.settings.crawl_delays {
+        if old.delay != self.settings.delay {
             self.line_up_all();
         }
+    }
+
+    /// False if the crawl has that delay already.
+    pub(super) fn set_crawl_delay(&mut self, crawl: &str, delay: Option<Duration>) -> bool {
+        let old = match delay {
+            Some(delay) => self.crawl_delays.insert(crawl.to_owned(), delay),
+            None => self.crawl_delays.remove(crawl),
+        };
+        if old == delay {
+            return false;
+        }
+        let numbers: Vec<_> =
+            self.select(&QueueName::new(crawl, ""), Bound::Unbounded).map(|(number, _)| number).collect();
+        numbers.into_iter().for_each(|number| self.line_up(number));
+        true
     }
 
     fn replace_queue(&mut self, number: QueueNumber, row: QueueRow) {
@@ -174,6 +238,7 @@ impl Queues {
 
     fn insert(&mut self, number: QueueNumber, name: QueueName) {
         self.crawls.entry(name.crawl.clone()).or_default().by_key.insert(name.key.clone(), number);
+        self.by_key.insert((hash_of(&name.key), number));
         self.all.insert(number, Box::new(Queue { row: QueueRow { name, ..QueueRow::default() }, ..Queue::default() }));
     }
 
@@ -182,10 +247,13 @@ impl Queues {
         let Some(queue) = self.all.remove(&number) else { return };
         self.to_redate.remove(&number);
         let name = &queue.row.name;
+        self.by_key.remove(&(hash_of(&name.key), number));
         let Some(crawl) = self.crawls.get_mut(&name.crawl) else { return };
         crawl.by_key.remove(&name.key);
+        crawl.counts.replace_part(queue.counts, QueueCounts::default());
         if let Some(time) = queue.ready_at {
             crawl.line.remove(&(time, number));
+            self.line.remove(&(time, number));
         }
         if crawl.by_key.is_empty() {
             self.crawls.remove(&name.crawl);
@@ -198,6 +266,16 @@ impl Queues {
 
     pub(super) fn get(&self, number: QueueNumber) -> &Queue {
         &self.all[&number]
+    }
+
+    pub(super) fn try_get(&self, number: QueueNumber) -> Option<&Queue> {
+        self.all.get(&number).map(|queue| &**queue)
+    }
+
+    /// The queues with this key, in all crawls.
+    pub(super) fn with_key<'a>(&'a self, key: &'a str) -> impl Iterator<Item = QueueNumber> {
+        let same_hash = self.by_key.range((hash_of(key), 0)..=(hash_of(key), QueueNumber::MAX));
+        same_hash.map(|&(_, number)| number).filter(move |&number| self.get(number).row.name.key == key)
     }
 
     pub(super) fn get_mut(&mut self, number: QueueNumber) -> &mut Queue {
@@ -222,18 +300,40 @@ impl Queues {
         selected.map(|(_, &number)| (number, self.get(number)))
     }
 
-    // The line.
+    // The lines.
 
-    /// Moves the queue to its place in its crawl's line. Call this whenever the queue has changed.
+    /// The queues that may give URLs now, from the one that has waited longest. `crawl` and `key` narrow them down.
+    pub(super) fn ready(&self, crawl: Option<&str>, key: Option<&str>) -> Box<dyn Iterator<Item = QueueNumber> + '_> {
+        let last = (self.now.wall, QueueNumber::MAX);
+        let Some(key) = key else {
+            let line = crawl.map_or(Some(&self.line), |crawl| Some(&self.crawls.get(crawl)?.line));
+            return Box::new(line.into_iter().flat_map(move |line| line.range(..=last)).map(|&(_, number)| number));
+        };
+        let numbers = match crawl {
+            Some(crawl) => Vec::from_iter(self.find(crawl, key)),
+            None => self.with_key(key).collect(),
+        };
+        let line: Line = numbers.into_iter().filter_map(|number| Some((self.get(number).ready_at?, number))).collect();
+        Box::new(line.into_iter().take_while(move |&place| place <= last).map(|(_, number)| number))
+    }
+
+    /// Moves the queue to its place in the lines, and brings its crawl's counts up to date. Call this whenever the queue
+    /// has changed.
     pub(super) fn line_up(&mut self, number: QueueNumber) {
         let ready_at = self.ready_at(self.get(number));
-        let Some(queue) = self.all.get_mut(&number).filter(|queue| queue.ready_at != ready_at) else { return };
+        let Some(queue) = self.all.get_mut(&number) else { return };
         let Some(crawl) = self.crawls.get_mut(&queue.row.name.crawl) else { return };
-        if let Some(time) = std::mem::replace(&mut queue.ready_at, ready_at) {
-            crawl.line.remove(&(time, number));
+        let counts = queue.present_counts();
+        crawl.counts.replace_part(std::mem::replace(&mut queue.counts, counts), counts);
+        let was_ready_at = std::mem::replace(&mut queue.ready_at, ready_at);
+        if was_ready_at == ready_at {
+            return;
         }
-        if let Some(time) = ready_at {
-            crawl.line.insert((time, number));
+        for line in [&mut crawl.line, &mut self.line] {
+            if let Some(time) = was_ready_at {
+                line.remove(&(time, number));
+            }
+            line.extend(ready_at.map(|time| (time, number)));
         }
     }
 
@@ -248,7 +348,7 @@ impl Queues {
             return None;
         }
         let row = &queue.row;
-        let delay_of_crawl = self.settings.crawl_delays.get(&row.name.crawl).copied();
+        let delay_of_crawl = self.crawl_delays.get(&row.name.crawl).copied();
         let delay = row.delay.or(delay_of_crawl).or(self.settings.delay).unwrap_or(self.delay_of_run);
         let first_date = Time::from_seconds(queue.bookmark.first_date());
         let delay_end = queue.delay_start.map_or(Time::ZERO, |start| self.now.to_wall(start) + delay);

@@ -46,16 +46,24 @@ impl<'a> CatalogReader<'a> {
         })
     }
 
-    /// The items with the key of `url`: those in the queues that are named after its host, or else those in any.
+    /// The items that have the very text of `url`, or else its key: those in the queues that are named after its host,
+    /// or else those in any.
     pub fn find(&mut self, url: &str) -> Result<Vec<Found>> {
-        let Ok(identity) = Identity::of(url, self.keys(), &self.rules) else { return Ok(Vec::new()) };
-        let of_host = self.queues.crawls.keys().filter_map(|crawl| self.queues.find(crawl, &identity.host)).collect();
-        let found = self.find_in(of_host, &identity)?;
-        if !found.is_empty() {
-            return Ok(found);
+        let identities = [Keys::Raw, self.keys()].map(|keys| Identity::of(url, keys, &self.rules));
+        for is_in_any in [false, true] {
+            for identity in identities.iter().flatten() {
+                let queues = if is_in_any {
+                    self.queues.iter().map(|(number, _)| number).collect()
+                } else {
+                    self.queues.with_key(&identity.host).collect()
+                };
+                let found = self.find_in(queues, identity)?;
+                if !found.is_empty() {
+                    return Ok(found);
+                }
+            }
         }
-        let all = self.queues.iter().map(|(number, _)| number).collect();
-        self.find_in(all, &identity)
+        Ok(Vec::new())
     }
 
     fn find_in(&mut self, mut queues: Vec<QueueNumber>, identity: &Identity) -> Result<Vec<Found>> {

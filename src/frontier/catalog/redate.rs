@@ -43,13 +43,13 @@ impl Turn<'_> {
             return Ok(0);
         }
         let span = Span { first: first.key(queue), last: last.key(queue), most: ROWS_PER_READ };
-        let agenda = self.store.table().read(&[span])?.remove(0);
+        let agenda = self.store.read(&[span])?.remove(0);
         let ids: Option<Vec<_>> = agenda.iter().map(ItemId::in_agenda).collect();
-        let ids = ids.ok_or_else(|| self.store.table().damaged())?;
+        let ids = ids.ok_or_else(|| self.store.damaged())?;
 
         let mut bytes = 0;
-        for (&id, row) in ids.iter().zip(read_items(self.store.table(), &ids)?) {
-            let row = row.ok_or_else(|| self.store.table().damaged())?;
+        for (&id, row) in ids.iter().zip(read_items(self.store, &ids)?) {
+            let row = row.ok_or_else(|| self.store.damaged())?;
             bytes += BYTES_BESIDE_TEXT + row.url.len() + row.metadata.len();
             if row.place.is_some_and(|place| place.date == row.created) {
                 self.redate_item(id, row, present);

@@ -26,8 +26,15 @@ pub(super) struct SettingsRow {
     pub is_paused: bool,
     /// The default for a queue, in place of the run's.
     pub delay: Option<Duration>,
-    /// By crawl, the default for its queues.
-    pub crawl_delays: BTreeMap<String, Duration>,
+    /// Version 2 kept here what are now [`CrawlRow`]s. The first turn moves them.
+    pub old_crawl_delays: BTreeMap<String, Duration>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct CrawlRow {
+    pub name: String,
+    /// The default for its queues.
+    pub delay: Duration,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -66,6 +73,20 @@ pub(super) struct ItemRow {
     pub url: String,
     #[serde(with = "serde_bytes")]
     pub metadata: Vec<u8>,
+    /// Whether its fingerprint is that of its very text.
+    pub is_exact: bool,
+    pub spellings: Option<Box<Spellings>>,
+}
+
+/// The other spellings of an item whose page has yet to be got, in their WHATWG form. `spellings.rs` has their use.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Spellings {
+    /// Those under which a client has missed the page.
+    pub missed: Vec<String>,
+    /// Those that were discovered and have not been tried.
+    pub spare: Vec<String>,
+    /// Whether the key itself was discovered while the item was leased under another spelling.
+    pub is_doubted: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -131,9 +152,26 @@ impl Place {
 
 impl ItemRow {
     pub fn into_item(self, queue: &QueueName) -> Item {
-        let Self { created, place, url, metadata } = self;
-        Item { queue: queue.clone(), url, metadata, date: place.map(|place| place.date), created }
+        let Self { created, place, url, metadata, is_exact, spellings } = self;
+        let missed_spellings = spellings.map(|spellings| spellings.missed).unwrap_or_default();
+        Item {
+            queue: queue.clone(),
+            url,
+            metadata,
+            date: place.map(|place| place.date),
+            created,
+            is_exact,
+            missed_spellings,
+        }
     }
+
+    pub fn decode(value: &[u8]) -> Option<Self> {
+        decode_any_version(value, (false, None::<Spellings>))
+    }
+}
+
+pub(super) fn crawl_key(name: &str) -> Key {
+    Key::new(Space::Settings, 1, Fingerprint::of(name.as_bytes()).bits())
 }
 
 pub(super) fn queue_key(queue: QueueNumber) -> Key {
@@ -152,7 +190,7 @@ pub(super) fn decode<T: DeserializeOwned>(value: &[u8]) -> Option<T> {
     postcard::from_bytes(value).ok()
 }
 
-/// For a row that lacks its last field if version 2 wrote it. That field is then `stand_in`.
+/// For a row that lacks its last fields if version 2 wrote it. Those are then `stand_in`.
 fn decode_any_version<T: DeserializeOwned>(value: &[u8], stand_in: impl Serialize) -> Option<T> {
     decode(value).or_else(|| decode(&[value, &encode(&stand_in)].concat()))
 }
@@ -190,6 +228,9 @@ mod tests {
         let place = Place { date: 5, serial: 6 };
         let lease = LeaseRow::decode(&encode(&(time, place))).unwrap();
         assert_eq!((lease.until, lease.place, lease.length), (time, place, None));
+
+        let item = ItemRow::decode(&encode(&(9u64, Some(place), "url", "metadata"))).unwrap();
+        assert_eq!((item.place, &item.metadata[..], item.is_exact), (Some(place), &b"metadata"[..], false));
 
         let server = ServerRow::decode(&encode(&("name", time))).unwrap();
         assert_eq!((server.name.as_str(), server.until, server.length), ("name", time, None));

@@ -4,40 +4,33 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use super::Turn;
-use super::queues::{ListedServer, Queue};
-use super::rows::{QueueRow, ServerRow, SettingsRow, encode, server_key};
+use super::queues::ListedServer;
+use super::rows::{CrawlRow, QueueRow, ServerRow, SettingsRow, crawl_key, encode, server_key};
 use super::table::Write;
 use super::types::{Keys, QueueCounts, QueueName};
 use crate::frontier::Time;
 
 impl Turn<'_> {
-    fn listed_queues<'a>(&'a self, name: &'a QueueName) -> impl Iterator<Item = &'a Queue> {
-        self.queues.select(name, Bound::Unbounded).map(|(_, queue)| queue).filter(|queue| queue.row.has_had_urls)
-    }
-
     pub fn crawls(&self) -> Vec<String> {
-        let has_queues = |crawl: &&String| self.listed_queues(&QueueName::new(*crawl, "")).next().is_some();
-        self.queues.crawls.keys().filter(has_queues).cloned().collect()
+        self.queues.crawls.iter().filter(|(_, crawl)| crawl.counts.queues > 0).map(|(name, _)| name.clone()).collect()
     }
 
     /// The keys of a crawl's queues, in order.
     pub fn queue_keys(&self, crawl: &str, only_active: bool, start: usize, most: usize) -> Vec<String> {
         let is_active = |row: &QueueRow| row.pending > 0 && row.blocked_until <= self.queues.now.wall;
         let crawl = QueueName::new(crawl, "");
-        let wanted = self.listed_queues(&crawl).filter(|queue| !only_active || is_active(&queue.row));
-        wanted.skip(start).take(most).map(|queue| queue.row.name.key.clone()).collect()
+        let rows = self.queues.select(&crawl, Bound::Unbounded).map(|(_, queue)| &queue.row);
+        let wanted = rows.filter(|row| row.has_had_urls && (!only_active || is_active(row)));
+        wanted.skip(start).take(most).map(|row| row.name.key.clone()).collect()
     }
 
-    pub fn counts(&self, name: &QueueName) -> QueueCounts {
-        let mut counts = QueueCounts::default();
-        for queue in self.listed_queues(name) {
-            counts.queues += 1;
-            counts.active_queues += u64::from(queue.row.pending > 0);
-            counts.pending += queue.row.pending;
-            counts.leased += queue.leased;
-            counts.completed += queue.row.completed;
-        }
-        counts
+    pub fn counts(&self, QueueName { crawl, key }: &QueueName) -> QueueCounts {
+        let counts = if key.is_empty() {
+            self.queues.crawls.get(crawl).map(|crawl| crawl.counts)
+        } else {
+            self.queues.find(crawl, key).map(|number| self.queues.get(number).counts)
+        };
+        counts.unwrap_or_default()
     }
 
     fn change_row(&mut self, name: &QueueName) -> &mut QueueRow {
@@ -56,11 +49,25 @@ impl Turn<'_> {
 
     /// For the queues of one crawl, or of all.
     pub fn set_default_delay(&mut self, crawl: Option<&str>, delay: Duration) {
-        match crawl {
-            Some(crawl) => _ = self.change_settings().crawl_delays.insert(crawl.to_owned(), delay),
-            None => self.change_settings().delay = Some(delay),
+        if let Some(crawl) = crawl {
+            self.set_crawl_delay(crawl, Some(delay));
+        } else if self.change_settings().delay.replace(delay) != Some(delay) {
+            self.queues.line_up_all();
         }
-        self.queues.line_up_all();
+    }
+
+    pub(super) fn set_crawl_delay(&mut self, crawl: &str, delay: Option<Duration>) {
+        if self.queues.set_crawl_delay(crawl, delay) {
+            let value = delay.map(|delay| encode(&CrawlRow { name: crawl.to_owned(), delay }));
+            self.writes.push(Write { key: crawl_key(crawl), value, is_new: false });
+        }
+    }
+
+    pub(super) fn move_old_crawl_delays(&mut self) {
+        for (crawl, delay) in std::mem::take(&mut self.queues.settings.old_crawl_delays) {
+            self.set_crawl_delay(&crawl, Some(delay));
+            self.has_changed_settings = true;
+        }
     }
 
     pub fn block(&mut self, queue: &QueueName, until: u64) {

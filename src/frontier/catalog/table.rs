@@ -1,11 +1,15 @@
-//! What a catalog needs of a store: one table of rows, sorted by their keys.
+//! What a catalog needs of a store: above all one table of rows, sorted by their keys.
+
+use std::any::Any;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::error::Result;
-use crate::normalize::Fingerprint;
-use crate::stats::Counts;
+use crate::frontier::Time;
+use crate::frontier::repeats::Repeats;
+use crate::normalize::{Fingerprint, KeyRules};
+use crate::stats::{Counters, Counts, Stats};
 
 /// The kinds of rows. Their numbers are a stored format.
 #[derive(Clone, Copy)]
@@ -83,10 +87,6 @@ impl Write {
     pub fn delete(key: Key) -> Self {
         Self { key, value: None, is_new: false }
     }
-
-    pub fn new_mark(&self) -> Option<Fingerprint> {
-        if self.is_new && self.key.is_in(Space::Item) { Some(self.key.mark()) } else { None }
-    }
 }
 
 pub(crate) struct Row {
@@ -122,6 +122,12 @@ pub(crate) enum News {
     TooMuchToTell,
 }
 
+pub(crate) struct TurnStart {
+    pub news: News,
+    /// Whether the store has no room for more items.
+    pub is_full: bool,
+}
+
 /// What the filter says of an item.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum FilterAnswer {
@@ -131,11 +137,22 @@ pub(crate) enum FilterAnswer {
     Unknown,
 }
 
-pub(crate) trait WritableTable: Table {
+/// It is `Any` so that the simulation can reach into its store.
+pub(in crate::frontier) trait CatalogStore: Table + Any + Send {
+    fn key_rules(&self) -> &KeyRules;
+    fn counters(&self) -> &Counters;
+    fn repeats(&mut self) -> &mut Repeats;
+
     /// Waits until no other server has its turn.
-    fn begin_turn(&mut self) -> Result<News>;
+    fn begin_turn(&mut self) -> Result<TurnStart>;
     /// Each item that is new must be added in this turn.
     fn test_and_mark(&mut self, items: &[Key]) -> Result<Vec<FilterAnswer>>;
-    /// Makes all `writes` in order. It makes none and returns false if another server has written since the turn began.
+    /// Makes all `writes` in order, after which a kill does not lose them. It makes none and returns false if another
+    /// server has written since the turn began.
     fn end_turn(&mut self, writes: Vec<Write>, counts: Counts) -> Result<bool>;
+
+    /// Does what has fallen due, and tells when to be called again.
+    fn maintain(&mut self, now: Time) -> Result<Time>;
+    fn stats(&mut self) -> Result<Stats>;
+    fn close(&mut self) -> Result<()>;
 }

@@ -1,5 +1,6 @@
 //! What goes into a catalog and comes out of it. All of this is public.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -56,6 +57,16 @@ pub enum Change {
     Complete,
 }
 
+/// Why a program has not got a page under the spelling that it had leased.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Miss {
+    /// robots.txt forbids that spelling.
+    Forbidden,
+    /// It redirects to this URL, which may be relative. That is a miss only if it is a spelling of the same key.
+    Redirected(String),
+}
+
 /// A URL, and what is to become of it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -68,12 +79,18 @@ pub struct Put {
     pub metadata: Vec<u8>,
     /// What is to become of it.
     pub change: Change,
+    /// If so, only the very same text is a duplicate of it, whatever the catalog's keys and filter are. A leased URL is
+    /// put back with its [`Item::is_exact`].
+    pub is_exact: bool,
+    /// With [`Change::Schedule`] or [`Change::Complete`]: the item is instead due at once under another spelling, if
+    /// there is one to try.
+    pub miss: Option<Miss>,
 }
 
 impl Put {
     /// One without metadata.
     pub fn new(queue: QueueName, url: impl Into<String>, change: Change) -> Self {
-        Self { queue, url: url.into(), metadata: Vec::new(), change }
+        Self { queue, url: url.into(), metadata: Vec::new(), change, is_exact: false, miss: None }
     }
 }
 
@@ -83,6 +100,8 @@ impl Put {
 pub enum PutOutcome {
     /// The change was made.
     Stored,
+    /// The URL was scheduled or completed, but it keeps the metadata that it had, since the new is too long.
+    StoredWithoutMetadata,
     /// Nothing, since the URL was discovered before.
     Duplicate,
     /// Nothing, and it is no use trying again.
@@ -112,7 +131,7 @@ pub enum Rejection {
 pub struct Item {
     /// Its key is never empty.
     pub queue: QueueName,
-    /// As it was put first.
+    /// As it was put first, unless a program has missed the page under that spelling.
     pub url: String,
     /// As it was put first, or last replaced.
     pub metadata: Vec<u8>,
@@ -120,6 +139,10 @@ pub struct Item {
     pub date: Option<u64>,
     /// When it was put first.
     pub created: u64,
+    /// Whether it was put with [`Put::is_exact`].
+    pub is_exact: bool,
+    /// The spellings under which programs have missed its page, since they last got it.
+    pub missed_spellings: Vec<String>,
 }
 
 /// What one call may lease. By default that is all that is due, for 30 seconds.
@@ -134,6 +157,8 @@ pub struct LeaseLimits {
     pub queues: usize,
     /// The most URLs from one queue. A queue that has as many leased already gives none.
     pub urls_per_queue: usize,
+    /// By their keys, the most URLs from some queues, however many they have leased already.
+    pub urls_by_key: BTreeMap<String, usize>,
     /// The most URLs in all. They are spread evenly over the queues that are ready.
     pub urls: usize,
     /// After this, a URL that has not been scheduled or completed can be leased again.
@@ -142,8 +167,15 @@ pub struct LeaseLimits {
 
 impl Default for LeaseLimits {
     fn default() -> Self {
-        let duration = Duration::from_secs(30);
-        Self { crawl: None, key: None, queues: usize::MAX, urls_per_queue: usize::MAX, urls: usize::MAX, duration }
+        Self {
+            crawl: None,
+            key: None,
+            queues: usize::MAX,
+            urls_per_queue: usize::MAX,
+            urls_by_key: BTreeMap::new(),
+            urls: usize::MAX,
+            duration: Duration::from_secs(30),
+        }
     }
 }
 

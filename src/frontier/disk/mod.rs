@@ -3,6 +3,8 @@
 //! The journal is the truth. Every change is a frame, appended first and then applied to the totals and the pending
 //! URLs by the same code that replays it after a crash. All else in the folder is derived, and is published only once
 //! the journal is synced past it.
+//!
+//! A folder can instead hold a catalog, which has a store of its own.
 
 mod catalog;
 mod index;
@@ -19,9 +21,9 @@ mod waiting;
 
 use std::time::Duration;
 
+pub(super) use catalog::FolderCatalog;
 pub(super) use view::FolderView;
 
-use self::catalog::DiskCatalog;
 use self::index::Index;
 use self::pending::Pending;
 use self::saver::Saver;
@@ -46,8 +48,6 @@ const TABLE_POLL: Duration = Duration::from_millis(10);
 
 pub(super) struct DiskStore {
     pending: Pending,
-    /// It is empty unless the frontier is a catalog.
-    catalog: DiskCatalog,
     seen: Seen,
     repeats: Repeats,
     index: Index,
@@ -152,13 +152,12 @@ impl DiskStore {
     }
 
     /// Takes over what the tables' other threads have finished, and tells when to be called again.
-    fn maintain_tables(&mut self, sink: &dyn Sink, now: Time) -> Result<Time> {
+    fn maintain_tables(&mut self, now: Time) -> Result<Time> {
         let mut is_busy = self.with_pending(|pending| pending.lists.table.maintain())?;
         if let Some(exact) = &mut self.seen.exact {
             is_busy |= exact.maintain()?;
         }
-        let next = self.maintain_catalog(sink, now)?;
-        Ok(if is_busy { next.min(now + TABLE_POLL) } else { next })
+        Ok(if is_busy { now + TABLE_POLL } else { Time::NEVER })
     }
 
     fn finish_saving(&mut self, sink: &mut dyn Sink) -> Result<()> {

@@ -1,17 +1,14 @@
 //! Opening a state folder. A new crawl, a clean resume, a crash and an upgrade all take this one path.
 
 use std::io;
-use std::path::Path;
 
-use super::catalog::DiskCatalog;
 use super::index::Index;
 use super::pending::{Database, Pending};
 use super::saver::Saver;
-use super::seen::{Seen, open_exact_set};
+use super::seen::{Seen, choose_filter};
 use super::snapshot::{self, reason};
 use super::{DiskStore, Syncer};
-use crate::error::{IoContext, Result};
-use crate::filter::{Bloom, Layout, Spec};
+use crate::error::Result;
 use crate::frontier::Opening;
 use crate::frontier::journal::Journal;
 use crate::frontier::journal::folder::{self, FolderKind, SNAPSHOT};
@@ -21,20 +18,7 @@ use crate::frontier::repeats::Repeats;
 use crate::frontier::sink::Sink;
 use crate::policy::SeedHosts;
 use crate::storage::block_file::{Blocks, damaged};
-use crate::{Dedup, Error, Settings};
-
-/// The filter's settings for this run: those given, and for the rest those `stored`.
-fn choose_filter(settings: &Settings, stored: Option<(Spec, Dedup)>) -> Result<(Spec, Dedup)> {
-    let (stored_spec, stored_dedup) = stored.unwrap_or_default();
-    let spec = settings.filter_spec(stored_spec);
-    spec.check_memory()?;
-    Ok((spec, settings.dedup.unwrap_or(stored_dedup)))
-}
-
-fn nothing_seen(state: &Path, (spec, dedup): (Spec, Dedup)) -> io::Result<Seen> {
-    let exact = if dedup == Dedup::Exact { Some(open_exact_set(state, &[])?) } else { None };
-    Ok(Seen::new(Bloom::new(Layout::of(spec))?, exact))
-}
+use crate::{Error, Settings};
 
 fn load_pending(journal: &Journal, checkpoint: io::Result<Blocks>) -> io::Result<Pending> {
     let mut blocks = checkpoint?;
@@ -59,11 +43,6 @@ impl DiskStore {
         }
         let lock = folder::claim(state, FolderKind::Crawl)?;
         let (scan, checkpoint) = JournalScan::take(state, FolderKind::Crawl, seeds, sink)?;
-        if scan.has_catalog && !opening.is_catalog {
-            return Err(Error::IsACatalog);
-        } else if opening.is_catalog && scan.has_urls && !scan.has_catalog {
-            return Err(Error::NotACatalog);
-        }
         let stored_keys = scan.keys.as_ref();
         let conflicts = stored_keys.map(|it| settings.keys.conflicts_with_hint(&it.current)).unwrap_or_default();
         let begins_era = stored_keys.is_some_and(|it| it.needs_new_era(&settings.keys));
@@ -76,7 +55,6 @@ impl DiskStore {
         let filter = choose_filter(settings, scan.filter)?;
         let keeps_filter = scan.filter == Some(filter);
         let has_urls = scan.has_urls;
-        let has_catalog = scan.has_catalog;
         let checkpoint_position = scan.checkpoint.start.end;
 
         // From here on the folder is changed.
@@ -93,7 +71,7 @@ impl DiskStore {
         let (head, seen) = snapshot::load_newest(state, &journal.file, filter, has_urls && keeps_filter)?.unzip();
         let seen = match seen {
             Some(seen) => seen,
-            None => nothing_seen(state, filter).or_cannot("find memory for the filter of", state)?,
+            None => Seen::nothing(state, filter)?,
         };
         let filter_from = match &head {
             // No snapshot is written while nothing is admitted.
@@ -110,11 +88,8 @@ impl DiskStore {
                 (Pending::new(Database::create(state)?), 0)
             }
         };
-        let catalog = DiskCatalog::open(state, &journal.file, settings.snapshot_every);
-        let catalog_from = if has_catalog { catalog.rows.opened_at } else { u64::MAX };
         let mut store = Self {
             pending,
-            catalog,
             seen,
             repeats: Repeats::default(),
             index: Index::open(state, journal.file.end())?,
@@ -125,24 +100,16 @@ impl DiskStore {
             has_given_rules: false,
             journal,
         };
-        store.replay(pending_from, filter_from, catalog_from, sink)?;
-        let totals = &store.journal.totals;
-        store.cursor = totals.cursor;
-        let key_of = |url| totals.keys.current.fingerprint(url);
-        let leaders = totals.repeated.iter().map(|(url, count)| (key_of(url), url.clone(), *count));
-        store.repeats = Repeats::resume(leaders);
+        store.replay(pending_from, filter_from, sink)?;
+        store.cursor = store.journal.totals.cursor;
+        store.repeats = store.journal.totals.resume_repeats();
         Ok((store, has_rekeyed))
     }
 
     /// Brings each derived part from its own position to the journal's end.
-    fn replay(&mut self, pending_from: u64, filter_from: u64, catalog_from: u64, sink: &dyn Sink) -> Result<()> {
+    fn replay(&mut self, pending_from: u64, filter_from: u64, sink: &dyn Sink) -> Result<()> {
         let mut is_damaged = false;
-        self.journal.replay(pending_from.min(filter_from).min(catalog_from), sink, |position, frame, keys| {
-            if position >= catalog_from
-                && let Event::Table(writes) = &frame.head.event
-            {
-                self.catalog.replay(writes)?;
-            }
+        self.journal.replay(pending_from.min(filter_from), sink, |position, frame, keys| {
             if position >= filter_from {
                 self.seen.replay(&frame.marks(keys))?;
             }

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
-use crate::filter::Bloom;
+use crate::error::{IoContext, Result};
+use crate::filter::{Bloom, Layout, Spec};
 use crate::frontier::journal::folder::SNAPSHOTS;
 use crate::normalize::Fingerprint;
 use crate::stats::{Counter, Counts};
 use crate::storage::block_file::damaged;
 use crate::storage::table::{RunFolder, RunId, Table, Tuning};
+use crate::{Dedup, Error, Settings};
 
 /// Each duplicate is a look-up, so the blocks are small and the runs are few.
 const TUNING: Tuning = Tuning {
@@ -19,6 +20,7 @@ const TUNING: Tuning = Tuning {
     block_bytes: if cfg!(test) { 64 } else { 512 },
     compresses: false,
     merge_ratio: 0.25,
+    most_dead_share: None,
 };
 
 /// A number is quicker to compare than bytes.
@@ -36,12 +38,29 @@ pub(super) struct Seen {
 
 /// The exact set of the folder `state`, as a snapshot has saved it.
 pub(super) fn open_exact_set(state: &Path, runs: &[RunId]) -> io::Result<ExactSet> {
-    let set = Table::open(RunFolder { path: state.join(SNAPSHOTS), prefix: "exact-", tuning: TUNING }, runs)?;
+    let folder =
+        RunFolder { path: state.join(SNAPSHOTS), prefix: "exact-", tuning: TUNING, damaged: Error::QueueDamaged };
+    let set = Table::open(folder, runs)?;
     set.check().map_err(|_| damaged("a checksum does not match"))?;
     Ok(set)
 }
 
+/// The filter's settings for this run: those given, and for the rest those `stored`.
+pub(super) fn choose_filter(settings: &Settings, stored: Option<(Spec, Dedup)>) -> Result<(Spec, Dedup)> {
+    let (stored_spec, stored_dedup) = stored.unwrap_or_default();
+    let spec = settings.filter_spec(stored_spec);
+    spec.check_memory()?;
+    Ok((spec, settings.dedup.unwrap_or(stored_dedup)))
+}
+
 impl Seen {
+    pub fn nothing(state: &Path, (spec, dedup): (Spec, Dedup)) -> Result<Self> {
+        let filter = Bloom::new(Layout::of(spec)).or_cannot("find memory for the filter of", state)?;
+        let exact =
+            if dedup == Dedup::Exact { Some(open_exact_set(state, &[]).or_cannot("read", state)?) } else { None };
+        Ok(Self::new(filter, exact))
+    }
+
     pub fn new(filter: Bloom, exact: Option<ExactSet>) -> Self {
         Self { filter, exact, counts: Counts::default() }
     }

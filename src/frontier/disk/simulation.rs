@@ -5,7 +5,6 @@
 //! stood after some step that is no earlier than what was promised, and now and then the crawl goes
 //! on from the copy. At each of them, every key in the filter has been got or is still owed.
 
-mod catalog;
 mod known;
 
 use std::any::Any;
@@ -16,7 +15,7 @@ use std::path::Path;
 use fastrand::Rng;
 
 use super::*;
-use crate::frontier::journal::folder::{CHUNKS, FolderKind, JOURNAL, TABLE};
+use crate::frontier::journal::folder::{CHUNKS, FolderKind, JOURNAL};
 use crate::frontier::journal::scan::JournalScan;
 use crate::frontier::sink::Record;
 use crate::frontier::store::Store;
@@ -78,7 +77,7 @@ fn key_of(url: &str) -> &str {
 
 fn open(settings: &Settings) -> (Core, Outputs) {
     let mut outputs = Outputs::new(settings);
-    let opening = Opening { concurrency: 8, may_begin: true, is_catalog: false, stop: Default::default() };
+    let opening = Opening { concurrency: 8, may_begin: true, stop: Default::default() };
     (Core::open(settings, opening, &mut outputs).unwrap(), outputs)
 }
 
@@ -87,7 +86,13 @@ fn store_of(core: &mut Core) -> &mut DiskStore {
 }
 
 /// Copies `from` as a crash leaves it, and notes how much of each file had to survive.
-fn crash(from: &Path, to: &Path, power_cut: bool, rng: &mut Rng, promised: &mut BTreeMap<std::path::PathBuf, u64>) {
+pub(super) fn crash(
+    from: &Path,
+    to: &Path,
+    power_cut: bool,
+    rng: &mut Rng,
+    promised: &mut BTreeMap<std::path::PathBuf, u64>,
+) {
     fs::create_dir_all(to).unwrap();
     for path in fs::read_dir(from).unwrap().map(|entry| entry.unwrap().path()).collect::<BTreeSet<_>>() {
         let copy = to.join(path.file_name().unwrap());
@@ -145,7 +150,7 @@ fn take_save_step(store: &mut DiskStore, outputs: &mut Outputs) {
     }
 }
 
-fn seed_count() -> u64 {
+pub(super) fn seed_count() -> u64 {
     std::env::var("CRAWLER_TEST_SEEDS").map_or(3, |seeds| seeds.parse().unwrap())
 }
 

@@ -6,7 +6,6 @@ use super::DiskStore;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::frontier::adoption::{Cursor, PAGES_PER_STEP};
-use crate::frontier::catalog::table::WritableTable;
 use crate::frontier::entry::{Entry, Group, QueueId, Ticket};
 use crate::frontier::journal::Journal;
 use crate::frontier::journal::frame::{Admitted, Event, Frame, Moved};
@@ -33,7 +32,7 @@ fn admitted(Candidate { url, mark, ticket, wait, .. }: Candidate) -> Admitted {
 impl DiskStore {
     /// A full filter stops the crawl before the frame is written. What the filter has marked since the last
     /// frame is then never stored.
-    pub(super) fn check_capacity(&mut self, new_marks: u64) -> Result<()> {
+    fn check_capacity(&mut self, new_marks: u64) -> Result<()> {
         let Spec { capacity, kind, .. } = self.journal.totals.spec;
         if kind == FilterKind::Fixed && new_marks > 0 && self.counters().admitted() + new_marks > capacity {
             self.write_journal()?;
@@ -77,10 +76,6 @@ impl Store for DiskStore {
 
     fn ownership_mut(&mut self) -> Option<&mut dyn Ownership> {
         None
-    }
-
-    fn table(&mut self) -> &mut dyn WritableTable {
-        self
     }
 
     fn queues(&self) -> &Queues {
@@ -252,7 +247,7 @@ impl Store for DiskStore {
     fn maintain(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
         let next_sync = self.sync_if_due(sink, now)?;
         let next_save = self.save_if_due(sink, now)?;
-        Ok(next_sync.min(next_save).min(self.maintain_tables(sink, now)?))
+        Ok(next_sync.min(next_save).min(self.maintain_tables(now)?))
     }
 
     fn stats(&mut self) -> Result<Stats> {
@@ -260,8 +255,6 @@ impl Store for DiskStore {
     }
 
     fn close(&mut self, sink: &mut dyn Sink) -> Result<()> {
-        self.begin_saving_catalog(sink)?;
-        self.catalog.finish_saving()?;
         self.compact_lists()?;
         self.save_last(sink)?;
         self.journal.sync(sink)?;

@@ -347,16 +347,7 @@ impl View for FolderView {
         if !self.counters().is_of_catalog() {
             return Ok(None);
         }
-        let JournalView { state, end, .. } = &self.journal;
-        let open = || CatalogRows::open(state, |mark| self.journal.has(mark));
-        // A server may merge runs away between the reading of their list and their opening.
-        let mut rows = open().or_else(|_| open()).unwrap_or_else(|_| CatalogRows::empty(state));
-        self.journal.scan_within(rows.opened_at.min(*end)..*end, |raw| {
-            if let Event::Table(writes) = raw.head()?.event {
-                rows.apply(&writes);
-            }
-            Ok::<_, Error>(())
-        })?;
+        let rows = CatalogRows::read(&self.journal.state)?;
         CatalogReader::new(Box::new(rows), self.keys().clone()).map(Some)
     }
 

@@ -75,7 +75,7 @@ impl JournalFile {
     }
 
     /// Returns the frame's position. It is not in the file until [`Self::write`].
-    pub(super) fn append(&mut self, frame: &Frame) -> u64 {
+    pub(in crate::frontier) fn append(&mut self, frame: &Frame) -> u64 {
         let position = self.end.end;
         self.end = push_frame(&mut self.unwritten, position, self.synced, &body::of(frame));
         position
@@ -85,6 +85,13 @@ impl JournalFile {
         self.writer.append(&self.unwritten)?;
         self.unwritten.clear();
         self.unwritten.shrink_to(1 << 20);
+        Ok(())
+    }
+
+    /// Has the next frame begin a segment. That frame must be a summary, or no reader would find it.
+    pub fn skip_to_next_segment(&mut self) -> Result<()> {
+        self.write()?;
+        self.end.end = self.writer.skip_to_next_segment();
         Ok(())
     }
 

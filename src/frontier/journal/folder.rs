@@ -14,6 +14,7 @@ use crate::storage::spool;
 
 pub(crate) const JOURNAL: &str = "journal/frames";
 pub(crate) const INDEX: &str = "journal/index";
+pub(crate) const QUEUE: &str = "queue";
 pub(crate) const CHUNKS: &str = "queue/chunks";
 pub(crate) const CHECKPOINT: &str = "queue/hosts";
 pub(crate) const SNAPSHOTS: &str = "snapshots";

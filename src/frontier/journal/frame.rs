@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::summary::Summary;
 use crate::Dedup;
 use crate::filter::Spec;
 use crate::frontier::adoption::{AdoptedPage, Cursor};
@@ -118,6 +119,12 @@ pub(crate) enum Event<'a> {
     Returned,
     /// What the caller notes about the known pages.
     Noted(#[serde(with = "serde_bytes")] &'a [u8]),
+    /// It begins a segment of a catalog's journal, and stands for all frames before it. They ended at the position `follows`.
+    Summary {
+        follows: u64,
+        #[serde(with = "as_json")]
+        summary: Box<Summary>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -231,6 +238,7 @@ impl<'a> Event<'a> {
                 | Self::RekeyedInNewEra(_)
                 | Self::Marked(_)
                 | Self::Noted(_)
+                | Self::Summary { .. }
                 | Self::AllMarked { .. }
         )
     }
@@ -307,7 +315,6 @@ impl<'a> Frame<'a> {
     pub fn marks(&self, keys: &KeyHistory) -> Vec<Fingerprint> {
         match &self.head.event {
             Event::Marked(marks) => marks.clone(),
-            Event::Table(writes) => writes.iter().filter_map(Write::new_mark).collect(),
             _ => self.admitted.iter().map(|new| keys.in_filter_of(new.ticket.generation, new.mark(keys))).collect(),
         }
     }

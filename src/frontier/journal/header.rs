@@ -50,7 +50,8 @@ impl Header {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct JournalMark {
     pub end: u64,
-    last: u64,
+    /// Where that frame begins.
+    pub last: u64,
     crc: u32,
 }
 

@@ -1,6 +1,7 @@
 //! The journal, which is the truth about a state folder, and the [`Journal`] through which a run writes it.
 //!
-//! A crawl in a folder journals every change. A worker of a job in Redis journals only its own pages.
+//! A crawl in a folder journals every change. A worker of a job in Redis journals only its own pages. A catalog keeps
+//! only the end of its journal (see `table_save`).
 
 mod body;
 pub(super) mod checkpoint;
@@ -14,6 +15,8 @@ pub(super) mod lastmod;
 pub(crate) mod reader;
 pub(super) mod records;
 pub(super) mod scan;
+mod summary;
+pub(super) mod table_save;
 pub(super) mod totals;
 mod troubles;
 mod version1;

@@ -8,7 +8,7 @@ use super::frame::{Event, Frame, Head};
 use super::header::{HEADER_BYTES, Header, JournalMark};
 use crate::Error;
 use crate::error::{IoContext, Result};
-use crate::storage::segments::{SegmentReader, Segments};
+use crate::storage::segments::{SEGMENT_BYTES, SegmentReader, Segments};
 
 const READ_BYTES: usize = 256 << 10;
 /// The least that a disk writes at once.
@@ -56,6 +56,13 @@ impl Reader {
     pub fn open(segments: &Segments) -> Result<Self> {
         segments.check_none_is_missing()?;
         Self::new(SegmentReader::new(segments.clone()), segments)
+    }
+
+    /// For a catalog's journal, whose segments may be removed meanwhile. It can read from the position `start` on.
+    pub fn holding(segments: &Segments, start: u64) -> Result<Self> {
+        let mut source = SegmentReader::new(segments.clone());
+        source.hold_from(start).or_cannot("read", segments.first_file())?;
+        Self::new(source, segments)
     }
 }
 
@@ -119,8 +126,22 @@ impl<R: Read + Seek> Reader<R> {
     pub fn next(&mut self) -> Result<Option<RawFrame<'_>>> {
         match self.valid_header().or_cannot("read", self.segments.first_file())? {
             Some(header) => self.take_frame(header).map(Some),
-            None => Ok(None),
+            None => self.summary_in_next_segment(),
         }
+    }
+
+    /// The frame that begins the next segment, if it is a summary that says that it follows the present position.
+    fn summary_in_next_segment(&mut self) -> Result<Option<RawFrame<'_>>> {
+        let end = self.position;
+        let start = end.next_multiple_of(SEGMENT_BYTES);
+        if start >= self.length {
+            return Ok(None);
+        }
+        let head = self.frame_at(start).and_then(|frame| frame.head());
+        if matches!(head, Ok(Head { event: Event::Summary { follows, .. }, .. }) if follows == end) {
+            return self.frame_at(start).map(Some);
+        }
+        self.seek(end).map(|()| None)
     }
 
     /// The frame at `position`, which must be valid.

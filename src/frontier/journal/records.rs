@@ -11,6 +11,7 @@ use super::folder::{self, FolderKind};
 use super::frame::Event;
 use super::header::JournalMark;
 use super::reader::{RawFrame, Reader};
+use super::table_save::{TableSave, replay_catalog};
 use super::totals::Totals;
 use crate::Error;
 use crate::error::Result;
@@ -26,6 +27,7 @@ pub(crate) struct JournalView {
     pub state: PathBuf,
     pub(in crate::frontier) totals: Totals,
     pub(in crate::frontier) segments: Segments,
+    /// It is 0 for a catalog, whose frames tell nothing but its totals.
     pub(in crate::frontier) end: u64,
 }
 
@@ -60,7 +62,11 @@ pub(crate) struct Records<'a> {
 impl JournalView {
     fn open(state: &Path, kind: FolderKind) -> Result<Self> {
         let segments = folder::journal_segments(state);
-        if !folder::holds(state, kind)? || !segments.exists() {
+        let is_crawl = folder::holds(state, kind)?;
+        if is_crawl && TableSave::exists(state) {
+            let totals = replay_catalog(state, |_| Ok(()), |(), _| Ok(()))?.totals;
+            return Ok(Self { state: state.to_owned(), totals, segments, end: 0 });
+        } else if !is_crawl || !segments.exists() {
             return Err(Error::NoCrawl(state.to_owned()));
         }
         let Checkpoint { start, mut totals, .. } = match Checkpoint::read(state) {
@@ -72,7 +78,7 @@ impl JournalView {
         while let Some(raw) = reader.next()? {
             totals.apply(raw.position, &raw.frame()?);
         }
-        let end = reader.position();
+        let end = if totals.counters.is_of_catalog() { 0 } else { reader.position() };
         reader.check_tail(0)?;
         Ok(Self { state: state.to_owned(), totals, segments, end })
     }
@@ -87,7 +93,11 @@ impl JournalView {
     }
 
     pub(in crate::frontier) fn reader(&self) -> Result<Reader> {
-        Reader::open(&self.segments)
+        if self.end == 0 {
+            Reader::new(SegmentReader::new(self.segments.clone()), &self.segments)
+        } else {
+            Reader::open(&self.segments)
+        }
     }
 
     pub(in crate::frontier) fn has(&self, mark: JournalMark) -> bool {

@@ -10,6 +10,7 @@ use super::frame::Event;
 use super::header::JournalMark;
 use super::labels::Labels;
 use super::reader::Reader;
+use super::table_save::TableSave;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::frontier::sink::{Attachment, AttachmentEnds, Sink};
@@ -31,7 +32,6 @@ pub(crate) struct JournalScan {
     pub filter: Option<(Spec, Dedup)>,
     /// Whether a run has given it URLs.
     pub has_urls: bool,
-    pub has_catalog: bool,
     pub(super) attachment_ends: AttachmentEnds,
 }
 
@@ -50,6 +50,9 @@ impl JournalScan {
         seeds: &SeedHosts,
         sink: &dyn Sink,
     ) -> Result<(Self, io::Result<Blocks>)> {
+        if TableSave::exists(state) {
+            return Err(Error::IsACatalog);
+        }
         let segments = folder::journal_segments(state);
         let mut scan = Self::default();
         let stored = Checkpoint::read(state);
@@ -92,7 +95,6 @@ impl JournalScan {
         self.keys = Some(totals.keys.clone());
         self.filter = Some((totals.spec, totals.dedup));
         self.has_urls = totals.counters.admitted() > 0;
-        self.has_catalog = totals.counters.is_of_catalog();
         self.attachment_ends = totals.attachment_ends.clone();
         reader.seek(start.end)
     }
@@ -120,7 +122,7 @@ impl JournalScan {
                 Event::RekeyedInNewEra(keys) => self.keys.get_or_insert_default().advance(keys, true),
                 Event::Filter(spec, dedup) => self.filter = Some((spec, dedup)),
                 Event::Put { .. } => self.has_urls = true,
-                Event::Table(_) => self.has_catalog = true,
+                Event::Table(_) => return Err(Error::IsACatalog),
                 Event::Seeds { .. } => {
                     self.has_urls = true;
                     raw.frame()?.add_seeds(seeds);

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::frame::{Event, Frame};
 use super::lastmod::LastmodTrust;
 use super::reader::Reader;
+use super::summary::Summary;
 use super::troubles::Troubles;
 use crate::Dedup;
 use crate::error::Result;
 use crate::filter::{Layout, Spec};
 use crate::frontier::adoption::Cursor;
 use crate::frontier::highlights::{Highlights, SHOWN};
-use crate::frontier::repeats::LEADERS;
+use crate::frontier::repeats::{LEADERS, Repeats};
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::sink::AttachmentEnds;
 use crate::frontier::step::HostRules;
@@ -102,6 +103,7 @@ impl Totals {
                 self.last_undoing = Some(position);
             }
             Event::Repeats(counts) => self.merge_repeats(counts),
+            Event::Summary { summary, .. } => *self = Self::of_summary(summary),
             _ => {}
         }
         // A URL that is admitted again was counted the first time.
@@ -120,6 +122,45 @@ impl Totals {
             self.clock_put_back_at = position;
         }
         self.last_time = head.time;
+    }
+
+    /// For a catalog, whose other totals are empty.
+    pub fn summary(&self) -> Summary {
+        Summary {
+            keys: self.keys.current.clone(),
+            spec: self.spec,
+            dedup: self.dedup,
+            counts: self.counters.iter().map(|(counter, count)| (counter, count as i64)).collect(),
+            repeated: self.repeated.clone(),
+            timeline: self.timeline.clone(),
+            specs: self.specs.clone(),
+            held_before: self.held_before,
+            loss_before: self.loss_before,
+        }
+    }
+
+    fn of_summary(summary: &Summary) -> Self {
+        let mut counters = Counters::default();
+        counters.apply(&summary.counts);
+        Self {
+            keys: KeyHistory::new(summary.keys.clone()),
+            spec: summary.spec,
+            dedup: summary.dedup,
+            counters,
+            repeated: summary.repeated.clone(),
+            timeline: summary.timeline.clone(),
+            specs: summary.specs.clone(),
+            held_before: summary.held_before,
+            loss_before: summary.loss_before,
+            ..Self::default()
+        }
+    }
+
+    /// The most repeated URLs, to go on counting.
+    pub(in crate::frontier) fn resume_repeats(&self) -> Repeats {
+        Repeats::resume(
+            self.repeated.iter().map(|(url, count)| (self.keys.current.fingerprint(url), url.clone(), *count)),
+        )
     }
 
     /// Adds the seeds of all runs to `hosts`.
@@ -170,7 +211,7 @@ impl Totals {
 
     pub fn stats(&self) -> Stats {
         let layout = Layout::of(self.spec);
-        let urls = self.counters.admitted();
+        let urls = self.counters.held();
         let bytes = layout.bytes(urls);
         let filter = FilterStats {
             urls,

@@ -102,10 +102,14 @@ impl Job {
                 about.create(&mut connection, &name)?.0
             }
         };
-        let job = Self { connection, name, about };
-        match job.differences(settings) {
-            differences if differences.is_empty() => Ok(job),
-            differences => Err(Error::JobDiffers { job: job.name.given, differences }),
+        Ok(Self { connection, name, about })
+    }
+
+    /// Fails unless a worker with these `settings` can take part.
+    pub fn check_settings(&self, settings: &Settings) -> Result<()> {
+        match self.differences(settings) {
+            differences if differences.is_empty() => Ok(()),
+            differences => Err(Error::JobDiffers { job: self.name.given.clone(), differences }),
         }
     }
 
@@ -182,6 +186,27 @@ impl Job {
 
     pub fn partitions(&mut self) -> Result<Vec<Shard>> {
         self.about.read_shards(&mut self.connection, &self.name)
+    }
+
+    /// In milliseconds since 1970.
+    pub fn server_time(&mut self) -> Result<u64> {
+        let (seconds, micros): (u64, u64) = self.connection.ask(&mut cmd("TIME"))?;
+        Ok(seconds * 1000 + micros / 1000)
+    }
+
+    /// The sorted set of a partition's workers, by the server's time until which they count as running.
+    pub fn workers_key(&self, partition: usize) -> String {
+        self.name.shard(partition) + ":workers"
+    }
+
+    pub fn is_running(&mut self) -> Result<bool> {
+        let now = self.server_time()?;
+        for partition in 0..self.about.shards {
+            if self.connection.ask::<u64>(cmd("ZCOUNT").arg(self.workers_key(partition)).arg(now).arg("+inf"))? > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The value of the key with this `ending`, if there is one.

@@ -234,7 +234,7 @@ pub(super) fn read_stats(job: &mut Job) -> Result<Stats> {
     let counters = job::counters(&partitions);
     let load = Load::of(&partitions);
     let Spec { capacity, error_rate, kind } = job.about.spec;
-    let urls = counters.admitted();
+    let urls = counters.held();
     let is_exact = job.about.is_exact || counters.is_of_catalog();
     let bytes = if is_exact { bytes_of_sets(job, urls)? } else { load.bytes() };
     let filter = FilterStats {

@@ -9,6 +9,7 @@ mod admit;
 mod adoption;
 mod apply;
 mod bands;
+mod catalog;
 mod entry;
 mod exchange;
 mod job;
@@ -20,13 +21,13 @@ mod queues;
 mod rekey;
 mod rules;
 mod store;
-mod table;
 mod view;
 mod wire;
 mod worker_journal;
 
 use std::time::Duration;
 
+pub(super) use catalog::JobCatalog;
 use humantime::format_duration;
 pub(crate) use job::JobAddress;
 pub(super) use view::JobView;
@@ -37,7 +38,6 @@ use self::job::Job;
 use self::job_stats::JobStats;
 use self::partitions::Partitions;
 use self::queues::WorkerQueues;
-use self::table::Turns;
 use self::worker_journal::{Membership, WorkerJournal};
 use super::Opening;
 use super::fence::{Fence, Moment};
@@ -61,8 +61,6 @@ pub(super) struct RedisStore {
     stats: JobStats,
     /// The hosts whose rules are to be read. `None` until all have been read once.
     unread_rules: Option<Vec<String>>,
-    /// With a catalog's table.
-    turns: Turns,
     journal: WorkerJournal,
 }
 
@@ -156,11 +154,9 @@ impl RedisStore {
         let may_begin = opening.may_begin;
         let membership = Membership::read(&settings.state)?;
         let mut job = Job::join(address, settings, membership.as_ref(), may_begin, opening.stop.clone())?;
-        let counters = job::counters(&job.partitions()?);
-        if counters.is_of_catalog() && !opening.is_catalog {
+        job.check_settings(settings)?;
+        if job::counters(&job.partitions()?).is_of_catalog() {
             return Err(Error::IsACatalog);
-        } else if opening.is_catalog && counters.admitted() > 0 && !counters.is_of_catalog() {
-            return Err(Error::NotACatalog);
         }
         let (journal, own_seeds) = WorkerJournal::open(settings, &job.about.rules.keys.current, sink)?;
         // Read again, now that the folder is locked.
@@ -177,7 +173,6 @@ impl RedisStore {
             repeats: Repeats::default(),
             server_returns: 0,
             stats: JobStats::default(),
-            turns: Turns::default(),
             job,
             journal,
         };

@@ -7,7 +7,6 @@ use super::job::ORDER;
 use super::{RedisStore, entry, job_stats};
 use crate::error::Result;
 use crate::frontier::adoption::Cursor;
-use crate::frontier::catalog::table::WritableTable;
 use crate::frontier::entry::{Entry, Group, QueueId, Ticket};
 use crate::frontier::journal::Journal;
 use crate::frontier::queues::Queues;
@@ -40,10 +39,6 @@ impl Store for RedisStore {
 
     fn ownership_mut(&mut self) -> Option<&mut dyn Ownership> {
         Some(self)
-    }
-
-    fn table(&mut self) -> &mut dyn WritableTable {
-        self
     }
 
     fn queues(&self) -> &Queues {

@@ -24,18 +24,32 @@ local function is_others(key)
     return server and server ~= request.server
 end
 
--- Answers with nothing if it has to wait, or else with the version and the news since `request.version`, latest first.
+-- A full Redis refuses a script whose first write can add data, and no later write. Turns must go on, or nothing could
+-- be deleted. So this is a first write that adds nothing.
+local function allow_writes()
+    call('HDEL', home, 'no such field')
+end
+
+-- Answers with nothing if it has to wait. Otherwise it answers whether Redis is full, and then with the version and the
+-- news since `request.version`, latest first.
 local function begin_turn()
     if is_others(LOCK) or is_others(NEXT) then
+        allow_writes()
         call('SET', NEXT, request.server, 'NX', 'PX', NEXT_MILLISECONDS)
         return {}
     end
-    call('SET', LOCK, request.server, 'PX', request.lock)
+    local room = 'free'
+    if redis.pcall('SET', LOCK, request.server, 'PX', integer(request.lock)).err then
+        -- With any other cause it fails again.
+        allow_writes()
+        call('SET', LOCK, request.server, 'PX', request.lock)
+        room = 'full'
+    end
     call('DEL', NEXT)
     if version == request.version then
-        return { version }
+        return { room, version }
     end
-    local answer = { version }
+    local answer = { room, version }
     for place = 0, call('LLEN', NEWS) - 1 do
         local before, writes = string.match(call('LINDEX', NEWS, place), '^(%x*) (.*)$')
         answer[#answer + 1] = writes
@@ -43,11 +57,12 @@ local function begin_turn()
             return answer
         end
     end
-    return { version }
+    return { room, version }
 end
 
 -- ARGV[2] is the news. Each later argument is a key to delete, or a member to add.
 local function end_turn()
+    allow_writes()
     if not is_others(LOCK) then
         call('DEL', LOCK)
     end

@@ -9,11 +9,11 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use redis::cmd;
 
+use super::catalog::JobTable;
 use super::entry::referrer_of;
 use super::job::{self, Job, JobAddress};
 use super::job_stats::{self, History, LAST_RUN, OUTAGES, StoredOutage};
 use super::lists::Listed;
-use super::table::JobTable;
 use super::worker_journal::Membership;
 use crate::Error;
 use crate::error::Result;
@@ -143,15 +143,7 @@ impl View for JobView {
     }
 
     fn is_running(&mut self) -> Result<bool> {
-        let (seconds, micros): (u64, u64) = self.job.connection.ask(&mut cmd("TIME"))?;
-        let now = seconds * 1000 + micros / 1000;
-        for partition in 0..self.job.about.shards {
-            let workers = self.job.name.shard(partition) + ":workers";
-            if self.job.connection.ask::<u64>(cmd("ZCOUNT").arg(workers).arg(now).arg("+inf"))? > 0 {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        self.job.is_running()
     }
 
     fn keys(&self) -> &KeyRules {

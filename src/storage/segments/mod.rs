@@ -3,6 +3,8 @@
 //! A position counts the uncompressed bytes before it, so it stays valid when its segment is compressed. With `frames`
 //! as the name of the first file, segment 3 is `frames.000003` and later `frames.000003.zst`. The first file may be longer
 //! than a segment, as version 1 wrote it. It then stands in for all that it covers, until those are compressed.
+//!
+//! A writer can leave the rest of a segment unwritten, and remove the segments that it no longer needs.
 
 mod compressed;
 mod reader;
@@ -111,6 +113,20 @@ impl Segments {
         !self.numbers().is_empty()
     }
 
+    /// Whether segment 0 is still there.
+    pub fn has_start(&self) -> bool {
+        self.numbers().first() == Some(&0)
+    }
+
+    /// Removes the segments that end by `position`, the oldest first.
+    pub fn remove_before(&self, position: u64) -> Result<()> {
+        for &number in self.numbers().range(..position / SEGMENT_BYTES) {
+            remove_if_there(&self.compressed_path(number))?;
+            remove_if_there(&self.plain_path(number))?;
+        }
+        Ok(())
+    }
+
     /// The position after the last byte.
     pub fn length(&self) -> u64 {
         let last = self.numbers().pop_last().unwrap_or(0);
@@ -142,17 +158,17 @@ impl Segments {
         None
     }
 
-    /// The number of the first segment that has no file, although a later one has.
-    fn first_missing(&self) -> Option<u64> {
+    /// The number of the first segment from the position `start` on that has no file, although a later one has.
+    pub fn first_missing(&self, start: u64) -> Option<u64> {
         let numbers = self.numbers();
-        let mut unlisted = (0..*numbers.last()?).filter(|number| !numbers.contains(number));
+        let mut unlisted = (start / SEGMENT_BYTES..*numbers.last()?).filter(|number| !numbers.contains(number));
         // A listing can overlook a segment that is being compressed. Its plain file is the last of the two to change.
         unlisted.find(|&number| self.plain_file(number).is_none() && !self.compressed_path(number).exists())
     }
 
     /// Fails if a segment is missing before the last. It would read as zeros, and pass for damage or for a torn tail.
     pub fn check_none_is_missing(&self) -> Result<()> {
-        let Some(number) = self.first_missing() else { return Ok(()) };
+        let Some(number) = self.first_missing(0) else { return Ok(()) };
         let total = self.length();
         let remedy = if number == 0 {
             "start a new crawl with another --state".to_owned()

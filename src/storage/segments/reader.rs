@@ -1,5 +1,6 @@
 //! Reading segments as one file, while another process may write and compress them.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 
@@ -22,6 +23,8 @@ pub(crate) struct SegmentReader {
     segments: Segments,
     /// The last segment that was read, with its number.
     open: Option<(u64, OpenSegment)>,
+    /// By number, segments that were opened ahead, since the writer may remove them.
+    held: BTreeMap<u64, OpenSegment>,
     /// The last block that was decompressed, and its position.
     block: Vec<u8>,
     block_start: Option<u64>,
@@ -41,7 +44,18 @@ fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 impl SegmentReader {
     pub fn new(segments: Segments) -> Self {
         let length = segments.length();
-        Self { segments, open: None, block: Vec::new(), block_start: None, zstd: None, position: 0, length }
+        let held = BTreeMap::new();
+        Self { segments, open: None, held, block: Vec::new(), block_start: None, zstd: None, position: 0, length }
+    }
+
+    /// Keeps the segments from the position `start` on readable, even if they are removed. If it has got the first
+    /// of them it has got all, because they are opened in the opposite order of their removal.
+    pub fn hold_from(&mut self, start: u64) -> io::Result<()> {
+        for number in (start / SEGMENT_BYTES..=self.length / SEGMENT_BYTES).rev() {
+            let Some(segment) = self.open_segment(number)? else { continue };
+            self.held.insert(number, segment);
+        }
+        Ok(())
     }
 
     /// The length that the segments had when the reader was made.
@@ -64,16 +78,16 @@ impl SegmentReader {
     fn read_some(&mut self, position: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let number = position / SEGMENT_BYTES;
         let offset = position % SEGMENT_BYTES;
-        if self.open.as_ref().is_none_or(|(open, _)| *open != number) {
+        if !self.held.contains_key(&number) && self.open.as_ref().is_none_or(|(open, _)| *open != number) {
             self.open = self.open_segment(number)?.map(|segment| (number, segment));
         }
         let mut count = buffer.len().min((SEGMENT_BYTES - offset) as usize);
-        match &self.open {
+        match self.held.get(&number).or(self.open.as_ref().map(|(_, segment)| segment)) {
             None => buffer[..count].fill(0),
-            Some((_, OpenSegment::Plain { file, start })) => {
+            Some(OpenSegment::Plain { file, start }) => {
                 super::read_padded(file, position - start, &mut buffer[..count])?
             }
-            Some((_, OpenSegment::Compressed(segment))) => {
+            Some(OpenSegment::Compressed(segment)) => {
                 let skipped = offset as usize % BLOCK_BYTES;
                 let block_start = Some(position - skipped as u64);
                 if self.block_start != block_start {

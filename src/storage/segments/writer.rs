@@ -58,6 +58,12 @@ impl SegmentWriter {
         Ok(Self { segments, last, end })
     }
 
+    /// Leaves the rest of the present segment unwritten. Returns the position of the next byte.
+    pub fn skip_to_next_segment(&mut self) -> u64 {
+        self.end = self.end.next_multiple_of(SEGMENT_BYTES);
+        self.end
+    }
+
     pub fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             if self.end.is_multiple_of(SEGMENT_BYTES) && self.end > self.last.start {

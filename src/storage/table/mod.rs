@@ -44,6 +44,8 @@ pub(crate) struct Tuning {
     pub compresses: bool,
     /// A run is merged with the newer ones once they are this many times its size.
     pub merge_ratio: f64,
+    /// All runs are merged once more than this share of their bytes is of rows that have been replaced or deleted.
+    pub most_dead_share: Option<f64>,
 }
 
 /// `None` for a row that has been deleted.
@@ -89,6 +91,23 @@ impl<K: RowKey> Save<K> {
     /// Puts all of its runs on the disk. Only then may a file name them.
     pub fn write(self) -> Result<()> {
         self.spill.map_or(Ok(()), |spill| spill.run().map(drop))
+    }
+}
+
+/// The keys that a table had at one moment.
+pub(crate) struct KeysNow<K> {
+    in_memory: Vec<K>,
+    runs: Vec<Arc<Run<K>>>,
+    first: K,
+    last: K,
+}
+
+impl<K: RowKey> KeysNow<K> {
+    /// They come in no order. Some may come twice, and some that were deleted only lately are among them.
+    pub fn iter(&self) -> impl Iterator<Item = Result<K>> {
+        let layers = self.runs.iter().rev().map(|run| Box::new(run.versions(self.first, self.last)) as Versions<K>);
+        let in_runs = newest_versions(layers.collect()).filter(|version| !matches!(version, Ok((_, None))));
+        self.in_memory.iter().copied().map(Ok).chain(in_runs.map(|version| version.map(|(key, _)| key)))
     }
 }
 
@@ -195,6 +214,13 @@ impl<K: RowKey> Table<K> {
         })
     }
 
+    /// The keys from the key `first` to the key `last`, for another thread to go through while the table changes.
+    pub fn keys_now(&self, first: K, last: K) -> KeysNow<K> {
+        let in_memory = self.in_memory().flat_map(|writes| writes.range(first..=last));
+        let in_memory = in_memory.filter(|(_, value)| value.is_some()).map(|(&key, _)| key).collect();
+        KeysNow { in_memory, runs: self.runs.clone(), first, last }
+    }
+
     // Spilling and merging.
 
     pub fn is_full(&self) -> bool {
@@ -227,6 +253,11 @@ impl<K: RowKey> Table<K> {
         let Some(spill) = &self.spill else { return Ok(()) };
         self.runs.push(spill.run()?);
         self.spill = None;
+        self.maintain_merges()
+    }
+
+    /// Begins a merge if one is due, and none is under way.
+    pub fn maintain_merges(&mut self) -> Result<()> {
         if self.merger.is_busy() { Ok(()) } else { self.finish_merge() }
     }
 
@@ -238,8 +269,7 @@ impl<K: RowKey> Table<K> {
             self.runs.splice(places, [Arc::new(run?)]);
             self.remove_unused_files();
         }
-        let sizes: Vec<_> = self.runs.iter().map(|run| run.bytes).collect();
-        let Some(first) = merge::first_to_merge(&sizes, self.folder.tuning.merge_ratio) else { return Ok(()) };
+        let Some(first) = merge::first_to_merge(&self.runs, self.folder.tuning)? else { return Ok(()) };
         let id = fastrand::u64(..);
         let runs = self.runs[first..].to_vec();
         let (folder, is_cancelled) = (self.folder.clone(), self.is_cancelled.clone());
@@ -293,6 +323,11 @@ impl<K: RowKey> Table<K> {
 
     pub fn is_saved(&self) -> bool {
         self.recent.is_empty() && self.run_ids() == self.last_save
+    }
+
+    /// Whether the oldest run of the last save has been merged away, so that another save would free much disk.
+    pub fn has_outgrown_its_save(&self) -> bool {
+        self.last_save.first() != self.run_ids().first()
     }
 
     /// The files of the save stay until [`Self::forget_earlier_saves`] lets them go.

@@ -32,6 +32,8 @@ pub(crate) struct RunFolder {
     /// How the names of the runs begin. The folder may have other files too.
     pub prefix: &'static str,
     pub tuning: Tuning,
+    /// Makes the error for a run that is damaged, from the folder's path.
+    pub damaged: fn(PathBuf) -> Error,
 }
 
 impl RunFolder {
@@ -131,13 +133,31 @@ impl<K: RowKey> Run<K> {
         self.versions_in(0..self.blocks.len(), None)
     }
 
+    /// The version that lies about `offset` bytes into the file. `None` if that is past its rows.
+    pub fn version_at(&self, offset: u64) -> Result<Option<Version<K>>> {
+        let block = self.blocks.partition_point(|block| block.end <= offset);
+        if block == self.blocks.len() {
+            return Ok(None);
+        }
+        let mut end = self.start_of(block);
+        let mut found = None;
+        for (key, value) in self.decode_block(block, None).ok_or_else(|| self.damaged())? {
+            end += (size_of::<K>() + value.as_ref().map_or(0, Vec::len)) as u64;
+            found = Some((key, value));
+            if end > offset {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
     pub fn check(&self) -> Result<()> {
         let is_whole = |block| self.read_block(block).is_some_and(|bytes| checked_body(&bytes).is_some());
         if (0..self.blocks.len()).all(is_whole) { Ok(()) } else { Err(self.damaged()) }
     }
 
     fn damaged(&self) -> Error {
-        Error::QueueDamaged(self.folder.path.clone())
+        (self.folder.damaged)(self.folder.path.clone())
     }
 
     fn versions_in(
@@ -152,9 +172,12 @@ impl<K: RowKey> Run<K> {
         })
     }
 
+    fn start_of(&self, block: usize) -> u64 {
+        block.checked_sub(1).map_or(TAG.len() as u64, |before| self.blocks[before].end)
+    }
+
     fn read_block(&self, block: usize) -> Option<Vec<u8>> {
-        let start = block.checked_sub(1).map_or(TAG.len() as u64, |before| self.blocks[before].end);
-        read_bytes(&self.file, start, self.blocks[block].end).ok()
+        read_bytes(&self.file, self.start_of(block), self.blocks[block].end).ok()
     }
 
     /// The block's versions, or those of them that have these `keys`. `None` if it is damaged.

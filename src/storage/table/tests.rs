@@ -6,8 +6,9 @@ use super::*;
 use crate::Error;
 
 fn folder_in(path: &std::path::Path, compresses: bool) -> RunFolder {
-    let tuning = Tuning { memory_bytes: 1500, block_bytes: 40, compresses, merge_ratio: 1.0 };
-    RunFolder { path: path.to_owned(), prefix: "rows-", tuning }
+    let tuning =
+        Tuning { memory_bytes: 1500, block_bytes: 40, compresses, merge_ratio: 1.0, most_dead_share: Some(0.25) };
+    RunFolder { path: path.to_owned(), prefix: "rows-", tuning, damaged: Error::QueueDamaged }
 }
 
 fn all_rows(table: &Table<u16>) -> BTreeMap<u16, Vec<u8>> {
@@ -61,4 +62,18 @@ fn a_damaged_block_is_an_error() {
     bytes[place] ^= 1;
     fs::write(path, bytes).unwrap();
     assert!(matches!(table.get(7), Err(Error::QueueDamaged(_))) && table.check().is_err());
+}
+
+#[test]
+fn deleting_a_few_large_rows_among_many_small_ones_frees_their_bytes() {
+    let scratch = tempfile::tempdir().unwrap();
+    let mut table = Table::<u16>::empty(folder_in(scratch.path(), false));
+    (0..1000).for_each(|key| table.set(key, Some(&[0; 10])));
+    table.compact().unwrap();
+    let small_rows = table.file_bytes();
+    (1000..1005).for_each(|key| table.set(key, Some(&[0; 10_000])));
+    table.compact().unwrap();
+    (1000..1005).for_each(|key| table.set(key, None));
+    table.compact().unwrap();
+    assert_eq!((table.file_bytes(), all_rows(&table).len()), (small_rows, 1000));
 }

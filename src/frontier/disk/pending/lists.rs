@@ -21,6 +21,7 @@ const TUNING: Tuning = Tuning {
     block_bytes: if cfg!(test) { 200 } else { 16 << 10 },
     compresses: true,
     merge_ratio: 1.0,
+    most_dead_share: None,
 };
 
 /// A time and an id.
@@ -45,7 +46,8 @@ pub(super) struct SavedLists {
 
 impl Lists {
     pub fn empty(state: &Path) -> Self {
-        let folder = RunFolder { path: state.join(CHUNKS).with_file_name("lists"), prefix: "rows-", tuning: TUNING };
+        let path = state.join(CHUNKS).with_file_name("lists");
+        let folder = RunFolder { path, prefix: "rows-", tuning: TUNING, damaged: Error::QueueDamaged };
         Self { table: Table::empty(folder.clone()), starts: BTreeMap::new(), folder }
     }
 

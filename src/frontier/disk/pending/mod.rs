@@ -226,6 +226,7 @@ impl Pending {
             | Event::LastmodTried { .. }
             | Event::Table(_)
             | Event::Noted(_)
+            | Event::Summary { .. }
             | Event::End => {}
         }
         Ok(())
