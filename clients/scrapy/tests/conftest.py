@@ -53,26 +53,32 @@ class Store:
         self.flags = []
         self.processes = []
         self.redis_port = None
+        self.environment = {**os.environ, "CRAWLER_API_TOKEN": ""}
 
     def spawn(self, command, log):
         with open(log, "w") as output:
-            environment = {**os.environ, "TMPDIR": str(self.folder)}
             self.processes.append(
-                subprocess.Popen(command, cwd=self.folder, env=environment, stdout=output, stderr=output)
+                subprocess.Popen(command, cwd=self.folder, env=self.environment, stdout=output, stderr=output)
             )
         return self.processes[-1]
 
     def move_to_redis(self):
-        port = self.redis_port = free_port()
+        self.redis_port = free_port()
+        self.flags = ["--redis", f"redis://127.0.0.1:{self.redis_port}", "--job", "test"]
+        self.start_redis()
+
+    def start_redis(self):
         log = self.folder / "redis.log"
-        self.spawn(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], log)
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.redis_port), "--save", ""]
+        self.redis_process = self.spawn(command, log)
         wait_until(lambda: "Ready to accept" in log.read_text())
-        self.flags = ["--redis", f"redis://127.0.0.1:{port}", "--job", "test"]
+
+    def redis(self, *words):
+        return subprocess.check_output(["redis-cli", "-h", "127.0.0.1", "-p", str(self.redis_port), *words], text=True)
 
     def table_reads(self):
         """How many spans of the catalog's table Redis has been asked for."""
-        command = ["redis-cli", "-h", "127.0.0.1", "-p", str(self.redis_port), "info", "commandstats"]
-        calls = re.search(r"cmdstat_zrangebylex:calls=(\d+)", subprocess.check_output(command, text=True))
+        calls = re.search(r"cmdstat_zrangebylex:calls=(\d+)", self.redis("info", "commandstats"))
         return int(calls[1]) if calls else 0
 
     def serve(self, *flags, address="127.0.0.1:0"):
@@ -80,7 +86,9 @@ class Store:
 
     def run(self, *arguments):
         command = [BINARY, *arguments, *self.flags]
-        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=120)
+        return subprocess.run(
+            command, cwd=self.folder, env=self.environment, capture_output=True, text=True, timeout=120
+        )
 
     def json(self, *arguments):
         return json.loads(self.run(*arguments, "--json").stdout)

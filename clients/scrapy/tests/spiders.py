@@ -1,4 +1,4 @@
-"""Ordinary spiders, which know nothing of the scheduler. Run one as `spiders.py NAME URL SETTINGS`."""
+"""Ordinary spiders, which know nothing of the scheduler. Run one as `spiders.py NAME SETTINGS URL...`."""
 
 import asyncio
 import dataclasses
@@ -7,9 +7,11 @@ import json
 import sys
 
 import scrapy
+from scrapy.core.downloader import Downloader
 from scrapy.crawler import CrawlerProcess
+from scrapy.downloadermiddlewares import cookies
 from scrapy.linkextractors import LinkExtractor
-from scrapy.spiders import CrawlSpider, Rule
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 
 
 def note(*words):
@@ -22,7 +24,75 @@ class Links(CrawlSpider):
     rules = (Rule(LinkExtractor(), callback="parse_page", follow=True),)
 
     def parse_page(self, response):
-        note(response.url)
+        yield {"url": response.url}
+
+
+class Sitemap(SitemapSpider):
+    name = "sitemap"
+
+    def __init__(self, start_urls):
+        self.sitemap_urls = start_urls
+        super().__init__()
+
+    def parse(self, response):
+        yield {"url": response.url, "text": 'long enough to be torn,\n"quoted"' * 400}
+
+
+class Login(scrapy.Spider):
+    name = "login"
+
+    def parse(self, response):
+        fields = {"token": response.css("input::attr(value)").get(), "password": "secret"}
+        yield scrapy.FormRequest(response.urljoin("/login"), self.parse_private, formdata=fields)
+
+    def parse_private(self, response):
+        yield {"url": response.url, "text": response.css("h1::text").get()}
+        yield from response.follow_all(css="a", callback=self.parse_private)
+
+
+class LoginAndList(Login):
+    """It logs in with a callback that cannot be stored, and then asks for a long list."""
+
+    async def start(self):
+        yield scrapy.Request(self.start_urls[0], lambda response: self.parse(response))
+
+    def parse_private(self, response):
+        for number in range(1, 101):
+            yield response.follow(f"/private/{number}", self.parse_listed, dont_filter=True)
+
+    def parse_listed(self, response):
+        yield {"url": response.url, "text": response.css("h1::text").get()}
+
+
+class SlowPipeline:
+    """As in Scrapy's manual, it writes to a file that it never flushes."""
+
+    def open_spider(self):
+        self.file = open("pipeline.jsonl", "a")  # noqa: SIM115
+
+    async def process_item(self, item):
+        await asyncio.sleep(0.05)
+        self.file.write(json.dumps(item["url"]) + "\n")
+        return {**item, "passed": True}
+
+    def close_spider(self):
+        self.file.close()
+
+
+class DownloaderWithoutSlots(Downloader):
+    def __init__(self, crawler):
+        super().__init__(crawler)
+        del self.slots
+
+    def close(self):
+        pass
+
+
+class Listed(scrapy.Spider):
+    name = "listed"
+
+    def parse(self, response):
+        yield {"url": response.url}
 
 
 class Product(scrapy.Item):
@@ -42,6 +112,8 @@ class Features(scrapy.Spider):
     name = "features"
 
     def parse(self, response):
+        # Twice of each kind, so that all of them go through the frontier.
+        yield response.follow("/values?again", self.check_values, cb_kwargs=VALUES, meta={"mine": (1, 2.5)})
         yield response.follow("/values", self.check_values, cb_kwargs=VALUES, meta={"mine": (1, 2.5)})
         for body in ("a=1", "a=2", "a=1"):
             yield response.follow("/post", self.show, method="POST", body=body)
@@ -49,10 +121,13 @@ class Features(scrapy.Spider):
         for _ in range(2):
             yield response.follow("/again", self.show, dont_filter=True)
             yield response.follow("/once", self.show)
-        yield response.follow("/clean?utm_source=feed", self.show)
+        yield scrapy.FormRequest(response.urljoin("/form"), self.show, formdata={"b": "é"})
+        for spelling in ("/clean?utm_source=feed", "/banned?gclid=1", "/banned", "/tracked", "/tracked?gclid=1"):
+            yield response.follow(spelling, self.show)
         yield response.follow("/flaky", self.show)
-        yield response.follow("/missing", errback=self.show_failure)
-        yield response.follow("/lambda", lambda response: self.show(response))
+        yield response.follow("/missing", self.show, errback=self.show_failure)
+        for path in ("/lambda", "/lambda?again"):
+            yield response.follow(path, lambda response: self.show(response))
         yield scrapy.Request("data:,inline", self.show)
 
     def check_values(self, response, **values):
@@ -81,9 +156,9 @@ class Chain(scrapy.Spider):
     name = "chain"
 
     async def parse(self, response, number=0):
-        if number < 5:
+        if number < 9:
             yield response.follow(f"/chain/{number + 1}", cb_kwargs={"number": number + 1}, dont_filter=True)
-        await asyncio.sleep(1)
+        await asyncio.sleep(1 if number > 5 else 0)
 
 
 class WaitingRequest(scrapy.Request):
@@ -104,7 +179,9 @@ class Unstorable(scrapy.Spider):
 
 
 if __name__ == "__main__":
-    name, url, settings = sys.argv[1:]
+    # Scrapy would download the public suffix list at the first cookie.
+    cookies._split_domain.suffix_list_urls = ()
+    name, settings, *urls = sys.argv[1:]
     process = CrawlerProcess({"TELNETCONSOLE_ENABLED": False, "HTTPPROXY_ENABLED": False, **json.loads(settings)})
-    process.crawl(globals()[name], start_urls=[url])
+    process.crawl(globals()[name], start_urls=urls)
     process.start()

@@ -199,6 +199,58 @@ def test_what_is_past_a_limit_gets_a_status_and_harms_nothing(folder, pb):
     assert "leased: 1" in server.log.read_text()
 
 
+def test_a_completion_with_too_much_metadata_ends_its_lease_and_says_why(folder, pb):
+    client = Client(pb, folder.serve())
+    client.discover("http://a.test/")
+    client.get()
+    item = pb.URLItem(known=pb.KnownURLItem(info=client.info("http://a.test/", {"big": ["x" * 70_000]})))
+    [ack] = client.api.PutURLs(iter([item]))
+    assert (ack.status, client.stats()) == (SKIPPED, (0, 0, 1, 1)) and "metadata is longer" in ack.reason
+
+
+def test_stormcrawler_gets_a_page_under_the_spelling_that_works(store, pb):
+    client = Client(pb, store.serve("--delay", "0"))
+    later = int(time.time()) + 1000
+    first_spellings = ["http://a.test/moved?a=1&b=2", "http://a.test/banned?utm_source=x"]
+    client.discover(*first_spellings, metadata={"depth": ["1"]})
+    assert client.get() == first_spellings
+    client.known(first_spellings[0], later, metadata={"_redirTo": ["/moved?b=2&a=1"]})
+    client.known(first_spellings[1], metadata={"error.cause": ["robots.txt"]})
+    leased = [(info.url, list(info.metadata)) for info in client.api.GetURLs(pb.GetParams())]
+    assert leased == [("http://a.test/moved?b=2&a=1", ["depth"]), ("http://a.test/banned", ["depth"])]
+    assert first_spellings[1] in store.json("explain", "http://a.test/banned")["reason"]
+
+
+def test_a_client_may_compress_and_send_a_batch_of_any_size(folder, pb):
+    client = Client(pb, folder.serve())
+    urls = [f"http://a.test/{number % 9000}" for number in range(10_000)]
+    batches = [pb.DiscoveredBatch(items=[client.info(url) for url in some]) for some in (urls, urls[:1])]
+    acks = client.api.PutDiscovered(iter(batches), compression=grpc.Compression.Gzip)
+    assert [list(ack.statuses) for ack in acks] == [[OK] * 9000 + [SKIPPED] * 1000, [SKIPPED]]
+    assert client.get() == urls[:9000]
+
+
+def test_other_machines_need_a_token_or_a_trusted_network(folder, pb):
+    refused = folder.run("serve", "--api", "0.0.0.0:0")
+    assert refused.returncode == 2 and "--trusted-network" in refused.stderr and not (folder.folder / "crawl").exists()
+
+    folder.environment["CRAWLER_API_TOKEN"] = "secret"
+    api = folder.serve().api
+    for headers in ([], [("authorization", "Bearer secre")], [("authorization", "secret")]):
+        code = code_of(lambda headers=headers: api.GetActive(pb.Local(), metadata=headers))
+        assert code == grpc.StatusCode.UNAUTHENTICATED
+    assert api.GetActive(pb.Local(), metadata=[("authorization", "Bearer secret")]).state
+
+
+def test_a_full_redis_is_freed_through_the_api(job, pb):
+    client = Client(pb, job.serve())
+    client.discover(*[f"http://a.test/{number}" for number in range(60)], metadata={"big": ["x" * 60_000]})
+    job.redis("config", "set", "maxmemory", "4mb")
+    assert code_of(lambda: client.discover("http://b.test/")) == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert client.api.DeleteCrawl(pb.DeleteCrawlMessage()).value == 60
+    assert client.discover("http://b.test/") == [OK]
+
+
 def test_a_client_that_does_not_read_holds_up_only_itself(folder, pb):
     client = Client(pb, folder.serve())
     client.discover(*[f"http://a.test/{number}" for number in range(60)], metadata={"big": ["x" * 60_000]})

@@ -1,10 +1,11 @@
-"""The requests that this process has leased, and when each may be completed."""
+"""The entries that this process is working on, and when each may be completed."""
 
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from .frontier import Entry, Frontier, Name
+from .frontier import Entry, Name
 
 
 @dataclass
@@ -14,57 +15,66 @@ class Lease:
 
 
 class Leases:
-    """A lease has *holders*: its own request, and those that it has led to and that are only in memory.
+    """An entry has *holders*: its own request, and those that it has led to and that are only in memory.
 
     It is completed when the last has let go. So if the process ends before, the frontier has it fetched again.
     """
 
-    def __init__(self, frontier: Frontier, seconds: int) -> None:
-        self._frontier = frontier
-        self._seconds = seconds
-        self._leases: dict[Name, Lease] = {}
+    def __init__(self, seconds: int) -> None:
+        self.seconds = seconds
         self._holders = Counter[Name]()
-        self._done: list[Name] = []
+        # A step of the opening is held without being leased.
+        self._leases: dict[Name, Lease] = {}
+        # What the frontier has yet to be told.
+        self._updates: dict[Name, Entry] = {}
 
     def __contains__(self, name: Name) -> bool:
-        return name in self._leases
+        return name in self._holders or name in self._updates
 
     def add(self, entry: Entry) -> None:
-        self._leases[entry.name] = Lease(entry, self._next_renewal())
+        """The frontier has leased the entry to this process. It needs a holder."""
+        if entry.name in self._holders:
+            self._leases[entry.name] = Lease(entry, self._next_renewal())
 
     def hold(self, names: frozenset[Name]) -> None:
         self._holders.update(names)
+        for name in names:
+            self._updates.pop(name, None)
 
-    def let_go(self, names: frozenset[Name]) -> None:
+    def let_go(self, names: Iterable[Name]) -> None:
+        for name in self._freed(names):
+            self._leases.pop(name, None)
+            self._updates[name] = Entry(name)
+
+    def give_back(self, names: Iterable[Name]) -> None:
+        """As `let_go`, for holders that have not done their work."""
+        for name in self._freed(names):
+            if lease := self._leases.pop(name, None):
+                self._updates[name] = lease.entry
+
+    def give_back_all(self) -> None:
+        self.give_back(list(self._holders.elements()))
+
+    def _freed(self, names: Iterable[Name]) -> Iterator[Name]:
+        """Takes a holder from each, and gives those that have none left."""
         for name in names:
             self._holders[name] -= 1
             if not self._holders[name]:
                 del self._holders[name]
-                self._done.append(name)
+                yield name
 
-    def complete_and_renew(self) -> None:
+    def due_updates(self) -> list[Entry]:
+        """The completions, the returns and the renewals. They stay due until `confirm` is called."""
         now = time.monotonic()
-        due = [lease for name, lease in self._leases.items() if lease.renew_at <= now and name in self._holders]
-        updates = [Entry(url, queue) for queue, url in self._done]
-        updates += [replace(lease.entry, date=int(time.time()) + self._seconds) for lease in due]
-        if updates:
-            self._frontier.update(updates)
-        for name in self._done:
-            del self._leases[name]
-        self._done = []
-        for lease in due:
-            lease.renew_at = self._next_renewal()
+        for name, lease in self._leases.items():
+            if lease.renew_at <= now:
+                self._updates[name] = lease.entry._replace(date=int(time.time()) + self.seconds)
+        return list(self._updates.values())
 
-    def give_back(self, names: list[Name]) -> None:
-        """If the call fails, the leases just run out."""
-        entries = [self._leases.pop(name).entry for name in names]
-        for name in names:
-            del self._holders[name]
-        if entries:
-            self._frontier.update(entries)
-
-    def give_back_all(self) -> None:
-        self.give_back(list(self._holders))
+    def confirm(self) -> None:
+        for name in self._updates.keys() & self._leases.keys():
+            self._leases[name].renew_at = self._next_renewal()
+        self._updates.clear()
 
     def _next_renewal(self) -> float:
-        return time.monotonic() + self._seconds / 3
+        return time.monotonic() + self.seconds / 3

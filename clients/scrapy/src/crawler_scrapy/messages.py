@@ -9,7 +9,12 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 Field = descriptor_pb2.FieldDescriptorProto
 
-PLAIN_TYPES = {"string": Field.TYPE_STRING, "uint32": Field.TYPE_UINT32, "uint64": Field.TYPE_UINT64}
+PLAIN_TYPES = {
+    "bool": Field.TYPE_BOOL,
+    "string": Field.TYPE_STRING,
+    "uint32": Field.TYPE_UINT32,
+    "uint64": Field.TYPE_UINT64,
+}
 
 # Each field's number, type and name. On the wire, a map is a list of entries, and an enum is a number.
 SCHEMA = {
@@ -22,12 +27,20 @@ SCHEMA = {
         (3, "repeated MetadataEntry", "metadata"),
         (4, "string", "crawlID"),
         (100, "uint64", "first_date"),
+        (101, "bool", "exact"),
     ],
+    "DiscoveredURLItem": [(1, "URLInfo", "info")],
     "KnownURLItem": [(1, "URLInfo", "info"), (2, "uint64", "refetchable_from_date")],
-    "URLItem": [(2, "KnownURLItem", "known")],
-    "DiscoveredBatch": [(2, "repeated URLInfo", "items")],
-    "BatchAck": [(2, "repeated uint32", "statuses")],
-    "GetParams": [(4, "uint32", "delay_requestable"), (6, "string", "crawlID"), (100, "uint32", "max_urls")],
+    "URLItem": [(1, "DiscoveredURLItem", "discovered"), (2, "KnownURLItem", "known")],
+    "LimitEntry": [(1, "string", "key"), (2, "uint32", "value")],
+    "GetParams": [
+        (4, "uint32", "delay_requestable"),
+        (6, "string", "crawlID"),
+        (100, "uint32", "max_urls"),
+        (101, "repeated LimitEntry", "max_urls_by_key"),
+    ],
+    "ExchangeRequest": [(1, "repeated URLItem", "items"), (2, "GetParams", "get")],
+    "ExchangeAnswer": [(1, "repeated uint32", "statuses"), (2, "repeated URLInfo", "leased")],
     "URLStatusRequest": [(1, "string", "url"), (2, "string", "key"), (3, "string", "crawlID")],
     "QueueWithinCrawlParams": [(2, "string", "crawlID")],
     "QueueDelayParams": [(2, "uint32", "delay_requestable"), (3, "string", "crawlID")],

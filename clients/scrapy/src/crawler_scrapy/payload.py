@@ -87,7 +87,9 @@ def decode(text: str, spider: Spider) -> Request:
 def vars_of(request: Request) -> dict[str, Any]:
     """The fields that its class adds to those of `Request`."""
     slots = [name for kind in type(request).__mro__ if kind is not Request for name in vars(kind).get("__slots__", ())]
-    return {**getattr(request, "__dict__", {}), **{name: getattr(request, name, None) for name in slots}}
+    # In some releases, the fields of `Request` are in the `__dict__` too.
+    added = getattr(request, "__dict__", {}).keys() - getattr(DEFAULT_REQUEST, "__dict__", {}).keys()
+    return {name: getattr(request, name, None) for name in [*slots, *added]}
 
 
 def method_name(method: Any, spider: Spider) -> str:

@@ -1,98 +1,76 @@
 """The scheduler.
 
-It gathers what the spider yields, and now and then makes an *exchange* with the frontier: it sends the new requests,
-then completes the requests that the engine is done with, and then leases more. The engine is done with a request only
-when all that its callback yielded has come here. So at any moment a request is still pending in the frontier, or all
-that it led to is.
+It gathers what the spider yields, and now and then makes an *exchange* with the frontier: it flushes the items, sends
+the new requests, completes the requests that the engine is done with, and leases more, in that order. The engine is
+done with a request only when all that its callback yielded has come here or passed the pipelines. So at any moment a
+request is still pending in the frontier, or all that it led to is safe.
 """
 
-import heapq
-import itertools
+import functools
 import logging
 import time
 from collections import Counter
-from dataclasses import dataclass, field, replace
 
-import grpc
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.core import scheduler
 from scrapy.crawler import Crawler
 from scrapy.utils.asyncio import create_looping_call
 
 from . import payload
+from .demand import POLL_SECONDS, Demand
 from .engine import Engine, is_one_off_command
-from .frontier import Entry, Frontier, Name
+from .feeds import Feeds
+from .frontier import Answer, Entry, Frontier, Name, Order
 from .leases import Leases
-from .names import Names, date_of, queue_of, tagged
+from .link import Link
+from .names import Names, Source, date_of
+from .opening import Candidate, Opening
+from .outbox import Outbox
+from .tasks import ReadyTasks, Task
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_ADDRESS = "127.0.0.1:7071"
 DEFAULT_LEASE_SECONDS = 15
 MAX_CRAWL_ID_BYTES = 255
-# How often the frontier is asked while it has nothing to give, or is away.
-POLL_SECONDS = 0.1
 # The longest time between two exchanges, which bounds what a kill repeats.
 EXCHANGE_SECONDS = 0.5
 REMINDER_SECONDS = 60
-MAX_UNSENT = 1000
+MAX_UNSENT = 2000
 MAX_WARNINGS = 5
-# Most links are a site's navigation. So many URLs are remembered, and those are not sent again.
-REMEMBERED_URLS = 50_000
-
-
-@dataclass(order=True)
-class Task:
-    """A request that waits for the engine, or is with it."""
-
-    negated_priority: int
-    number: int
-    request: Request = field(compare=False)
-    # `None` if the frontier could not store it.
-    entry: Entry | None = field(compare=False)
-    # The leases that cannot be completed before it is done.
-    holds: frozenset[Name] = field(compare=False)
-    children: Counter[str] = field(compare=False, default_factory=Counter)
 
 
 class Scheduler(scheduler.BaseScheduler):
     def __init__(self, crawler: Crawler) -> None:
         settings = crawler.settings
         assert crawler.stats and crawler.spider
+        self._crawler = crawler
         self._stats = crawler.stats
         self._spider = crawler.spider
         self._address: str = settings.get("CRAWLER_FRONTIER") or DEFAULT_ADDRESS
         self._crawl_id: str = settings.get("CRAWLER_CRAWL_ID") or crawler.spider.name
         if len(self._crawl_id.encode()) > MAX_CRAWL_ID_BYTES:
             raise ValueError(f"set CRAWLER_CRAWL_ID to a name of at most {MAX_CRAWL_ID_BYTES} bytes")
-        if settings.getpriority("DUPEFILTER_CLASS"):
-            logger.warning("DUPEFILTER_CLASS has no effect, since the frontier finds the duplicates")
-        self._lease_seconds = max(settings.getint("CRAWLER_LEASE", DEFAULT_LEASE_SECONDS), 3)
-        self._batch = 2 * max(settings.getint("CONCURRENT_REQUESTS"), 1)
-
-        self._engine = Engine(crawler)
         self._frontier = Frontier(self._address, self._crawl_id)
-        self._leases = Leases(self._frontier, self._lease_seconds)
-        self._names = Names(crawler)
+        self._link = Link(self._frontier, self._address)
         self._timer = create_looping_call(self._tick)
+        self._opening = Opening()
 
-        # On the way to the frontier. `_urgent` counts those that go before the ready ones.
-        self._remembered: set[str] = set()
-        self._unsent: list[tuple[Request, Entry]] = []
-        self._urgent = 0
-        self._unstorable_urls: set[str] = set()
+        # On the way to the frontier.
+        self._names = Names(crawler)
+        self._start = Source("start")
+        self._outbox = Outbox()
+        self._unstorable: set[Name] = set()
 
         # On the way from it.
-        self._ready: list[Task] = []
+        self._leases = Leases(max(settings.getint("CRAWLER_LEASE", DEFAULT_LEASE_SECONDS), 3))
+        self._held_back: list[Task] = []
         self._started: dict[Request, Task] = {}
-        self._numbers = itertools.count()
         self._unreadable: set[Name] = set()
 
-        self._has_lifted_delay = False
-        self._is_away = False
+        self._has_run_dry = False
         self._keeps_engine_waiting = False
         self._next_exchange = 0.0
-        self._next_poll = 0.0
         self._next_reminder = 0.0
 
     @classmethod
@@ -103,171 +81,134 @@ class Scheduler(scheduler.BaseScheduler):
     # What the engine calls.
 
     def open(self, spider: Spider) -> None:
+        self._engine = Engine(self._crawler, self._keeps_items)
+        self._link.check()
+        self._feeds = Feeds(self._crawler, [spider, *self._engine.pipelines])
+        self._ready = ReadyTasks(self._engine)
+        batch = 2 * (self._crawler.settings.getint("CONCURRENT_REQUESTS") or 100)
+        self._demand = Demand(self._ready, batch, self._leases.seconds)
         logger.info("Requests are kept in the crawl %r of the frontier at %s", self._crawl_id, self._address)
         self._timer.start(POLL_SECONDS, now=False)
 
     def close(self, reason: str) -> None:
         if self._timer.running:
             self._timer.stop()
-        try:
-            self._send()
+            self._end_finished_tasks()
             self._leases.give_back_all()
-        except grpc.RpcError:
-            logger.warning("The frontier is away, so the next run repeats this one's last requests")
+            if not self._link.attempt(lambda: self._send(None), is_last_chance=True):
+                logger.warning("The frontier is away, so the next run repeats this one's last requests")
         self._frontier.close()
         if reason == "finished" and not self._stats.get_value("scheduler/dequeued"):
             logger.info("The crawl %r was complete already. To crawl afresh, set CRAWLER_CRAWL_ID", self._crawl_id)
 
     def enqueue_request(self, request: Request) -> bool:
-        parent = self._started.get(self._engine.parent) if self._engine.parent else None
-        url = self._names.url_of(request, parent.entry if parent else None, parent.children if parent else Counter())
-        # A redirect's target may have been taken for its source, so only the frontier can tell.
-        if (url in self._remembered and "redirect_urls" not in request.meta) or url in self._unstorable_urls:
-            self._stats.inc_value("dupefilter/filtered")
-            return False
-        if len(self._remembered) >= REMEMBERED_URLS:
-            self._remembered.clear()
-        self._remembered.add(url)
-        try:
-            entry = Entry(url, queue_of(request), payload.encode(request, self._spider), date_of(request))
-        except payload.PayloadError as problem:
-            self._unstorable_urls.add(url)
-            self._keep_in_memory(request, parent, problem)
+        self._has_run_dry = False
+        origin = self._engine.take_origin(request)
+        parent = self._started.get(origin.parent) if origin else None
+        is_start_request = not origin and bool(request.meta.get("is_start_request"))
+        name = self._names.name_of(request, parent.source if parent else self._start if is_start_request else None)
+        if is_start_request:
+            self._opening.add_start_request(request, name)
+        if origin and parent and parent.step and not self._outbox.remembered(name):
+            parent.step.children.append(Candidate(request, name, parent.step.callbacks + origin.is_from_callback))
             return True
-        self._unsent.append((request, entry))
-        if self._ready and request.priority > -self._ready[0].negated_priority:
-            self._urgent += 1
-        if len(self._unsent) >= MAX_UNSENT:
-            self._exchange(wants_leases=False)
-        return True
+        is_first_met = self._store(request, name, parent)
+        if len(self._outbox) >= MAX_UNSENT:
+            self._exchange(None)
+        return is_first_met
 
     def next_request(self) -> Request | None:
-        if self._is_worth_asking():
-            self._exchange(wants_leases=True)
-        if not self._ready:
+        self._end_finished_tasks()
+        best = self._ready.best_slot()
+        if not self._opening.is_gathering():
+            held_back = Counter(task.name.queue for task in self._held_back)
+            order = self._demand.order(has_idle_slot=best is not None and best[1] == 0, held_back=held_back)
+            if order:
+                self._exchange(order)
+                best = self._ready.best_slot()
+        if not best:
             return None
-        task = heapq.heappop(self._ready)
+        task = self._ready.pop(best[0])
         self._started[task.request] = task
-        self._keeps_engine_waiting = False
+        self._keeps_engine_waiting = self._has_run_dry = False
         self._stats.inc_value("scheduler/dequeued")
         return task.request
 
     def has_pending_requests(self) -> bool:
-        self._keeps_engine_waiting = bool(self._ready or self._unsent) or self._is_away or self._frontier_has_more()
+        """The engine asks only once the start requests have ended."""
+        if self._opening.is_gathering():
+            self._opening.stop_gathering()
+            self._engine.wake()
+            return True
+        self._end_finished_tasks()
+        self._keeps_engine_waiting = bool(self._ready) or self._link.attempt(self._count_pending) != 0
+        self._has_run_dry = not self._keeps_engine_waiting
         return self._keeps_engine_waiting
 
     # Exchanges.
 
     def _tick(self) -> None:
-        if not self._ready and not self._engine.is_closing and self._is_worth_asking():
-            self._exchange(wants_leases=True)
-        elif time.monotonic() >= self._next_exchange:
-            self._exchange(wants_leases=False)
-        if (self._ready or self._keeps_engine_waiting) and not self._engine.is_closing:
+        if time.monotonic() >= self._next_exchange:
+            self._exchange(None)
+        # A spider that keeps itself open would get `spider_idle` each time.
+        if not self._has_run_dry:
             self._engine.wake()
 
-    def _is_worth_asking(self) -> bool:
-        if self._ready:
-            return self._urgent > 0
-        is_running_dry = len(self._engine.in_progress) <= self._batch // 4
-        return time.monotonic() >= self._next_poll or (bool(self._unsent) and is_running_dry)
-
-    def _frontier_has_more(self) -> bool:
+    def _count_pending(self) -> int:
         """What other processes have leased counts too, since it may lead to more."""
-        started = time.monotonic()
-        try:
-            self._send()
-            pending = self._frontier.pending() - len(self._unreadable)
-        except grpc.RpcError as error:
-            self._note_outage(error, started)
-            return True
-        if pending > 0 and self._keeps_engine_waiting and started >= self._next_reminder:
+        self._send(None)
+        pending = max(self._frontier.pending() - len(self._unreadable), 0)
+        if pending and self._keeps_engine_waiting and time.monotonic() >= self._next_reminder:
             logger.info("Waiting for %d requests that are leased, or whose queues are held back", pending)
-            self._next_reminder = started + REMINDER_SECONDS
-        return pending > 0
+            self._next_reminder = time.monotonic() + REMINDER_SECONDS
+        return pending
 
-    def _exchange(self, wants_leases: bool) -> None:
-        started = time.monotonic()
-        if self._is_away and started < self._next_poll:
+    def _exchange(self, order: Order | None) -> None:
+        self._end_finished_tasks()
+        answer = self._link.attempt(lambda: self._send(order))
+        if answer and order:
+            self._demand.note_answer(order, answer.leased)
+            self._take(answer.leased)
+
+    def _send(self, order: Order | None) -> Answer:
+        self._next_exchange = time.monotonic() + EXCHANGE_SECONDS
+        self._feeds.flush()
+        puts = self._outbox.puts() + [self._frontier.update(entry) for entry in self._leases.due_updates()]
+        answer = self._frontier.exchange(puts, order) if puts or order else Answer([], [])
+        self._leases.confirm()
+        for request, is_new in self._outbox.confirm(answer.are_new):
+            self._stats.inc_value("scheduler/enqueued" if is_new else "dupefilter/filtered")
+            if not is_new:
+                self._crawler.signals.send_catch_log(signals.request_dropped, request=request, spider=self._spider)
+        return answer
+
+    # From the spider to the frontier.
+
+    def _store(self, request: Request, name: Name, parent: Task | None) -> bool:
+        """False if this process has met the request before."""
+        put = self._outbox.remembered(name)
+        is_first_met = not put and name not in self._unstorable
+        if put:
+            self._outbox.add_again([(name, put)])
+        elif is_first_met:
+            try:
+                put = self._frontier.discovery(Entry(name, payload.encode(request, self._spider), date_of(request)))
+            except payload.PayloadError as problem:
+                self._keep_in_memory(request, name, parent, problem)
+            else:
+                self._outbox.add_first(name, put, request)
+                self._demand.note_new_request(name.queue, is_urgent=self._ready.would_overtake(request))
+        if put and parent:
+            parent.discoveries.append((name, put))
+        if not is_first_met:
+            self._stats.inc_value("dupefilter/filtered")
+        return is_first_met
+
+    def _keep_in_memory(self, request: Request, name: Name, parent: Task | None, problem: Exception) -> None:
+        self._unstorable.add(name)
+        if parent and parent.step and parent.step.is_repeat:
+            # The parent was completed, and that only after this.
             return
-        self._next_exchange = started + EXCHANGE_SECONDS
-        try:
-            if self._is_away:
-                self._frontier.probe()
-            self._send()
-            if wants_leases:
-                self._lease(max(self._batch - len(self._ready), min(self._urgent, self._batch), 1))
-        except grpc.RpcError as error:
-            self._note_outage(error, started)
-            return
-        if self._is_away:
-            logger.info("The frontier at %s is back", self._address)
-            self._is_away = False
-
-    def _note_outage(self, error: grpc.RpcError, started: float) -> None:
-        if not self._is_away:
-            logger.warning("Waiting for `crawler serve` at %s (CRAWLER_FRONTIER): %s", self._address, error.details())
-        self._is_away = True
-        # The downloads that are under way get at least half of the time.
-        now = time.monotonic()
-        self._next_poll = now + max(POLL_SECONDS, now - started)
-
-    def _send(self) -> None:
-        if not self._has_lifted_delay:
-            # Scrapy keeps its own pace.
-            self._frontier.lift_delay()
-            self._has_lifted_delay = True
-        if self._unsent:
-            self._send_new_requests()
-        for request in self._started.keys() - self._engine.in_progress:
-            self._leases.let_go(self._started.pop(request).holds)
-        self._leases.complete_and_renew()
-
-    def _send_new_requests(self) -> None:
-        answers = self._frontier.discover([entry for _, entry in self._unsent])
-        hidden_targets = []
-        for (request, entry), is_new in zip(self._unsent, answers, strict=True):
-            if not is_new and self._is_taken_for_its_source(request, entry):
-                hidden_targets.append(replace(entry, url=tagged(request, "redirect")))
-        new = sum(answers) + (sum(self._frontier.discover(hidden_targets)) if hidden_targets else 0)
-        self._stats.inc_value("scheduler/enqueued", new)
-        self._stats.inc_value("dupefilter/filtered", len(answers) - new)
-        self._unsent = []
-
-    def _is_taken_for_its_source(self, request: Request, entry: Entry) -> bool:
-        """A site may redirect from one spelling of a URL to another, as from `/a?utm_source=x` to `/a`."""
-        sources = request.meta.get("redirect_urls", [])
-        return bool(sources) and request.url not in sources and self._frontier.first_spelling(entry) in sources
-
-    def _lease(self, most: int) -> None:
-        entries = self._frontier.lease(most, self._lease_seconds)
-        self._urgent = 0
-        self._next_poll = time.monotonic() + (0 if len(entries) == most else POLL_SECONDS)
-        for entry in entries:
-            # A server that was started again has forgotten its leases.
-            if entry.name not in self._leases and entry.name not in self._unreadable:
-                self._take(entry)
-        if len(self._ready) > 2 * self._batch:
-            self._give_back_overtaken()
-
-    # Tasks.
-
-    def _add_task(self, request: Request, entry: Entry | None, holds: frozenset[Name]) -> None:
-        self._leases.hold(holds)
-        heapq.heappush(self._ready, Task(-request.priority, next(self._numbers), request, entry, holds))
-
-    def _take(self, entry: Entry) -> None:
-        try:
-            # Another program may have put a bare URL.
-            request = payload.decode(entry.payload, self._spider) if entry.payload else Request(entry.url)
-        except (payload.PayloadError, ValueError) as problem:
-            logger.error("The request for %r cannot be read, and stays in the frontier: %s", entry.url, problem)
-            self._unreadable.add(entry.name)
-            return
-        self._leases.add(replace(entry, date=date_of(request)))
-        self._add_task(request, entry, frozenset([entry.name]))
-
-    def _keep_in_memory(self, request: Request, parent: Task | None, problem: Exception) -> None:
         self._stats.inc_value("scheduler/unserializable")
         if self._stats.get_value("scheduler/unserializable") <= MAX_WARNINGS:
             logger.warning(
@@ -276,13 +217,86 @@ class Scheduler(scheduler.BaseScheduler):
                 request,
                 problem,
             )
-        # A redirect or a retry comes from one of the requests that are with the engine.
-        sources = [parent] if parent else self._started.values()
-        self._add_task(request, None, frozenset(name for task in sources for name in task.holds))
+        is_start_request = not parent and request.meta.get("is_start_request")
+        if is_start_request and (steps := self._opening.admit([Candidate(request, name, callbacks=0)])):
+            self._add_steps(steps, None)
+            return
+        # One that has no parent comes from a pipeline or a signal, on behalf of one of the requests with the engine.
+        parents = [parent] if parent else self._started.values()
+        self._add_task(
+            Task(request, name, frozenset(name for task in parents for name in task.holds), Source(name.url))
+        )
 
-    def _give_back_overtaken(self) -> None:
-        """Requests that higher priorities keep overtaking would otherwise pile up here."""
-        self._ready.sort()
-        rest = self._ready[self._batch :]
-        self._ready[self._batch :] = [task for task in rest if not task.entry]
-        self._leases.give_back([task.entry.name for task in rest if task.entry])
+    def _end_finished_tasks(self) -> None:
+        for request in self._started.keys() - self._engine.in_progress:
+            task = self._started.pop(request)
+            if task.step:
+                steps = self._opening.end_step(task.step)
+                self._add_steps(steps, task)
+                for child in task.step.children:
+                    if child not in steps:
+                        self._store(child.request, child.name, task)
+            self._outbox.add_again(task.discoveries)
+            self._leases.let_go(task.holds)
+
+    # From the frontier to the engine.
+
+    def _take(self, leased: list[Entry]) -> None:
+        if leased and not self._opening.has_begun:
+            self._add_steps(self._opening.begin(), None)
+        for entry in leased:
+            if entry.name not in self._unreadable and (request := self._request_of(entry)):
+                # It may be a step, and a server that was started again has forgotten its leases.
+                if entry.name not in self._leases:
+                    self._add_task(Task(request, entry.name, frozenset([entry.name]), Source(entry.name.url), True))
+                self._leases.add(entry._replace(date=date_of(request)))
+        batch = self._demand.batch
+        if max(self._ready.count_by_queue.values(), default=0) > 2 * batch:
+            # Requests that higher priorities keep overtaking would otherwise pile up here.
+            overtaken = self._ready.take_out(lambda task, place: task.is_leased and place >= batch)
+            self._leases.give_back(task.name for task in overtaken)
+
+    def _request_of(self, entry: Entry) -> Request | None:
+        try:
+            # Another program may have put a bare URL.
+            return payload.decode(entry.payload, self._spider) if entry.payload else Request(entry.name.url)
+        except (payload.PayloadError, ValueError) as problem:
+            logger.error("The request for %r cannot be read, and stays in the frontier: %s", entry.name.url, problem)
+            self._unreadable.add(entry.name)
+            return None
+
+    def _add_task(self, task: Task) -> None:
+        self._leases.hold(task.holds)
+        if task.is_leased and self._opening.holds_back(task.name.queue):
+            self._held_back.append(task)
+        else:
+            self._ready.add(task)
+
+    # The opening.
+
+    def _add_steps(self, candidates: list[Candidate], parent: Task | None) -> None:
+        for number, candidate in enumerate(candidates):
+            request, name, _ = candidate
+            parent_step = parent.step if parent else None
+            # A form or a redirect may have a new token each time, and with that a new name.
+            has_steady_name = request.method == "GET" and "redirect_urls" not in request.meta
+            is_repeat = bool(self._link.attempt(functools.partial(self._frontier.is_completed, name)))
+            is_repeat |= not has_steady_name and parent_step is not None and parent_step.is_repeat
+            source = Source(
+                name.url if has_steady_name else f"{(parent.source if parent else self._start).label} {number}"
+            )
+            holds = (parent.holds if parent else frozenset()) | {name}
+            step = self._opening.add_step(candidate, parent_step, is_repeat)
+            self._add_task(Task(request, name, holds, source, step=step))
+        self._release_held_back({candidate.name for candidate in candidates})
+
+    def _release_held_back(self, new_steps: set[Name]) -> None:
+        tasks, self._held_back = self._held_back, []
+        for task in tasks:
+            if task.name not in new_steps:
+                self._add_task(task)
+            self._leases.let_go(task.holds)
+
+    def _keeps_items(self, request: Request) -> bool:
+        task = self._started.get(request)
+        return not (task and task.step and task.step.is_repeat)
