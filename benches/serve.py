@@ -214,10 +214,12 @@ def reschedule(binary):
     with tempfile.TemporaryDirectory() as folder:
         with serving(binary, folder) as (_, address):
             send(pb, address, [encoded(pb, links) for links in all_links])
-            at_first = bytes_in(folder)
-        print(
-            f"at first: {at_first >> 20} MiB, and a restart after kill -9 in {seconds_to_restart(binary, folder):.2f} s"
-        )
+        restart = seconds_to_restart(binary, folder)
+        with serving(binary, folder):
+            # By then the journal has gone, so this is the least that they take.
+            time.sleep(5)
+        at_first = bytes_in(folder)
+        print(f"at first: {at_first >> 20} MiB, and a restart after kill -9 in {restart:.2f} s")
 
         peak = 0
         with serving(binary, folder) as (process, address):

@@ -4,6 +4,7 @@ Scrapy has no signal for the end of a request, none that tells which request has
 the engine.
 """
 
+import math
 import operator
 import sys
 from collections import Counter
@@ -25,6 +26,8 @@ NEEDED_PARTS = [
     "downloader.slots",
     "scraper.handle_spider_output_async",
 ]
+# A slot with a delay is given the requests that it starts within this time. The engine asks for more at least as often.
+LOOKAHEAD_SECONDS = 0.2
 ONE_OFF_COMMANDS = {"check", "fetch", "parse", "shell", "view"}
 
 
@@ -117,9 +120,13 @@ class Engine:
         downloader = self._engine.downloader
         return Counter(map(downloader.get_slot_key, downloader.active))
 
-    def concurrency_of(self, slot: str) -> int:
+    def most_downloads_of(self, slot: str) -> int:
+        """More would only wait in the downloader, and take the places of other slots' requests."""
         known = self._engine.downloader.slots.get(slot)
-        return max(known.concurrency if known else self._concurrency_per_slot, 1)
+        if not known:
+            return max(self._concurrency_per_slot, 1)
+        starting_soon = math.ceil(LOOKAHEAD_SECONDS / known.delay) if known.delay else known.concurrency
+        return int(min(known.concurrency, len(known.transferring) + starting_soon))
 
     def wake(self) -> None:
         self._engine._slot.nextcall.schedule()

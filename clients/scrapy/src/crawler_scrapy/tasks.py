@@ -54,13 +54,13 @@ class ReadyTasks:
         self.count_by_queue[task.name.queue] += 1
 
     def best_slot(self) -> tuple[str, int] | None:
-        """The slot that goes next, and its downloads. A slot that has all the downloads it may have must wait, or its
-        requests would take the places of other slots' in the downloader."""
+        """The slot that goes next, and its downloads."""
         if not self._heaps:
             return None
         downloads = self._engine.downloads_by_slot()
-        free = [slot for slot in self._heaps if downloads[slot] < self._engine.concurrency_of(slot)]
-        best = min(free, key=downloads.__getitem__, default=None)
+        free = [slot for slot in self._heaps if downloads[slot] < self._engine.most_downloads_of(slot)]
+        # A tie goes to the one that was served last. A slow one would keep the place for long.
+        best = min(reversed(free), key=downloads.__getitem__, default=None)
         return None if best is None else (best, downloads[best])
 
     def pop(self, slot: str) -> Task:
