@@ -59,7 +59,7 @@ impl Turn<'_> {
         let mut outcomes = vec![PutOutcome::Stored; puts.len()];
         let mut accepted_puts = Vec::with_capacity(puts.len());
         for (index, put) in puts.iter().enumerate() {
-            match self.accept(put, index) {
+            match self.accept(put, index, accepted_puts.last()) {
                 Ok(accepted) => accepted_puts.push(accepted),
                 Err(rejection) => {
                     outcomes[index] = PutOutcome::Rejected(rejection);
@@ -106,7 +106,7 @@ impl Turn<'_> {
         Some(ItemId::new(self.queues.find(&queue.crawl, identity.queue_key(&queue.key))?, identity.fingerprint))
     }
 
-    fn accept<'a>(&mut self, put: &'a Put, index: usize) -> Result<Accepted<'a>, Rejection> {
+    fn accept<'a>(&mut self, put: &'a Put, index: usize, last: Option<&Accepted>) -> Result<Accepted<'a>, Rejection> {
         let identity = self.identify(&put.url, put.is_exact)?;
         let key = identity.queue_key(&put.queue.key);
         // Rejecting the end of a lease would have its URL leased again and again.
@@ -118,7 +118,15 @@ impl Turn<'_> {
         } else if metadata.is_none() && put.change.is_discovery() {
             return Err(Rejection::MetadataTooLong);
         }
-        let id = ItemId::new(self.find_or_add_queue(&put.queue.crawl, key), identity.fingerprint);
+        // A page's links mostly share a queue.
+        let is_alike = |last: &&Accepted| {
+            last.identity.queue_key(&last.put.queue.key) == key && last.put.queue.crawl == put.queue.crawl
+        };
+        let queue = match last.filter(is_alike) {
+            Some(last) => last.id.queue,
+            None => self.find_or_add_queue(&put.queue.crawl, key),
+        };
+        let id = ItemId::new(queue, identity.fingerprint);
         Ok(Accepted { put, index, id, identity, metadata })
     }
 

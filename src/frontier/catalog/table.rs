@@ -1,6 +1,7 @@
 //! What a catalog needs of a store: above all one table of rows, sorted by their keys.
 
 use std::any::Any;
+use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +24,22 @@ pub(crate) enum Space {
 }
 
 /// A space, a queue's number, and 16 bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Key(#[serde(with = "serde_bytes")] pub [u8; Key::BYTES]);
+
+/// The order of the bytes. Numbers are compared in place, where bytes would take a call that slows a put by a tenth.
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let start = |key: &Self| u64::from_be_bytes(std::array::from_fn(|at| key.0[at]));
+        start(self).cmp(&start(other)).then_with(|| self.rest().cmp(&other.rest()))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl Key {
     pub const BYTES: usize = 21;
