@@ -24,6 +24,8 @@ class Handler(BaseHTTPRequestHandler):
         session = self.headers["Cookie"]
         if self.path != "/login":
             self.answer(200, body)
+        elif self.server.is_login_down:
+            self.answer(503, "")
         elif parse_qs(body) == {"token": [session], "password": ["secret"]}:
             self.server.logins.add(session)
             self.answer(302, "", Location=f"/welcome?code={uuid.uuid4()}")
@@ -79,6 +81,7 @@ class Site(ThreadingHTTPServer):
         self.latency = 0.02
         self.latencies = {}
         self.logins = set()
+        self.is_login_down = False
 
     def handle_error(self, *_):
         """A spider that is killed resets its connections."""

@@ -64,6 +64,38 @@ class LoginAndList(Login):
         yield {"url": response.url, "text": response.css("h1::text").get()}
 
 
+class LoginFirst(Login):
+    """Its start requests wait for the login, whose page it finds twice."""
+
+    async def start(self):
+        self.logged_in = asyncio.Event()
+        yield scrapy.Request(self.start_urls[0].replace("/login", "/home"), self.parse_home)
+        await self.logged_in.wait()
+
+    def parse_home(self, response):
+        yield from response.follow_all(["/login", "/login"])
+
+    def parse_private(self, response):
+        self.logged_in.set()
+        yield from super().parse_private(response)
+
+
+class Idle(scrapy.Spider):
+    name = "idle"
+
+    async def start(self):
+        self.numbers = list(range(20))
+        self.crawler.signals.connect(self.add_one, scrapy.signals.spider_idle)
+        yield scrapy.Request(self.start_urls[0])
+
+    def add_one(self):
+        if self.numbers:
+            self.crawler.engine.crawl(scrapy.Request(f"{self.start_urls[0]}/{self.numbers.pop()}"))
+
+    def parse(self, response):
+        yield {"url": response.url}
+
+
 class SlowPipeline:
     """As in Scrapy's manual, it writes to a file that it never flushes."""
 

@@ -130,6 +130,36 @@ def test_a_second_process_logs_in_before_it_takes_a_stored_request(folder, site)
     assert [json.loads(item)["text"] for item in take_items(folder)] == ["Secret"] * (PAGES + 1)
 
 
+def test_a_login_that_fails_after_a_restart_spends_no_stored_request(folder, site):
+    server = folder.serve()
+    Spider(folder, server, "LoginFirst", f"{site.url}/login", CLOSESPIDER_ITEMCOUNT=20).process.wait(120)
+    site.is_login_down = True
+    spider = Spider(folder, server, "LoginFirst", f"{site.url}/login")
+    spider.process.wait(120)
+    assert "Spider closed (login_failed)" in spider.log.read_text()
+    site.is_login_down = False
+    for _ in range(2):
+        Spider(folder, server, "LoginFirst", f"{site.url}/login").finish()
+    assert [json.loads(item)["text"] for item in take_items(folder)] == ["Secret"] * (PAGES + 1)
+
+
+def test_requests_that_are_added_one_by_one_when_idle_go_on_after_a_restart(folder, site):
+    server = folder.serve()
+    Spider(folder, server, "Idle", f"{site.url}/idle", CLOSESPIDER_ITEMCOUNT=8).process.wait(120)
+    Spider(folder, server, "Idle", f"{site.url}/idle").finish()
+    assert len(take_items(folder)) == 21
+
+
+def test_a_csv_feed_keeps_its_columns(folder, site):
+    (folder.folder / "items.csv").write_bytes(b"sale,url\r\n1,2\r\n")
+    url = f"{site.url}/one"
+    Spider(folder, folder.serve(), "Listed", url, FEEDS={"items.csv": {"format": "csv"}}).finish()
+    assert list(map(json.loads, take_items(folder, "items.csv"))) == [
+        {"sale": "1", "url": "2"},
+        {"sale": "", "url": url},
+    ]
+
+
 @pytest.mark.parametrize("name", ["Listed", "LoginAndList"])
 def test_a_long_list_of_unfiltered_requests_is_fetched_once(folder, site, name):
     server = folder.serve()

@@ -11,11 +11,14 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import PurePath
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import scrapy
 from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.utils.defer import deferred_from_coro
+from twisted.python.failure import Failure
 
 NEEDED_PARTS = [
     "_slot.inprogress",
@@ -54,6 +57,8 @@ class Engine:
         self._engine: Any = crawler.engine
         self._keeps_items = keeps_items
         self._origins = WeakKeyDictionary[Request, Origin]()
+        # The requests that got an error, and were not tried again.
+        self.failed = WeakSet[Request]()
         self._concurrency_per_slot = crawler.settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN")
         for part in NEEDED_PARTS:
             try:
@@ -72,9 +77,11 @@ class Engine:
         def note_origin(result: object, request: Request) -> object:
             if isinstance(result, Request):
                 self._origins[result] = Origin(request, is_from_callback=False)
+            elif isinstance(result, Failure) or (isinstance(result, Response) and result.status >= 400):
+                self.failed.add(request)
             return result
 
-        downloader.fetch = lambda request, *rest: fetch(request, *rest).addCallback(note_origin, request)
+        downloader.fetch = lambda request, *rest: fetch(request, *rest).addBoth(note_origin, request)
 
     def _watch_scraper(self, scraper: Any) -> None:
         handle_outputs = scraper.handle_spider_output_async
@@ -127,6 +134,9 @@ class Engine:
             return max(self._concurrency_per_slot, 1)
         starting_soon = math.ceil(LOOKAHEAD_SECONDS / known.delay) if known.delay else known.concurrency
         return int(min(known.concurrency, len(known.transferring) + starting_soon))
+
+    def close_spider(self, reason: str) -> None:
+        deferred_from_coro(self._engine.close_spider_async(reason=reason))
 
     def wake(self) -> None:
         self._engine._slot.nextcall.schedule()

@@ -1,6 +1,7 @@
 """Getting a spider's items into its files before their requests are completed."""
 
 import contextlib
+import csv
 import functools
 import io
 import json
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 from weakref import WeakSet
 
-from scrapy import Spider
+from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.exporters import CsvItemExporter, JsonLinesItemExporter
 from scrapy.extensions.feedexport import FeedExporter, FileFeedStorage, StdoutFeedStorage
@@ -34,7 +35,7 @@ class AppendedFeed(io.RawIOBase):
 
     def __init__(self, path: Path, is_csv: bool) -> None:
         self._path = path
-        self._is_csv = is_csv
+        self.is_csv = is_csv
         self._file = io.FileIO(path, "a+")
         self._unwritten: list[bytes] = []
         self._may_have_header = is_csv
@@ -44,6 +45,9 @@ class AppendedFeed(io.RawIOBase):
 
     def write(self, record: Any) -> int:
         self._unwritten.append(bytes(record))
+        if self._may_have_header:
+            # Another process is to find these columns.
+            self.flush()
         return len(record)
 
     def flush(self) -> None:
@@ -88,7 +92,7 @@ class AppendedFeed(io.RawIOBase):
             return
         start = self._start_of_last_record()
         last_record = self._read(start, size - start)
-        if not self._is_csv and is_json(last_record):
+        if not self.is_csv and is_json(last_record):
             self._file.write(b"\n")
             return
         aside = self._path.with_name(f"{self._path.name}.torn")
@@ -103,7 +107,7 @@ class AppendedFeed(io.RawIOBase):
         with self._path.open("rb", READ_BYTES) as lines:
             for line in lines:
                 position += len(line)
-                quotes += line.count(b'"') if self._is_csv else 0
+                quotes += line.count(b'"') if self.is_csv else 0
                 if line.endswith(b"\n") and quotes % 2 == 0:
                     start = position
         return start
@@ -132,7 +136,17 @@ class AppendedFeedStorage(FileFeedStorage):
             Path(self.path).parent.mkdir(parents=True, exist_ok=True)
         file = cast(IO[bytes], self._open_feed()) if self._can_append() else super().open(spider)
         self._feeds.open_files.add(file)
+        if isinstance(file, AppendedFeed) and file.is_csv and not self._options["fields"]:
+            self._options["fields"] = self._columns_in_file()
         return file
+
+    def _columns_in_file(self) -> list[str] | None:
+        """Scrapy would take them from this run's first item, which may lack some."""
+        arguments = self._options["item_export_kwargs"]
+        if not arguments.get("include_headers_line", True):
+            return None
+        with open(self.path, encoding=self._options["encoding"] or "utf-8", errors="replace", newline="") as lines:
+            return next(csv.reader(lines, delimiter=arguments.get("delimiter", ",")), None)
 
     def _can_append(self) -> bool:
         is_pipe_or_device = os.path.exists(self.path) and not os.path.isfile(self.path)
@@ -155,6 +169,7 @@ class Feeds:
     def __init__(self, crawler: Crawler, writers: Iterable[object]) -> None:
         """`writers` may keep files open to which they write items, as pipelines often do."""
         self._writers = list(writers)
+        crawler.signals.connect(self._warn_of_emptied_files, signals.engine_started)
         self.open_files = WeakSet[IO[bytes]]()
         exporter = crawler.get_extension(FeedExporter)
         if not exporter:
@@ -177,6 +192,14 @@ class Feeds:
         for scheme, storage in exporter.storages.items():
             if storage is FileFeedStorage:
                 exporter.storages[scheme] = cast(Any, functools.partial(AppendedFeedStorage, feeds=self))
+
+    def _warn_of_emptied_files(self) -> None:
+        for writer in self._writers:
+            for file in files_of(writer):
+                name = getattr(file, "name", None)
+                if "w" in str(getattr(file, "mode", "")) and isinstance(name, str) and os.path.isfile(name):
+                    message = "%s opens %s with the mode 'w', so the next run empties it. Use the mode 'a'"
+                    logger.warning(message, type(writer).__name__, name)
 
     def has_exporter(self, options: dict[str, Any], kind: type) -> bool:
         return issubclass(self._exporters[options["format"]], kind)

@@ -60,6 +60,10 @@ class Answer(NamedTuple):
     leased: list[Entry]
 
 
+def payload_of(info: Any) -> str:
+    return "".join(text for it in info.metadata if it.key == METADATA_KEY for text in it.value.values)
+
+
 def in_messages(puts: Sequence[Put]) -> Iterator[tuple[bytes, bool]]:
     """Gives at least one message, each with whether it is the last."""
     message = bytearray()
@@ -114,19 +118,19 @@ class Frontier:
             reply = self._call("Exchange", message, "ExchangeAnswer")
             answer.are_new.extend(status == OK for status in reply.statuses)
             for info in reply.leased:
-                payload = "".join(text for it in info.metadata if it.key == METADATA_KEY for text in it.value.values)
-                answer.leased.append(Entry(Name(info.key, info.url, info.exact), payload))
+                answer.leased.append(Entry(Name(info.key, info.url, info.exact), payload_of(info)))
         return answer
 
-    def is_completed(self, name: Name) -> bool:
+    def find(self, name: Name) -> Entry | None:
         request = CLASSES["URLStatusRequest"](url=name.url, key=name.queue, crawlID=self._crawl_id)
         try:
             known = self._call("GetURLStatus", request.SerializeToString(), "URLItem").known
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.NOT_FOUND:
-                return False
+                return None
             raise
-        return bool(known.info.url == name.url and known.refetchable_from_date == 0)
+        # Otherwise the server has answered for another spelling.
+        return Entry(name, payload_of(known.info), known.refetchable_from_date) if known.info.url == name.url else None
 
     def pending(self) -> int:
         params = CLASSES["QueueWithinCrawlParams"](crawlID=self._crawl_id)

@@ -27,6 +27,8 @@ class Leases:
         self._leases: dict[Name, Lease] = {}
         # What the frontier has yet to be told.
         self._updates: dict[Name, Entry] = {}
+        # What some entries are to keep once they are completed.
+        self.notes: dict[Name, str] = {}
 
     def __contains__(self, name: Name) -> bool:
         return name in self._holders or name in self._updates
@@ -44,7 +46,7 @@ class Leases:
     def let_go(self, names: Iterable[Name]) -> None:
         for name in self._freed(names):
             self._leases.pop(name, None)
-            self._updates[name] = Entry(name)
+            self._updates[name] = Entry(name, self.notes.get(name, ""))
 
     def give_back(self, names: Iterable[Name]) -> None:
         """As `let_go`, for holders that have not done their work."""

@@ -24,7 +24,7 @@ from .frontier import Answer, Entry, Frontier, Name, Order
 from .leases import Leases
 from .link import Link
 from .names import Names, Source, date_of
-from .opening import Candidate, Opening
+from .opening import LED_TO_FORM, Candidate, Opening, Step, has_steady_name
 from .outbox import Outbox
 from .tasks import ReadyTasks, Task
 
@@ -68,6 +68,8 @@ class Scheduler(scheduler.BaseScheduler):
         self._started: dict[Request, Task] = {}
         self._unreadable: set[Name] = set()
 
+        self._has_met_new = False
+        self._has_seen_pending = False
         self._has_run_dry = False
         self._keeps_engine_waiting = False
         self._next_exchange = 0.0
@@ -98,7 +100,7 @@ class Scheduler(scheduler.BaseScheduler):
             if not self._link.attempt(lambda: self._send(None), is_last_chance=True):
                 logger.warning("The frontier is away, so the next run repeats this one's last requests")
         self._frontier.close()
-        if reason == "finished" and not self._stats.get_value("scheduler/dequeued"):
+        if reason == "finished" and not self._has_seen_pending and not self._stats.get_value("scheduler/dequeued"):
             logger.info("The crawl %r was complete already. To crawl afresh, set CRAWLER_CRAWL_ID", self._crawl_id)
 
     def enqueue_request(self, request: Request) -> bool:
@@ -121,6 +123,10 @@ class Scheduler(scheduler.BaseScheduler):
         self._end_finished_tasks()
         best = self._ready.best_slot()
         if not self._opening.is_gathering():
+            if not self._opening.has_begun and not self._opening.has_start_ended:
+                # `start` may be waiting for its own login.
+                self._add_steps(self._opening.begin(), None)
+                best = self._ready.best_slot()
             held_back = Counter(task.name.queue for task in self._held_back)
             order = self._demand.order(has_idle_slot=best is not None and best[1] == 0, held_back=held_back)
             if order:
@@ -136,12 +142,17 @@ class Scheduler(scheduler.BaseScheduler):
 
     def has_pending_requests(self) -> bool:
         """The engine asks only once the start requests have ended."""
-        if self._opening.is_gathering():
-            self._opening.stop_gathering()
+        if not self._opening.has_start_ended:
+            self._opening.note_end_of_start()
             self._engine.wake()
             return True
         self._end_finished_tasks()
-        self._keeps_engine_waiting = bool(self._ready) or self._link.attempt(self._count_pending) != 0
+        # A request from `spider_idle` may have been done by an earlier run. That signal must then come again.
+        has_met_new, self._has_met_new = self._has_met_new, False
+        has_more = bool(self._ready) or self._link.attempt(self._count_pending) != 0
+        self._keeps_engine_waiting = has_more or has_met_new
+        if has_met_new:
+            self._engine.wake()
         self._has_run_dry = not self._keeps_engine_waiting
         return self._keeps_engine_waiting
 
@@ -158,6 +169,7 @@ class Scheduler(scheduler.BaseScheduler):
         """What other processes have leased counts too, since it may lead to more."""
         self._send(None)
         pending = max(self._frontier.pending() - len(self._unreadable), 0)
+        self._has_seen_pending |= pending > 0
         if pending and self._keeps_engine_waiting and time.monotonic() >= self._next_reminder:
             logger.info("Waiting for %d requests that are leased, or whose queues are held back", pending)
             self._next_reminder = time.monotonic() + REMINDER_SECONDS
@@ -197,6 +209,7 @@ class Scheduler(scheduler.BaseScheduler):
                 self._keep_in_memory(request, name, parent, problem)
             else:
                 self._outbox.add_first(name, put, request)
+                self._has_met_new = True
                 self._demand.note_new_request(name.queue, is_urgent=self._ready.would_overtake(request))
         if put and parent:
             parent.discoveries.append((name, put))
@@ -230,12 +243,11 @@ class Scheduler(scheduler.BaseScheduler):
     def _end_finished_tasks(self) -> None:
         for request in self._started.keys() - self._engine.in_progress:
             task = self._started.pop(request)
+            if task.step and task.step.is_needed and request in self._engine.failed and not task.step.children:
+                self._stop_for_failed_login(request)
+                continue
             if task.step:
-                steps = self._opening.end_step(task.step)
-                self._add_steps(steps, task)
-                for child in task.step.children:
-                    if child not in steps:
-                        self._store(child.request, child.name, task)
+                self._end_step(task, task.step)
             self._outbox.add_again(task.discoveries)
             self._leases.let_go(task.holds)
 
@@ -277,18 +289,36 @@ class Scheduler(scheduler.BaseScheduler):
     def _add_steps(self, candidates: list[Candidate], parent: Task | None) -> None:
         for number, candidate in enumerate(candidates):
             request, name, _ = candidate
-            parent_step = parent.step if parent else None
-            # A form or a redirect may have a new token each time, and with that a new name.
-            has_steady_name = request.method == "GET" and "redirect_urls" not in request.meta
-            is_repeat = bool(self._link.attempt(functools.partial(self._frontier.is_completed, name)))
-            is_repeat |= not has_steady_name and parent_step is not None and parent_step.is_repeat
-            source = Source(
-                name.url if has_steady_name else f"{(parent.source if parent else self._start).label} {number}"
+            stored = self._link.attempt(functools.partial(self._frontier.find, name))
+            step = self._opening.add_step(candidate, parent.step if parent else None, stored)
+            if step.is_repeat:
+                logger.info("Making %s again, since it may log this process in", request)
+            if step.is_needed:
+                self._leases.notes[name] = LED_TO_FORM
+            label = (
+                name.url if has_steady_name(request) else f"{(parent.source if parent else self._start).label} {number}"
             )
             holds = (parent.holds if parent else frozenset()) | {name}
-            step = self._opening.add_step(candidate, parent_step, is_repeat)
-            self._add_task(Task(request, name, holds, source, step=step))
+            self._add_task(Task(request, name, holds, Source(label), step=step))
         self._release_held_back({candidate.name for candidate in candidates})
+
+    def _end_step(self, task: Task, step: Step) -> None:
+        if task.request.method != "GET" and task.request not in self._engine.failed:
+            self._leases.notes.update(dict.fromkeys(task.holds, LED_TO_FORM))
+        steps = self._opening.end_step(step)
+        self._add_steps(steps, task)
+        for child in step.children:
+            if child not in steps:
+                self._store(child.request, child.name, task)
+
+    def _stop_for_failed_login(self, request: Request) -> None:
+        """The step never ends, so the stored requests go on waiting for it."""
+        logger.error(
+            "%s has failed, and earlier it led to a login or another form. The spider stops, so that no stored "
+            "request is spent without that. Run it again later, or give that request meta={'crawler_opening': False}",
+            request,
+        )
+        self._engine.close_spider("login_failed")
 
     def _release_held_back(self, new_steps: set[Name]) -> None:
         tasks, self._held_back = self._held_back, []
