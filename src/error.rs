@@ -97,6 +97,14 @@ pub enum Error {
     /// The Redis of a [catalog](crate::catalog) has no room for more URLs. Nothing was stored, and other calls still work.
     #[error("Redis is full, so nothing was stored; delete a crawl, a queue or old URLs, or raise its maxmemory")]
     CatalogFull,
+    /// An export needs what the crawl has not kept.
+    #[error("the crawl was made without {flag}; to fetch its pages again with that, run `{command}`")]
+    NotKept {
+        /// The setting that keeps it.
+        flag: &'static str,
+        /// The command that fills it in.
+        command: String,
+    },
     /// A lease is void, and its URL will be leased again.
     #[error(
         "the lease of {0} was lost to another worker, or is another frontier's; call the frontier more often, or raise `lease`"

@@ -1,11 +1,13 @@
 //! `crawler explain`, `crawler export` and `crawler report`.
 
+use std::convert::Infallible;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::SystemTime;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
+use indicatif::HumanCount;
 use serde_json::Value;
 
 use super::Failure;
@@ -17,8 +19,9 @@ use crate::frontier::Time;
 use crate::frontier::view::VisitError;
 use crate::inspect::explain;
 use crate::inspect::explanation::{Explanation, Fate};
-use crate::inspect::export::{self, List};
+use crate::inspect::export::{self, Choices, List};
 use crate::inspect::figures::{counted, inert};
+use crate::inspect::files::{Exported, FileExport};
 use crate::inspect::{self, Format, Overview, Table};
 use crate::policy::Band;
 
@@ -51,6 +54,21 @@ pub(super) struct ExportArgs {
     /// For changes: list all since this time, such as 2026-03-01T08:00:00Z, or since this long ago, such as 12h
     #[arg(long, value_name = "TIME", value_parser = moment)]
     since: Option<SystemTime>,
+    /// For changes: show how each page's text and fields differ from before
+    #[arg(long)]
+    diff: bool,
+    /// For pages, failed and items: only these columns, such as url,title
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = |name: &str| Ok::<_, Infallible>(name.trim().to_owned()))]
+    fields: Vec<String>,
+    /// For files: the folder to write them to
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
+    /// For files: write each page's text, and not its archived body
+    #[arg(long)]
+    markdown: bool,
+    /// For files: only URLs that match this regular expression
+    #[arg(long, value_name = "REGEX")]
+    include: Vec<String>,
     /// Exit with 1 if the list is not empty, as a check for broken links should
     #[arg(long)]
     fail: bool,
@@ -80,12 +98,72 @@ pub(super) fn report(args: ReportArgs) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
+impl ExportArgs {
+    fn check_flags_fit_list(&self) -> Result<(), Failure> {
+        let flags: [(_, _, &[_]); _] = [
+            ("--since", self.since.is_some(), &[List::Changes]),
+            ("--diff", self.diff, &[List::Changes]),
+            ("--fields", !self.fields.is_empty(), &[List::Pages, List::Failed, List::Items]),
+            ("--to", self.to.is_some(), &[List::Files]),
+            ("--markdown", self.markdown, &[List::Files]),
+            ("--include", !self.include.is_empty(), &[List::Files]),
+        ];
+        let Some((flag, _, lists)) =
+            flags.into_iter().find(|(_, is_given, lists)| *is_given && !lists.contains(&self.list))
+        else {
+            return Ok(());
+        };
+        let names: Vec<_> = lists
+            .iter()
+            .filter_map(ValueEnum::to_possible_value)
+            .map(|list| format!("`crawler export {}`", list.get_name()))
+            .collect();
+        Err(Failure::Usage(format!("{flag} is only for {}", names.join(" and "))))
+    }
+}
+
+fn export_files(args: &ExportArgs, folder: &Path) -> Result<ExitCode, Failure> {
+    let location = args.source.location()?;
+    let export = FileExport { folder, is_markdown: args.markdown, include: &args.include };
+    let Exported { written, unchanged, not_kept, cut, unreadable } = export.run(&location)?;
+    inform(format_args!(
+        "Wrote {} to {}, and left {} unchanged.",
+        counted(written, "file"),
+        folder.display(),
+        HumanCount(unchanged)
+    ));
+    let resume = format!("crawler resume{}", inspect::flags_for(&location));
+    if not_kept > 0 {
+        let flag = if args.markdown { "--text" } else { "--warc" };
+        tracing::warn!(
+            "left out {} from runs without {flag}; to get those, run `{resume} {flag}`",
+            counted(not_kept, "page")
+        );
+    }
+    if cut > 0 {
+        tracing::warn!(
+            "left out {} that did not come whole; run `{resume}` with a higher --max-body",
+            counted(cut, "file")
+        );
+    }
+    if unreadable > 0 {
+        return Err(Failure::Input(format!(
+            "left out {} whose WARC files are missing or damaged; put those back",
+            counted(unreadable, "page")
+        )));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 pub(super) fn export(args: ExportArgs) -> Result<ExitCode, Failure> {
-    if args.since.is_some() && args.list != List::Changes {
-        return Err(Failure::Usage("--since is only for `crawler export changes`".into()));
+    args.check_flags_fit_list()?;
+    if let Some(folder) = &args.to {
+        return export_files(&args, folder);
     }
     let mut table = Table::new(io::stdout().lock(), args.format);
-    let exported = export::export(&args.source.location()?, args.list, args.since.map(Time::from_system), &mut table);
+    let choices =
+        Choices { since: args.since.map(Time::from_system), shows_differences: args.diff, fields: &args.fields };
+    let exported = export::export(&args.source.location()?, args.list, choices, &mut table);
     let has_failed = args.fail && table.rows > 0;
     let written = match exported {
         Err(VisitError::Read(error)) => {

@@ -287,12 +287,15 @@ pub(super) struct RunArgs {
     /// Print a line for each request: its status, the time until that came, and its URL
     #[arg(short, long, help_heading = "Output")]
     verbose: bool,
-    /// Add a field to each record: NAME=CSS for text, NAME=CSS@attribute, NAME[]=CSS for every match
+    /// Add a field to each record: NAME=CSS for text, NAME=CSS@attribute, NAME[]=CSS for every match, NAME.COLUMN=CSS within each
     #[arg(long, value_name = "NAME=CSS", help_heading = "Output")]
     extract: Vec<String>,
     /// Add each page's main content to its record, as Markdown
     #[arg(long, help_heading = "Output")]
     text: bool,
+    /// As --text, without images and the targets of links
+    #[arg(long, help_heading = "Output")]
+    plain_text: bool,
     /// Keep the link graph, for `export links`, and so that `export broken` has every page that links to a URL
     #[arg(long, help_heading = "Output")]
     links: bool,
@@ -379,6 +382,7 @@ impl RunArgs {
             learn: self.learn.0,
             content: self.content.filter(|selector| !selector.is_empty()),
             text: self.text,
+            plain_text: self.plain_text,
             refresh: self.refresh,
             refresh_min: self.refresh_min,
             refresh_max: self.refresh_max,

@@ -9,7 +9,7 @@ use super::stats;
 use super::terminal::{inform, say};
 use crate::crawl::{AskedAgain, LeftHost};
 use crate::inspect::Cause;
-use crate::inspect::figures::{counted, findings_in_words, loss_in_words, percent};
+use crate::inspect::figures::{counted, findings_in_words, inert, loss_in_words, percent};
 use crate::output::PAGES_FILE;
 use crate::{End, Refresh, Settings, Stats, Summary};
 
@@ -63,6 +63,7 @@ pub(super) fn print(summary: &Summary, settings: &Settings, elapsed: Duration, c
     }
     print_yield(&summary.stats);
     print_problems(summary, settings);
+    print_likely_mistakes(summary);
     if summary.was_turned_away() {
         print_hosts_turning_away(summary, commands);
     } else {
@@ -126,6 +127,20 @@ fn print_problems(Summary { stats, leftovers, end, .. }: &Summary, settings: &Se
     }
     if stats.filter.expected_wrongly_skipped >= NOTABLE_LOSS {
         inform(format_args!("Of new URLs, {}; lower --error-rate.", loss_in_words(&stats.filter)));
+    }
+}
+
+/// Settings that have probably not done what the user meant.
+fn print_likely_mistakes(Summary { stats, unmatched_selectors, .. }: &Summary) {
+    for flag in unmatched_selectors {
+        inform(format_args!("{} has matched nothing on any page of this run.", inert(flag)));
+    }
+    let left_out = stats.links.skipped.get("not_included").copied().unwrap_or(0);
+    if left_out > 0 && stats.links.new == 0 && stats.sitemaps.new == 0 {
+        inform("No link on the seeds matches --include, so the crawl has not got beyond them.");
+        inform(
+            "Include the pages on the way too. Or crawl without it, with --warc, and give it to `crawler export files`.",
+        );
     }
 }
 

@@ -160,10 +160,11 @@ impl Coordinator {
         let seed_problem = self.dispatcher.seed_problem().map(String::from);
         let pages_this_run = self.dispatcher.pages_finished();
         let findings = self.dispatcher.findings();
+        let unmatched_selectors = self.visitor.unmatched_selectors();
         let stats = self.dispatcher.close()?;
         match seed_problem {
             Some(problem) if end == End::Drained => Err(Error::NoSeedReached(problem)),
-            _ => Ok(Summary { end, stats, pages_this_run, findings, leftovers }),
+            _ => Ok(Summary { end, stats, pages_this_run, findings, leftovers, unmatched_selectors }),
         }
     }
 

@@ -73,6 +73,8 @@ pub struct Summary {
     /// What this run has found by refreshing.
     pub(crate) findings: RefreshStats,
     pub(crate) leftovers: Leftovers,
+    /// The settings whose selectors have matched nothing in this run, as they would be typed.
+    pub(crate) unmatched_selectors: Vec<String>,
 }
 
 impl Summary {

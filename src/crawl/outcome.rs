@@ -15,6 +15,7 @@ use crate::normalize::Fingerprint;
 use crate::output::{Attachments, Page};
 use crate::policy::{OutsideHost, SeedCount};
 use crate::refresh::{Claim, Owed, PageFacts, TextHash, Version};
+use crate::settings::Hashing;
 use crate::stats::Via;
 
 pub(super) struct Outcome {
@@ -32,6 +33,9 @@ pub(super) struct Outcome {
     pub has_portions: bool,
     /// The hash of that text, or of a feed.
     pub text: Option<Fingerprint>,
+    /// These two are for comparing it with its last visit.
+    pub text_by_version_2: Option<TextHash>,
+    pub fields: Option<TextHash>,
     /// What its `No-Vary-Search` header says.
     pub declared: Option<Rule>,
     /// Those by which later pages and runs can find it, besides the labels of learning.
@@ -71,10 +75,11 @@ pub(super) struct LeftOut {
     pub may_lead_to_sitemaps: bool,
 }
 
-/// Roughly the memory of a field, which is a text or a list of texts.
+/// Roughly the memory of a field, which is a text, or a list of texts or of items.
 fn bytes_of(field: &Value) -> usize {
     match field {
         Value::Array(texts) => texts.iter().map(bytes_of).sum(),
+        Value::Object(item) => item.iter().map(|(name, cell)| size_of::<Value>() + name.len() + bytes_of(cell)).sum(),
         _ => size_of::<Value>() + field.as_str().map_or(0, str::len),
     }
 }
@@ -90,6 +95,8 @@ impl Outcome {
             words: None,
             has_portions: false,
             text: None,
+            text_by_version_2: None,
+            fields: None,
             declared: None,
             labels: Vec::new(),
             validators: Validators::default(),
@@ -133,7 +140,11 @@ impl Outcome {
             return Version::FAILED;
         }
         let is_blank = self.page.bytes == 0 || self.visible.is_some_and(|visible| visible.is_blank);
-        Version::of(&self.page, self.text.map(|text| TextHash::new(text, selector))).blank_if(is_blank)
+        let mut version =
+            Version::of(&self.page, self.text.map(|text| TextHash::new(text, selector, Hashing::Version3)));
+        version.text_by_version_2 = self.text_by_version_2;
+        version.fields = self.fields;
+        version.blank_if(is_blank)
     }
 
     /// `None` if the visit has failed, and so has taken nothing.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use encoding_rs::UTF_8;
 use reqwest::header::HeaderName;
+use scraper::ElementRef;
 use serde_json::Value;
 
 use super::acting_links::acting_links;
@@ -17,14 +18,16 @@ use super::{bot_check, paging};
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
 use crate::extract::{
-    LinkKind, Markup, RobotsDirectives, Selectors, Source, Visible, Wanted, Words, css, hash_of_feed, may_name_assets,
+    LinkKind, Markup, RobotsDirectives, Selectors, Source, Tree, Visible, Wanted, Words, css, hash_of_feed,
+    may_name_assets,
 };
 use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, Validators, decode, is_gzip};
 use crate::frontier::{Ticket, Time};
 use crate::learn::Rule;
 use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver};
 use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
-use crate::refresh::{Claim, Owed};
+use crate::refresh::{Claim, Memo, Owed, TextHash};
+use crate::settings::{Hashing, Intake};
 use crate::stats::Via;
 use crate::{Learn, Page, Refresh, Settings};
 
@@ -68,7 +71,7 @@ pub(super) struct Reader {
     obeys_page_nofollow: bool,
     obeys_link_nofollow: bool,
     keeps_links: bool,
-    keeps_text: bool,
+    intake: Intake,
     hashes_every_text: bool,
     /// With `--refresh auto`, the age beyond which a sitemap's dates tell nothing new.
     claims_last_for: Option<Duration>,
@@ -169,7 +172,8 @@ fn example_if_all_out_of_reach(urls: &[String], received: &Received, role: Role)
 impl Reader {
     /// With `lists_links`, each outcome has its record of the link graph, whatever the settings say.
     pub fn new(settings: &Settings, lists_links: bool) -> Result<Self> {
-        let own_fields: Vec<_> = Page::FIELDS.iter().copied().chain(settings.text.then_some(Page::TEXT)).collect();
+        let own_fields: Vec<_> =
+            Page::FIELDS.iter().copied().chain(settings.keeps_text().then_some(Page::TEXT)).collect();
         Ok(Self {
             selectors: Selectors::new(settings, &own_fields)?,
             token: product_token(&settings.user_agent).to_owned(),
@@ -179,8 +183,8 @@ impl Reader {
             obeys_page_nofollow: !settings.ignore_robots,
             obeys_link_nofollow: settings.obey_nofollow,
             keeps_links: settings.links || lists_links,
-            keeps_text: settings.text,
-            hashes_every_text: settings.text
+            intake: Intake::of(settings),
+            hashes_every_text: settings.keeps_text()
                 || settings.content.is_some()
                 || settings.learn == Learn::Skip
                 || settings.refresh != Refresh::Off,
@@ -191,13 +195,18 @@ impl Reader {
 
     /// Whether reading a page takes long enough to need a thread of its own.
     pub fn builds_trees(&self) -> bool {
-        self.selectors.is_some() || self.keeps_text
+        self.selectors.is_some() || self.intake.text
+    }
+
+    /// The settings whose selectors have matched nothing so far, as they would be typed.
+    pub fn unmatched_selectors(&self) -> Vec<String> {
+        self.selectors.as_ref().map(Selectors::unmatched).unwrap_or_default()
     }
 
     /// Gives a new record the optional fields that this run fills in.
     pub fn add_null_fields(&self, page: &mut Page) {
         page.fields = self.selectors.as_ref().map(Selectors::null_fields).unwrap_or_default();
-        if self.keeps_text {
+        if self.intake.text {
             page.fields.insert(Page::TEXT.into(), Value::Null);
         }
     }
@@ -245,6 +254,9 @@ impl Reader {
         outcome.words = words_of_short_text(outcome);
         if received.content == Content::Xml && outcome.page.content_hash.is_some() {
             note_text(outcome, hash_of_feed(&outcome.body));
+            // A feed is hashed as it always was.
+            outcome.text_by_version_2 =
+                outcome.text.map(|text| TextHash::new(text, self.intake.content.as_deref(), Hashing::Version2));
         }
         let Ticket { class, chain, .. } = &received.ticket;
         // A seed leads to robots.txt, which names the sitemaps.
@@ -305,15 +317,20 @@ impl Reader {
         page.noindex |= markup.robots.noindex;
         outcome.left_out.is_html = true;
         outcome.left_out.may_have_assets = !self.assets && may_name_assets(&source);
-        let mut chosen_part = None;
-        if let Some(selectors) = &self.selectors {
+        let tree = self.builds_trees().then(|| Tree::parse(&source.text(), lane.is_quick()));
+        if lane.is_quick() && tree.as_ref().is_some_and(|tree| tree.limit_passed.is_some()) {
+            return Err(Unread::TooLarge);
+        }
+        let mut chosen = Vec::new();
+        if let Some((selectors, tree)) = self.selectors.as_ref().zip(tree.as_ref()) {
             let all_links = markup.links.len();
             markup.links.retain(|(_, kind)| *kind == LinkKind::Asset || !selectors.selects_links());
-            match selectors.apply(&source, lane.is_quick()) {
+            match selectors.apply(tree, body.len(), &resolver, lane.is_quick()) {
                 Ok(selected) => {
                     page.fields.extend(selected.fields);
                     page.truncated |= selected.is_cut;
-                    chosen_part = selected.content;
+                    chosen = selected.content;
+                    outcome.fields = TextHash::of_fields(page, &self.intake);
                     markup.links.extend(selected.links.into_iter().flatten().map(|(href, kind)| (href.into(), kind)));
                     outcome.left_out.has_unselected_links = markup.links.len() < all_links;
                 }
@@ -348,7 +365,14 @@ impl Reader {
             }
         }
         links.finish(outcome);
-        self.read_text(outcome, received, &source, chosen_part.as_deref());
+        self.hash_text(outcome, received, &source, &chosen);
+        #[cfg(feature = "text")]
+        if let Some(tree) = tree.as_ref().filter(|_| self.intake.text) {
+            let links = Some(&resolver).filter(|_| !self.intake.plain_text);
+            let text = crate::extract::main_text(&tree.html, &chosen, links);
+            outcome.page.fields.insert(Page::TEXT.into(), text.markdown.into());
+            outcome.page.truncated |= text.is_cut || tree.limit_passed.is_some();
+        }
         if outcome.visible.is_some() {
             outcome.list_page = paging::hash_of_list_page(outcome, &source);
         }
@@ -359,20 +383,23 @@ impl Reader {
         Ok(())
     }
 
-    /// `chosen_part` is the markup that `--content` has matched.
-    fn read_text(&self, outcome: &mut Outcome, received: &Received, source: &Source, chosen_part: Option<&str>) {
-        outcome.visible = match chosen_part {
-            Some(markup) => Some(Visible::of_html(markup, false)),
-            None if self.hashes_every_text || !is_large_static_file(outcome, received) => Some(Visible::of(source)),
-            None => None,
+    /// `chosen` are the elements that `--content` has matched.
+    fn hash_text(&self, outcome: &mut Outcome, received: &Received, source: &Source, chosen: &[ElementRef]) {
+        if !self.hashes_every_text && is_large_static_file(outcome, received) {
+            return note_text(outcome, None);
+        }
+        let (html, is_xml) = match chosen {
+            [] => (source.text(), source.xml),
+            _ => (chosen.iter().map(|element| element.html() + "\n").collect(), false),
         };
-        outcome.words = outcome.visible.map(|visible| visible.words);
-        note_text(outcome, outcome.visible.map(|visible| visible.text));
-        #[cfg(feature = "text")]
-        if self.keeps_text {
-            let text = crate::extract::main_text(source, chosen_part);
-            outcome.page.fields.insert(Page::TEXT.into(), text.markdown.into());
-            outcome.page.truncated |= text.is_cut;
+        let visible = Visible::of_html(&html, is_xml, Hashing::Version3);
+        outcome.visible = Some(visible);
+        outcome.words = Some(visible.words);
+        note_text(outcome, Some(visible.text));
+        let selector = self.intake.content.as_deref();
+        if Memo::in_ticket(&received.ticket).is_some_and(|memo| memo.has_text_by_version_2(selector)) {
+            let text = Visible::of_html(&html, is_xml, Hashing::Version2).text;
+            outcome.text_by_version_2 = Some(TextHash::new(text, selector, Hashing::Version2));
         }
     }
 

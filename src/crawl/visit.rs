@@ -79,6 +79,11 @@ impl Visitor {
         })
     }
 
+    /// The settings whose selectors have matched nothing so far, as they would be typed.
+    pub fn unmatched_selectors(&self) -> Vec<String> {
+        self.reader.unmatched_selectors()
+    }
+
     /// The error is this machine's, and stops the crawl. A page's own failure is in its outcome.
     pub async fn visit(
         self: &Arc<Self>,

@@ -13,7 +13,7 @@ const PRESCAN_BYTES: usize = 1024;
 /// A page's bytes, in a form whose markup can be scanned as ASCII.
 pub(crate) struct Source<'a> {
     pub(super) bytes: Cow<'a, [u8]>,
-    pub(super) xml: bool,
+    pub xml: bool,
     /// The encoding that the page came in.
     pub encoding: &'static Encoding,
 }
@@ -37,6 +37,10 @@ impl<'a> Source<'a> {
             Cow::Owned(text.into_owned().into_bytes())
         };
         Self { bytes, xml, encoding }
+    }
+
+    pub fn text(&self) -> Cow<'_, str> {
+        self.decode(&self.bytes)
     }
 
     /// Turns a slice of `self.bytes` into text.

@@ -5,19 +5,22 @@ mod assets;
 mod charset;
 mod clocks;
 pub(crate) mod css;
+mod css_selector;
 mod dates;
-mod dom;
 mod feed;
+mod fields;
 #[cfg(feature = "text")]
 mod main_text;
 mod markup;
 mod scanner;
 mod search;
+mod selectors;
 pub(crate) mod sitemap;
 mod tags;
 #[cfg(test)]
 mod tests;
 mod text;
+mod tree;
 mod values;
 mod visible;
 mod words;
@@ -26,13 +29,14 @@ pub(crate) use anchors::each_anchor;
 pub(crate) use assets::may_name_assets;
 pub(crate) use charset::Source;
 pub(crate) use dates::{Period, parse_date};
-pub(crate) use dom::Selectors;
-#[cfg(any(test, fuzzing))]
-pub(crate) use dom::reference_links;
 pub(crate) use feed::hash_of_feed;
 #[cfg(feature = "text")]
 pub(crate) use main_text::main_text;
 pub(crate) use markup::{Markup, Wanted};
+pub(crate) use selectors::Selectors;
+#[cfg(any(test, fuzzing))]
+pub(crate) use selectors::reference_links;
+pub(crate) use tree::Tree;
 pub(crate) use values::{RobotsDirectives, refresh_target};
 pub(crate) use visible::Visible;
 pub(crate) use words::Words;

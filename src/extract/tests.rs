@@ -190,29 +190,34 @@ fn selectors(link_selector: &str, extract: &[&str]) -> Result<Selectors, crate::
         .map(Option::unwrap)
 }
 
+/// The links and the fields that `selectors` find in `html`, unless it is too complex.
+fn selected(selectors: &Selectors, html: &str) -> Option<(Vec<(String, LinkKind)>, serde_json::Value)> {
+    let resolver = crate::normalize::Resolver::new("http://site.test/shop/".parse().unwrap(), encoding_rs::UTF_8);
+    let tree = Tree::parse(html, false);
+    let selected = selectors.apply(&tree, html.len(), &resolver, false).ok()?;
+    Some((selected.links.unwrap(), selected.fields.into()))
+}
+
 #[test]
 fn selectors_choose_links_and_fields() {
     let page =
-        utf8("<html lang=en><a href=1></a><div><div><a href=2>x\n <b>y</b></a></div></div><a class=n href='m@n'></a>");
-    let selectors =
-        selectors("div, .n", &["text=div", "to=a[href='m@n']@href", "all[]=a@href", "none=h1", "lang=html@lang"])
-            .unwrap();
-    let selected = selectors.apply(&page, false).unwrap();
-    assert_eq!(selected.links.unwrap(), ["2", "m@n"].map(|href| (href.to_owned(), LinkKind::Page)));
-    let expected =
-        serde_json::json!({"text": "x y", "to": "m@n", "all": ["1", "2", "m@n"], "none": null, "lang": "en"});
-    assert_eq!(Some(&selected.fields), expected.as_object());
-    assert!(selectors.apply(&utf8(&"<div>".repeat(1_000_000)), false).is_err());
+        "<html lang=en><a href=1></a><div><div><a href=2>x\n <b>y</b></a></div></div><a class=n href='/m@n'></a>";
+    let fields = ["text=div", "to=a[href='/m@n']@href", "all[]=a@href", "none=h1", "lang=html@lang"];
+    let selectors = selectors("div, .n", &fields).unwrap();
+    let (links, fields) = selected(&selectors, page).unwrap();
+    assert_eq!(links, ["2", "/m@n"].map(|href| (href.to_owned(), LinkKind::Page)));
+    let all = ["http://site.test/shop/1", "http://site.test/shop/2", "http://site.test/m@n"];
+    assert_eq!(fields, serde_json::json!({"text": "x y", "to": all[2], "all": all, "none": null, "lang": "en"}));
+    assert_eq!(selectors.unmatched().len(), 1);
+    assert!(selected(&selectors, &"<div>".repeat(1_000_000)).is_none());
 }
 
 #[test]
 fn text_is_as_a_browser_shows_it_and_a_matched_script_gives_its_own() {
-    let page = utf8(
-        "<title>T</title><h1>Hat 1</h1><p>1.<b>99</b><span hidden>no</span><i style='x:y; DISPLAY: none'>no</i></p>\
+    let page = "<title>T</title><h1>Hat 1</h1><p>1.<b>99</b><span hidden>no</span><i style='x:y; DISPLAY: none'>no</i></p>\
          <table><tr><td>true<td>yes</table>a<br>b<style>no{}</style><template>no</template><ul><li>c<li>d</ul>\
-         <script type=ld> {\"a\":  1}</script>e<video>no</video><span style=display:block>f</span>",
-    );
-    let fields = selectors("a", &["all=html", "data=script"]).unwrap().apply(&page, false).unwrap().fields;
+         <script type=ld> {\"a\":  1}</script>e<video>no</video><span style=display:block>f</span>";
+    let (_, fields) = selected(&selectors("a", &["all=html", "data=script"]).unwrap(), page).unwrap();
     assert_eq!([&fields["all"], &fields["data"]], ["Hat 1 1.99 true yes a b c d e f", "{\"a\":  1}"]);
 }
 

@@ -4,6 +4,7 @@ use ego_tree::iter::Edge;
 use scraper::node::Element;
 use scraper::{ElementRef, Node};
 
+use super::tree::{attribute, streamed_id};
 use super::values::collapse;
 
 /// Whether a `style` attribute gives a `display` that starts with one of `values`.
@@ -36,19 +37,34 @@ pub(super) fn is_block(name: &[u8]) -> bool {
     )
 }
 
-fn has_display(element: &Element, values: &[&str]) -> bool {
-    declares_display(element.attr("style").unwrap_or_default(), values)
+/// Whether this attribute says that its element, if it is hidden, is content that a click unfolds, or that a script
+/// puts in its place.
+pub(super) fn is_folded(attribute: &[u8], value: &[u8]) -> bool {
+    let has_part = |part: &str| value.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part.as_bytes()));
+    match attribute {
+        b"hidden" => value == b"until-found",
+        b"id" => str::from_utf8(value).is_ok_and(|id| streamed_id(id, &['S']).is_some()),
+        b"role" => matches!(value, b"region" | b"tabpanel"),
+        b"class" => {
+            ["accordion", "answer", "faq", "spoiler", "tab-pane", "tabpanel", "tab-content"].into_iter().any(has_part)
+        }
+        _ => false,
+    }
 }
 
-fn is_hidden(element: &Element) -> bool {
-    let is_closed_dialog = element.name() == "dialog" && element.attr("open").is_none();
+fn has_display(element: &Element, values: &[&str]) -> bool {
+    attribute(element, "style").is_some_and(|style| declares_display(style, values))
+}
+
+pub(super) fn is_hidden(element: &Element) -> bool {
+    let is_closed_dialog = element.name() == "dialog" && attribute(element, "open").is_none();
     is_never_shown(element.name().as_bytes())
         || is_closed_dialog
-        || element.attr("hidden").is_some()
+        || attribute(element, "hidden").is_some()
         || has_display(element, &["none"])
 }
 
-fn is_boundary(element: &Element) -> bool {
+pub(super) fn is_boundary(element: &Element) -> bool {
     is_block(element.name().as_bytes()) || has_display(element, &["block", "flex", "grid", "list-item", "table"])
 }
 

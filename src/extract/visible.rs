@@ -4,9 +4,10 @@ use super::Source;
 use super::clocks::{self, Zone};
 use super::scanner::{LowercaseName, is_void};
 use super::tags::{Tag, Tags, Token};
-use super::text::{declares_display, is_block, is_never_shown};
+use super::text::{declares_display, is_block, is_folded, is_never_shown};
 use super::words::Words;
 use crate::normalize::Fingerprint;
+use crate::settings::Hashing;
 
 /// With less text than this, a page is also told from others by its links, and with a script it may be a shell.
 const LITTLE_TEXT_BYTES: usize = 120;
@@ -16,6 +17,8 @@ const NO_TEXT_BYTES: usize = 4;
 const TAIL_BYTES: usize = 300;
 /// A longer text is no notice, and is like another only if it is the same.
 const MAX_WORDS_BYTES: usize = 16 << 10;
+/// A date and a time to the minute.
+const MOMENT_BYTES: usize = "2026-03-01T10:00".len();
 /// Elements that are nested deeper are taken to stay at this depth.
 const MAX_DEPTH: usize = 128;
 
@@ -33,19 +36,15 @@ pub(crate) struct Visible {
 }
 
 impl Visible {
-    pub fn of(source: &Source) -> Self {
-        Self::of_html(&source.decode(&source.bytes), source.xml)
-    }
-
-    pub fn of_html(html: &str, xml: bool) -> Self {
-        Reading::of(html, xml).finish()
+    pub fn of_html(html: &str, xml: bool, hashing: Hashing) -> Self {
+        Reading::of(html, xml, hashing).finish()
     }
 
     /// The page's title, its text and the addresses of its media.
     pub fn text_and_media(source: &Source) -> String {
         let html = source.decode(&source.bytes);
-        let Reading { title, text, media, .. } = Reading::of(&html, source.xml);
-        let text = clocks::without_closing_clocks(text, TAIL_BYTES);
+        let Reading { title, text, media, .. } = Reading::of(&html, source.xml, Hashing::Version3);
+        let text = clocks::without_closing_clocks(text, TAIL_BYTES, Hashing::Version3);
         [String::from_utf8_lossy(title.unwrap_or_default()), text.into(), String::from_utf8_lossy(&media)].join("\n")
     }
 }
@@ -58,6 +57,8 @@ struct OpenElement<'a> {
     is_in_item: bool,
     /// An attribute gives it a date, so its text may be that date's age.
     is_dated: bool,
+    /// It is a `time`, or lies in one.
+    is_time: bool,
     is_link_to_moment: bool,
     zone: Zone,
 }
@@ -67,12 +68,14 @@ const ROOT: OpenElement = OpenElement {
     is_hidden: false,
     is_in_item: false,
     is_dated: false,
+    is_time: false,
     is_link_to_moment: false,
     zone: Zone::Body,
 };
 
 #[derive(Default)]
 struct Reading<'a> {
+    hashing: Hashing,
     open: Vec<OpenElement<'a>>,
     title: Option<&'a [u8]>,
     /// The text since the last block began or ended, as it is written.
@@ -86,8 +89,8 @@ struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    fn of(html: &'a str, xml: bool) -> Self {
-        let mut page = Self::default();
+    fn of(html: &'a str, xml: bool, hashing: Hashing) -> Self {
+        let mut page = Self { hashing, ..Self::default() };
         let mut tags = Tags::new(html.as_bytes());
         tags.cdata = xml;
         while let Some(token) = tags.token() {
@@ -114,6 +117,9 @@ impl<'a> Reading<'a> {
         if element.is_hidden || (element.is_dated && clocks::is_bare_age(text)) {
             return;
         }
+        if self.hashing == Hashing::Version3 && clocks::is_lone_age(text, element.is_time, &self.line) {
+            return;
+        }
         if element.is_link_to_moment && clocks::has_clock(text) {
             self.line.extend_from_slice(clocks::without_clock(text).as_bytes());
         } else {
@@ -124,7 +130,7 @@ impl<'a> Reading<'a> {
     fn end_line(&mut self) {
         if !self.line.trim_ascii().is_empty() {
             let line = String::from_utf8_lossy(&self.line);
-            clocks::push_line(&htmlize::unescape(line), self.current().zone, &mut self.text);
+            clocks::push_line(&htmlize::unescape(line), self.current().zone, self.hashing, &mut self.text);
         }
         self.line.clear();
     }
@@ -167,11 +173,16 @@ impl<'a> Reading<'a> {
         }
         let mut source = None;
         let mut is_pixel = false;
+        let mut hides_itself = false;
+        let mut moment = None;
         for (attribute, value) in tag.attributes() {
             match LowercaseName::of(attribute).get() {
-                b"hidden" => element.is_hidden = true,
+                b"hidden" => hides_itself = true,
+                b"datetime" if self.hashing == Hashing::Version3 && !matches!(name.get(), b"ins" | b"del") => {
+                    moment = Some(value)
+                }
                 b"datetime" | b"title" => element.is_dated |= clocks::starts_with_date(value),
-                b"style" => element.is_hidden |= declares_display(&String::from_utf8_lossy(value), &["none"]),
+                b"style" => hides_itself |= declares_display(&String::from_utf8_lossy(value), &["none"]),
                 b"id" | b"class" | b"role" if is_block => {
                     element.zone = element.zone.max(Zone::named(value, parent.is_in_item));
                 }
@@ -184,6 +195,15 @@ impl<'a> Reading<'a> {
                 b"width" | b"height" => is_pixel |= matches!(value, b"0" | b"1" | b"2"),
                 _ => {}
             }
+        }
+        let is_folded =
+            || tag.attributes().any(|(attribute, value)| is_folded(LowercaseName::of(attribute).get(), value));
+        element.is_hidden |= hides_itself && !(self.hashing == Hashing::Version3 && is_folded());
+        element.is_time |= name.get() == b"time";
+        // Its text may be the moment's age, in any language, so the moment stands in for that.
+        if let Some(moment) = moment.filter(|moment| !moment.is_empty() && !element.is_hidden) {
+            self.line.extend(moment.iter().take(MOMENT_BYTES));
+            element.is_hidden = true;
         }
         let is_shown = !element.is_hidden || is_player || name.get() == b"source";
         if let Some(source) = source.filter(|_| is_shown && !is_pixel && element.zone != Zone::PageFooter) {
@@ -233,11 +253,11 @@ impl<'a> Reading<'a> {
     }
 
     fn finish(self) -> Visible {
-        let mut text = clocks::without_closing_clocks(self.text, TAIL_BYTES);
+        let mut text = clocks::without_closing_clocks(self.text, TAIL_BYTES, self.hashing);
         let length = text.len();
         let words = if length <= MAX_WORDS_BYTES { self.words.with_text(&text) } else { Words::exactly(&text) };
         let title = String::from_utf8_lossy(self.title.unwrap_or_default());
-        clocks::push_line(&htmlize::unescape(title), Zone::Body, &mut text);
+        clocks::push_line(&htmlize::unescape(title), Zone::Body, self.hashing, &mut text);
         // Where one block ends and the next begins is markup, and not text.
         let text: Vec<u8> = text.bytes().map(|byte| if byte == b'\n' { b' ' } else { byte }).collect();
         let text = Fingerprint::of(&text);
@@ -258,7 +278,7 @@ mod tests {
     use super::*;
 
     fn of(html: &str) -> Visible {
-        Visible::of_html(html, false)
+        Visible::of_html(html, false, Hashing::Version3)
     }
 
     /// Whether putting `one` or `other` in place of the `@` in `page` gives the same text.
@@ -288,6 +308,8 @@ mod tests {
             ("Text<div class='footer'>at <b>@</b></div>", "2026-12-26 08:45:24 +0000", "2027-01-02 18:00:00 +0000"),
             ("Text<div id=page-footer>@ GMT</div>", "Sat, 26 Dec 2026 9:05 PM", "Mon, 4 January 2027 1:15 AM"),
             ("Text<div role=contentinfo><p>Request @</p></div>", "a81f-77", "0c2e-19"),
+            ("Text<footer>Besucher: @</footer>", "0012345", "1.234.567"),
+            ("Text<footer>Stand @ 08:45 +0100</footer>", "01.02.2026", "02-02-2026"),
             ("<article>Text<footer>@</footer></article>", "3 queries in 12ms", "4 queries in 9ms"),
             ("<p>Text<hr><small>Page generated in @ seconds.</small>", "0.0231", "1.2"),
             ("<p>Text<address>Served at @</address>", "10:00", "10:01"),
@@ -303,6 +325,13 @@ mod tests {
             ("<td><i>@</i><td>Fix it", "1 day, 2 hours ago", "3 weeks ago"),
             ("<td><span title='2026-03-01 10:00:00 +0000'>@</span><td>Fix it", "1 min.", "3 hours"),
             ("<time datetime=2026-03-01T10:00Z>@</time> Fix it", "just now", "yesterday"),
+            ("<time datetime=2026-03-01T10:00Z><b>@</b></time> Fix it", "vor 1 Stunde", "2日前"),
+            ("<time>@</time> Fix it", "il y a 3 heures", "hier"),
+            (
+                "<p>Ann <i>@</i> I would buy this kettle again, since it boils so very quickly.",
+                "2 days ago",
+                "3 days ago",
+            ),
             (
                 "<a href='/log?from=20260301112700&amp;all'>Changes since @</a>",
                 "11:27, 1 March 2026",
@@ -313,7 +342,8 @@ mod tests {
         }
         assert!(!same_text("<a href='/train?id=20'>It leaves at @</a>", "10:15", "10:45"));
         assert!(!same_text("<p>Bake it for @", "5 min.", "50 min."));
-        assert!(!same_text("<time datetime=2026-03-01>@</time>", "1 March", "2 March"));
+        assert!(!same_text("<time datetime=2026-03-0@>then</time>", "1", "2"));
+        assert!(!same_text("<time>@ March 2026</time>", "1", "2"));
     }
 
     #[test]
@@ -323,6 +353,14 @@ mod tests {
             ("Text<footer>Total @, at 10:00:00</footer>", "$10", "$12"),
             ("Text<footer>Total @ EUR</footer>", "10,50", "12,50"),
             ("Text<footer>Price: @</footer>", "10", "12"),
+            ("Text<footer>Call us on @, at 10:00:00</footer>", "020 7946 0001", "020 7946 0002"),
+            ("Text<footer>Tel. @</footer>", "+49 30 123456", "+49 30 123457"),
+            ("Text<footer>@</footer>", "(555) 010-2030", "555-010-2031"),
+            ("Text<footer>Open 9:00 – @</footer>", "17:00", "18:00"),
+            ("<p>Bought up to <b>@ days ago</b>", "30", "14"),
+            ("<p>We will gladly take back any kettle that you bought @ days ago or later.", "30", "14"),
+            ("<div hidden role=region>It costs @</div>", "1", "2"),
+            ("<div hidden id=S:0>It costs @</div>", "1", "2"),
             ("<li>Hat<footer>@ in stock</footer></li>", "3", "4"),
             ("Hat<div class=card-footer>@ in stock</div>", "3", "4"),
             ("<body class='has-footer sticky-footer'><p>The train leaves at @", "10:15", "10:45"),
@@ -333,6 +371,13 @@ mod tests {
         ] {
             assert!(!same_text(page, one, other), "{page}");
         }
+    }
+
+    #[test]
+    fn the_hash_of_version_2_is_as_it_was_stored() {
+        let page = "<p>Up to 30 days ago <time datetime=2026-03-01>vor 1 Tag</time><p hidden role=region>a<footer>Call 020 7946 0001";
+        let text = Visible::of_html(page, false, Hashing::Version2).text;
+        assert_eq!(text, Fingerprint::of(b"Up to vor 1 Tag Call "));
     }
 
     #[test]
@@ -356,7 +401,10 @@ mod tests {
         for _ in 0..20_000 {
             let html: String = (0..rng.usize(..30)).map(|_| crate::testing::pick(&mut rng, &pieces)).collect();
             let xml = rng.bool();
-            assert_eq!(Visible::of_html(&html, xml), Visible::of_html(&html, xml));
+            assert_eq!(
+                Visible::of_html(&html, xml, Hashing::Version3),
+                Visible::of_html(&html, xml, Hashing::Version3)
+            );
         }
     }
 }

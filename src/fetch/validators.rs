@@ -17,6 +17,14 @@ pub(crate) struct Validators {
     pub last_modified: Option<String>,
 }
 
+/// Apache adds the name of the compression to a tag, and by default does not know that tag when it comes back.
+fn tags_to_match(etag: &str) -> String {
+    match ["-gzip\"", "-br\""].iter().find_map(|ending| etag.strip_suffix(ending)) {
+        Some(start) => format!("{start}\", {etag}"),
+        None => etag.to_owned(),
+    }
+}
+
 impl Validators {
     pub fn of(response_headers: &HeaderMap) -> Self {
         let value = |name: HeaderName| {
@@ -38,7 +46,8 @@ impl Validators {
         let is_ahead =
             |date: &str| httpdate::parse_http_date(date).is_ok_and(|date| date > SystemTime::now() + MAX_SKEW);
         let last_modified = self.last_modified.as_deref().filter(|date| !is_ahead(date));
-        for (name, value) in [(IF_NONE_MATCH, self.etag.as_deref()), (IF_MODIFIED_SINCE, last_modified)] {
+        let tags = self.etag.as_deref().map(tags_to_match);
+        for (name, value) in [(IF_NONE_MATCH, tags.as_deref()), (IF_MODIFIED_SINCE, last_modified)] {
             if let Some(Ok(value)) = value.map(|text| HeaderValue::from_bytes(text.as_bytes())) {
                 headers.insert(name, value);
             }

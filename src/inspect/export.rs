@@ -6,11 +6,12 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::links::{keeps_links, visit_links};
-use super::{Table, broken, duplicates};
+use super::{Table, broken, changes, duplicates};
 use crate::frontier::view::{JournalView, ListedUrl, Records, Urls, View, VisitResult};
 use crate::frontier::{Location, Time};
 use crate::normalize::Fingerprint;
-use crate::stats::{Counter, Finding};
+use crate::settings::field_name;
+use crate::stats::Counter;
 use crate::{Error, Page};
 
 const URL_COLUMNS: &[&str] = &["url", "depth", "referrer"];
@@ -33,13 +34,24 @@ pub(crate) enum List {
     Broken,
     /// Each page that repeats another, after the first URL of its group
     Duplicates,
+    /// Each item of a listing, with its columns (needs --extract NAME[]=CSS and NAME.COLUMN=CSS)
+    Items,
+    /// No list, but a file for each page in the folder --to (needs --warc, or --text for --markdown)
+    Files,
 }
 
-/// `since` is for [`List::Changes`].
+/// What only some lists take.
+pub(crate) struct Choices<'a> {
+    pub since: Option<Time>,
+    pub shows_differences: bool,
+    /// The columns. If it is empty, all.
+    pub fields: &'a [String],
+}
+
 pub(crate) fn export(
     location: &Location,
     list: List,
-    since: Option<Time>,
+    Choices { since, shows_differences, fields }: Choices,
     table: &mut Table<impl Write>,
 ) -> VisitResult {
     let is_catalog = || location.view().is_ok_and(|view| view.counters().is_of_catalog());
@@ -51,15 +63,22 @@ pub(crate) fn export(
         List::Seen => export_urls(&mut *location.view()?, Urls::Seen, table),
         List::Pending => export_urls(&mut *location.view()?, Urls::Pending, table),
         List::Broken => broken::export(&mut *location.view()?, table),
-        List::Pages | List::Failed => export_records(&journal_of(location)?.records()?, list == List::Failed, table),
-        List::Changes => export_changes(&journal_of(location)?.records()?, since, table),
+        List::Pages | List::Failed => {
+            export_records(&journal_of(location)?.records()?, list == List::Failed, fields, table)
+        }
+        List::Changes if shows_differences => {
+            changes::export_with_differences(&journal_of(location)?.records()?, since, table)
+        }
+        List::Changes => changes::export(&journal_of(location)?.records()?, since, table),
+        List::Items => export_items(&journal_of(location)?.records()?, fields, table),
+        List::Files => Err(Error::setting("to", "name the folder for the files, such as `--to site`").into()),
         List::Duplicates => duplicates::export(&journal_of(location)?.records()?, table),
         List::Links => export_links(&journal_of(location)?.records()?, table),
     }
 }
 
 /// The journal that has the records. Of a job, that is one worker's.
-fn journal_of(location: &Location) -> Result<JournalView, Error> {
+pub(super) fn journal_of(location: &Location) -> Result<JournalView, Error> {
     let (Location::Folder(state) | Location::Job { worker_folder: state, .. }) = location;
     if matches!(location, Location::Folder(_)) {
         match JournalView::of_crawl(state) {
@@ -99,38 +118,66 @@ pub(super) fn parse_record(line: &[u8]) -> Value {
     serde_json::from_slice(line).unwrap_or_default()
 }
 
-fn export_records(records: &Records, only_failed: bool, table: &mut Table<impl Write>) -> VisitResult {
+/// Begins `table` with the `chosen` columns among those that it could have, and shows them all in its text.
+fn begin_with(table: &mut Table<impl Write>, all: &IndexSet<&str>, chosen: &[String]) -> VisitResult {
+    if let Some(unknown) = chosen.iter().find(|name| !all.contains(name.as_str())) {
+        let known = Vec::from_iter(all.iter().copied()).join(", ");
+        return Err(Error::setting("fields", format!("there is no `{unknown}`; choose from {known}")).into());
+    }
+    Ok(table.begin(&Vec::from_iter(chosen.iter().map(String::as_str)), chosen.len())?)
+}
+
+fn only(row: &Value, fields: &[String]) -> Value {
+    fields.iter().map(|name| (name.clone(), row[name].clone())).collect()
+}
+
+fn export_records(
+    records: &Records,
+    only_failed: bool,
+    fields: &[String],
+    table: &mut Table<impl Write>,
+) -> VisitResult {
     let extracted = records.runs.iter().flat_map(|run| run.intake.field_names());
     let columns: IndexSet<_> = Page::FIELDS.iter().copied().chain(extracted).chain([Page::TEXT]).collect();
-    table.begin(&Vec::from_iter(columns), 1)?;
+    if fields.is_empty() {
+        table.begin(&Vec::from_iter(columns), 1)?;
+    } else {
+        begin_with(table, &columns, fields)?;
+    }
     records.visit(|record| {
-        if !only_failed || record.counts.get(Counter::Failed) > 0 {
-            table.url_row(record.url, || parse_record(record.bytes))?;
+        if only_failed && record.counts.get(Counter::Failed) <= 0 {
+            Ok(())
+        } else if fields.is_empty() {
+            Ok(table.url_row(record.url, || parse_record(record.bytes))?)
+        } else {
+            Ok(table.row(&only(&parse_record(record.bytes), fields))?)
         }
-        Ok(())
     })
 }
 
-/// Those of the last run, unless `since` is given.
-fn export_changes(records: &Records, since: Option<Time>, table: &mut Table<impl Write>) -> VisitResult {
-    table.begin(&["url", "change", "status", "title", "fetched_at"], 2)?;
-    let start = if since.is_some() { 0 } else { records.last_run_start };
-    records.visit_all_from(start, |record| {
-        if since.is_some_and(|since| record.time < since) {
-            return Ok(());
-        }
-        let is_counted = |finding: &Finding| record.counts.get(Counter::Refreshed(*finding)) > 0;
-        let finding = [Finding::New, Finding::Changed, Finding::Gone].into_iter().find(is_counted);
-        // A later record without a change has only what the settings have come to ask for.
-        let Some(finding) = finding.or(record.is_first.then_some(Finding::New)) else { return Ok(()) };
+/// An item's row has its page, its columns, and if there are several listings, its listing's name.
+fn export_items(records: &Records, fields: &[String], table: &mut Table<impl Write>) -> VisitResult {
+    let specs = records.runs.iter().flat_map(|run| &run.intake.fields);
+    let (listings, own_columns): (IndexSet<_>, IndexSet<_>) =
+        specs.filter_map(|spec| field_name(spec).split_once('.')).unzip();
+    if listings.is_empty() {
+        let (flag, command) = ("a listing", "crawler resume --extract 'NAME[]=CSS' --extract NAME.COLUMN=CSS".into());
+        return Err(Error::NotKept { flag, command }.into());
+    }
+    let columns: IndexSet<_> =
+        ["page"].into_iter().chain((listings.len() > 1).then_some("listing")).chain(own_columns).collect();
+    let fields =
+        if fields.is_empty() { columns.iter().map(|&name| name.to_owned()).collect() } else { fields.to_vec() };
+    begin_with(table, &columns, &fields)?;
+    records.visit(|record| {
         let page = parse_record(record.bytes);
-        Ok(table.row(&json!({
-            "url": record.url,
-            "change": finding.change(),
-            "status": page["status"],
-            "title": page["title"],
-            "fetched_at": page["fetched_at"],
-        }))?)
+        for listing in &listings {
+            for item in page[listing].as_array().into_iter().flatten().filter_map(Value::as_object) {
+                let about = [("page".into(), record.url.into()), ("listing".into(), (*listing).into())];
+                table.row(&only(&Value::Object(about.into_iter().chain(item.clone()).collect()), &fields))?;
+            }
+        }
+        Ok(())
     })
 }
 

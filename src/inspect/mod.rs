@@ -7,6 +7,8 @@ mod broken;
 #[cfg(feature = "cli")]
 mod catalog;
 #[cfg(feature = "cli")]
+mod changes;
+#[cfg(feature = "cli")]
 mod duplicates;
 #[cfg(feature = "cli")]
 pub(crate) mod explain;
@@ -15,6 +17,10 @@ pub(crate) mod explanation;
 #[cfg(feature = "cli")]
 pub(crate) mod export;
 pub(crate) mod figures;
+#[cfg(feature = "cli")]
+mod file_names;
+#[cfg(feature = "cli")]
+pub(crate) mod files;
 mod hosts;
 #[cfg(feature = "cli")]
 mod links;

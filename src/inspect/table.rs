@@ -89,6 +89,11 @@ impl<W: Write> Table<W> {
         writeln!(self.out, "{url}")
     }
 
+    /// For the text format: lines that belong to the last row.
+    pub fn add_lines(&mut self, text: &str) -> io::Result<()> {
+        text.lines().try_for_each(|line| writeln!(self.out, "{}", inert(&line.replace('\t', "    "))))
+    }
+
     pub fn format(&self) -> Format {
         self.format
     }

@@ -86,7 +86,8 @@ impl Resolver {
         Ok(url)
     }
 
-    pub(super) fn join(&self, href: &str) -> Result<Url, url::ParseError> {
+    /// The whole URL, with its fragment and of any scheme.
+    pub fn join(&self, href: &str) -> Result<Url, url::ParseError> {
         let options = Url::options().base_url(Some(&self.base));
         if self.encoding == UTF_8 {
             return options.parse(href);

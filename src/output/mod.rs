@@ -16,6 +16,8 @@ pub(crate) use attachments::{Attacher, Attachments, Exchange};
 pub use page::Page;
 pub(crate) use pages_file::PAGES_FILE;
 pub(crate) use volumes::Series;
+#[cfg(feature = "cli")]
+pub(crate) use warc::archived_body;
 pub(crate) use warc::{Archived, Sameness, payload_digest};
 
 use self::pages_file::PagesFile;

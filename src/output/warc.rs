@@ -39,6 +39,32 @@ pub(crate) fn payload_digest(member: impl Read) -> Option<[u8; 20]> {
     data_encoding::BASE32.decode(digits.as_bytes()).ok()?.try_into().ok()
 }
 
+/// A body as it was received.
+#[cfg(feature = "cli")]
+pub(crate) struct ArchivedBody {
+    pub payload: Payload,
+    /// Its `Content-Encoding`.
+    pub codings: String,
+}
+
+/// The body in the record that `members` start with. `None` if that is no response.
+#[cfg(feature = "cli")]
+pub(crate) fn archived_body(members: &[u8]) -> io::Result<Option<ArchivedBody>> {
+    let mut record = Vec::new();
+    GzDecoder::new(members).read_to_end(&mut record)?;
+    let record = bytes::Bytes::from(record);
+    let mut head_ends = memchr::memmem::find_iter(&record, b"\r\n\r\n");
+    let (Some(warc_end), Some(http_end)) = (head_ends.next(), head_ends.next()) else { return Ok(None) };
+    let [warc_head, http_head] = [0..warc_end, warc_end..http_end].map(|head| String::from_utf8_lossy(&record[head]));
+    if !warc_head.lines().any(|line| line == "WARC-Type: response") {
+        return Ok(None);
+    }
+    let codings: Vec<_> = http_head.lines().filter_map(|line| line.strip_prefix("content-encoding: ")).collect();
+    let complete = !warc_head.lines().any(|line| line.starts_with("WARC-Truncated: "));
+    let bytes = record.slice(http_end + 4..(record.len() - 4).max(http_end + 4));
+    Ok(Some(ArchivedBody { payload: Payload { bytes, complete }, codings: codings.join(",") }))
+}
+
 fn digest(parts: &[&[u8]]) -> String {
     let mut hash = Sha1::new();
     for part in parts {

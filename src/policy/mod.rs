@@ -136,7 +136,7 @@ pub(crate) struct Selection {
 }
 
 /// The regular expressions of the setting `name`, if it has any.
-fn compile_patterns(name: &'static str, patterns: &[String]) -> Result<Option<RegexSet>, Error> {
+pub(crate) fn compile_patterns(name: &'static str, patterns: &[String]) -> Result<Option<RegexSet>, Error> {
     if patterns.is_empty() {
         return Ok(None);
     }

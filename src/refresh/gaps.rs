@@ -41,7 +41,7 @@ pub(crate) enum Gap {
     // What its record lacks.
     /// All fields but these.
     Fields(Vec<u32>),
-    /// Any text but the one that this selector has chosen, if it has one.
+    /// Any text but the one that these settings give, if it has one.
     Text(Option<u32>),
     /// Any `text_hash` but the one of this selector.
     Content(u32),
@@ -78,6 +78,11 @@ fn hash(text: &str) -> u32 {
 
 fn hash_if_some(text: &Option<String>) -> u32 {
     text.as_deref().map_or(0, hash)
+}
+
+/// Of the settings that shape `--text`.
+fn hash_of_text(intake: &Intake) -> u32 {
+    hash_if_some(&intake.content) ^ u32::from(intake.plain_text)
 }
 
 fn hashes(texts: &[String]) -> Vec<u32> {
@@ -124,7 +129,7 @@ impl PageFacts {
         if self.has_content {
             let selector = hash_if_some(&intake.content);
             gaps.push(Gap::Fields(hashes(&intake.fields)));
-            gaps.push(Gap::Text(intake.text.then_some(selector)));
+            gaps.push(Gap::Text(intake.text.then_some(hash_of_text(intake))));
             gaps.push(Gap::Content(selector));
         }
         let others = [
@@ -189,7 +194,7 @@ impl Gap {
                 (*of_pages && intake.ignore_robots) || (*of_links && !intake.obey_nofollow)
             }
             Self::Fields(fields) => has_more_than(&hashes(&intake.fields), fields),
-            Self::Text(selector) => intake.text && *selector != Some(hash_if_some(&intake.content)),
+            Self::Text(selector) => intake.text && *selector != Some(hash_of_text(intake)),
             Self::Content(selector) => intake.content.as_deref().is_some_and(|chosen| hash(chosen) != *selector),
             Self::LinkGraph => intake.keeps_links,
             Self::InLinkGraph(gap) => intake.keeps_links && gap.is_filled_by(intake, seeds),

@@ -14,8 +14,8 @@ use crate::output::{Archived, Sameness};
 use crate::policy::Role;
 use crate::stats::{Counter, Counts, Finding};
 
-/// The version of a memo's format.
-pub(super) const FORMAT: u8 = 2;
+/// The version of a memo's format. That byte is followed by the hash of the fields, and then by the rest.
+pub(super) const FORMAT: u8 = 3;
 
 /// The order of the fields is a stored format. Those that change at every visit come last, since the journal keeps only
 /// a memo's end, from the first byte that has changed.
@@ -100,7 +100,7 @@ impl Memo {
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![FORMAT]).expect("writing to memory cannot fail")
+        postcard::to_extend(&(self.version.fields, self), vec![FORMAT]).expect("writing to memory cannot fail")
     }
 
     /// The group that the page waits in, unless a run has left it out.
@@ -118,6 +118,11 @@ impl Memo {
     pub fn validators(&self, owed: Owed, archives: bool) -> Option<&Validators> {
         let needs_body = owed.is_anything() || (archives && self.archived.is_none());
         if self.version.is_success() && !needs_body { Some(&self.validators) } else { None }
+    }
+
+    /// `selector` is that of `--content`.
+    pub fn has_text_by_version_2(&self, selector: Option<&str>) -> bool {
+        self.version.has_text_by_version_2(selector)
     }
 
     /// Whether its last record is of a page, and not of a redirect or an error.
@@ -220,7 +225,7 @@ fn a_memo_keeps_its_bytes() {
 
     let page = Page { status: Some(200), content_hash: Some("7".into()), ..Page::new(String::new(), 0, None, 1) };
     let memo = Memo::new(Visited {
-        version: Version::of(&page, TextHash::parse("8", None)),
+        version: Version::of(&page, TextHash::parse("8", None, Default::default())),
         validators: Validators { etag: Some("e".into()), last_modified: None },
         counts: [(Counter::Fetched, 1), (Counter::BytesReceived, 9)].into(),
         is_list: false,
@@ -228,6 +233,6 @@ fn a_memo_keeps_its_bytes() {
         archived: None,
     });
     let bytes =
-        [FORMAT, 1, 200, 1, 1, 0, 1, 0, 8, 1, 7, 1, 5, 2, 0, 9, 0, 1, 1, 15, 0, 0, 1, 1, b'e', 0, 0, 0, 0, 0, 0, 0];
+        [FORMAT, 0, 1, 200, 1, 1, 0, 1, 0, 8, 1, 7, 1, 5, 2, 0, 9, 0, 1, 1, 15, 0, 0, 1, 1, b'e', 0, 0, 0, 0, 0, 0, 0];
     assert_eq!(memo.to_bytes(), bytes);
 }

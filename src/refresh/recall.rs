@@ -20,12 +20,15 @@ impl Memo {
         let ours = |name: &str, value: Option<&str>| {
             value.filter(|_| record.run.intake.field_names().all(|field| field != name)).map(String::from)
         };
-        let selector = record.run.intake.content.as_deref();
-        let text = ours("text_hash", page.text_hash()).and_then(|digits| TextHash::parse(&digits, selector));
+        let intake = &record.run.intake;
+        let text = ours("text_hash", page.text_hash())
+            .and_then(|digits| TextHash::parse(&digits, intake.content.as_deref(), intake.hashing));
+        let mut version = Version::of(page, text);
+        version.fields = TextHash::of_fields(page, intake);
         let digest_of = |attachment| payload_digest(Series::Warc.open_at(state, attachment).ok()?);
         let listed = [Counter::New(Via::Sitemap), Counter::Duplicate(Via::Sitemap)];
         Self::new(Visited {
-            version: Version::of(page, text),
+            version,
             validators: Validators {
                 etag: ours("etag", page.etag()),
                 last_modified: ours("last_modified", page.last_modified()),
@@ -42,7 +45,12 @@ impl Memo {
 
     pub fn of(known: &Known) -> Option<Self> {
         match known.memo.split_first()? {
-            (&FORMAT, bytes) => postcard::from_bytes(bytes).ok(),
+            (&FORMAT, bytes) => {
+                let (fields, mut memo): (_, Self) = postcard::from_bytes(bytes).ok()?;
+                memo.version.fields = fields;
+                Some(memo)
+            }
+            (2, bytes) => postcard::from_bytes(bytes).ok(),
             (1, bytes) => decode_first_memo(bytes),
             _ => None,
         }

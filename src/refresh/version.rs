@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::fetch::Validators;
 use crate::normalize::Fingerprint;
+use crate::settings::{Hashing, Intake};
 use crate::stats::Finding;
 use crate::{KeyRules, Page};
 
-/// The hash of a page's text, and of the `--content` selector that chose the text.
+/// The hash of a page's text or of its fields, and of the selectors and rules by which that was made.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TextHash {
     selector: u32,
@@ -29,6 +30,13 @@ pub(crate) struct Version {
     /// It is a success that shows nothing. That is known only of the visit at hand.
     #[serde(skip)]
     is_blank: bool,
+    /// Its text as version 2 would have hashed it, if the last visit has such a hash. That too is known only of the
+    /// visit at hand.
+    #[serde(skip)]
+    pub text_by_version_2: Option<TextHash>,
+    /// Of the user's fields. A memo stores it apart, since earlier ones lack it.
+    #[serde(skip)]
+    pub fields: Option<TextHash>,
 }
 
 fn hash(text: &str) -> u64 {
@@ -46,18 +54,42 @@ fn from_hexadecimal(digits: &str) -> Option<u64> {
 }
 
 impl TextHash {
-    pub fn new(text: Fingerprint, selector: Option<&str>) -> Self {
-        Self { selector: selector.map_or(0, hash) as u32, text: text.bits() as u64 }
+    pub fn new(text: Fingerprint, selector: Option<&str>, hashing: Hashing) -> Self {
+        Self { selector: Self::tag(selector, hashing), text: text.bits() as u64 }
     }
 
-    pub(super) fn parse(digits: &str, selector: Option<&str>) -> Option<Self> {
-        Some(Self { selector: selector.map_or(0, hash) as u32, text: from_hexadecimal(digits)? })
+    pub(super) fn parse(digits: &str, selector: Option<&str>, hashing: Hashing) -> Option<Self> {
+        Some(Self { selector: Self::tag(selector, hashing), text: from_hexadecimal(digits)? })
+    }
+
+    /// `None` if `intake` asks for no fields.
+    pub fn of_fields(page: &Page, intake: &Intake) -> Option<Self> {
+        let values: Vec<_> = intake.field_names().map(|name| page.fields.get(name)).collect();
+        let json = serde_json::to_vec(&values).ok().filter(|_| !values.is_empty())?;
+        Some(Self::new(Fingerprint::of(&json), Some(&intake.fields.join("\n")), intake.hashing))
+    }
+
+    fn tag(selector: Option<&str>, hashing: Hashing) -> u32 {
+        selector.map_or(0, hash) as u32 ^ hashing as u32
+    }
+
+    /// `None` if they were made in different ways.
+    fn differs_from(self, other: Option<Self>) -> Option<bool> {
+        other.filter(|other| other.selector == self.selector).map(|other| other.text != self.text)
     }
 }
 
 impl Version {
-    pub const FAILED: Self =
-        Self { status: None, is_html: false, redirect: None, text: None, body: None, is_blank: false };
+    pub const FAILED: Self = Self {
+        status: None,
+        is_html: false,
+        redirect: None,
+        text: None,
+        body: None,
+        is_blank: false,
+        text_by_version_2: None,
+        fields: None,
+    };
 
     pub fn of(page: &Page, text: Option<TextHash>) -> Self {
         let content_type = page.content_type.as_deref().unwrap_or_default().to_ascii_lowercase();
@@ -68,12 +100,16 @@ impl Version {
             text,
             // The start of a file does not speak for the rest.
             body: page.content_hash.as_deref().filter(|_| !page.truncated).and_then(from_hexadecimal),
-            is_blank: false,
+            ..Self::FAILED
         }
     }
 
     pub fn blank_if(self, shows_nothing: bool) -> Self {
         Self { is_blank: shows_nothing && self.is_success(), ..self }
+    }
+
+    pub(super) fn has_text_by_version_2(&self, selector: Option<&str>) -> bool {
+        self.text.is_some_and(|hash| hash.selector == TextHash::tag(selector, Hashing::Version2))
     }
 
     pub(super) fn is_blank(&self) -> bool {
@@ -119,7 +155,7 @@ impl Version {
 
     /// Whether `later` can be compared with future versions in a way that this one cannot.
     pub(super) fn tells_less_than(&self, later: &Self) -> bool {
-        let selector = |version: &Self| version.text.map(|hash| hash.selector);
+        let selector = |version: &Self| [version.text, version.fields].map(|hash| hash.map(|hash| hash.selector));
         later.is_success() && (selector(self) != selector(later) || self.body.is_none()) && later.status == self.status
     }
 
@@ -145,8 +181,11 @@ impl Version {
         if self.has_bytes_of(later) {
             return Some(false);
         }
-        if let (Some(before), Some(now)) = (self.text, later.text) {
-            return if before.selector == now.selector { Some(before.text != now.text) } else { None };
+        if self.fields.and_then(|before| before.differs_from(later.fields)) == Some(true) {
+            return Some(true);
+        }
+        if let (Some(before), Some(_)) = (self.text, later.text) {
+            return before.differs_from(later.text).or(before.differs_from(later.text_by_version_2));
         }
         // The bytes of a page that a program makes may differ each time.
         let is_static_file = validators.has_both();
@@ -171,12 +210,19 @@ fn each_kind_of_change_is_told() {
     let file = |body| Version { is_html: false, body, ..page.clone() };
     let status = |status| Version { status, body: Some(9), ..page.clone() };
     let redirect = |target| Version { redirect: Some(target), ..status(Some(301)) };
+    let upgraded =
+        |old_text| Version { text_by_version_2: Some(TextHash { selector: 0, text: old_text }), ..html(2, 1, 8) };
+    let with_fields = |body, selector, text| Version { fields: Some(TextHash { selector, text }), ..html(body, 0, 7) };
     let none = Validators::default();
     for (before, now, expected) in [
         (html(1, 0, 7), html(2, 0, 7), Finding::Unchanged),
         (html(1, 0, 7), html(2, 0, 8), Finding::Changed),
         (html(1, 0, 7), html(2, 5, 8), Finding::NotCompared),
         (html(1, 0, 7), html(1, 5, 8), Finding::Unchanged),
+        (html(1, 0, 7), upgraded(7), Finding::Unchanged),
+        (html(1, 0, 7), upgraded(6), Finding::Changed),
+        (with_fields(1, 3, 1), with_fields(2, 3, 2), Finding::Changed),
+        (with_fields(1, 3, 1), with_fields(2, 4, 2), Finding::Unchanged),
         (page.clone(), html(2, 0, 7), Finding::NotCompared),
         (file(Some(1)), file(Some(2)), Finding::Changed),
         (file(None), file(Some(2)), Finding::NotCompared),

@@ -30,11 +30,22 @@ pub(crate) struct Intake {
     /// The values of `--extract`. Before version 3, only their names were stored.
     pub fields: Vec<String>,
     pub text: bool,
+    pub plain_text: bool,
+    pub hashing: Hashing,
     /// The selector of `--content`.
     pub content: Option<String>,
     pub keeps_links: bool,
     pub warc: bool,
     pub max_body: u64,
+}
+
+/// The rules by which a page's text is hashed. A stored hash can be compared only with one by the same rules.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Hashing {
+    /// It leaves out all that is hidden, every age, and a footer's numbers but for prices.
+    #[default]
+    Version2,
+    Version3,
 }
 
 /// The name in `NAME=CSS` or `NAME[]=CSS`.
@@ -68,7 +79,9 @@ impl Intake {
             ignore_robots: settings.ignore_robots,
             obey_nofollow: settings.obey_nofollow,
             fields: settings.extract.clone(),
-            text: settings.text,
+            text: settings.keeps_text(),
+            plain_text: settings.plain_text,
+            hashing: Hashing::Version3,
             content: settings.content.clone(),
             keeps_links: settings.links,
             warc: settings.warc,
@@ -76,7 +89,8 @@ impl Intake {
         }
     }
 
+    /// Those that a record has, which the columns of a listing are not.
     pub fn field_names(&self) -> impl Iterator<Item = &str> {
-        self.fields.iter().map(|field| field_name(field))
+        self.fields.iter().map(|field| field_name(field)).filter(|name| !name.contains('.'))
     }
 }

@@ -24,7 +24,7 @@ pub use self::scope::Scope;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::{Error, FilterKind, KeyRules};
-pub(crate) use intake::{Intake, field_name};
+pub(crate) use intake::{Hashing, Intake, field_name};
 
 pub(crate) const USER_AGENT: &str = concat!("crawler/", env!("CARGO_PKG_VERSION"));
 /// The longest duration that can be set, so that adding it to a clock cannot overflow.
@@ -138,10 +138,12 @@ pub struct Settings {
     pub links: bool,
     /// A CSS selector. Only links in matching elements are followed.
     pub link_selector: Option<String>,
-    /// Fields for each page's record, as `NAME=CSS` or `NAME=CSS@attribute`.
+    /// Fields for each page's record, as `NAME=CSS`, `NAME=CSS@attribute`, `NAME[]=CSS` or `NAME.COLUMN=CSS`.
     pub extract: Vec<String>,
     /// Whether to add each page's main content to its record, as Markdown. It needs the Cargo feature `text`.
     pub text: bool,
+    /// As [`Self::text`], without images and the targets of links.
+    pub plain_text: bool,
     /// The URL of a Redis server or cluster that holds the frontier. [`Self::state`] then holds this worker's pages.
     pub redis: Option<Secret>,
     /// A PEM file of the certificate authorities to trust for `rediss://`, in place of the system's.
@@ -207,6 +209,7 @@ impl Default for Settings {
             link_selector: None,
             extract: Vec::new(),
             text: false,
+            plain_text: false,
             redis: None,
             redis_ca_cert: None,
             job: None,
@@ -225,6 +228,10 @@ impl Settings {
         }
     }
 
+    pub(crate) fn keeps_text(&self) -> bool {
+        self.text || self.plain_text
+    }
+
     /// Checks the ranges. The filter, patterns, selectors, headers and host tables are checked where they are built.
     pub(crate) fn check_ranges(&self) -> Result<()> {
         require(!self.state.as_os_str().is_empty(), "state", "name a folder")?;
@@ -235,7 +242,7 @@ impl Settings {
         require((1..=MAX_BODY).contains(&self.max_body), "max-body", "it must be from 1 byte to 1GiB")?;
         require(self.warc_size > 0, "warc-size", "it must be at least 1 byte")?;
         require(self.lease >= Duration::from_secs(1), "lease", "it must be at least 1s")?;
-        require(!self.text || cfg!(feature = "text"), "text", "build with the Cargo feature `text`")?;
+        require(!self.keeps_text() || cfg!(feature = "text"), "text", "build with the Cargo feature `text`")?;
         require(
             !self.continuous || self.refresh != Refresh::Off,
             "continuous",

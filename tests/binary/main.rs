@@ -2,6 +2,7 @@
 
 mod bounds;
 mod crawl;
+mod exports;
 mod faults;
 mod filter;
 mod fresh;

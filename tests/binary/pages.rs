@@ -80,7 +80,7 @@ fn selectors_choose_links_and_add_fields_and_a_deep_page_is_only_an_error() {
                 .unwrap())
         )
     };
-    assert_eq!(fields("/"), json!(["A title", "/menu", ["m", "1", "2"], null]));
+    assert_eq!(fields("/"), json!(["A title", site.url("/menu"), ["m", "1", "2"], null]));
     assert_eq!(
         [fields("/deep"), fields("/text")],
         [json!([null, null, null, "too_complex"]), json!([null, null, null, null])]
@@ -191,7 +191,7 @@ fn a_long_list_is_whole_unless_its_record_says_that_it_is_cut() {
 
 #[test]
 fn a_text_past_a_limit_has_its_start_and_is_counted() {
-    let html = "<p>The first words.</p>".repeat(500) + &"<div>".repeat(300) + "The last words.";
+    let html = "<p>The first words.</p>".repeat(500) + &"<div>".repeat(2000) + "The last words.";
     let (scratch, site) = (Scratch::new(), Site::of([("/", text("text/html", html))]));
     scratch.crawl(&site, "--text");
     let record = scratch.record(&site.url("/"));

@@ -83,7 +83,8 @@ fn html(url: &str, title: &str, text: &str, links: &[String]) -> Outcome {
     let anchors: String = links.iter().map(|link| format!("<a href={link}>more</a> ")).collect();
     let body = format!("<title>{title}</title><p>{text}</p>{anchors}");
     let mut outcome = with_status(url, 200);
-    let (visible, hash) = (Visible::of_html(&body, false), Fingerprint::of(body.as_bytes()));
+    let (visible, hash) =
+        (Visible::of_html(&body, false, crate::settings::Hashing::Version3), Fingerprint::of(body.as_bytes()));
     (outcome.visible, outcome.text, outcome.content) = (Some(visible), Some(visible.text), Some(hash));
     outcome.words = Some(visible.words);
     outcome.page.title = Some(title.to_owned());

@@ -81,6 +81,22 @@ impl Seen {
     pub fn insert(&mut self, key: Fingerprint) -> Result<bool> {
         self.filter.make_room(&[key])?;
         let is_certainly_new = self.filter.insert(key);
+        self.confirm(key, is_certainly_new)
+    }
+
+    /// As [`Self::insert`] for each of `keys` in turn, and quicker.
+    pub fn insert_all(&mut self, keys: &[Fingerprint]) -> Result<Vec<bool>> {
+        let mut are_new = vec![false; keys.len()];
+        self.filter.make_room(keys)?;
+        self.filter.insert_all(keys, &mut are_new);
+        for (&key, is_new) in keys.iter().zip(&mut are_new) {
+            *is_new = self.confirm(key, *is_new)?;
+        }
+        Ok(are_new)
+    }
+
+    /// Whether `key` is new, given the filter's answer. The exact set marks it, if there is one.
+    fn confirm(&mut self, key: Fingerprint, is_certainly_new: bool) -> Result<bool> {
         let Some(exact) = &mut self.exact else { return Ok(is_certainly_new) };
         if !is_certainly_new && exact.has_ever_had(RowKey(key.bits()))? {
             return Ok(false);

@@ -129,6 +129,13 @@ impl JournalView {
         Subjects::new(&self.segments)
     }
 
+    /// It gives the record at a position.
+    #[cfg(feature = "cli")]
+    pub fn record_reader(&self) -> Result<impl FnMut(u64) -> Result<Vec<u8>> + use<>> {
+        let mut reader = self.reader()?;
+        Ok(move |position| reader.record_at(position))
+    }
+
     /// It takes a pass over the journal, since only the end can tell which records count.
     pub fn records(&self) -> Result<Records<'_>> {
         let mut records = Records {

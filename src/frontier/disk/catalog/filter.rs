@@ -77,11 +77,8 @@ impl CatalogFilter {
 
     pub fn test_and_mark(&mut self, items: &[Key]) -> Result<Vec<FilterAnswer>> {
         let Some(seen) = &mut self.seen else { return Ok(vec![FilterAnswer::Unknown; items.len()]) };
-        let mut answers = Vec::with_capacity(items.len());
-        for item in items {
-            answers.push(if seen.insert(item.mark())? { FilterAnswer::New } else { FilterAnswer::Seen });
-        }
-        Ok(answers)
+        let are_new = seen.insert_all(&Vec::from_iter(items.iter().map(|item| item.mark())))?;
+        Ok(are_new.into_iter().map(|is_new| if is_new { FilterAnswer::New } else { FilterAnswer::Seen }).collect())
     }
 
     /// Takes note of a turn's `writes`, and tells what the exact set has done in it.

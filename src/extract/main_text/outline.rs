@@ -1,0 +1,171 @@
+//! The elements of a page in their order, each with what it holds. Choosing the content needs no more than this.
+
+use ego_tree::NodeId;
+use ego_tree::iter::Edge;
+use foldhash::HashSet;
+use scraper::{ElementRef, Html, Node};
+
+use super::clutter::{Kind, is_unseen, kind_of};
+use crate::extract::text::is_block;
+use crate::extract::tree::attribute;
+
+/// A block with this many letters outside links is taken for prose.
+const PROSE_LETTERS: u32 = 80;
+
+/// Counts of letters, which here are the bytes that are not white space.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Amount {
+    pub letters: u32,
+    pub in_links: u32,
+    pub in_prose: u32,
+    pub in_code: u32,
+}
+
+pub(super) struct Part<'a> {
+    pub element: ElementRef<'a>,
+    pub kind: Kind,
+    /// The root is its own parent.
+    pub parent: usize,
+    /// The place after its last descendant.
+    pub end: usize,
+    /// What is in it, and in no element within it.
+    own: Amount,
+    /// What is in it, and has not been dropped.
+    pub amount: Amount,
+    pub is_dropped: bool,
+}
+
+pub(super) struct Outline<'a> {
+    pub parts: Vec<Part<'a>>,
+    /// The elements that no reader sees, which are no parts.
+    pub unseen: HashSet<NodeId>,
+}
+
+impl Amount {
+    pub fn outside_links(self) -> u32 {
+        self.letters - self.in_links
+    }
+
+    fn add(&mut self, other: Self) {
+        self.letters += other.letters;
+        self.in_links += other.in_links;
+        self.in_prose += other.in_prose;
+        self.in_code += other.in_code;
+    }
+}
+
+impl Part<'_> {
+    pub fn name(&self) -> &str {
+        self.element.value().name()
+    }
+}
+
+impl<'a> Outline<'a> {
+    pub fn of(page: &'a Html) -> Self {
+        let mut outline = Self { parts: Vec::new(), unseen: HashSet::default() };
+        // The parts that the traversal is in, and the ids that buttons so far have said they unfold.
+        let mut open: Vec<usize> = Vec::new();
+        let mut unfolded = HashSet::default();
+        let mut open_links = 0;
+        let mut skipped = None;
+        for edge in page.root_element().traverse() {
+            let (Edge::Open(node) | Edge::Close(node)) = edge;
+            if skipped.is_some() {
+                skipped = skipped.filter(|&id| id != node.id());
+                continue;
+            }
+            let is_link =
+                |element: ElementRef| element.value().name() == "a" && attribute(element.value(), "href").is_some();
+            match (edge, ElementRef::wrap(node), node.value()) {
+                (Edge::Open(_), Some(element), _) if !open.is_empty() && is_unseen(element, &unfolded) => {
+                    outline.unseen.insert(node.id());
+                    skipped = Some(node.id());
+                }
+                (Edge::Open(_), Some(element), _) => {
+                    unfolded.extend(attribute(element.value(), "aria-controls"));
+                    open_links += u32::from(is_link(element));
+                    let own = Amount::default();
+                    let parent = open.last().copied().unwrap_or(0);
+                    open.push(outline.parts.len());
+                    let kind = kind_of(element.value());
+                    outline.parts.push(Part { element, kind, parent, end: 0, own, amount: own, is_dropped: false });
+                }
+                (Edge::Close(_), Some(element), _) => {
+                    open_links -= u32::from(is_link(element));
+                    let end = outline.parts.len();
+                    outline.parts[open.pop().unwrap_or(0)].end = end;
+                }
+                (Edge::Open(_), None, Node::Text(text)) => {
+                    let letters = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).count() as u32;
+                    let in_links = if open_links > 0 { letters } else { 0 };
+                    outline.parts[open.last().copied().unwrap_or(0)].own.add(Amount {
+                        letters,
+                        in_links,
+                        ..Amount::default()
+                    });
+                }
+                _ => {}
+            }
+        }
+        outline.measure();
+        outline
+    }
+
+    /// Brings each part's amount up to date, after parts have been dropped.
+    pub fn measure(&mut self) {
+        // By part, the letters outside links that lie in no block within it.
+        let mut loose_letters = vec![0; self.parts.len()];
+        self.parts.iter_mut().for_each(|part| part.amount = part.own);
+        for place in (1..self.parts.len()).rev() {
+            let part = &mut self.parts[place];
+            if part.is_dropped {
+                continue;
+            }
+            let letters = loose_letters[place] + part.own.outside_links();
+            if !is_block(part.name().as_bytes()) {
+                loose_letters[part.parent] += letters;
+            } else if letters >= PROSE_LETTERS {
+                part.amount.in_prose += letters;
+            }
+            if matches!(part.name(), "pre" | "code") {
+                part.amount.in_code = part.amount.letters;
+            }
+            let (parent, amount) = (part.parent, part.amount);
+            self.parts[parent].amount.add(amount);
+        }
+    }
+
+    /// Whether `inner` is the part `outer`, or lies in it.
+    pub fn holds(&self, outer: usize, inner: Option<usize>) -> bool {
+        inner.is_some_and(|inner| (outer..self.parts[outer].end).contains(&inner))
+    }
+
+    /// The places of `root` and all within it, in order, but for those that are dropped.
+    pub fn within(&self, root: usize) -> impl Iterator<Item = usize> {
+        let end = self.parts[root].end;
+        std::iter::successors(Some(root), move |&last| {
+            let mut next = last + 1;
+            while next < end && self.parts[next].is_dropped {
+                next = self.parts[next].end;
+            }
+            (next < end).then_some(next)
+        })
+    }
+
+    pub fn children(&self, parent: usize) -> impl Iterator<Item = usize> {
+        let end = self.parts[parent].end;
+        let all = std::iter::successors(Some(parent + 1), move |&last| self.parts.get(last).map(|part| part.end));
+        all.take_while(move |&child| child < end).filter(|&child| !self.parts[child].is_dropped)
+    }
+
+    /// Drops the parts within `root` that are `unwanted`. It is not asked about those within a dropped one.
+    pub fn drop_within(&mut self, root: usize, unwanted: impl Fn(&Self, usize) -> bool) {
+        let mut place = root + 1;
+        while place < self.parts[root].end {
+            let is_dropped = self.parts[place].is_dropped || unwanted(self, place);
+            self.parts[place].is_dropped = is_dropped;
+            place = if is_dropped { self.parts[place].end } else { place + 1 };
+        }
+        self.measure();
+    }
+}

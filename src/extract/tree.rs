@@ -1,0 +1,143 @@
+//! A page as scraper's tree, for CSS selectors and `--text`.
+//!
+//! Building that tree takes time quadratic in the nesting, so the page is fed in pieces, and no more of it once it has
+//! passed a limit.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use ego_tree::{NodeId, NodeRef};
+use foldhash::HashMap;
+use html5ever::tendril::TendrilSink;
+use html5ever::tree_builder::{Tracer, TreeBuilderOpts, TreeSink};
+use scraper::node::Element;
+use scraper::{Html, HtmlTreeSink, Node};
+
+const PIECE_BYTES: usize = 2048;
+/// Browsers stop nesting at 512 elements. Formatting elements count twice here.
+const MAX_OPEN_ELEMENTS: usize = 1024;
+const MAX_NODES: usize = 2_000_000;
+/// A time limit for what the limits on nesting and nodes miss, such as a tag with a million attributes.
+const MAX_PARSE_TIME: Duration = Duration::from_secs(10);
+/// The limits for a first try, which many pages may make at once.
+const QUICK_NODES: usize = 100_000;
+const QUICK_TIME: Duration = Duration::from_millis(100);
+const MAX_PLACEHOLDER_NODES: usize = 256;
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("CSS selectors were not applied: the page {0}")]
+pub(crate) struct TooComplex(pub(super) &'static str);
+
+pub(crate) struct Tree {
+    pub html: Html,
+    /// Why it has only the start of the page.
+    pub limit_passed: Option<TooComplex>,
+}
+
+/// It is quicker than scraper's own, which makes an atom of `name` first.
+pub(super) fn attribute<'a>(element: &'a Element, name: &str) -> Option<&'a str> {
+    element.attrs().find(|(known, _)| *known == name).map(|(_, value)| value)
+}
+
+pub(super) fn classes(element: &Element) -> impl Iterator<Item = &str> {
+    attribute(element, "class").unwrap_or_default().split_ascii_whitespace()
+}
+
+struct OpenElementCounter(Cell<usize>);
+
+impl Tracer for OpenElementCounter {
+    type Handle = <HtmlTreeSink as TreeSink>::Handle;
+
+    fn trace_handle(&self, _: &Self::Handle) {
+        self.0.set(self.0.get() + 1);
+    }
+}
+
+impl Tree {
+    /// With `is_quick` the limits are much lower, for a first try.
+    pub fn parse(text: &str, is_quick: bool) -> Self {
+        // No script runs here, so what stands in `noscript` is markup.
+        let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..Default::default() };
+        let options = html5ever::ParseOpts { tree_builder, ..Default::default() };
+        let mut parser = html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), options);
+        let max_nodes = if is_quick { QUICK_NODES } else { MAX_NODES };
+        let max_time = if is_quick { QUICK_TIME } else { MAX_PARSE_TIME };
+        let started = Instant::now();
+        let mut limit_passed = None;
+        let mut rest = text;
+        while !rest.is_empty() && limit_passed.is_none() {
+            let piece;
+            (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+            parser.process(piece.into());
+            let open = OpenElementCounter(Cell::new(0));
+            parser.tokenizer.sink.trace_handles(&open);
+            if open.0.get() > MAX_OPEN_ELEMENTS {
+                limit_passed = Some(TooComplex("is nested too deeply"));
+            } else if parser.tokenizer.sink.sink.0.borrow().tree.nodes().len() > max_nodes {
+                limit_passed = Some(TooComplex("has more than 2 million nodes"));
+            } else if started.elapsed() > max_time {
+                limit_passed = Some(TooComplex("took more than 10s to parse"));
+            }
+        }
+        let mut html = parser.finish();
+        if memchr::memmem::find(text.as_bytes(), b"<template id=").is_some() {
+            place_streamed_parts(&mut html);
+        }
+        Self { html, limit_passed }
+    }
+}
+
+/// For the id of a part that React streams, such as `S:1`: what is before and after the letter.
+pub(super) fn streamed_id<'a>(id: &'a str, letters: &[char]) -> Option<(&'a str, &'a str)> {
+    let (before, number) = id.rsplit_once(':')?;
+    Some((before.strip_suffix(letters)?, number))
+}
+
+/// Does what React's script would. A slow part comes at the page's end, hidden and with an id such as `S:1`. It belongs at the
+/// template `P:1`, or at `B:1` in place of the placeholder that follows that.
+fn place_streamed_parts(html: &mut Html) {
+    let mut templates = HashMap::default();
+    let mut moves = Vec::new();
+    for node in html.tree.root().descendants() {
+        let Some(id) = node.value().as_element().and_then(|element| attribute(element, "id")) else { continue };
+        if let Some(key) = streamed_id(id, &['B', 'P']) {
+            templates.insert(key, (node, streamed_id(id, &['B']).is_some()));
+        } else if let Some((template, has_placeholder)) = streamed_id(id, &['S']).and_then(|key| templates.remove(&key))
+        {
+            moves.push((node.id(), template.id(), has_placeholder));
+        }
+    }
+    for (part, template, has_placeholder) in moves {
+        let get = |id| html.tree.get(id).expect("no node is ever removed from a tree");
+        if get(template).parent().is_none()
+            || get(template).ancestors().take(MAX_OPEN_ELEMENTS).any(|outer| outer.id() == part)
+        {
+            continue;
+        }
+        let placeholder = if has_placeholder { placeholder_after(get(template)) } else { Vec::new() };
+        let children: Vec<_> = get(part).children().map(|child| child.id()).collect();
+        for id in placeholder {
+            html.tree.get_mut(id).expect("it was just found").detach();
+        }
+        let mut template = html.tree.get_mut(template).expect("it was just found");
+        if template.parent().is_some() {
+            children.into_iter().for_each(|child| _ = template.insert_id_before(child));
+        }
+    }
+}
+
+/// The nodes up to the comment that ends it. Without that comment, which a minifier may have dropped, it cannot be told.
+fn placeholder_after(template: NodeRef<Node>) -> Vec<NodeId> {
+    let mut placeholder = Vec::new();
+    let mut depth = 0;
+    for node in template.next_siblings().take(MAX_PLACEHOLDER_NODES) {
+        match node.value().as_comment().map(|comment| &**comment) {
+            Some("/$") if depth == 0 => return placeholder,
+            Some("/$") => depth -= 1,
+            Some(comment) if comment.starts_with('$') => depth += 1,
+            _ => {}
+        }
+        placeholder.push(node.id());
+    }
+    Vec::new()
+}
