@@ -137,10 +137,8 @@ fn print_likely_mistakes(Summary { stats, unmatched_selectors, .. }: &Summary) {
     }
     let left_out = stats.links.skipped.get("not_included").copied().unwrap_or(0);
     if left_out > 0 && stats.links.new == 0 && stats.sitemaps.new == 0 {
-        inform("No link on the seeds matches --include, so the crawl has not got beyond them.");
-        inform(
-            "Include the pages on the way too. Or crawl without it, with --warc, and give it to `crawler export files`.",
-        );
+        inform("The crawl has not got beyond its seeds, since --include must also match the pages on the way.");
+        inform("Include those too. Or crawl without it, with --warc, and give it to `crawler export files`.");
     }
 }
 

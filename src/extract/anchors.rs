@@ -64,9 +64,10 @@ pub(crate) fn each_anchor(source: &Source, mut found: impl FnMut(Anchor)) {
                 open = if tag.is_end { None } else { Anchor::of(&tag) };
                 open.iter_mut().for_each(|anchor| anchor.add_labels_of(&tag));
             }
-            Token::Tag(tag) if tag.is("script") && !tag.is_end => tags.skip_script(),
+            Token::Tag(tag) if tag.is("script") && !tag.is_end => _ = tags.script(),
             Token::Tag(tag) => open.iter_mut().for_each(|anchor| anchor.add_labels_of(&tag)),
             Token::Text(text) => open.iter_mut().for_each(|anchor| anchor.add_text(text)),
+            Token::Comment => {}
         }
     }
     open.map(found);

@@ -11,6 +11,9 @@ use crate::normalize::Resolver;
 /// The attributes that hold one URL.
 const URL_ATTRIBUTES: &[&str] = &["href", "src", "action", "cite", "poster", "data-href", "data-src", "data-url"];
 
+/// `export items` adds these to an item's own.
+const TAKEN_COLUMNS: &[&str] = &["page", "listing"];
+
 /// One `--extract` setting.
 pub(super) struct Field {
     pub name: String,
@@ -56,7 +59,7 @@ pub(super) fn parse_fields(specs: &[String], taken: &[&str]) -> Result<Vec<Field
             None => (&mut fields, taken),
             Some(name) => {
                 match fields.iter_mut().find(|it| it.name == name && it.lists_all && it.attribute.is_none()) {
-                    Some(listing) => (&mut listing.columns, &[][..]),
+                    Some(listing) => (&mut listing.columns, TAKEN_COLUMNS),
                     None => {
                         return refuse(format!(
                             "`{name}.{}` needs its items; add `{name}[]=CSS` with a selector for them",
@@ -91,7 +94,8 @@ impl Field {
         if let Some((before, after)) = css.trim().rsplit_once('@')
             && is_name(after)
         {
-            css = before;
+            // A column without a selector is about the item itself.
+            css = if listing.is_some() && before.is_empty() { ":scope" } else { before };
             attribute = Some(after.to_ascii_lowercase());
         }
         let css = Css::new("extract", spec, css)?;

@@ -21,6 +21,7 @@ mod tags;
 mod tests;
 mod text;
 mod tree;
+mod tree_builder;
 mod values;
 mod visible;
 mod words;

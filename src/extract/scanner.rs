@@ -150,7 +150,7 @@ impl<'a> Scanner<'a> {
             b"math" => return self.start_foreign(tag, Namespace::Math),
             _ if self.xml && tag.self_closing => {}
             b"title" => return Element::Title(self.tags.raw_text(tag.name)),
-            b"script" => self.tags.skip_script(),
+            b"script" => _ = self.tags.script(),
             b"style" => return Element::Style(self.tags.raw_text(tag.name)),
             b"textarea" | b"xmp" | b"iframe" | b"noembed" | b"noframes" => {
                 self.tags.raw_text(tag.name);

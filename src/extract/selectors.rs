@@ -150,7 +150,10 @@ fn link_of(element: &scraper::node::Element) -> Option<&str> {
 /// The links that scraper finds, to test the scanner against.
 #[cfg(any(test, fuzzing))]
 pub(crate) fn reference_links(source: &super::Source) -> Option<Vec<String>> {
-    let tree = Some(Tree::parse(&source.text(), false)).filter(|tree| tree.limit_passed.is_none())?;
-    let links = links_within(&tree.html, &Selector::parse("html").ok()?);
+    let text = source.text();
+    if Tree::parse(&text, false).limit_passed.is_some() {
+        return None;
+    }
+    let links = links_within(&super::tree::reference_tree(&text), &Selector::parse("html").ok()?);
     Some(links.into_iter().map(|(href, _)| href).collect())
 }

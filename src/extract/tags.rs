@@ -120,6 +120,8 @@ pub(super) enum Token<'a> {
     /// As it is written, with its entities.
     Text(&'a [u8]),
     Tag(Tag<'a>),
+    /// Or a doctype, or the like.
+    Comment,
 }
 
 pub(super) struct Tags<'a> {
@@ -153,28 +155,37 @@ impl<'a> Tags<'a> {
         Self { html, at: 0, cdata: false }
     }
 
-    /// As [`Self::next`], but it also gives the text between the tags.
+    /// How many bytes have been read.
+    pub fn position(&self) -> usize {
+        self.at
+    }
+
+    /// As [`Self::next`], but it also gives what lies between the tags.
     pub fn token(&mut self) -> Option<Token<'a>> {
-        loop {
-            let start = self.at;
-            let rest = self.html.get(start..).filter(|rest| !rest.is_empty())?;
-            self.at += 1;
-            match rest {
-                [b'<', first, ..] if first.is_ascii_alphabetic() => return self.tag(false).map(Token::Tag),
-                [b'<', b'/', first, ..] if first.is_ascii_alphabetic() => return self.tag(true).map(Token::Tag),
-                [b'<', b'!', b'-', b'-', ..] => self.skip_comment(),
-                _ if self.cdata && rest.starts_with(b"<![CDATA[") => {
-                    self.skip_past(b"]]>");
-                    let section = &self.html[start + "<![CDATA[".len()..self.at];
-                    return Some(Token::Text(section.strip_suffix(b"]]>").unwrap_or(section)));
-                }
-                [b'<', b'!' | b'?' | b'/', ..] => self.skip_past(b">"),
-                _ => {
-                    self.at = find(self.html, self.at, b'<', b'<').unwrap_or(self.html.len());
-                    return Some(Token::Text(&self.html[start..self.at]));
-                }
+        let start = self.at;
+        let rest = self.html.get(start..).filter(|rest| !rest.is_empty())?;
+        self.at += 1;
+        match rest {
+            [b'<', first, ..] if first.is_ascii_alphabetic() => return self.tag(false).map(Token::Tag),
+            [b'<', b'/', first, ..] if first.is_ascii_alphabetic() => return self.tag(true).map(Token::Tag),
+            [b'<', b'!', b'-', b'-', ..] => self.skip_comment(),
+            _ if self.cdata && rest.starts_with(b"<![CDATA[") => {
+                self.skip_past(b"]]>");
+                let section = &self.html[start + "<![CDATA[".len()..self.at];
+                return Some(Token::Text(section.strip_suffix(b"]]>").unwrap_or(section)));
+            }
+            [b'<', b'!' | b'?' | b'/', ..] => self.skip_past(b">"),
+            _ => {
+                self.at = find(self.html, self.at, b'<', b'<').unwrap_or(self.html.len());
+                return Some(Token::Text(&self.html[start..self.at]));
             }
         }
+        Some(Token::Comment)
+    }
+
+    /// Takes all that is left, as `plaintext` does.
+    pub fn rest(&mut self) -> &'a [u8] {
+        self.take_text(None)
     }
 
     /// Skips some or all of the tags before the next comment, or start tag whose first two letters are `wanted`.
@@ -254,10 +265,10 @@ impl<'a> Tags<'a> {
         }
     }
 
-    /// Skips a script's content and its end tag.
-    pub fn skip_script(&mut self) {
+    /// Takes a script's content and its end tag.
+    pub fn script(&mut self) -> &'a [u8] {
         let end = self.script_end();
-        self.take_text(end);
+        self.take_text(end)
     }
 
     /// Where the script's end tag starts. Inside `<!--`, a `<script>` hides the next `</script>`.

@@ -29,6 +29,8 @@ fn assert_agrees(source: &Source, name: &str) -> usize {
     let ours = comparable(scanned(source, false));
     let reference = comparable(reference_links(source).unwrap());
     assert_eq!(ours, reference, "{name}");
+    let text = source.text();
+    assert_eq!(Tree::parse(&text, false).html.html(), tree::reference_tree(&text).html(), "{name}");
     ours.len()
 }
 
@@ -74,7 +76,7 @@ fn where_the_scanner_differs_on_purpose() {
 }
 
 fn soup(rng: &mut fastrand::Rng, out: &mut String) {
-    const PIECES: &str = "<|>|</|/|/>|=|\"|'| |\n|\0|-|--|<!--|-->|--!>|<!|<?|<![CDATA[|]]>|<!DOCTYPE html>|&|&amp|&lt;|&#0;|&#x80|é|x|\
+    const PIECES: &str = "<|>|</|/|/>|=|\"|'| |\n|\r|\0|-|&not|&#x0d;|<pre>|<plaintext |--|<!--|-->|--!>|<!|<?|<![CDATA[|]]>|<!DOCTYPE html>|&|&amp|&lt;|&#0;|&#x80|é|x|\
         <a|<A |</a>| href| HREF=|<p>|<b title=|<i x=\"|<span class=\"y\">|<a class=\"| href=\"|=\"| \"|<u y = '|</span>|<area |<script>|<SCRIPT |</script>|</script|<style>|\
         </style>|<title>|</title>|<textarea>|</textarea >|<xmp>|</xmp>|<noscript>|</noscript>|<noframes>|</noframes>|<table>|<td>|</table>|\
         some text that is long enough to reach into the next block";
@@ -238,6 +240,9 @@ fn bad_selectors_are_refused() {
     for (links, field) in [("a[", "x=a"), ("a", "x"), ("a", "=a"), ("a", "x=@href"), ("a", "url=a")] {
         assert!(selectors(links, &[field]).is_err(), "{links} {field}");
     }
+    assert!(selectors("a", &["x[]=li", "x.page=a"]).is_err());
+    let (_, fields) = selected(&selectors("a", &["x[]=li", "x.id=@id"]).unwrap(), "<li id=7><b id=8>").unwrap();
+    assert_eq!(fields, serde_json::json!({"x": [{"id": "7"}]}));
 }
 
 #[test]

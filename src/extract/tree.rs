@@ -1,23 +1,24 @@
 //! A page as scraper's tree, for CSS selectors and `--text`.
 //!
-//! Building that tree takes time quadratic in the nesting, so the page is fed in pieces, and no more of it once it has
+//! Building that tree takes time quadratic in the nesting, so the page is read in pieces, and no more of it once it has
 //! passed a limit.
 
-use std::cell::Cell;
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use ego_tree::{NodeId, NodeRef};
 use foldhash::HashMap;
-use html5ever::tendril::TendrilSink;
-use html5ever::tree_builder::{Tracer, TreeBuilderOpts, TreeSink};
 use scraper::node::Element;
-use scraper::{Html, HtmlTreeSink, Node};
+use scraper::{Html, Node};
+
+use super::tree_builder::TreeBuilder;
 
 const PIECE_BYTES: usize = 2048;
 /// Browsers stop nesting at 512 elements. Formatting elements count twice here.
 const MAX_OPEN_ELEMENTS: usize = 1024;
+const MAX_BYTES: usize = 1 << 30;
 const MAX_NODES: usize = 2_000_000;
-/// A time limit for what the limits on nesting and nodes miss, such as a tag with a million attributes.
+/// A time limit for what the limits on nesting and nodes miss.
 const MAX_PARSE_TIME: Duration = Duration::from_secs(10);
 /// The limits for a first try, which many pages may make at once.
 const QUICK_NODES: usize = 100_000;
@@ -43,48 +44,54 @@ pub(super) fn classes(element: &Element) -> impl Iterator<Item = &str> {
     attribute(element, "class").unwrap_or_default().split_ascii_whitespace()
 }
 
-struct OpenElementCounter(Cell<usize>);
-
-impl Tracer for OpenElementCounter {
-    type Handle = <HtmlTreeSink as TreeSink>::Handle;
-
-    fn trace_handle(&self, _: &Self::Handle) {
-        self.0.set(self.0.get() + 1);
-    }
-}
-
 impl Tree {
     /// With `is_quick` the limits are much lower, for a first try.
     pub fn parse(text: &str, is_quick: bool) -> Self {
-        // No script runs here, so what stands in `noscript` is markup.
-        let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..Default::default() };
-        let options = html5ever::ParseOpts { tree_builder, ..Default::default() };
-        let mut parser = html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), options);
+        let mut limit_passed = (text.len() > MAX_BYTES).then_some(TooComplex("is longer than 1 GiB"));
+        let text = with_line_feeds(&text[..text.floor_char_boundary(MAX_BYTES)]);
         let max_nodes = if is_quick { QUICK_NODES } else { MAX_NODES };
         let max_time = if is_quick { QUICK_TIME } else { MAX_PARSE_TIME };
         let started = Instant::now();
-        let mut limit_passed = None;
-        let mut rest = text;
-        while !rest.is_empty() && limit_passed.is_none() {
-            let piece;
-            (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
-            parser.process(piece.into());
-            let open = OpenElementCounter(Cell::new(0));
-            parser.tokenizer.sink.trace_handles(&open);
-            if open.0.get() > MAX_OPEN_ELEMENTS {
-                limit_passed = Some(TooComplex("is nested too deeply"));
-            } else if parser.tokenizer.sink.sink.0.borrow().tree.nodes().len() > max_nodes {
-                limit_passed = Some(TooComplex("has more than 2 million nodes"));
+        let mut builder = TreeBuilder::new(&text);
+        while builder.advance(PIECE_BYTES) {
+            let limit = if builder.open_elements() > MAX_OPEN_ELEMENTS {
+                "is nested too deeply"
+            } else if builder.nodes() > max_nodes {
+                "has more than 2 million nodes"
             } else if started.elapsed() > max_time {
-                limit_passed = Some(TooComplex("took more than 10s to parse"));
-            }
+                "took more than 10s to parse"
+            } else {
+                continue;
+            };
+            limit_passed = Some(TooComplex(limit));
+            break;
         }
-        let mut html = parser.finish();
+        let mut html = builder.finish();
         if memchr::memmem::find(text.as_bytes(), b"<template id=").is_some() {
             place_streamed_parts(&mut html);
         }
         Self { html, limit_passed }
     }
+}
+
+fn with_line_feeds(text: &str) -> Cow<'_, str> {
+    if memchr::memchr(b'\r', text.as_bytes()).is_none() {
+        return text.into();
+    }
+    let mut lines = text.split('\r');
+    let mut changed = String::with_capacity(text.len()) + lines.next().unwrap_or_default();
+    lines.for_each(|line| changed.extend([if line.starts_with('\n') { "" } else { "\n" }, line]));
+    changed.into()
+}
+
+/// The tree by html5ever's own tokenizer, to test ours against. It has no limits.
+#[cfg(any(test, fuzzing))]
+pub(super) fn reference_tree(text: &str) -> Html {
+    use html5ever::tendril::TendrilSink;
+
+    let mut html = super::tree_builder::html5ever_parser().one(text);
+    place_streamed_parts(&mut html);
+    html
 }
 
 /// For the id of a part that React streams, such as `S:1`: what is before and after the letter.

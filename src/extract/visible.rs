@@ -102,6 +102,7 @@ impl<'a> Reading<'a> {
                     page.end(tag);
                 }
                 Token::Tag(tag) => page.start_with_content(tag, &mut tags),
+                Token::Comment => {}
             }
         }
         page.end_line();
@@ -140,7 +141,7 @@ impl<'a> Reading<'a> {
         match LowercaseName::of(tag.name).get() {
             b"script" => {
                 self.has_script = true;
-                tags.skip_script();
+                tags.script();
             }
             b"title" => _ = self.title.get_or_insert(tags.raw_text(tag.name)),
             name @ (b"style" | b"textarea" | b"xmp" | b"iframe" | b"noembed" | b"noframes" | b"noscript") => {

@@ -49,14 +49,16 @@ pub(super) fn export(records: &Records, since: Option<Time>, table: &mut Table<i
     })
 }
 
+/// `resume` is the command that goes on with the crawl.
 pub(super) fn export_with_differences(
     records: &Records,
     since: Option<Time>,
+    resume: &str,
     table: &mut Table<impl Write>,
 ) -> VisitResult {
     let keeps_text = records.runs.iter().any(|run| run.intake.text);
     let fields: IndexSet<_> = records.runs.iter().flat_map(|run| run.intake.field_names()).collect();
-    let advice = "the crawl has kept no text; add it with `crawler resume --text`, and later changes can be shown";
+    let advice = format!("the crawl has kept no text; add it with `{resume} --text`, and later changes can be shown");
     if !keeps_text && fields.is_empty() {
         return Err(Error::setting("diff", advice).into());
     } else if !keeps_text {

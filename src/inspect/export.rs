@@ -59,6 +59,7 @@ pub(crate) fn export(
         tracing::warn!("the pages of a served frontier are with its clients; `export seen` has each URL's state");
         return Ok(table.begin(&["url"], 1)?);
     }
+    let resume = format!("crawler resume{}", super::flags_for(location));
     match list {
         List::Seen => export_urls(&mut *location.view()?, Urls::Seen, table),
         List::Pending => export_urls(&mut *location.view()?, Urls::Pending, table),
@@ -67,10 +68,10 @@ pub(crate) fn export(
             export_records(&journal_of(location)?.records()?, list == List::Failed, fields, table)
         }
         List::Changes if shows_differences => {
-            changes::export_with_differences(&journal_of(location)?.records()?, since, table)
+            changes::export_with_differences(&journal_of(location)?.records()?, since, &resume, table)
         }
         List::Changes => changes::export(&journal_of(location)?.records()?, since, table),
-        List::Items => export_items(&journal_of(location)?.records()?, fields, table),
+        List::Items => export_items(&journal_of(location)?.records()?, fields, &resume, table),
         List::Files => Err(Error::setting("to", "name the folder for the files, such as `--to site`").into()),
         List::Duplicates => duplicates::export(&journal_of(location)?.records()?, table),
         List::Links => export_links(&journal_of(location)?.records()?, table),
@@ -156,12 +157,12 @@ fn export_records(
 }
 
 /// An item's row has its page, its columns, and if there are several listings, its listing's name.
-fn export_items(records: &Records, fields: &[String], table: &mut Table<impl Write>) -> VisitResult {
+fn export_items(records: &Records, fields: &[String], resume: &str, table: &mut Table<impl Write>) -> VisitResult {
     let specs = records.runs.iter().flat_map(|run| &run.intake.fields);
     let (listings, own_columns): (IndexSet<_>, IndexSet<_>) =
         specs.filter_map(|spec| field_name(spec).split_once('.')).unzip();
     if listings.is_empty() {
-        let (flag, command) = ("a listing", "crawler resume --extract 'NAME[]=CSS' --extract NAME.COLUMN=CSS".into());
+        let (flag, command) = ("a listing", format!("{resume} --extract 'NAME[]=CSS' --extract NAME.COLUMN=CSS"));
         return Err(Error::NotKept { flag, command }.into());
     }
     let columns: IndexSet<_> =

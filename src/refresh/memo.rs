@@ -149,9 +149,10 @@ impl Memo {
             finding => finding,
         };
         let has_got_same_answer = answers_alike && finding != Finding::Failed;
+        let lacks_something = owed.record || self.version.may_have_other_fields(version);
         Judgement {
             finding,
-            gets_record: finding.change().is_some() || (owed.record && has_got_same_answer && !version.is_dead()),
+            gets_record: finding.change().is_some() || (lacks_something && has_got_same_answer && !version.is_dead()),
             keeps_old_version: compared == Finding::Changed && finding == Finding::NotCompared && !owed.more_body,
             was_owed_links: owed.links,
         }

@@ -153,6 +153,11 @@ impl Version {
         self.body.is_some() && self.body == other.body
     }
 
+    /// Whether `later` may have other fields, and that cannot be told, since they were taken in another way.
+    pub(super) fn may_have_other_fields(&self, later: &Self) -> bool {
+        later.fields.is_some_and(|fields| fields.differs_from(self.fields).is_none()) && !self.has_bytes_of(later)
+    }
+
     /// Whether `later` can be compared with future versions in a way that this one cannot.
     pub(super) fn tells_less_than(&self, later: &Self) -> bool {
         let selector = |version: &Self| [version.text, version.fields].map(|hash| hash.map(|hash| hash.selector));

@@ -58,6 +58,26 @@ fn a_change_in_the_text_or_in_a_field_is_shown_as_a_difference() {
 }
 
 #[test]
+fn a_field_that_cannot_be_compared_is_brought_up_to_date() {
+    let (scratch, (site, served)) = (Scratch::new(), editable("<h1 id=old>Hat</h1>"));
+    scratch.crawl(&site, "--extract id=h1@id --extract heading=h1 --refresh 0s");
+    *served.lock().unwrap() = "<h1 id=new>Hat</h1>".into();
+    scratch.crawl(&site, "--extract id=h1@id --refresh 0s");
+    assert_eq!(rows(&scratch, "pages --fields id"), [json!({"id": "new"})]);
+}
+
+#[test]
+fn the_form_of_text_that_was_asked_for_last_holds() {
+    let (scratch, (site, _)) = (Scratch::new(), editable("<p>See <a href=/>this</a>."));
+    scratch.crawl(&site, "--plain-text");
+    let linked = format!("See [this]({}).", site.url("/"));
+    for (flag, expected) in [("", "See this."), ("--text", &linked), ("", &linked), ("--plain-text", "See this.")] {
+        scratch.run(&format!("resume {flag}")).exits(0);
+        assert_eq!(rows(&scratch, "pages --fields text"), [json!({"text": expected})], "{flag}");
+    }
+}
+
+#[test]
 fn what_was_not_kept_is_answered_with_the_flag_that_keeps_it() {
     let (scratch, (site, _)) = (Scratch::new(), editable("<p>Words"));
     scratch.crawl(&site, "");
@@ -118,8 +138,8 @@ fn settings_that_have_found_nothing_are_pointed_out() {
     let ran = Scratch::new().crawl(&site, "--extract price=.price --extract first=a");
     let ran = ran.says("nothing on the first 20 pages").says("price=.price' has matched nothing on any page");
     assert!(!ran.stderr.contains("first=a' has"), "{}", ran.stderr);
-    Scratch::new().crawl(&site, "--include pdf$").says("No link on the seeds matches --include");
-    assert!(!Scratch::new().crawl(&site, "--include /1").stderr.contains("No link on the seeds"));
+    Scratch::new().crawl(&site, "--include pdf$").says("not got beyond its seeds");
+    assert!(!Scratch::new().crawl(&site, "--include /1").stderr.contains("not got beyond its seeds"));
 }
 
 #[test]

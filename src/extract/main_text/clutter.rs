@@ -1,6 +1,6 @@
 //! What an element is, by its tag, its role, and the words of its classes and its id.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use scraper::ElementRef;
 use scraper::node::Element;
 
@@ -41,14 +41,24 @@ pub(super) fn is_unseen(element: ElementRef, unfolded: &HashSet<&str>) -> bool {
         }
         _ => {
             let is_unfolded = || attribute(value, "id").is_some_and(|id| unfolded.contains(id));
-            is_hidden(value)
-                && !is_unfolded()
-                && !value.attrs().any(|(name, value)| is_folded(name.as_bytes(), value.as_bytes()))
+            let follows_folded = || {
+                element
+                    .prev_siblings()
+                    .find_map(ElementRef::wrap)
+                    .is_some_and(|before| !is_hidden(before.value()) && says_folded(before.value()))
+            };
+            is_hidden(value) && !is_unfolded() && !says_folded(value) && !follows_folded()
         }
     }
 }
 
-pub(super) fn kind_of(element: &Element) -> Kind {
+/// Whether it is, or belongs to, something that a click unfolds.
+pub(super) fn says_folded(element: &Element) -> bool {
+    element.attrs().any(|(name, value)| is_folded(name.as_bytes(), value.as_bytes()))
+}
+
+/// `known` has the kinds of the classes so far, most of which a page has many times.
+pub(super) fn kind_of<'a>(element: &'a Element, known: &mut HashMap<&'a str, Kind>) -> Kind {
     let name = element.name();
     let mut kind = match name {
         "main" => return Kind::Main,
@@ -60,7 +70,12 @@ pub(super) fn kind_of(element: &Element) -> Kind {
     for (attribute, value) in element.attrs() {
         let said = match attribute {
             "role" => kind_of_role(value),
-            "class" => value.split_ascii_whitespace().map(kind_of_name).fold(Kind::Other, stronger),
+            "class" => {
+                let kinds = value
+                    .split_ascii_whitespace()
+                    .map(|class| *known.entry(class).or_insert_with(|| kind_of_name(class)));
+                kinds.fold(Kind::Other, stronger)
+            }
             // The id of a section or a heading is made from its title, which can be about anything.
             "id" if matches!(name, "div" | "ul" | "form" | "header" | "table")
                 && !classes(element).any(|class| class.starts_with("sect")) =>
@@ -115,7 +130,8 @@ fn kind_of_name(name: &str) -> Kind {
         return Kind::Other;
     }
     let name = hyphenated(name);
-    let words = || name.split('-');
+    let all_words: Vec<_> = name.split(['-']).collect();
+    let words = || all_words.iter().copied();
     let pairs = || words().zip(words().skip(1));
     if words().any(|word| matches!(word, "has" | "with" | "no" | "is" | "not" | "accordion" | "faq"))
         || matches!(words().next(), Some("tag" | "category"))

@@ -55,7 +55,11 @@ const NO_LANGUAGES: &[&str] = &["default", "none", "plain", "plaintext", "text"]
 pub(super) fn is_line_numbers(element: ElementRef) -> bool {
     let has_only_digits = || element.text().flat_map(str::chars).all(|it| it.is_ascii_digit() || it.is_whitespace());
     let is_named = classes(element.value()).any(|class| LINE_NUMBER_CLASSES.contains(&class));
-    (is_named || attribute(element.value(), "data-nosnippet").is_some()) && has_only_digits()
+    let is_never_copied = || {
+        let style = attribute(element.value(), "style").unwrap_or_default();
+        style.contains("user-select:none") || style.contains("user-select: none")
+    };
+    (is_named || attribute(element.value(), "data-nosnippet").is_some() || is_never_copied()) && has_only_digits()
 }
 
 pub(super) fn text_of_code(pre: ElementRef) -> String {

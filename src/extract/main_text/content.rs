@@ -7,7 +7,7 @@ use ego_tree::NodeId;
 use foldhash::HashSet;
 use scraper::{ElementRef, Html};
 
-use super::clutter::Kind;
+use super::clutter::{Kind, says_folded};
 use super::outline::{Amount, Outline, Part};
 use crate::extract::tree::{attribute, classes};
 
@@ -164,7 +164,11 @@ fn is_control(part: &Part, parent: &Part) -> bool {
     let Amount { letters, in_prose, .. } = part.amount;
     match part.name() {
         "button" => {
-            letters < MOST_CONTROL_LETTERS && !matches!(parent.name(), "h2" | "h3" | "h4" | "h5" | "h6" | "dt" | "th")
+            let button = part.element.value();
+            let is_title =
+                matches!(parent.name(), "h2" | "h3" | "h4" | "h5" | "h6" | "dt" | "th") || says_folded(button);
+            // One that cannot be pressed tells a state, such as "Sold out".
+            letters < MOST_CONTROL_LETTERS && !is_title && attribute(button, "disabled").is_none()
         }
         // A shop often has the price in the form for ordering.
         "form" => {

@@ -42,6 +42,10 @@ pub(super) struct Writer<'a> {
     added_bytes: usize,
 }
 
+fn is_in_quote(element: ElementRef) -> bool {
+    element.ancestors().take(2).filter_map(ElementRef::wrap).any(|outer| outer.value().name() == "blockquote")
+}
+
 impl<'a> Writer<'a> {
     pub fn new(left_out: &'a HashSet<NodeId>, whole_url: Option<WholeUrl<'a>>) -> Self {
         let (blocks, inline) = Default::default();
@@ -111,8 +115,13 @@ impl<'a> Writer<'a> {
             "sub" => self.add_children(element, &look.with(Style::Subscript)),
             "code" | "kbd" | "samp" | "tt" => self.add_children(element, &Look { is_code: true, ..look.clone() }),
             "math" => self.add_formula(element, look),
-            "button" => {
+            // Style sheets set these apart.
+            "button" | "label" => {
                 self.inline.add_space();
+                self.add_children(element, look);
+                self.inline.add_space();
+            }
+            "cite" if is_in_quote(element) => {
                 self.add_children(element, look);
                 self.inline.add_space();
             }

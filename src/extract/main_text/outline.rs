@@ -2,7 +2,7 @@
 
 use ego_tree::NodeId;
 use ego_tree::iter::Edge;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use scraper::{ElementRef, Html, Node};
 
 use super::clutter::{Kind, is_unseen, kind_of};
@@ -66,6 +66,7 @@ impl<'a> Outline<'a> {
         // The parts that the traversal is in, and the ids that buttons so far have said they unfold.
         let mut open: Vec<usize> = Vec::new();
         let mut unfolded = HashSet::default();
+        let mut kinds_of_classes = HashMap::default();
         let mut open_links = 0;
         let mut skipped = None;
         for edge in page.root_element().traverse() {
@@ -87,7 +88,7 @@ impl<'a> Outline<'a> {
                     let own = Amount::default();
                     let parent = open.last().copied().unwrap_or(0);
                     open.push(outline.parts.len());
-                    let kind = kind_of(element.value());
+                    let kind = kind_of(element.value(), &mut kinds_of_classes);
                     outline.parts.push(Part { element, kind, parent, end: 0, own, amount: own, is_dropped: false });
                 }
                 (Edge::Close(_), Some(element), _) => {

@@ -56,6 +56,8 @@ fn each_element_has_its_markdown() {
             "| A | B | C |\n| - | - | - |\n| x | 1\\|2 | 3 |\n| x | y<br>z |  |",
         ),
         ("<table><tr><td>a<td>b<tr><td>c<td>d</table>", "| | |\n| - | - |\n| a | b |\n| c | d |"),
+        ("<pre><span style=user-select:none>1</span>a := 1</pre>", "```\na := 1\n```"),
+        ("<label>Linux</label><label>Mac</label><blockquote><cite>Ann:</cite>Hi", "Linux Mac\n\n> Ann: Hi"),
         ("<math alttext='x^2'><mi>x</mi></math>", "`x^2`"),
     ] {
         assert_eq!(markdown(html), expected);
@@ -82,6 +84,8 @@ fn content_is_kept_and_clutter_is_not() {
         format!(
             "<main>{article}<aside class=note>Yes</aside><aside>No</aside><div class=menu><code>Yes</code></div></main>"
         ),
+        format!("<main>{article}<button class=accordion>Yes?</button><div hidden>Yes</div><div hidden>No</div>"),
+        format!("<main>{article}<button disabled>Yes</button><button>No</button>"),
         "<main><!--$?--><template id=B:0></template>No<!--/$--></main><div hidden id=S:0><h1>Yes</h1></div>".to_owned(),
         "<body><noscript>No, turn on JavaScript</noscript><noscript><h1>Yes</h1></noscript>".to_owned(),
     ] {
