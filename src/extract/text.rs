@@ -1,10 +1,11 @@
 //! An element's text as a browser shows it without style sheets (HTML Standard, 15.3), on one line.
 
 use ego_tree::iter::Edge;
+use html5ever::local_name;
 use scraper::node::Element;
 use scraper::{ElementRef, Node};
 
-use super::tree::{attribute, streamed_id};
+use super::tree::{attribute, known_attribute, streamed_id};
 use super::values::collapse;
 
 /// Whether a `style` attribute gives a `display` that starts with one of `values`.
@@ -53,14 +54,14 @@ pub(super) fn is_folded(attribute: &[u8], value: &[u8]) -> bool {
 }
 
 fn has_display(element: &Element, values: &[&str]) -> bool {
-    attribute(element, "style").is_some_and(|style| declares_display(style, values))
+    known_attribute(element, local_name!("style")).is_some_and(|style| declares_display(style, values))
 }
 
 pub(super) fn is_hidden(element: &Element) -> bool {
     let is_closed_dialog = element.name() == "dialog" && attribute(element, "open").is_none();
     is_never_shown(element.name().as_bytes())
         || is_closed_dialog
-        || attribute(element, "hidden").is_some()
+        || known_attribute(element, local_name!("hidden")).is_some()
         || has_display(element, &["none"])
 }
 

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use ego_tree::{NodeId, NodeRef};
 use foldhash::HashMap;
+use html5ever::{LocalName, local_name};
 use scraper::node::Element;
 use scraper::{Html, Node};
 
@@ -40,8 +41,13 @@ pub(super) fn attribute<'a>(element: &'a Element, name: &str) -> Option<&'a str>
     element.attrs().find(|(known, _)| *known == name).map(|(_, value)| value)
 }
 
+/// Quicker still, for a name that HTML defines and that is asked of every element.
+pub(super) fn known_attribute(element: &Element, name: LocalName) -> Option<&str> {
+    element.attrs.iter().find(|(known, _)| known.local == name).map(|(_, value)| &**value)
+}
+
 pub(super) fn classes(element: &Element) -> impl Iterator<Item = &str> {
-    attribute(element, "class").unwrap_or_default().split_ascii_whitespace()
+    known_attribute(element, local_name!("class")).unwrap_or_default().split_ascii_whitespace()
 }
 
 impl Tree {
@@ -89,7 +95,7 @@ fn with_line_feeds(text: &str) -> Cow<'_, str> {
 pub(super) fn reference_tree(text: &str) -> Html {
     use html5ever::tendril::TendrilSink;
 
-    let mut html = super::tree_builder::html5ever_parser().one(text);
+    let mut html = super::tree_builder::html5ever_parser(0).one(text);
     place_streamed_parts(&mut html);
     html
 }

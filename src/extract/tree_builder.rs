@@ -10,12 +10,14 @@ use html5ever::tokenizer::states::RawKind;
 use html5ever::tokenizer::{self, TagKind, TokenSink, TokenSinkResult};
 use html5ever::tree_builder::{Tracer, TreeBuilderOpts};
 use html5ever::{Attribute, LocalName, Parser, QualName, ns};
-use scraper::{Html, HtmlTreeSink};
+use scraper::{Html, HtmlTreeSink, Node};
 
 use super::tags::{Tag, Tags, Token};
 
 /// A tag keeps only so many, since each is compared with all before it.
 const MAX_ATTRIBUTES: usize = 1024;
+const USUAL_NODE_BYTES: usize = 48;
+const MOST_RESERVED_NODES: usize = 16_384;
 
 pub(super) struct TreeBuilder<'a> {
     page: &'a str,
@@ -24,6 +26,8 @@ pub(super) struct TreeBuilder<'a> {
     tags: Tags<'a>,
     /// By their spelling in the page. Looking one up here is quicker than making it.
     names: HashMap<&'a [u8], LocalName>,
+    /// Those of the tag at hand. They gather here so that each element gets just the room that it needs.
+    attributes: Vec<Attribute>,
     parser: Parser<HtmlTreeSink>,
 }
 
@@ -47,18 +51,21 @@ impl Tracer for OpenElementCounter {
     }
 }
 
-pub(super) fn html5ever_parser() -> Parser<HtmlTreeSink> {
+/// Its tree has room for so many `nodes`, and grows.
+pub(super) fn html5ever_parser(nodes: usize) -> Parser<HtmlTreeSink> {
     // No script runs here, so what stands in `noscript` is markup.
     let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..Default::default() };
     let options = html5ever::ParseOpts { tree_builder, ..Default::default() };
-    html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), options)
+    let html = Html { tree: ego_tree::Tree::with_capacity(Node::Document, nodes), ..Html::new_document() };
+    html5ever::parse_document(HtmlTreeSink::new(html), options)
 }
 
 impl<'a> TreeBuilder<'a> {
     /// `page` has no carriage returns, and is shorter than 2 GiB.
     pub fn new(page: &'a str) -> Self {
         let tags = Tags::new(page.as_bytes());
-        Self { page, buffer: page.into(), tags, names: HashMap::default(), parser: html5ever_parser() }
+        let parser = html5ever_parser((page.len() / USUAL_NODE_BYTES).min(MOST_RESERVED_NODES));
+        Self { page, buffer: page.into(), tags, names: HashMap::default(), attributes: Vec::new(), parser }
     }
 
     /// Reads on for at least so many `bytes`. It is false once the page has ended.
@@ -103,16 +110,15 @@ impl<'a> TreeBuilder<'a> {
 
     fn add_tag(&mut self, tag: Tag<'a>) {
         let name = self.name(tag.name);
-        let mut attrs: Vec<Attribute> = Vec::new();
         for (name, value) in tag.attributes().take(MAX_ATTRIBUTES) {
             let name = self.name(name);
-            if attrs.iter().all(|earlier| earlier.name.local != name) {
-                attrs.push(Attribute {
-                    name: QualName::new(None, ns!(), name),
-                    value: self.text(value, Place::Attribute),
-                });
+            if self.attributes.iter().all(|earlier| earlier.name.local != name) {
+                let value = self.text(value, Place::Attribute);
+                self.attributes.push(Attribute { name: QualName::new(None, ns!(), name), value });
             }
         }
+        let mut attrs = Vec::with_capacity(self.attributes.len());
+        attrs.append(&mut self.attributes);
         let token = |kind, self_closing, attrs| {
             let name = name.clone();
             tokenizer::TagToken(tokenizer::Tag { kind, name, self_closing, attrs, had_duplicate_attributes: false })

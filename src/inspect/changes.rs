@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use serde_json::{Map, Value, json};
 use similar::{ChangeTag, TextDiff};
 
-use super::export::parse_record;
+use super::table::parse_record;
 use super::{Format, Table};
 use crate::frontier::Time;
 use crate::frontier::view::{Records, StoredRecord, VisitError, VisitResult};

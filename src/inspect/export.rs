@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::links::{keeps_links, visit_links};
+use super::table::parse_record;
 use super::{Table, broken, changes, duplicates};
 use crate::frontier::view::{JournalView, ListedUrl, Records, Urls, View, VisitResult};
 use crate::frontier::{Location, Time};
@@ -113,10 +114,6 @@ fn export_urls(view: &mut dyn View, urls: Urls, table: &mut Table<impl Write>) -
         let referrer = Some(referrer).filter(|referrer| !referrer.is_empty());
         Ok(table.url_row(url, || json!({"url": url, "depth": depth, "referrer": referrer}))?)
     })
-}
-
-pub(super) fn parse_record(line: &[u8]) -> Value {
-    serde_json::from_slice(line).unwrap_or_default()
 }
 
 /// Begins `table` with the `chosen` columns among those that it could have, and shows them all in its text.

@@ -49,7 +49,7 @@ fn crawl_a_page_of_many_links(flags: &str) {
     assert_eq!([&record["links"], &record["new_links"], &stats["pages"]["pending"]], [60_000, 20_000, 20_000]);
     let links = &stats["links"];
     assert_eq!([&links["new"], &links["duplicate"], &links["skipped"]["scope"]], [20_000, 10_000, 30_000]);
-    assert!(record["first"] == "/0" && record["warc_file"].is_string() && stats["filter"]["urls"] == 20_001);
+    assert!(record["first"] == site.url("/0") && record["warc_file"].is_string() && stats["filter"]["urls"] == 20_001);
     assert_eq!(scratch.run("export links").exits(0).stdout.lines().count(), 50_000);
     assert!(scratch.files("crawl/tmp").is_empty());
 }

@@ -1,6 +1,7 @@
 //! What an element is, by its tag, its role, and the words of its classes and its id.
 
 use foldhash::{HashMap, HashSet};
+use html5ever::local_name;
 use scraper::ElementRef;
 use scraper::node::Element;
 
@@ -67,18 +68,19 @@ pub(super) fn kind_of<'a>(element: &'a Element, known: &mut HashMap<&'a str, Kin
         "html" | "body" => return Kind::Other,
         _ => Kind::Other,
     };
-    for (attribute, value) in element.attrs() {
-        let said = match attribute {
-            "role" => kind_of_role(value),
-            "class" => {
+    for (attribute, value) in &element.attrs {
+        let said = match attribute.local {
+            local_name!("role") => kind_of_role(value),
+            local_name!("class") => {
                 let kinds = value
                     .split_ascii_whitespace()
                     .map(|class| *known.entry(class).or_insert_with(|| kind_of_name(class)));
                 kinds.fold(Kind::Other, stronger)
             }
             // The id of a section or a heading is made from its title, which can be about anything.
-            "id" if matches!(name, "div" | "ul" | "form" | "header" | "table")
-                && !classes(element).any(|class| class.starts_with("sect")) =>
+            local_name!("id")
+                if matches!(name, "div" | "ul" | "form" | "header" | "table")
+                    && !classes(element).any(|class| class.starts_with("sect")) =>
             {
                 kind_of_name(value)
             }
@@ -130,7 +132,8 @@ fn kind_of_name(name: &str) -> Kind {
         return Kind::Other;
     }
     let name = hyphenated(name);
-    let all_words: Vec<_> = name.split(['-']).collect();
+    let mut all_words = Vec::with_capacity(8);
+    all_words.extend(name.split(['-']));
     let words = || all_words.iter().copied();
     let pairs = || words().zip(words().skip(1));
     if words().any(|word| matches!(word, "has" | "with" | "no" | "is" | "not" | "accordion" | "faq"))

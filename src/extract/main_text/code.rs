@@ -1,11 +1,12 @@
 //! A block of code as it was before a highlighter took it apart.
 
 use ego_tree::iter::Edge;
+use html5ever::local_name;
 use scraper::node::Element;
 use scraper::{ElementRef, Node};
 
 use crate::extract::text::{is_block, is_hidden};
-use crate::extract::tree::{attribute, classes};
+use crate::extract::tree::{attribute, classes, known_attribute};
 
 const LINE_NUMBER_CLASSES: &[&str] = &[
     "blob-num",
@@ -56,7 +57,7 @@ pub(super) fn is_line_numbers(element: ElementRef) -> bool {
     let has_only_digits = || element.text().flat_map(str::chars).all(|it| it.is_ascii_digit() || it.is_whitespace());
     let is_named = classes(element.value()).any(|class| LINE_NUMBER_CLASSES.contains(&class));
     let is_never_copied = || {
-        let style = attribute(element.value(), "style").unwrap_or_default();
+        let style = known_attribute(element.value(), local_name!("style")).unwrap_or_default();
         style.contains("user-select:none") || style.contains("user-select: none")
     };
     (is_named || attribute(element.value(), "data-nosnippet").is_some() || is_never_copied()) && has_only_digits()

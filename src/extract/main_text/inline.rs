@@ -12,6 +12,7 @@ pub(super) enum Style {
     Subscript,
 }
 
+const USUAL_RUN_BYTES: usize = 64;
 const STYLES: [Style; 5] = [Style::Struck, Style::Bold, Style::Italic, Style::Superscript, Style::Subscript];
 
 /// What the elements around some words make of them.
@@ -98,9 +99,9 @@ impl Inline {
             if place > 0 {
                 self.add_space();
             }
-            if word.contains(|letter| !is_invisible(letter)) {
+            for part in word.split(is_invisible).filter(|part| !part.is_empty()) {
                 self.close_gap(look);
-                self.words_with(look).extend(word.chars().filter(|&letter| !is_invisible(letter)));
+                self.words_with(look).push_str(part);
             }
         }
     }
@@ -133,7 +134,7 @@ impl Inline {
 
     fn words_with(&mut self, look: &Look) -> &mut String {
         if !self.runs.last().is_some_and(|last| matches!(last.content, Content::Words(_)) && last.look == *look) {
-            self.runs.push(Run { content: Content::Words(String::new()), look: look.clone() });
+            self.runs.push(Run { content: Content::Words(String::with_capacity(USUAL_RUN_BYTES)), look: look.clone() });
         }
         match self.runs.last_mut() {
             Some(Run { content: Content::Words(words), .. }) => words,
@@ -143,9 +144,8 @@ impl Inline {
 
     /// Empties it. Each line break is a line feed in the result, whose lines may still look like the start of a block.
     pub fn take_markdown(&mut self) -> String {
-        let mut markdown = String::new();
-        let runs = std::mem::take(self).runs;
-        for group in runs.chunk_by(|one, other| one.look.link == other.look.link) {
+        let mut markdown = String::with_capacity(self.runs.len() * USUAL_RUN_BYTES);
+        for group in self.runs.chunk_by(|one, other| one.look.link == other.look.link) {
             let Some(url) = &group[0].look.link else {
                 push_styled(&mut markdown, group, &STYLES, None);
                 continue;
@@ -158,6 +158,8 @@ impl Inline {
             markdown.push(']');
             push_destination(&mut markdown, url);
         }
+        self.runs.clear();
+        self.gap = None;
         markdown
     }
 }

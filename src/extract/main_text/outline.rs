@@ -3,11 +3,12 @@
 use ego_tree::NodeId;
 use ego_tree::iter::Edge;
 use foldhash::{HashMap, HashSet};
+use html5ever::local_name;
 use scraper::{ElementRef, Html, Node};
 
 use super::clutter::{Kind, is_unseen, kind_of};
 use crate::extract::text::is_block;
-use crate::extract::tree::attribute;
+use crate::extract::tree::known_attribute;
 
 /// A block with this many letters outside links is taken for prose.
 const PROSE_LETTERS: u32 = 80;
@@ -62,7 +63,7 @@ impl Part<'_> {
 
 impl<'a> Outline<'a> {
     pub fn of(page: &'a Html) -> Self {
-        let mut outline = Self { parts: Vec::new(), unseen: HashSet::default() };
+        let mut outline = Self { parts: Vec::with_capacity(page.tree.nodes().len() / 2), unseen: HashSet::default() };
         // The parts that the traversal is in, and the ids that buttons so far have said they unfold.
         let mut open: Vec<usize> = Vec::new();
         let mut unfolded = HashSet::default();
@@ -75,15 +76,16 @@ impl<'a> Outline<'a> {
                 skipped = skipped.filter(|&id| id != node.id());
                 continue;
             }
-            let is_link =
-                |element: ElementRef| element.value().name() == "a" && attribute(element.value(), "href").is_some();
+            let is_link = |element: ElementRef| {
+                element.value().name() == "a" && known_attribute(element.value(), local_name!("href")).is_some()
+            };
             match (edge, ElementRef::wrap(node), node.value()) {
                 (Edge::Open(_), Some(element), _) if !open.is_empty() && is_unseen(element, &unfolded) => {
                     outline.unseen.insert(node.id());
                     skipped = Some(node.id());
                 }
                 (Edge::Open(_), Some(element), _) => {
-                    unfolded.extend(attribute(element.value(), "aria-controls"));
+                    unfolded.extend(known_attribute(element.value(), local_name!("aria-controls")));
                     open_links += u32::from(is_link(element));
                     let own = Amount::default();
                     let parent = open.last().copied().unwrap_or(0);
@@ -97,7 +99,7 @@ impl<'a> Outline<'a> {
                     outline.parts[open.pop().unwrap_or(0)].end = end;
                 }
                 (Edge::Open(_), None, Node::Text(text)) => {
-                    let letters = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).count() as u32;
+                    let letters = text.bytes().map(|byte| u32::from(byte > b' ')).sum();
                     let in_links = if open_links > 0 { letters } else { 0 };
                     outline.parts[open.last().copied().unwrap_or(0)].own.add(Amount {
                         letters,
