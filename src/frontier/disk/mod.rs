@@ -31,6 +31,7 @@ use self::seen::Seen;
 use super::adoption::Cursor;
 use super::highlights::SHOWN;
 use super::journal::Journal;
+use super::journal::file::JournalFile;
 use super::journal::frame::{Event, Frame};
 use super::repeats::{self, Repeats};
 use super::sink::Sink;
@@ -69,6 +70,29 @@ struct Syncer {
     /// It tells how far it has synced the journal.
     job: Background<Result<u64>>,
     next: Time,
+}
+
+impl Syncer {
+    /// Waits for the sync that is under way, if there is one, and tells `journal` how far that has come.
+    fn finish(&mut self, journal: &mut JournalFile) -> Result<()> {
+        if let Some(synced) = self.job.finish() {
+            journal.set_synced(synced?);
+        }
+        Ok(())
+    }
+
+    fn is_due(&self, journal: &JournalFile, now: Time) -> bool {
+        now >= self.next && !journal.is_synced()
+    }
+
+    fn start(&mut self, job: impl FnOnce() -> Result<u64> + Send + 'static, now: Time) {
+        *self = Self { job: Background::start(job), next: now + SYNC_EVERY };
+    }
+
+    /// When its store is to ask again whether a sync is due.
+    fn next_call(&self, journal: &JournalFile, now: Time) -> Time {
+        if journal.is_synced() { Time::NEVER } else { self.next.max(now + SYNC_EVERY / 20) }
+    }
 }
 
 impl Drop for DiskStore {
@@ -123,23 +147,16 @@ impl DiskStore {
     /// Syncs if that is due, and tells when to be called again.
     fn sync_if_due(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
         if !self.syncer.job.is_busy() {
-            self.end_sync()?;
+            self.syncer.finish(&mut self.journal.file)?;
             self.journal.compress_full_segments()?;
-            if now >= self.syncer.next && !self.journal.file.is_synced() {
+            if self.syncer.is_due(&self.journal.file, now) {
                 self.record_repeats(SHOWN)?;
                 self.write_journal()?;
                 sink.write_records(true)?;
-                self.syncer = Syncer { job: Background::start(self.journal.sync_job(sink)), next: now + SYNC_EVERY };
+                self.syncer.start(self.journal.sync_job(sink), now);
             }
         }
-        Ok(if self.journal.file.is_synced() { Time::NEVER } else { self.syncer.next.max(now + SYNC_EVERY / 20) })
-    }
-
-    fn end_sync(&mut self) -> Result<()> {
-        if let Some(synced) = self.syncer.job.finish() {
-            self.journal.file.set_synced(synced?);
-        }
-        Ok(())
+        Ok(self.syncer.next_call(&self.journal.file, now))
     }
 
     /// Begins a checkpoint or goes on with one as that falls due, and tells when to be called again.
@@ -171,7 +188,7 @@ impl DiskStore {
         self.record_repeats(repeats::LEADERS)?;
         self.write_journal()?;
         self.index.write(self.journal.file.end())?;
-        self.end_sync()?;
+        self.syncer.finish(&mut self.journal.file)?;
         self.finish_saving(sink)?;
         if !self.saver.has_saved(self.journal.file.end().end, self.journal.totals.counters.admitted()) {
             self.saver.begin();

@@ -15,7 +15,7 @@ use std::time::Duration;
 use self::filter::CatalogFilter;
 pub(super) use self::rows::CatalogRows;
 use super::seen::choose_filter;
-use super::{SYNC_EVERY, Syncer, TABLE_POLL};
+use super::{Syncer, TABLE_POLL};
 use crate::error::Result;
 use crate::frontier::catalog::table::{CatalogStore, FilterAnswer, Key, News, Row, Span, Table, TurnStart, Write};
 use crate::frontier::highlights::SHOWN;
@@ -172,15 +172,13 @@ impl FolderCatalog {
     /// Syncs if that is due, and tells when to be called again.
     fn sync_if_due(&mut self, now: Time) -> Result<Time> {
         if !self.syncer.job.is_busy() {
-            if let Some(synced) = self.syncer.job.finish() {
-                self.journal.set_synced(synced?);
-            }
-            if now >= self.syncer.next && !self.journal.is_synced() {
+            self.syncer.finish(&mut self.journal)?;
+            if self.syncer.is_due(&self.journal, now) {
                 self.record_repeats(SHOWN)?;
-                self.syncer = Syncer { job: Background::start(self.sync_job()), next: now + SYNC_EVERY };
+                self.syncer.start(self.sync_job(), now);
             }
         }
-        Ok(if self.journal.is_synced() { Time::NEVER } else { self.syncer.next.max(now + SYNC_EVERY / 20) })
+        Ok(self.syncer.next_call(&self.journal, now))
     }
 
     /// When the next save is due.
