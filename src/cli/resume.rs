@@ -60,11 +60,11 @@ pub(super) fn run(args: &ResumeArgs, file: &Config) -> Result<ExitCode, Failure>
     }
     let last_run = read_last_run(args.run.state())?;
     let mut config = config_of(&last_run, file);
+    let mut matches = config.apply(Cli::command()).get_matches();
     // The last run's `--plain-text` is a form of `--text`, and so gives way to that.
-    if is_typed(&config.apply(Cli::command()).get_matches(), "text") {
-        config.settings.remove("plain_text");
+    if is_typed(&matches, "text") && config.settings.remove("plain_text").is_some() {
+        matches = config.apply(Cli::command()).get_matches();
     }
-    let matches = config.apply(Cli::command()).get_matches();
     resume(&last_run, file, &config, &matches).map_err(|failure| config.locate_error(&matches, failure))
 }
 
