@@ -132,9 +132,9 @@ fn export_files(args: &ExportArgs, folder: &Path) -> Result<ExitCode, Failure> {
         folder.display(),
         HumanCount(unchanged)
     ));
-    let resume = format!("crawler resume{}", inspect::flags_for(&location));
+    let resume = export::resume_command(&location);
     if not_kept > 0 {
-        let flag = if args.markdown { "--text" } else { "--warc" };
+        let flag = export.needed_flag();
         tracing::warn!(
             "left out {} from runs without {flag}; to get those, run `{resume} {flag}`",
             counted(not_kept, "page")

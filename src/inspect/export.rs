@@ -60,7 +60,7 @@ pub(crate) fn export(
         tracing::warn!("the pages of a served frontier are with its clients; `export seen` has each URL's state");
         return Ok(table.begin(&["url"], 1)?);
     }
-    let resume = format!("crawler resume{}", super::flags_for(location));
+    let resume = resume_command(location);
     match list {
         List::Seen => export_urls(&mut *location.view()?, Urls::Seen, table),
         List::Pending => export_urls(&mut *location.view()?, Urls::Pending, table),
@@ -77,6 +77,12 @@ pub(crate) fn export(
         List::Duplicates => duplicates::export(&journal_of(location)?.records()?, table),
         List::Links => export_links(&journal_of(location)?.records()?, table),
     }
+}
+
+/// The command that goes on with the crawl whose records are exported. A worker's folder remembers its job.
+pub(crate) fn resume_command(location: &Location) -> String {
+    let (Location::Folder(state) | Location::Job { worker_folder: state, .. }) = location;
+    format!("crawler resume{}", super::flags_for(&Location::Folder(state.clone())))
 }
 
 /// The journal that has the records. Of a job, that is one worker's.

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use regex::RegexSet;
 use serde_json::Value;
 
-use super::export::journal_of;
+use super::export::{journal_of, resume_command};
 use super::file_names::{Ending, FileNames};
 use super::table::parse_record;
 use crate::error::{IoContext, Result};
@@ -84,13 +84,18 @@ fn markdown_of(page: &Value) -> Option<Vec<u8>> {
 }
 
 impl FileExport<'_> {
+    /// The flag with which a crawl keeps what is exported.
+    pub fn needed_flag(&self) -> &'static str {
+        if self.is_markdown { "--text" } else { "--warc" }
+    }
+
     pub fn run(&self, location: &Location) -> Result<Exported> {
         let include = compile_patterns("include", self.include)?;
         let journal = journal_of(location)?;
         let records = journal.records()?;
         if !records.runs.iter().any(|run| if self.is_markdown { run.intake.text } else { run.intake.warc }) {
-            let flag = if self.is_markdown { "--text" } else { "--warc" };
-            let command = format!("crawler resume {flag}{}", super::flags_for(location));
+            let flag = self.needed_flag();
+            let command = format!("{} {flag}", resume_command(location));
             return Err(Error::NotKept { flag, command });
         }
         let places = self.places(&records, include.as_ref())?;

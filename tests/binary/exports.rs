@@ -94,6 +94,18 @@ fn what_was_not_kept_is_answered_with_the_flag_that_keeps_it() {
 }
 
 #[test]
+#[ignore = "needs redis-server"]
+fn the_command_that_fills_in_a_job_names_its_workers_folder() {
+    let (scratch, redis, (site, _)) = (Scratch::new(), Redis::new(""), editable("<p>Words"));
+    let job = format!("--redis {} --job shop --state worker", redis.url());
+    scratch.crawl(&site, &job);
+    let export = format!("export files {job} --to out");
+    scratch.run(&export).exits(1).says("`crawler resume --state worker --warc`");
+    scratch.run("resume --state worker --warc").exits(0);
+    scratch.run(&export).exits(0).says("Wrote 1 file");
+}
+
+#[test]
 fn files_follow_their_urls_and_are_written_once() {
     let site = Site::of([
         ("/", page("/a.pdf /A.pdf /docs /docs/start")),
