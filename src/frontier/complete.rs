@@ -66,8 +66,12 @@ impl Core {
                 }
                 let mut counts = completion_counts(page, offer.cause, admitted.places.len());
                 let mut record = None;
-                let job = self.store.ownership();
-                if !job.is_some_and(|job| job.has_record_of(&page.entry, &counts, page.digest)) {
+                if let Some(recorded) = self.counts_of_earlier_record(page, &counts)? {
+                    // The record stands, whatever the page has answered now. What it counted never reached the job.
+                    let of_visit = counts.iter().filter(|(counter, _)| !counter.describes_record());
+                    counts =
+                        of_visit.chain(recorded.iter().filter(|(counter, _)| counter.describes_record())).collect();
+                } else {
                     let is_copy = page.digest.is_some_and(|digest| self.memory().find(digest).is_some());
                     let made = make_record(number, &admitted.places, self.memory())?;
                     if page.entry.ticket.known.is_none() {
@@ -75,11 +79,6 @@ impl Core {
                         counts.add(Counter::DuplicatePages, made.findings.original.is_some().into());
                     }
                     record = Some(Record { digest: page.digest, ..made });
-                } else if page.entry.ticket.known.is_none()
-                    && let Some(original) = page.digest.and_then(|digest| self.memory().find(digest))
-                {
-                    // What its earlier lease has counted never reached the job.
-                    counts.add(Counter::DuplicatePages, (self.memory().url(original)? != page.entry.url).into());
                 }
                 let action = Action::Complete { entry: &page.entry, record, problem: &page.problem };
                 // A short frame then has to hold only one time.
@@ -89,6 +88,12 @@ impl Core {
             }
         }
         Ok(())
+    }
+
+    /// Only a worker can have a record of a page that is still pending.
+    fn counts_of_earlier_record(&mut self, page: &Finished, counts: &Counts) -> Result<Option<Counts>> {
+        let Some(job) = self.store.ownership_mut() else { return Ok(None) };
+        job.counts_of_record(&page.entry, counts, page.digest)
     }
 
     /// Ends a lease without a request. `rule` says why, in words.

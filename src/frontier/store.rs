@@ -127,8 +127,8 @@ pub(super) trait Ownership {
     fn is_alone(&self) -> bool;
     /// When the first of the running workers joined, unless the run `is_continuous`.
     fn began(&mut self, is_continuous: bool) -> Result<Time>;
-    /// Whether an earlier lease of `entry` has left such a record, although it was not completed.
-    fn has_record_of(&self, entry: &Entry, counts: &Counts, digest: Option<u64>) -> bool;
+    /// If an earlier lease of `entry` has left such a record although it was not completed, what that has counted.
+    fn counts_of_record(&mut self, entry: &Entry, counts: &Counts, digest: Option<u64>) -> Result<Option<Counts>>;
     /// Whether this worker may send requests to the queue's host.
     fn owns(&self, queue: QueueId) -> bool;
     /// Whether it owns the queue, and is not about to give it up.

@@ -120,6 +120,11 @@ impl Counter {
                 | Self::Truncated
         )
     }
+
+    /// Whether it counts something that a page's record says.
+    pub fn describes_record(self) -> bool {
+        self.is_outcome() || matches!(self, Self::DuplicateBodies | Self::DuplicatePages)
+    }
 }
 
 impl<const N: usize> From<[(Counter, i64); N]> for Counts {

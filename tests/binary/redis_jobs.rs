@@ -155,6 +155,26 @@ fn a_server_that_comes_back_with_older_data_costs_only_repeats() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_page_that_is_fetched_again_after_its_record_counts_as_that_record_says() {
+    let (mut redis, scratch) = (Redis::new(""), Scratch::new());
+    let site = Site::new(|request| match request.path.as_str() {
+        "/" => page("/a /b /c /d /e /f"),
+        path => text("text/html", format!("<p>One and the same text<!-- {path} {} -->", request.earlier)),
+    });
+    scratch.crawl(&site, &format!("{} --max-pages 1", job(&redis)));
+    redis.run::<()>("SAVE");
+    for _ in 0..2 {
+        scratch.crawl(&site, &job(&redis));
+        let pages = &scratch.run(&format!("stats --json {}", job(&redis))).json()["pages"];
+        assert_eq!([&pages["distinct"], &pages["duplicates"], &scratch.records().len().into()], [2, 5, 7]);
+        redis.kill();
+        redis.start();
+    }
+    assert_eq!(site.hits().len(), 13);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_signal_or_max_time_ends_the_wait_for_a_server() {
     let (mut redis, scratch, mesh) = (Redis::new(""), Scratch::new(), Mesh::new(100_000));
     let running = scratch.start_crawl(&mesh.site, &job(&redis));

@@ -39,8 +39,8 @@ impl Ownership for RedisStore {
         Ok(now)
     }
 
-    fn has_record_of(&self, entry: &Entry, counts: &Counts, digest: Option<u64>) -> bool {
-        self.journal.has_record_of(entry, counts, digest)
+    fn counts_of_record(&mut self, entry: &Entry, counts: &Counts, digest: Option<u64>) -> Result<Option<Counts>> {
+        self.journal.counts_of_record(entry, counts, digest)
     }
 
     fn owns(&self, queue: QueueId) -> bool {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fs;
 use std::path::Path;
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{IoContext, Result};
@@ -49,11 +49,11 @@ impl Membership {
     }
 }
 
-/// The last pages that have been recorded.
+/// The last pages that have been recorded, each with the position of its frame.
 #[derive(Default)]
 struct RecentPages {
     order: VecDeque<Fingerprint>,
-    known: HashSet<Fingerprint>,
+    positions: HashMap<Fingerprint, u64>,
 }
 
 /// What tells a record from any other. It has no ticket id, since that changes when a URL moves to another band.
@@ -65,15 +65,19 @@ fn identity(url: &str, ticket: &Ticket, counts: &Counts, digest: Option<u64>) ->
 }
 
 impl RecentPages {
-    fn insert(&mut self, page: Fingerprint) {
-        if self.known.insert(page) {
+    fn insert(&mut self, page: Fingerprint, position: u64) {
+        if self.positions.insert(page, position).is_none() {
             self.order.push_back(page);
         }
         if self.order.len() > RECENT
             && let Some(oldest) = self.order.pop_front()
         {
-            self.known.remove(&oldest);
+            self.positions.remove(&oldest);
         }
+    }
+
+    fn oldest_first(&self) -> Vec<(Fingerprint, u64)> {
+        self.order.iter().map(|&page| (page, self.positions[&page])).collect()
     }
 }
 
@@ -105,13 +109,13 @@ impl WorkerJournal {
             Err(_) => (Vec::new(), 0),
         };
         let mut recent = RecentPages::default();
-        for page in saved_pages {
-            recent.insert(page);
+        for (page, position) in saved_pages {
+            recent.insert(page, position);
         }
         let mut journal = Journal::open(settings, FolderKind::Worker, lock, scan, keys, sink)?;
-        journal.replay(checkpoint_position, sink, |_, Frame { head, .. }, _| {
+        journal.replay(checkpoint_position, sink, |position, Frame { head, .. }, _| {
             if let Event::Completed { ticket, digest, .. } = &head.event {
-                recent.insert(identity(head.url, ticket, &head.counts, *digest));
+                recent.insert(identity(head.url, ticket, &head.counts, *digest), position);
             }
             Ok(())
         })?;
@@ -134,8 +138,10 @@ impl WorkerJournal {
         durable::publish(&path)
     }
 
-    pub fn has_record_of(&self, entry: &Entry, counts: &Counts, digest: Option<u64>) -> bool {
-        self.recent.known.contains(&identity(&entry.url, &entry.ticket, counts, digest))
+    pub fn counts_of_record(&mut self, entry: &Entry, counts: &Counts, digest: Option<u64>) -> Result<Option<Counts>> {
+        let page = identity(&entry.url, &entry.ticket, counts, digest);
+        let Some(&position) = self.recent.positions.get(&page) else { return Ok(None) };
+        Ok(Some(self.journal.reader()?.frame_at(position)?.head()?.counts))
     }
 
     pub fn add_seeds(&mut self, seeds: &[&str]) {
@@ -150,8 +156,10 @@ impl WorkerJournal {
     }
 
     pub fn add_record(&mut self, entry: &Entry, record: &Record, counts: Counts, now: Time) {
-        self.recent.insert(identity(&entry.url, &entry.ticket, &counts, record.digest));
-        self.journal.append(&Frame::new(&entry.url, now, Event::completed(&entry.ticket, record), counts));
+        let page = identity(&entry.url, &entry.ticket, &counts, record.digest);
+        let position =
+            self.journal.append(&Frame::new(&entry.url, now, Event::completed(&entry.ticket, record), counts));
+        self.recent.insert(page, position);
     }
 
     pub fn attach(&mut self, url: &str, record: &Record, now: Time) {
@@ -180,7 +188,7 @@ impl WorkerJournal {
         self.sync(sink)?;
         let mut blocks = Vec::new();
         self.journal.push_checkpoint(sink, &mut blocks);
-        push_block(&mut blocks, &self.recent.order);
+        push_block(&mut blocks, &self.recent.oldest_first());
         self.checkpoint_position = self.journal.file.end().end;
         let mut draft = Checkpoint::create_draft(self.journal.state())?;
         let sync_records = sink.sync_records();
