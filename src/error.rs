@@ -24,6 +24,9 @@ pub enum Error {
     /// The run has ended, and no seed has given a page.
     #[error("no seed could be fetched: {0}; running the same command again retries them")]
     NoSeedReached(String),
+    /// Pages are to be rendered, and no browser is found, or it does not start. Those pages stay pending.
+    #[error("--render needs a browser, and {0}")]
+    Browser(String),
     /// The folder holds no crawl.
     #[error("no crawl in {0}; name its folder with --state, or start one with `crawler run`")]
     NoCrawl(PathBuf),

@@ -64,6 +64,10 @@ mod learn;
 // Finding a page again by what it was like.
 mod memory;
 
+// Running a page's scripts in a browser.
+#[cfg(feature = "render")]
+mod render;
+
 // Links from bytes, and HTTP.
 mod extract;
 mod fetch;
@@ -95,8 +99,9 @@ pub use inspect::report;
 pub use normalize::{KeyRules, Merge, Seed, SeedError};
 pub use output::Page;
 pub use policy::Band;
-pub use settings::{Dedup, HostSettings, Learn, Refresh, Scope, Secret, Settings};
+pub use settings::{Dedup, HostSettings, Learn, Refresh, Render, Scope, Secret, Settings};
 pub use standalone::{Frontier, Lease, Next, Request, catalog};
 pub use stats::{
-    CatalogStats, FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, RepeatedUrl, Stats, UrlStats,
+    CatalogStats, FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, RenderStats, RepeatedUrl, Stats,
+    UrlStats,
 };

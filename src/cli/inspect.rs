@@ -14,6 +14,7 @@ use super::Failure;
 use super::run_args::SourceArgs;
 use super::terminal::{inform, print_json};
 use super::values::moment;
+use crate::Page;
 use crate::error::IoContext;
 use crate::frontier::Time;
 use crate::frontier::view::VisitError;
@@ -24,6 +25,7 @@ use crate::inspect::figures::{counted, inert};
 use crate::inspect::files::{Exported, FileExport};
 use crate::inspect::{self, Format, Overview, Table};
 use crate::policy::Band;
+use crate::stats::RenderReason;
 
 /// Tell why a URL was or was not fetched
 #[derive(Args)]
@@ -204,6 +206,7 @@ pub(super) fn explain(args: &ExplainArgs) -> Result<ExitCode, Failure> {
             None => rows.push(("Repeats", page.clone())),
         }
     }
+    rows.extend(it.record.iter().flat_map(rendering_rows));
     rows.extend(visit_rows(&it));
     rows.extend(it.items.iter().flatten().flat_map(item_rows));
     if let Some(depth) = it.depth {
@@ -230,6 +233,17 @@ fn item_rows(item: &Value) -> Vec<(&'static str, String)> {
     rows
 }
 
+/// Why the page of `record` was rendered, and what came of it.
+fn rendering_rows(record: &Value) -> Vec<(&'static str, String)> {
+    let about = &record[Page::RENDERING];
+    let Some(reason) = about["reason"].as_str() else { return Vec::new() };
+    let added = |field, noun| counted(about[field].as_u64().unwrap_or(0), noun);
+    let gain = format!("that added {} and {}", added("words_added", "word"), added("links_added", "link"));
+    let mut rows = vec![("Rendered", format!("{}; {gain}", RenderReason::in_words(reason)))];
+    rows.extend(about["problem"].as_str().map(|problem| ("", format!("only in part: {problem}"))));
+    rows
+}
+
 /// What refreshing has found of a page, and when it comes next.
 fn visit_rows(it: &Explanation) -> Vec<(&'static str, String)> {
     let mut rows = Vec::new();
@@ -250,7 +264,7 @@ fn visit_rows(it: &Explanation) -> Vec<(&'static str, String)> {
         rows.push(("Its host", problem.clone()));
     }
     if it.left_out {
-        rows.push(("Next due", "now, but --include, --exclude or --max-depth leaves it out".into()));
+        rows.push(("Next due", "now, but --include, --exclude, --max-depth or --render off leaves it out".into()));
     }
     if !it.asked_again_for.is_empty() {
         rows.push(("Waiting", format!("to be asked again, for {}", it.asked_again_for.join(", "))));

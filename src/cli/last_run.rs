@@ -25,7 +25,7 @@ use crate::error::{IoContext, Result};
 use crate::normalize::Parts;
 use crate::settings::{HostTables, Intake, header_name};
 use crate::storage::durable;
-use crate::{Error, HostSettings, Secret, Seed, Settings};
+use crate::{Error, HostSettings, Render, Secret, Seed, Settings};
 
 const FILE_NAME: &str = "last-run.json";
 const VERSION: u64 = 1;
@@ -78,6 +78,8 @@ struct StoredHostTable {
     per_host: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_pages: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    render: Option<Render>,
 }
 
 /// The one field that every version of the file has.
@@ -127,7 +129,8 @@ impl LastRun {
         let mut hosts = BTreeMap::new();
         for (name, table) in &settings.hosts {
             let delay = table.delay.map(|delay| humantime::format_duration(delay).to_string());
-            hosts.insert(name.clone(), StoredHostTable { delay, per_host: table.per_host, max_pages: table.max_pages });
+            let &HostSettings { per_host, max_pages, render, .. } = table;
+            hosts.insert(name.clone(), StoredHostTable { delay, per_host, max_pages, render });
             if !table.headers.is_empty() {
                 secrets.host_headers.insert(name.clone(), header_names(&table.headers));
             }
@@ -228,6 +231,7 @@ impl LastRun {
                 delay: stored.delay.as_deref().and_then(|delay| duration(delay).ok()),
                 per_host: stored.per_host,
                 max_pages: stored.max_pages,
+                render: stored.render,
                 headers: Vec::new(),
             };
             tables.insert(name.clone(), table);

@@ -36,6 +36,11 @@ pub(super) fn warnings_for_run(last_run: &LastRun, this_run: &LastRun, resume_co
             left_out.add(format!("--{id}"));
         }
     }
+    if let ([mode], []) = (&last_run.texts("render")[..], &this_run.texts("render")[..])
+        && mode != "off"
+    {
+        left_out.add(with_value("render", mode));
+    }
     left_out.compare_lists(last_run, this_run);
     for id in ["link_selector", "content"] {
         for selector in last_run.texts(id) {

@@ -95,7 +95,7 @@ pub fn main() -> ExitCode {
         Err(failure) => {
             terminal::say(format_args!("error: {failure}"));
             match failure {
-                Failure::Usage(_) | Failure::Library(Error::NoSeeds) => ExitCode::from(2),
+                Failure::Usage(_) | Failure::Library(Error::NoSeeds | Error::Browser(_)) => ExitCode::from(2),
                 _ => ExitCode::FAILURE,
             }
         }

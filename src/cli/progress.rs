@@ -99,6 +99,7 @@ impl ProgressLine {
             Some(Bottleneck::Pause) => "waiting to retry, or for a site's Retry-After".into(),
             Some(Bottleneck::Others) => "waiting for a host that other workers leave (--lease)".into(),
             Some(Bottleneck::Outage) => "waiting for hosts that give no pages (--patience)".into(),
+            Some(Bottleneck::Browser) => "waiting for the browser (--render)".into(),
             Some(Bottleneck::Answers) => "waiting for answers (--timeout)".into(),
         }
     }

@@ -11,7 +11,7 @@ use clap::{Arg, ArgAction, Args, Command};
 use super::values::{Named, count, duration, rate, refresh, size};
 use crate::frontier::Location;
 use crate::settings::USER_AGENT;
-use crate::{Dedup, Error, FilterKind, HostSettings, KeyRules, Learn, Merge, Refresh, Scope, Secret, Settings};
+use crate::{Dedup, Error, FilterKind, HostSettings, KeyRules, Learn, Merge, Refresh, Render, Scope, Secret, Settings};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -227,6 +227,16 @@ pub(super) struct RunArgs {
     #[arg(long, help_heading = "Reach")]
     allow_private: bool,
 
+    /// Run pages' scripts in a browser; auto finds out which pages need that
+    #[arg(long, value_name = "MODE", default_value = "off", help_heading = "JavaScript")]
+    render: Named<Render>,
+    /// The Chromium or Chrome that does so, by name or path [default: the first on PATH]
+    #[arg(long, value_name = "PROGRAM", help_heading = "JavaScript")]
+    browser: Option<String>,
+    /// Run it without its sandbox, where that cannot start; only for sites that you trust
+    #[arg(long, help_heading = "JavaScript")]
+    no_browser_sandbox: bool,
+
     /// Fetch the URLs that match one of these regular expressions before their host's others
     #[arg(long, value_name = "REGEX", help_heading = "Order")]
     prefer: Vec<String>,
@@ -256,7 +266,7 @@ pub(super) struct RunArgs {
     /// How long to wait for hosts that have stopped answering, when they are all that is left
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration, help_heading = "Requests")]
     patience: Duration,
-    /// Queue the failures of earlier runs again, and the pages that were refused with 401 or 403
+    /// Queue the failures of earlier runs again, and the pages that got 401 or 403 or were rendered in part
     #[arg(long, help_heading = "Requests")]
     retry_failed: bool,
     /// The most bytes of a body to receive, and to decompress
@@ -402,6 +412,9 @@ impl RunArgs {
             allow_private: self.allow_private,
             sitemaps: self.sitemaps,
             assets: self.assets,
+            render: self.render.0,
+            browser: self.browser.filter(|name| !name.is_empty()),
+            no_browser_sandbox: self.no_browser_sandbox,
             warc: self.warc,
             warc_size: self.warc_size,
             links: self.links,

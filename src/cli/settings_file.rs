@@ -8,14 +8,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgAction, ArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, ValueEnum};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
 use super::Failure;
 use super::config::{Config, Origin, Setting, innermost};
 use super::run_args::{check_value, run_flags};
-use super::values::{count, duration};
+use super::values::{Named, count, duration};
 use crate::error::IoContext;
 use crate::settings::{HostPattern, InvalidValue};
 use crate::{HostSettings, Secret};
@@ -24,7 +24,7 @@ const DEFAULT_FILE: &str = "config.toml";
 const MAX_BYTES: u64 = 1 << 20;
 const HOSTS: &str = "hosts";
 /// The settings of a host table. Each is written as the flag of the same name is.
-const HOST_KEYS: [&str; 4] = ["delay", "per_host", "header", "max_pages"];
+const HOST_KEYS: [&str; 5] = ["delay", "per_host", "header", "max_pages", "render"];
 const HOST_TABLE_FORM: &str = r#"write [hosts."example.com"] on a line, and that host's settings below it"#;
 /// How alike two names must be, from 0 to 1, for one to be suggested in place of the other.
 const MIN_LIKENESS: f64 = 0.8;
@@ -271,6 +271,7 @@ fn set_host_value(settings: &mut HostSettings, id: &str, text: String) -> Result
         "delay" => settings.delay = Some(duration(&text)?),
         "per_host" => settings.per_host = Some(count(&text)?),
         "max_pages" => settings.max_pages = Some(count(&text)?),
+        "render" => settings.render = Some(Named::from_str(&text, false)?.0),
         "header" => settings.headers.push(Secret::from(text)),
         _ => unreachable!("`{id}` is not a setting of a host"),
     }
@@ -364,12 +365,15 @@ mod tests {
 
     #[test]
     fn a_host_table_is_written_as_the_flags_are() {
-        let config = parse("[hosts.'A.test']\ndelay = '2s'\nper-host = 3\nmax_pages = '1k'\nheader = 'A: 1'").unwrap();
+        let config =
+            parse("[hosts.'A.test']\ndelay = '2s'\nper-host = 3\nmax_pages = '1k'\nheader = 'A: 1'\nrender = 'auto'")
+                .unwrap();
         let expected = HostSettings {
             delay: Some(Duration::from_secs(2)),
             per_host: Some(3),
             headers: vec!["A: 1".into()],
             max_pages: Some(1000),
+            render: Some(crate::Render::Auto),
         };
         assert_eq!(config.hosts, BTreeMap::from([("a.test".to_owned(), expected)]));
     }

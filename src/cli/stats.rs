@@ -15,11 +15,12 @@ use super::terminal::print_json;
 use super::values::count;
 use crate::frontier::Location;
 use crate::inspect::figures::{
-    counted, evidence_in_words, findings_in_words, inert, inert_json, loss_in_words, percent, shell_word, small,
-    trials_in_words,
+    counted, evidence_in_words, findings_in_words, inert, inert_json, loss_in_words, percent, rendering_in_words,
+    shell_word, small, trials_in_words,
 };
 use crate::inspect::{HostOrder, HostRow, Hosts};
-use crate::{CatalogStats, FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, Stats, UrlStats};
+use crate::stats::RenderReason;
+use crate::{CatalogStats, FilterStats, LearnedRule, PageStats, Parameter, RefreshStats, RenderStats, Stats, UrlStats};
 
 const WATCH_EVERY: Duration = Duration::from_secs(1);
 const RULES_SHOWN: usize = 20;
@@ -92,6 +93,7 @@ impl Figures {
             None => [
                 lines(&self.stats),
                 turned_away_lines(&self.turned_away_by),
+                reason_lines(&self.stats.rendering),
                 rule_lines(&self.stats.rules),
                 duplicate_lines(&self.stats),
             ]
@@ -208,6 +210,11 @@ fn duplicate_lines(stats: &Stats) -> Vec<String> {
     lines
 }
 
+fn reason_lines(rendering: &RenderStats) -> Vec<String> {
+    let tally = |(name, &count): (&String, _)| Tally { count, label: RenderReason::in_words(name).into() };
+    section("Pages rendered", &Vec::from_iter(rendering.reasons.iter().map(tally)))
+}
+
 fn rule_lines(rules: &[LearnedRule]) -> Vec<String> {
     if rules.is_empty() {
         return Vec::new();
@@ -255,6 +262,8 @@ fn lines(stats: &Stats) -> Vec<String> {
         ("Hit rate", hit_rate(links)),
         ("New pages", new_pages(pages)),
         ("Learned", learned(&stats.rules)),
+        ("Rendered", rendering_in_words(&stats.rendering).unwrap_or_default()),
+        ("Shells", shells(&stats.rendering)),
         ("Refreshes", refreshes(&stats.refresh)),
         ("", savings(&stats.refresh)),
         ("Skipped", skipped(links)),
@@ -345,6 +354,13 @@ fn learned(rules: &[LearnedRule]) -> String {
     let cost: f64 = rules.iter().map(|rule| rule.pages_maybe_lost).sum();
     let saving = counted(rules.iter().filter(|rule| rule.requests_saved > 0).count() as u64, "rule");
     format!("{} saved by {saving}, which may cost {cost:.1} pages", counted(saved, "request"))
+}
+
+fn shells(rendering: &RenderStats) -> String {
+    if rendering.empty_shells == 0 {
+        return String::new();
+    }
+    format!("{} with a script and next to no text; --render auto runs those", counted(rendering.empty_shells, "page"))
 }
 
 fn refreshes(refresh: &RefreshStats) -> String {

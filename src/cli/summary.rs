@@ -9,9 +9,9 @@ use super::stats;
 use super::terminal::{inform, say};
 use crate::crawl::{AskedAgain, LeftHost};
 use crate::inspect::Cause;
-use crate::inspect::figures::{counted, findings_in_words, inert, loss_in_words, percent};
+use crate::inspect::figures::{counted, findings_in_words, inert, loss_in_words, percent, rendering_in_words};
 use crate::output::PAGES_FILE;
-use crate::{End, Refresh, Settings, Stats, Summary};
+use crate::{End, Refresh, Render, Settings, Stats, Summary};
 
 /// The summary names this many hosts of each kind.
 const HOSTS_SHOWN: usize = 5;
@@ -82,7 +82,7 @@ fn print_hosts_turning_away(Summary { leftovers, .. }: &Summary, Commands { resu
     ));
 }
 
-fn print_yield(Stats { pages, links, .. }: &Stats) {
+fn print_yield(Stats { pages, links, rendering, .. }: &Stats) {
     let counts = [
         (pages.failed, "failed"),
         (pages.duplicates, "duplicate"),
@@ -96,6 +96,9 @@ fn print_yield(Stats { pages, links, .. }: &Stats) {
         totals += &format!(", {} {label}", HumanCount(count));
     }
     inform(totals + ".");
+    if let Some(words) = rendering_in_words(rendering) {
+        inform(format_args!("Rendered: {words}."));
+    }
     if links.checked > 0 {
         let checked = counted(links.checked, "link");
         inform(format_args!("Hit rate: {} of {checked} led to a URL that was known already.", percent(links.hit_rate)));
@@ -143,7 +146,7 @@ fn print_likely_mistakes(Summary { stats, unmatched_selectors, .. }: &Summary) {
 }
 
 fn print_next_commands(summary: &Summary, settings: &Settings, Commands { resume, flags }: &Commands) {
-    let Stats { pages, statuses, .. } = &summary.stats;
+    let Stats { pages, statuses, rendering, .. } = &summary.stats;
     if !Cause::all(&summary.stats).is_empty() {
         inform(format_args!("To list the dead pages, run `crawler export broken{flags}`."));
     }
@@ -161,6 +164,18 @@ fn print_next_commands(summary: &Summary, settings: &Settings, Commands { resume
         inform(format_args!(
             "{} got 401 or 403. Give any missing login, and --retry-failed.",
             counted(refused, "page")
+        ));
+    }
+    if rendering.empty_shells > 0 && settings.render == Render::Off {
+        inform(format_args!(
+            "{} came as an empty shell, which only scripts fill. To run those in a browser, run `{resume} --render auto`.",
+            counted(rendering.empty_shells, "page")
+        ));
+    }
+    if rendering.in_part > 0 {
+        inform(format_args!(
+            "{} could be rendered only in part; `rendering` in each record says why. To try again, run `{resume} --retry-failed`.",
+            counted(rendering.in_part, "page")
         ));
     }
     if pages.skipped_as_duplicates > 0 {

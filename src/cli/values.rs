@@ -6,7 +6,7 @@ use clap::builder::PossibleValue;
 
 use crate::extract::parse_date;
 use crate::filter::Part;
-use crate::{Dedup, Learn, Merge, Refresh, Scope};
+use crate::{Dedup, Learn, Merge, Refresh, Render, Scope};
 
 /// Up to here, a float holds every whole number exactly.
 const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
@@ -139,6 +139,16 @@ impl clap::ValueEnum for Named<Learn> {
             Learn::Off => "off",
         };
         Some(PossibleValue::new(name))
+    }
+}
+
+impl clap::ValueEnum for Named<Render> {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self(Render::Off), Self(Render::Auto), Self(Render::Always)]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.0.name()))
     }
 }
 

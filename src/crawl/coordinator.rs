@@ -69,6 +69,8 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
     let opening =
         Opening { concurrency: sockets.in_flight, may_begin: !seeds.is_empty(), stop: inbox.is_stopped.clone() };
     let mut dispatcher = Dispatcher::open(&settings, opening, receiver, link_filter, has_login, last_intake)?;
+    #[cfg(feature = "render")]
+    let _browser = super::rendering::BrowserGuard::new(&visitor, &settings.state);
     dispatcher.limit_working_set(sockets.kept_hosts(settings.per_host));
     let earlier_seeds = Some(&dispatcher.policy().seeds).filter(|earlier| !earlier.is_empty());
     let seed_of_other_site =
@@ -242,6 +244,14 @@ impl Coordinator {
                 let is_busy = now < self.last_page + BUSY_FOR || self.stopped_at.min(self.deadline) <= now;
                 _ = done.send(if is_busy { Time::now().since(now) * PORTION_PAUSE } else { Duration::ZERO });
             }
+            Event::MayRender(lease, entry, page, reply) => {
+                _ = reply.send(self.dispatcher.choose_rendering(lease, &entry, page, now));
+            }
+            Event::WantsResource(wanted) => self.dispatcher.want_resource(*wanted)?,
+            Event::ResourceFetched(lease, url, answer) => {
+                self.end_task(lease);
+                self.dispatcher.resource_fetched(lease, &url, answer, now)?;
+            }
             Event::Page(lease, entry, visited) => {
                 self.end_task(lease);
                 self.last_page = now;
@@ -348,6 +358,8 @@ impl Coordinator {
 
     /// Withdraws all tasks once their grace is over, and tells when that is.
     fn wind_down(&mut self, now: Time) -> Time {
+        // A page that is with the browser would need further requests.
+        self.tasks.retain(|&lease, _| !self.dispatcher.is_rendering(lease));
         let end = self.stopped_at.min(self.deadline) + self.grace;
         if now < end {
             return end;

@@ -13,12 +13,15 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
-use super::dispatch::{Assignment, RobotsAnswer, RobotsRequest, TaskKind, TrapAnswer, TrapProbe};
-use super::outcome::Visited;
+use super::dispatch::{
+    Assignment, ResourceAnswer, RobotsAnswer, RobotsRequest, TaskKind, TrapAnswer, TrapProbe, WantedResource,
+};
+use super::outcome::{Candidate, Visited};
 use crate::Error;
 use crate::frontier::schedule::FlightId;
 use crate::frontier::{Batch, Entry, QueueId, Time};
 use crate::output::Attachments;
+use crate::stats::RenderReason;
 
 const MAX_WAIT: Duration = Duration::from_millis(1);
 
@@ -33,6 +36,11 @@ pub(super) enum Event {
         links: Box<Batch>,
         done: oneshot::Sender<Duration>,
     },
+    /// The lease's page may need a browser. The sender gets the reason to render it, if there is one.
+    MayRender(FlightId, Entry, Candidate, oneshot::Sender<Option<RenderReason>>),
+    WantsResource(Box<WantedResource>),
+    /// With its URL.
+    ResourceFetched(FlightId, String, ResourceAnswer),
     Page(FlightId, Entry, Box<Visited>),
     Probed(FlightId, Entry, Box<Visited>),
     Robots(FlightId, RobotsRequest, RobotsAnswer, Attachments),
@@ -53,6 +61,7 @@ pub(super) enum Event {
 }
 
 /// What a task can tell the coordinator while its page is not finished.
+#[derive(Clone, Copy)]
 pub(super) struct Messenger<'a> {
     pub events: &'a UnboundedSender<Event>,
     pub assignment: &'a Assignment,
@@ -62,6 +71,12 @@ pub(super) struct Messenger<'a> {
 impl Messenger<'_> {
     pub fn tell_queued(&self) {
         _ = self.events.send(Event::Queued(self.assignment.id));
+    }
+
+    pub async fn reason_to_render(&self, page: Candidate) -> Option<RenderReason> {
+        let (reply, reason) = oneshot::channel();
+        _ = self.events.send(Event::MayRender(self.assignment.id, self.page.clone(), page, reply));
+        reason.await.unwrap_or_default()
     }
 
     /// Hands over a portion of links, and tells how long to wait before the next.

@@ -15,10 +15,15 @@ mod lanes;
 mod likeness;
 mod links;
 mod outcome;
+#[cfg(feature = "render")]
+mod page_network;
 mod pages;
 mod paging;
 mod progress;
 mod reading;
+#[cfg(feature = "render")]
+mod rendering;
+mod resource;
 mod robots;
 mod seed_feed;
 mod task;

@@ -7,14 +7,14 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::lanes::Share;
-use crate::extract::{Visible, Words};
+use crate::extract::{Kind, Visible, Words};
 use crate::fetch::{Failure, Validators};
 use crate::frontier::{Batch, Link, Time};
 use crate::learn::{Content, Label, Rule, Sighting, Visit};
 use crate::normalize::Fingerprint;
 use crate::output::{Attachments, Page};
 use crate::policy::{OutsideHost, SeedCount};
-use crate::refresh::{Claim, Owed, PageFacts, TextHash, Version};
+use crate::refresh::{Claim, Owed, PageFacts, Scripts, TextHash, Version};
 use crate::settings::Hashing;
 use crate::stats::Via;
 
@@ -57,9 +57,21 @@ pub(super) struct Outcome {
     pub suspected_trap: Option<String>,
     /// If it links to its own URL with a higher number, the hash of what it shows besides.
     pub list_page: Option<u64>,
+    /// If it has not been rendered, and its host's pages may be.
+    pub candidate: Option<Candidate>,
+    /// If it has been rendered for `--render auto`.
+    pub rendered_kind: Option<Kind>,
     /// When the response had come, which may be long before it was read.
     pub received_at: Time,
     pub server_address: Option<IpAddr>,
+}
+
+/// What its HTML tells of a page that may need a browser.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate {
+    /// `None` unless it has a script, and `--render auto` is to choose.
+    pub kind: Option<Kind>,
+    pub is_shell: bool,
 }
 
 /// What is known of a page's links that were not taken, besides their counts.
@@ -73,6 +85,7 @@ pub(super) struct LeftOut {
     pub has_unselected_links: bool,
     pub may_have_assets: bool,
     pub may_lead_to_sitemaps: bool,
+    pub scripts: Scripts,
 }
 
 /// Roughly the memory of a field, which is a text, or a list of texts or of items.
@@ -110,6 +123,8 @@ impl Outcome {
             broke_off: false,
             suspected_trap: None,
             list_page: None,
+            candidate: None,
+            rendered_kind: None,
             received_at: Time::ZERO,
             server_address: None,
         }
@@ -160,6 +175,7 @@ impl Outcome {
             has_content: is_html && !page.is_dead(),
             has_links: !page.is_dead() && (page.links > 0 || page.redirect_to.is_some()),
             is_truncated: page.truncated && !page.is_dead(),
+            scripts: self.left_out.scripts,
         })
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use encoding_rs::UTF_8;
 use reqwest::header::HeaderName;
 use scraper::ElementRef;
@@ -13,23 +14,23 @@ use super::acting_links::acting_links;
 use super::content::Content;
 use super::lanes::{Lane, QUICK_BODY_BYTES, Unread};
 use super::links::Links;
-use super::outcome::Outcome;
+use super::outcome::{Candidate, Outcome};
 use super::{bot_check, paging};
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
 use crate::extract::{
-    LinkKind, Markup, RobotsDirectives, Selectors, Source, Tree, Visible, Wanted, Words, css, hash_of_feed,
+    Kind, LinkKind, Markup, RobotsDirectives, Selectors, Source, Tree, Visible, Wanted, Words, css, hash_of_feed,
     may_name_assets,
 };
 use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, Validators, decode, is_gzip};
 use crate::frontier::{Ticket, Time};
 use crate::learn::Rule;
-use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver};
+use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver, Routes};
 use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
-use crate::refresh::{Claim, Memo, Owed, TextHash};
-use crate::settings::{Hashing, Intake};
-use crate::stats::Via;
-use crate::{Learn, Page, Refresh, Settings};
+use crate::refresh::{Claim, Memo, Owed, Scripts, TextHash};
+use crate::settings::{Hashing, Intake, RenderModes};
+use crate::stats::{Counter, Via};
+use crate::{Learn, Page, Refresh, Render, Settings};
 
 const MAX_HOPS: usize = 10;
 /// As many as a sitemap may have URLs.
@@ -40,6 +41,8 @@ const NO_VARY_SEARCH: HeaderName = HeaderName::from_static("no-vary-search");
 const SMALL_FILE_BYTES: usize = 2 << 10;
 /// With a query it may come from a program after all, so the limit is higher.
 const SMALL_FILE_WITH_QUERY_BYTES: usize = 256 << 10;
+/// A static file with a script and fewer links than this may be an empty shell, so its text is read whatever its size.
+const FEW_LINKS: usize = 10;
 
 /// A response with its body, and all else that reading it needs.
 pub(super) struct Received {
@@ -60,11 +63,30 @@ pub(super) struct Received {
     pub policy: Arc<Policy>,
 }
 
+/// What a browser has made of a page.
+pub(super) struct Rendition {
+    pub html: Bytes,
+    /// Whether that is only the start of its HTML.
+    pub is_cut: bool,
+    /// Whether its scripts have come to rest, and have had all that they needed.
+    pub is_whole: bool,
+    pub base: String,
+    pub routes: Routes,
+    /// Where a script has sent it, resolved.
+    pub went_to: Option<String>,
+    /// The links that it had as it was sent, or for a while, and that `html` lacks.
+    pub more_links: Vec<String>,
+}
+
+impl Rendition {
+    pub const CONTENT_TYPE: &str = "text/html; charset=utf-8";
+}
+
 pub(super) struct Reader {
     selectors: Option<Selectors>,
     /// Our name in robots.txt and in directives.
     pub token: String,
-    max_body: usize,
+    pub max_body: usize,
     assets: bool,
     sitemaps: bool,
     /// Whether to obey the `nofollow` of a whole page, and that of a single link.
@@ -72,6 +94,7 @@ pub(super) struct Reader {
     obeys_link_nofollow: bool,
     keeps_links: bool,
     intake: Intake,
+    render_modes: RenderModes,
     hashes_every_text: bool,
     /// With `--refresh auto`, the age beyond which a sitemap's dates tell nothing new.
     claims_last_for: Option<Duration>,
@@ -135,6 +158,19 @@ fn note_text(outcome: &mut Outcome, hash: Option<Fingerprint>) {
     outcome.page.text_hash = hash.map(in_hexadecimal);
 }
 
+/// For a page that has not been rendered, and whose host has this `mode`.
+fn note_scripts(outcome: &mut Outcome, source: &Source, mode: Render, has_script: bool, is_shell: bool) {
+    let url = Parts::of(&outcome.page.url);
+    let kind = (has_script && mode == Render::Auto).then(|| Kind::of(source, url.host));
+    if mode == Render::Always || kind.is_some() {
+        outcome.candidate = Some(Candidate { kind, is_shell });
+    }
+    if has_script {
+        outcome.left_out.scripts = Scripts::NotRun(kind);
+    }
+    outcome.links.counts.add(Counter::EmptyShells, is_shell.into());
+}
+
 /// `None` if `body` is no sitemap, whatever it was asked for as.
 fn parse_sitemap(body: &Payload, limit: usize, lane: &Lane) -> Result<Option<Sitemap>, Unread> {
     let coding = if is_gzip(&body.bytes) { "gzip" } else { "" };
@@ -172,8 +208,12 @@ fn example_if_all_out_of_reach(urls: &[String], received: &Received, role: Role)
 impl Reader {
     /// With `lists_links`, each outcome has its record of the link graph, whatever the settings say.
     pub fn new(settings: &Settings, lists_links: bool) -> Result<Self> {
-        let own_fields: Vec<_> =
-            Page::FIELDS.iter().copied().chain(settings.keeps_text().then_some(Page::TEXT)).collect();
+        let mut own_fields = Page::FIELDS.to_vec();
+        own_fields.extend(settings.keeps_text().then_some(Page::TEXT));
+        if settings.may_render() {
+            own_fields.extend([Page::RENDERED, Page::RENDERING]);
+        }
+        let intake = Intake::of(settings);
         Ok(Self {
             selectors: Selectors::new(settings, &own_fields)?,
             token: product_token(&settings.user_agent).to_owned(),
@@ -183,7 +223,8 @@ impl Reader {
             obeys_page_nofollow: !settings.ignore_robots,
             obeys_link_nofollow: settings.obey_nofollow,
             keeps_links: settings.links || lists_links,
-            intake: Intake::of(settings),
+            render_modes: intake.render_modes(),
+            intake,
             hashes_every_text: settings.keeps_text()
                 || settings.content.is_some()
                 || settings.learn == Learn::Skip
@@ -209,6 +250,9 @@ impl Reader {
         if self.intake.text {
             page.fields.insert(Page::TEXT.into(), Value::Null);
         }
+        if self.intake.may_render() {
+            page.fields.insert(Page::RENDERED.into(), false.into());
+        }
     }
 
     pub fn may_be_sitemap(&self, page: &Page, content: Content, role: Role) -> bool {
@@ -223,17 +267,21 @@ impl Reader {
         if is_likely_sitemap { self.max_body.max(sitemap::MAX_BYTES) } else { self.max_body }
     }
 
-    /// Fills in `outcome` from the body `raw`.
+    /// Fills in `outcome` from the body `raw`, or from the `rendition` of that.
     pub fn read(
         &self,
         outcome: &mut Outcome,
         received: &Received,
+        rendition: Option<&Rendition>,
         raw: Payload,
         lane: &mut Lane,
     ) -> Result<(), Unread> {
         let response = &received.response;
         outcome.page.noindex = received.directives.noindex;
-        outcome.validators = Validators::of(response.headers());
+        // They speak only for the HTML that was sent, and not for what its scripts load.
+        if rendition.is_none() {
+            outcome.validators = Validators::of(response.headers());
+        }
         outcome.page.etag.clone_from(&outcome.validators.etag);
         outcome.page.last_modified.clone_from(&outcome.validators.last_modified);
         if response.values(NO_VARY_SEARCH).next().is_some() {
@@ -245,6 +293,9 @@ impl Reader {
                 sitemap = if received.may_be_sitemap { parse_sitemap(&body, received.limit, lane)? } else { None };
                 if sitemap.is_none() && body.bytes.len() > self.max_body {
                     body = Payload { bytes: body.bytes.slice(..self.max_body), complete: false };
+                }
+                if let Some(Rendition { html, is_cut, is_whole, .. }) = rendition {
+                    body = Payload { bytes: html.clone(), complete: body.complete && *is_whole && !is_cut };
                 }
                 note_body(outcome, received, body);
             }
@@ -266,11 +317,14 @@ impl Reader {
         if let Some(failure) = bot_check::in_body(response, &outcome.body) {
             outcome.page.fail(failure);
         } else if response.is_redirect() {
-            self.redirect(outcome, received);
+            match response.location() {
+                Some(location) => self.redirect(outcome, received, &location),
+                None => outcome.page.fail(Failure::new(ErrorKind::Redirect, "the response has no Location header")),
+            }
         } else if let Some(sitemap) = sitemap {
             self.sitemap(outcome, received, &sitemap, lane)?;
         } else if received.content.is_html(&outcome.body) {
-            self.html(outcome, received, lane)?;
+            self.html(outcome, received, rendition, lane)?;
         } else if self.assets && matches!(received.content, Content::Css | Content::Svg) {
             self.assets_of_asset(outcome, received, lane)?;
         } else if received.may_be_sitemap
@@ -283,11 +337,19 @@ impl Reader {
         Ok(())
     }
 
-    fn redirect(&self, outcome: &mut Outcome, Received { response, ticket, policy, .. }: &Received) {
-        let Some(location) = response.location() else {
-            return outcome.page.fail(Failure::new(ErrorKind::Redirect, "the response has no Location header"));
-        };
-        let resolver = Resolver::new(response.url().clone(), UTF_8);
+    fn render_mode(&self, received: &Received) -> Render {
+        // Anything else was asked for as a file.
+        let is_page = matches!(received.ticket.class.role, Role::Seed | Role::Page);
+        if is_page { self.render_modes.of(Parts::of(received.response.url().as_str()).host) } else { Render::Off }
+    }
+
+    fn redirect(&self, outcome: &mut Outcome, received: &Received, location: &str) {
+        let Received { response, ticket, policy, .. } = received;
+        let routes = Some(Routes::ALL).filter(|_| self.render_mode(received) != Render::Off);
+        let resolver = Resolver::new(response.url().clone(), UTF_8).with_routes(routes);
+        // A browser takes the fragment along, unless the server names another.
+        let route = Parts::of(&outcome.page.url).route().filter(|_| response.is_redirect() && !location.contains('#'));
+        let location = route.map_or(location.to_owned(), |route| format!("{location}#{route}"));
         let mut links = Links::new(policy, &resolver, Via::Redirect, ticket.depth, self.keeps_links, 1);
         if ticket.chain.len() >= MAX_HOPS {
             outcome.page.fail(Failure::new(ErrorKind::Redirect, format!("more than {MAX_HOPS} redirects in a row")));
@@ -299,17 +361,30 @@ impl Reader {
         links.finish(outcome);
     }
 
-    fn html(&self, outcome: &mut Outcome, received: &Received, lane: &mut Lane) -> Result<(), Unread> {
+    fn html(
+        &self,
+        outcome: &mut Outcome,
+        received: &Received,
+        rendition: Option<&Rendition>,
+        lane: &mut Lane,
+    ) -> Result<(), Unread> {
         let (page, body) = (&mut outcome.page, outcome.body.clone());
-        let source =
-            Source::new(&body, page.content_type.as_deref().unwrap_or_default(), received.content == Content::Xhtml);
+        let source = match rendition {
+            Some(_) => Source::new(&body, Rendition::CONTENT_TYPE, false),
+            None => {
+                Source::new(&body, page.content_type.as_deref().unwrap_or_default(), received.content == Content::Xhtml)
+            }
+        };
         // A page outside the scope was asked for as an asset or a sitemap. Its own assets could lead all over the web.
         let url = Parts::of(received.response.url().as_str());
         let assets = self.assets && received.policy.seeds.in_scope(url, Role::Page);
         let mut markup =
             Markup::scan(&source, Wanted { token: &self.token, assets, nofollow: self.obeys_link_nofollow });
-        let mut resolver = Resolver::new(received.response.url().clone(), source.encoding);
-        if let Some(base) = &markup.base {
+        let mode = self.render_mode(received);
+        let to_other_documents = Routes { in_own_document: false, ..Routes::ALL };
+        let routes = rendition.map(|it| it.routes).or((mode != Render::Off).then_some(to_other_documents));
+        let mut resolver = Resolver::new(received.response.url().clone(), source.encoding).with_routes(routes);
+        if let Some(base) = rendition.map(|it| it.base.as_str()).or(markup.base.as_deref()) {
             resolver = resolver.rebased(base);
         }
         page.title = markup.title.take();
@@ -338,8 +413,17 @@ impl Reader {
                 Err(error) => page.fail(Failure::new(ErrorKind::TooComplex, error)),
             }
         }
-        let refreshes = received.refresh.clone().into_iter().chain(markup.refresh);
-        markup.links.extend(refreshes.map(|href| (href.into(), LinkKind::Page)));
+        let is_stub = received.refresh.is_some() || markup.refresh.is_some();
+        let may_be_shell = markup.has_script && !is_stub;
+        let has_page_links = markup.links.iter().any(|(_, kind)| *kind != LinkKind::Asset);
+        let must_read_text = may_be_shell && markup.links.len() < FEW_LINKS;
+        let mut more_links = Vec::from_iter(received.refresh.clone().into_iter().chain(markup.refresh));
+        if let Some(rendition) = rendition {
+            let takes_all_links = self.intake.link_selector.is_none();
+            more_links
+                .extend(rendition.more_links.iter().filter(|_| takes_all_links).chain(&rendition.went_to).cloned());
+        }
+        markup.links.extend(more_links.into_iter().map(|href| (href.into(), LinkKind::Page)));
         page.links = markup.links.len() as u64 + markup.excess_links;
 
         let nofollow = self.obeys_page_nofollow && (markup.robots.nofollow || received.directives.nofollow);
@@ -365,7 +449,23 @@ impl Reader {
             }
         }
         links.finish(outcome);
-        self.hash_text(outcome, received, &source, &chosen);
+        if self.hashes_every_text || must_read_text || !is_large_static_file(outcome, received) {
+            self.hash_text(outcome, received, &source, &chosen);
+        }
+        // With `--content`, that is only a part of the page.
+        let has_little_text = outcome.visible.is_some_and(|visible| visible.has_little_text)
+            && (chosen.is_empty() || Visible::of_html(&source.text(), source.xml, Hashing::Version3).has_little_text);
+        match rendition.map(|rendition| &rendition.went_to) {
+            None if received.ticket.class.role == Role::Asset || outcome.page.error.is_some() => {}
+            None => note_scripts(outcome, &source, mode, markup.has_script, may_be_shell && has_little_text),
+            Some(Some(target)) if has_little_text && !has_page_links => {
+                outcome.content = None;
+                outcome.page.links = 0;
+                self.redirect(outcome, received, target);
+            }
+            // What it shows may be nowhere else, so it is kept, and its target is one more link.
+            Some(target) => outcome.page.redirect_to = target.clone().map(clipped),
+        }
         #[cfg(feature = "text")]
         if let Some(tree) = tree.as_ref().filter(|_| self.intake.text) {
             let links = Some(&resolver).filter(|_| !self.intake.plain_text);
@@ -385,9 +485,6 @@ impl Reader {
 
     /// `chosen` are the elements that `--content` has matched.
     fn hash_text(&self, outcome: &mut Outcome, received: &Received, source: &Source, chosen: &[ElementRef]) {
-        if !self.hashes_every_text && is_large_static_file(outcome, received) {
-            return note_text(outcome, None);
-        }
         let (html, is_xml) = match chosen {
             [] => (source.text(), source.xml),
             _ => (chosen.iter().map(|element| element.html() + "\n").collect(), false),

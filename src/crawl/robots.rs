@@ -121,7 +121,7 @@ impl Visitor {
 
     /// The rule that forbids `url`, found in the slow lane.
     pub async fn check_rules(&self, rules: Rules, url: String) -> Result<Option<String>> {
-        let work = move || Ok(rules.load()?.forbids(Parts::of(&url).target));
+        let work = move || Ok(rules.load()?.forbids(Parts::of(&url).request_target()));
         match lanes::run_in(lanes::enter(&self.lanes.slow).await, work).await {
             Ok((rule, _turn)) => rule,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),

@@ -85,6 +85,10 @@ async fn work(
             let answer = Box::pin(visitor.probe_trap(probe, policy, arrival)).await?;
             Ok(Event::TrapProbed(assignment.id, probe.clone(), answer))
         }
+        TaskKind::Resource { wanted, rules } => {
+            let answer = Box::pin(visitor.fetch_resource(wanted, rules.clone(), policy, arrival)).await?;
+            Ok(Event::ResourceFetched(assignment.id, wanted.request.url.clone(), answer))
+        }
         TaskKind::Resolve(origin) => {
             Ok(Event::Resolved(assignment.id, Box::pin(visitor.fetcher.address_of(origin)).await))
         }

@@ -12,7 +12,7 @@ use super::hooks::Receiver;
 use super::inbox::Messenger;
 use super::lanes::{self, Lane, Lanes, Portions, QUICK_BODY_BYTES, Unread};
 use super::outcome::{Outcome, Visited};
-use super::reading::{Reader, Received};
+use super::reading::{Reader, Received, Rendition};
 use crate::error::{IoContext, Result};
 use crate::extract::{RobotsDirectives, refresh_target};
 use crate::fetch::{
@@ -39,6 +39,8 @@ pub(super) struct Visitor {
     pub fetcher: Fetcher,
     pub reader: Reader,
     pub lanes: Lanes,
+    #[cfg(feature = "render")]
+    pub rendering: Option<super::rendering::Rendering>,
     spool: Spool,
     pub attacher: Attacher,
     retries: u32,
@@ -62,6 +64,16 @@ pub(super) enum Errand {
     Probe,
 }
 
+/// A response that is to be read.
+#[derive(Clone)]
+pub(super) struct Reading {
+    /// Its record so far.
+    pub page: Page,
+    pub received: Arc<Received>,
+    /// What is read in place of its body.
+    pub rendition: Option<Arc<Rendition>>,
+}
+
 impl Visitor {
     pub fn new(settings: &Settings, sockets: &SocketBudget, logins: Logins, receiver: &Receiver) -> Result<Self> {
         let is_streamed = matches!(receiver, Receiver::Stream(_));
@@ -69,6 +81,8 @@ impl Visitor {
             fetcher: Fetcher::new(settings, sockets, logins)?,
             reader: Reader::new(settings, is_streamed)?,
             lanes: Lanes::new(),
+            #[cfg(feature = "render")]
+            rendering: super::rendering::Rendering::new(settings)?,
             spool: Spool::new(&settings.state),
             attacher: Attacher::new(settings),
             retries: settings.retries,
@@ -162,7 +176,14 @@ impl Visitor {
                     owed,
                     policy,
                 };
-                self.read(page, received, messenger).await?
+                let reading = Reading { page, received: received.into(), rendition: None };
+                match self.read(&reading, messenger).await? {
+                    #[cfg(feature = "render")]
+                    plain if plain.outcome.candidate.is_some() => {
+                        Box::pin(self.render_if_needed(plain, reading, is_probe, messenger)).await?
+                    }
+                    plain => plain,
+                }
             }
         };
         visited.outcome.retry_after = retry_after;
@@ -178,27 +199,27 @@ impl Visitor {
         directives
     }
 
-    async fn read(self: &Arc<Self>, page: Page, received: Received, messenger: Messenger<'_>) -> Result<Visited> {
-        let received = Arc::new(received);
-        match self.read_quickly(&page, &received).await {
+    pub(super) async fn read(self: &Arc<Self>, reading: &Reading, messenger: Messenger<'_>) -> Result<Visited> {
+        match self.read_quickly(reading).await {
             Ok(visited) => Ok(visited),
-            Err(Unread::TooLarge) => Box::pin(self.read_slowly(page, received, messenger)).await,
+            Err(Unread::TooLarge) => Box::pin(self.read_slowly(reading, messenger)).await,
             Err(Unread::Spool(error)) => Err(error),
         }
     }
 
-    async fn read_quickly(self: &Arc<Self>, page: &Page, received: &Arc<Received>) -> Result<Visited, Unread> {
+    async fn read_quickly(self: &Arc<Self>, reading: &Reading) -> Result<Visited, Unread> {
         let weight = if self.attacher.needs_every_body() { ATTACHING_WEIGHT } else { 1 };
-        if received.body.len() * weight > QUICK_BODY_BYTES {
+        let rendered_bytes = reading.rendition.as_ref().map_or(0, |rendition| rendition.html.len());
+        if rendered_bytes.max(reading.received.body.len() * weight) > QUICK_BODY_BYTES {
             return Err(Unread::TooLarge);
         }
         let turn = if self.reader.builds_trees() { Some(lanes::enter(&self.lanes.selectors).await) } else { None };
         let mut share = self.lanes.reserve(QUICK_OUTCOME_BYTES).await;
         let outcome = match turn {
-            None => self.read_now(page.clone(), received, &mut Lane::Quick)?,
+            None => self.read_now(reading, &mut Lane::Quick)?,
             Some(turn) => {
-                let (this, page, received) = (self.clone(), page.clone(), received.clone());
-                let read = lanes::run_in(turn, move || this.read_now(page, &received, &mut Lane::Quick)).await;
+                let (this, reading) = (self.clone(), reading.clone());
+                let read = lanes::run_in(turn, move || this.read_now(&reading, &mut Lane::Quick)).await;
                 read.map_err(|_| Unread::TooLarge)?.0?
             }
         };
@@ -206,23 +227,18 @@ impl Visitor {
         Ok(Visited::new(outcome, share))
     }
 
-    async fn read_slowly(
-        self: &Arc<Self>,
-        page: Page,
-        received: Arc<Received>,
-        messenger: Messenger<'_>,
-    ) -> Result<Visited> {
+    async fn read_slowly(self: &Arc<Self>, reading: &Reading, messenger: Messenger<'_>) -> Result<Visited> {
         if self.lanes.slow.available_permits() == 0 {
             messenger.tell_queued();
         }
-        let (this, copy) = (self.clone(), page.clone());
+        let (this, copy) = (self.clone(), reading.clone());
         let work = move || {
             let mut lane = Lane::Slow { spool: this.spool.clone(), portions: None };
-            (this.read_now(copy, &received, &mut lane), lane)
+            (this.read_now(&copy, &mut lane), lane)
         };
         let ((read, lane), turn) = match lanes::run_in(lanes::enter(&self.lanes.slow).await, work).await {
             Ok(done) => done,
-            Err(panic) => return Ok(Visited::failed(page, Failure::new(ErrorKind::TooComplex, panic))),
+            Err(panic) => return Ok(Visited::failed(reading.page.clone(), Failure::new(ErrorKind::TooComplex, panic))),
         };
         let mut outcome = match read {
             Ok(outcome) => outcome,
@@ -254,13 +270,22 @@ impl Visitor {
         }
     }
 
-    fn read_now(&self, page: Page, received: &Received, lane: &mut Lane) -> Result<Outcome, Unread> {
+    fn read_now(&self, Reading { page, received, rendition }: &Reading, lane: &mut Lane) -> Result<Outcome, Unread> {
         let raw = received.body.load()?;
-        let mut outcome = Outcome::of(page);
+        let mut outcome = Outcome::of(page.clone());
         outcome.sets_cookie = received.response.headers().contains_key(SET_COOKIE);
         outcome.broke_off = received.body.failure.is_some() && received.response.status() < 300;
         outcome.owed = received.owed;
-        self.reader.read(&mut outcome, received, raw.clone(), lane)?;
+        let memo = Memo::in_ticket(&received.ticket);
+        match memo.as_ref().zip(rendition.as_deref()) {
+            Some((memo, _)) if !memo.is_rendered() => outcome.owed = outcome.owed.with_first_rendering(),
+            // A part of the page must not displace the whole.
+            Some((memo, rendition)) => {
+                outcome.broke_off |= !rendition.is_whole && memo.outcome.get(Counter::RenderedInPart) == 0;
+            }
+            None => {}
+        }
+        self.reader.read(&mut outcome, received, rendition.as_deref(), raw.clone(), lane)?;
         outcome.links.counts.add(Counter::BytesReceived, raw.bytes.len() as i64);
         let exchange = Exchange {
             started_at: outcome.page.fetched_at,
@@ -269,7 +294,7 @@ impl Visitor {
             body: &raw,
             failure: received.body.failure.as_ref(),
         };
-        self.attach(&exchange, Memo::in_ticket(&received.ticket), &mut outcome);
+        self.attach(&exchange, memo, &mut outcome);
         if !self.keeps_body {
             outcome.body = Bytes::new();
         }

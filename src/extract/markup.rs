@@ -31,6 +31,8 @@ pub(crate) struct Markup<'a> {
     /// Where a `<meta http-equiv="refresh">` leads.
     pub refresh: Option<String>,
     pub robots: RobotsDirectives,
+    /// A `script` that holds only data is none.
+    pub has_script: bool,
 }
 
 impl<'a> Markup<'a> {
@@ -77,6 +79,7 @@ impl<'a> Markup<'a> {
         match LowercaseName::of(tag.name).get() {
             b"a" | b"area" => self.push(get("href"), link_kind(source, &tag, wanted)),
             b"frame" | b"iframe" => self.push(get("src").filter(|url| !url.trim_ascii().is_empty()), LinkKind::Page),
+            b"script" if !self.has_script => self.has_script = get("type").is_none_or(|kind| !kind.contains("json")),
             b"base" if self.base.is_none() => self.base = get("href"),
             b"link" => {
                 let rel = get("rel").unwrap_or_default();

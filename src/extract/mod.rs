@@ -9,6 +9,7 @@ mod css_selector;
 mod dates;
 mod feed;
 mod fields;
+mod kind;
 #[cfg(feature = "text")]
 mod main_text;
 mod markup;
@@ -31,6 +32,7 @@ pub(crate) use assets::may_name_assets;
 pub(crate) use charset::Source;
 pub(crate) use dates::{Period, parse_date};
 pub(crate) use feed::hash_of_feed;
+pub(crate) use kind::Kind;
 #[cfg(feature = "text")]
 pub(crate) use main_text::main_text;
 pub(crate) use markup::{Markup, Wanted};

@@ -28,6 +28,7 @@ pub(crate) struct Visible {
     pub text: Fingerprint,
     /// The hash of the text, the media and, where there is little text, the links. `None` if there is none to go by.
     pub whole: Option<Fingerprint>,
+    pub has_little_text: bool,
     pub may_be_shell: bool,
     /// It has neither text nor media.
     pub is_blank: bool,
@@ -38,6 +39,13 @@ pub(crate) struct Visible {
 impl Visible {
     pub fn of_html(html: &str, xml: bool, hashing: Hashing) -> Self {
         Reading::of(html, xml, hashing).finish()
+    }
+
+    /// How many words of the page `after` the page `before` does not have. Clocks count for nothing, as in the hashes.
+    pub fn words_added(before: &str, after: &str) -> u64 {
+        let [before, after] = [before, after].map(|html| Reading::of(html, false, Hashing::Version3).text);
+        let known: foldhash::HashSet<_> = before.split_whitespace().collect();
+        after.split_whitespace().filter(|word| !known.contains(word)).count() as u64
     }
 
     /// The page's title, its text and the addresses of its media.
@@ -270,7 +278,7 @@ impl<'a> Reading<'a> {
         // Blank pages are alike for want of content, which says as little of their URLs as a shell does.
         let may_be_shell = length < NO_TEXT_BYTES || (has_little_text && self.has_script);
         let is_blank = length == 0 && self.media.is_empty();
-        Visible { text, whole: Some(whole).filter(|_| !says_nothing), may_be_shell, is_blank, words }
+        Visible { text, whole: Some(whole).filter(|_| !says_nothing), has_little_text, may_be_shell, is_blank, words }
     }
 }
 

@@ -10,6 +10,7 @@ mod failure;
 mod logins;
 mod pools;
 mod recent;
+mod resource;
 mod sockets;
 mod tls;
 mod user_headers;
@@ -20,6 +21,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
+use reqwest::Method;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use tokio::time::{Instant, timeout, timeout_at};
 use url::Url;
@@ -30,6 +33,8 @@ pub(crate) use cookies::ReachedBy;
 pub use failure::ErrorKind;
 pub(crate) use failure::{Failure, is_transient_status};
 pub(crate) use logins::Logins;
+pub(crate) use recent::Recent;
+pub(crate) use resource::{Resource, ResourceRequest};
 pub(crate) use sockets::SocketBudget;
 pub(crate) use validators::Validators;
 
@@ -42,7 +47,6 @@ use crate::storage::spool::Spool;
 use clients::{ClientOptions, Protocol};
 use cookies::CookieContext;
 use failure::TurnedAway;
-use recent::Recent;
 use user_headers::UserHeaders;
 
 /// An unwanted body this small is read anyway, which saves its connection.
@@ -81,10 +85,22 @@ pub(crate) struct Fetcher {
     body_budget: body::Budget,
 }
 
+/// What the caller says of a request.
+struct Outgoing<'a> {
+    url: &'a str,
+    reached_by: ReachedBy<'a>,
+    method: Method,
+    /// They replace the common ones. The user's replace them.
+    headers: &'a HeaderMap,
+    body: Bytes,
+}
+
 /// A request with all of its headers. It can be sent more than once.
 struct Prepared {
     url: Url,
+    method: Method,
     headers: HeaderMap,
+    body: Bytes,
     /// The most requests in flight to its host.
     connections: u32,
     allow_private: bool,
@@ -163,12 +179,39 @@ impl Fetcher {
         policy: &Policy,
         arrival: Option<Arrival<impl FnOnce()>>,
     ) -> Result<Response, Failure> {
+        let outgoing = Outgoing { url, reached_by, method: Method::GET, headers: conditions, body: Bytes::new() };
+        self.request(&outgoing, policy, arrival).await
+    }
+
+    /// As [`Self::get`], for a request that a page makes.
+    pub async fn get_resource(
+        &self,
+        ResourceRequest { url, method, headers, body, .. }: &ResourceRequest,
+        policy: &Policy,
+        arrival: Option<Arrival<impl FnOnce()>>,
+    ) -> Result<Response, Failure> {
+        let reached_by = ReachedBy::Link { chain: &[] };
+        self.request(
+            &Outgoing { url, reached_by, method: method.clone(), headers, body: body.clone() },
+            policy,
+            arrival,
+        )
+        .await
+    }
+
+    async fn request(
+        &self,
+        outgoing: &Outgoing<'_>,
+        policy: &Policy,
+        arrival: Option<Arrival<impl FnOnce()>>,
+    ) -> Result<Response, Failure> {
+        let &Outgoing { url, reached_by, .. } = outgoing;
         let started = Instant::now();
         let deadline = started + self.timeout;
         let uses_file = self.user_headers.gets_cookie_file(Parts::of(url), policy);
         let context = CookieContext { url, reached_by, keys: &policy.keys, uses_file };
         let request = async {
-            let request = Box::new(self.prepare(context, conditions, policy)?);
+            let request = Box::new(self.prepare(context, outgoing, policy)?);
             match timeout_at(deadline, self.send(&request)).await {
                 Ok(result) => result.map(|(head, protocol)| (head, protocol, request)),
                 Err(_elapsed) => Err(self.timed_out()),
@@ -179,7 +222,7 @@ impl Fetcher {
             None => request.await,
         };
         let millis = started.elapsed().as_millis();
-        let note = if is_probe(conditions) { PROBE_NOTE } else { "" };
+        let note = if is_probe(outgoing.headers) { PROBE_NOTE } else { "" };
         match &result {
             Ok((head, ..)) => tracing::info!("{} {millis:>5} ms  {url}{note}", head.status().as_u16()),
             Err(failure) => tracing::info!("--- {millis:>5} ms  {url}{note}  {failure}"),
@@ -200,7 +243,12 @@ impl Fetcher {
             let protocol = lock(&self.protocols).get(host).copied().unwrap_or(Protocol::Http2);
             let options = ClientOptions { allow_private: request.allow_private, protocol };
             let client = self.clients.get(host, request.connections, options);
-            let error = match client.get(request.url.clone()).headers(request.headers.clone()).send().await {
+            let mut sending =
+                client.request(request.method.clone(), request.url.clone()).headers(request.headers.clone());
+            if request.method == Method::POST {
+                sending = sending.header(header::CONTENT_LENGTH, request.body.len()).body(request.body.clone());
+            }
+            let error = match sending.send().await {
                 Ok(response) => return Ok((response, protocol)),
                 Err(error) => error,
             };
@@ -253,17 +301,23 @@ impl Fetcher {
         addresses.first().map(|address| address.ip().to_canonical())
     }
 
-    fn prepare(&self, context: CookieContext, conditions: &HeaderMap, policy: &Policy) -> Result<Prepared, Failure> {
+    fn prepare(&self, context: CookieContext, outgoing: &Outgoing, policy: &Policy) -> Result<Prepared, Failure> {
         let parts = Parts::of(context.url);
         // An address in the URL never reaches the resolver and its guard.
         if policy.forbids_host(parts) {
             return Err(Failure::private_address());
         }
-        let url = Url::parse(context.url).map_err(|error| Failure::new(ErrorKind::Protocol, error))?;
-        let mut headers = self.all_headers(context, self.user_headers.for_request(parts, &self.host_tables, policy));
-        headers.extend(conditions.clone());
-        let connections = self.host_tables.get(parts.host).per_host.unwrap_or(self.per_host);
-        Ok(Prepared { url, headers, connections, allow_private: policy.may_be_private(parts) })
+        let mut url = Url::parse(context.url).map_err(|error| Failure::new(ErrorKind::Protocol, error))?;
+        url.set_fragment(None);
+        let user_headers = self.user_headers.for_request(parts, &self.host_tables, policy);
+        Ok(Prepared {
+            url,
+            method: outgoing.method.clone(),
+            headers: self.all_headers(context, outgoing.headers.clone(), user_headers),
+            body: outgoing.body.clone(),
+            connections: self.host_tables.get(parts.host).per_host.unwrap_or(self.per_host),
+            allow_private: policy.may_be_private(parts),
+        })
     }
 
     /// Whether the user has given a login for the host of `url`, even one that this very request goes without.
@@ -279,10 +333,24 @@ impl Fetcher {
         self.clients.rest(host);
     }
 
-    /// The common headers, the user's, the host's login and the cookies. Each replaces earlier ones of its name.
-    fn all_headers(&self, context: CookieContext, mut user_headers: HeaderMap) -> HeaderMap {
-        let user_cookies = user_headers::take_cookies(&mut user_headers);
+    /// The common headers, the request's own, the user's, the host's login and the cookies. Each replaces earlier ones
+    /// of its name.
+    fn all_headers(
+        &self,
+        context: CookieContext,
+        mut own_headers: HeaderMap,
+        mut user_headers: HeaderMap,
+    ) -> HeaderMap {
+        let mut user_cookies = user_headers::take_cookies(&mut user_headers);
+        let mut page_cookies = user_headers::take_cookies(&mut own_headers);
+        page_cookies.retain(|pair| user_cookies.iter().all(|users| cookies::name_of(users) != cookies::name_of(pair)));
+        user_cookies.append(&mut page_cookies);
+        // A probe must pass every cache, whatever the user has said.
+        if is_probe(&own_headers) {
+            user_headers.remove(header::CACHE_CONTROL);
+        }
         let mut headers = self.common_headers.clone();
+        headers.extend(own_headers);
         headers.extend(user_headers);
         if let Some(login) = lock(&self.logins).header(Parts::of(context.url)) {
             headers.insert(header::AUTHORIZATION, login.clone());
@@ -303,7 +371,7 @@ impl Fetcher {
             let timed_out = || self.timed_out();
             let body =
                 body::receive(&mut response.inner, limit, response.deadline, timed_out, &self.body_budget).await?;
-            if !body.had_too_many_frames || response.protocol == Protocol::Http1 {
+            if !body.had_too_many_frames || response.protocol == Protocol::Http1 || response.method() == Method::POST {
                 return Ok(body);
             }
             self.fall_back(&response.request, response.protocol.more_tolerant());
@@ -347,6 +415,16 @@ impl Response {
 
     pub fn url(&self) -> &Url {
         self.inner.url()
+    }
+
+    /// That of its request.
+    pub fn method(&self) -> &Method {
+        &self.request.method
+    }
+
+    /// The body of its request, and that body's type.
+    pub fn request_body(&self) -> (&[u8], Option<&HeaderValue>) {
+        (&self.request.body, self.request.headers.get(header::CONTENT_TYPE))
     }
 
     pub fn version(&self) -> reqwest::Version {
@@ -432,7 +510,7 @@ mod tests {
             fetcher.add_logins(Logins::take_from(&mut [seed.parse().unwrap()]));
             let keys = &crate::KeyRules::default();
             let context = CookieContext { url: "http://a.test/x", reached_by: ReachedBy::Seed, keys, uses_file: false };
-            let headers = fetcher.all_headers(context, HeaderMap::new());
+            let headers = fetcher.all_headers(context, HeaderMap::new(), HeaderMap::new());
             assert_eq!(headers[header::AUTHORIZATION], "Basic YW5uOjE=");
         }
     }

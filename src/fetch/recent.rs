@@ -6,7 +6,7 @@ use foldhash::HashMap;
 ///
 /// Entries that are inserted or used go into the young generation. When that weighs `limit`, it becomes the old
 /// one, and the former old one is dropped.
-pub(super) struct Recent<V> {
+pub(crate) struct Recent<V> {
     young: HashMap<String, V>,
     old: HashMap<String, V>,
     /// The total weight of `young`.

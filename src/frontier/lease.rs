@@ -35,6 +35,11 @@ impl Core {
         self.store.ownership().is_none_or(|job| job.owns(queue))
     }
 
+    /// Whether another worker is to get the queue, as soon as its flights have ended.
+    pub fn is_handing_over(&self, queue: QueueId) -> bool {
+        self.store.ownership().is_some_and(|job| job.owns(queue) && !job.may_lease(queue))
+    }
+
     /// What ends the requests that start now, should their queues pass to another worker.
     pub fn fence(&self) -> Option<Fence> {
         self.store.ownership().map(|job| job.fence().clone())

@@ -78,6 +78,11 @@ impl Core {
         self.schedule.withdraw_slow(now)
     }
 
+    /// The flight's answer goes to a browser. That frees its slot, and it must still be ended.
+    pub fn begin_rendering(&mut self, flight: FlightId, now: Time) {
+        self.schedule.begin_rendering(flight, now);
+    }
+
     /// Frees the flight's slot, and returns its queue.
     pub fn end_flight(&mut self, flight: FlightId, now: Time) -> QueueId {
         self.schedule.end(flight, now).queue

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
+use encoding_rs::UTF_8;
+
 use super::explanation::{Explanation, Fate, HistoryEntry};
 use crate::crawl::blocklist::Blocklist;
 use crate::error::Result;
 use crate::frontier::view::{Admission, Outage, UrlState, View};
 use crate::frontier::{Refusal, Time};
 use crate::learn::Verdict;
-use crate::normalize::{Fingerprint, Parts};
+use crate::normalize::{Fingerprint, Parts, Resolver, Routes};
 use crate::policy::{Policy, Role, Selection, Skip};
 use crate::refresh::{Gap, Memo, next_due};
 use crate::{Dedup, Page, Seed};
@@ -28,8 +30,9 @@ fn describe_visits(view: &mut dyn View, admission: &Admission, it: &mut Explanat
             }
             let seeds = view.seeds()?;
             let gaps = Memo::of(known).and_then(|memo| memo.gaps).unwrap_or_default();
-            it.asked_again_for =
-                gaps.iter().filter(|gap| gap.is_filled_by(&run.intake, &seeds)).map(Gap::cause).collect();
+            let mode = run.intake.render_modes().of(Parts::of(&admission.url).host);
+            let is_filled = |gap: &&Gap| gap.is_filled_by(&run.intake, &seeds) || gap.is_filled_by_rendering(mode);
+            it.asked_again_for = gaps.iter().filter(is_filled).map(Gap::cause).collect();
             let due = intervals.map(|intervals| next_due(known.group, known.visited_at, intervals));
             it.left_out = due == Some(None);
             due.flatten()
@@ -132,8 +135,25 @@ fn describe_unknown(view: &mut dyn View, url: &str, key: Fingerprint) -> Result<
     Ok(it)
 }
 
+/// `url` with the route that was `typed`, if the crawl has taken that for a page.
+fn with_route(view: &mut dyn View, typed: &str, url: &str) -> Result<String> {
+    let resolver = url::Url::parse(url).map(|url| Resolver::new(url, UTF_8).with_routes(Some(Routes::ALL)));
+    let fragment = typed.find('#').map(|hash| &typed[hash..]);
+    if let Some(routed) = resolver.ok().zip(fragment).and_then(|(resolver, fragment)| resolver.resolve(fragment).ok())
+        && routed != url
+        && view.catalog()?.is_none()
+    {
+        let key = view.keys().fingerprint(&routed);
+        if view.filter_claims(&routed, key)? {
+            return Ok(routed);
+        }
+    }
+    Ok(url.to_owned())
+}
+
 /// `url` is `typed` in WHATWG form.
 pub(crate) fn explain(view: &mut dyn View, typed: &str, url: &str) -> Result<Explanation> {
+    let url = &with_route(view, typed, url)?;
     let (key, rewrites) = view.keys().explain(url);
     let fingerprint = Fingerprint::of(key.as_bytes());
     let without_login = Parts::of(url).sibling(Parts::of(url).target);
@@ -142,7 +162,7 @@ pub(crate) fn explain(view: &mut dyn View, typed: &str, url: &str) -> Result<Exp
         let it = Explanation { url: without_login, key, rules, ..Explanation::default() };
         return super::catalog::explain(&mut catalog, typed, it);
     }
-    let is_typed = |admission: &Admission| admission.url == url || admission.url == without_login;
+    let is_typed = |admission: &Admission| admission.url == *url || admission.url == without_login;
     let stands_for_key =
         |admission: &Admission| !admission.is_provisional || matches!(admission.state, UrlState::Pending { .. });
 

@@ -142,7 +142,10 @@ fn export_records(
     table: &mut Table<impl Write>,
 ) -> VisitResult {
     let extracted = records.runs.iter().flat_map(|run| run.intake.field_names());
-    let columns: IndexSet<_> = Page::FIELDS.iter().copied().chain(extracted).chain([Page::TEXT]).collect();
+    let mut columns: IndexSet<_> = Page::FIELDS.iter().copied().chain(extracted).chain([Page::TEXT]).collect();
+    if records.runs.iter().any(|run| run.intake.may_render()) {
+        columns.extend([Page::RENDERED, Page::RENDERING]);
+    }
     if fields.is_empty() {
         table.begin(&Vec::from_iter(columns), 1)?;
     } else {

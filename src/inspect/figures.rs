@@ -2,7 +2,7 @@
 
 use indicatif::HumanCount;
 
-use crate::{Dedup, FilterStats, LearnedRule, Parameter, RefreshStats};
+use crate::{Dedup, FilterStats, LearnedRule, Parameter, RefreshStats, RenderStats};
 
 /// Whether `letter` changes the direction of the text around it.
 fn is_bidi_control(letter: char) -> bool {
@@ -58,6 +58,14 @@ pub(crate) fn trials_in_words(parameter: &Parameter) -> String {
         (_, 0) => format!("did not change the page in {pairs}"),
         (_, different) => format!("changed the page in {} of {pairs}", HumanCount(different)),
     }
+}
+
+/// `None` if no page was rendered.
+pub(crate) fn rendering_in_words(it: &RenderStats) -> Option<String> {
+    let (words, links) = (counted(it.words_added, "word"), counted(it.links_added, "link"));
+    let gain = format!("the browser added {words} and {links} to {} of them", HumanCount(it.gained));
+    let in_part = if it.in_part > 0 { format!(", {} only in part", HumanCount(it.in_part)) } else { String::new() };
+    (it.rendered > 0).then(|| format!("{}{in_part}; {gain}", counted(it.rendered, "page")))
 }
 
 /// `3 new, 1 changed, 0 gone, 96 unchanged`, and the rarer outcomes that have occurred.

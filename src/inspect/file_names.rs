@@ -76,8 +76,10 @@ impl FileNames {
     /// Ask only once for each URL.
     pub fn name(&mut self, url: &str, ending: Ending) -> PathBuf {
         let parts = Parts::of(url);
-        let query = parts.target.split_once('?').map(|(_, query)| query);
-        let (folders, last) = parts.path().rsplit_once('/').unwrap_or_default();
+        // A route lies in its document as a file does in a folder.
+        let target = parts.target.replace("#!", "#").replace("/#/", "/").replace("#/", "/").replace('#', "/");
+        let (own_path, query) = target.split_once('?').map_or((&*target, None), |(path, query)| (path, Some(query)));
+        let (folders, last) = own_path.rsplit_once('/').unwrap_or_default();
         let mut path = String::new();
         for folder in [parts.host].into_iter().chain(folders.split('/').skip(1)) {
             if path.len() < MAX_FOLDER_BYTES {
@@ -115,6 +117,7 @@ mod tests {
             ("/docs/Intro.html", Ending::Markdown, "docs/Intro.md"),
             ("/list.php?page=2", Ending::Html, "list.php@page=2.html"),
             ("/caf%C3%A9/Menu.pdf?v=1", Ending::OwnOr("pdf"), "café/Menu@v=1.pdf"),
+            ("/#/guide/tea", Ending::Markdown, "guide/tea.md"),
             ("/download", Ending::OwnOr("pdf"), "download.pdf"),
             ("/%2e%2e%2f.git/con", Ending::Html, "_.._.git/_con.html"),
         ] {

@@ -98,6 +98,18 @@ fn page_metrics(out: &mut Exposition, stats: &Stats) {
     out.single("retries_total", "Requests that failed and were to be tried again.", pages.retries);
     out.single("outages_total", "Times that a host was found to be down.", pages.outages);
     out.single("truncated_pages", "Pages of which only the start could be used.", pages.truncated);
+    out.labelled(
+        "rendered_pages",
+        "Pages whose scripts a browser has run, by reason.",
+        "reason",
+        &stats.rendering.reasons,
+    );
+    out.single(
+        "partly_rendered_pages",
+        "Rendered pages that were stopped, or lack an answer.",
+        stats.rendering.in_part,
+    );
+    out.single("empty_shells", "Pages that seem to need a browser, and have had none.", stats.rendering.empty_shells);
     out.single("received_bytes_total", "Bytes of bodies, as they were received.", pages.bytes_received);
     out.single("duplicate_bodies_total", "Pages whose body was seen before under another URL.", pages.duplicate_bodies);
     out.single("duplicate_pages_total", "Pages that repeat another, by their text or their bytes.", pages.duplicates);

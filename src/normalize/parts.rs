@@ -1,18 +1,18 @@
 //! Slices of an http(s) URL that is already in WHATWG form, found without parsing it again.
 
-use memchr::memchr;
+use memchr::{memchr, memchr2};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Parts<'a> {
     pub secure: bool,
     /// The name or address, and the port unless it is the scheme's default.
     pub host: &'a str,
-    /// The path and query, as a request line has them.
+    /// The path, the query and the route.
     pub target: &'a str,
 }
 
 impl<'a> Parts<'a> {
-    /// Splits `url`, which must have no fragment.
+    /// Splits `url`, which must have no fragment other than a route.
     pub fn of(url: &'a str) -> Self {
         let secure = url.starts_with("https");
         let rest = url.get("http://".len() + usize::from(secure)..).unwrap_or_default();
@@ -46,11 +46,21 @@ impl<'a> Parts<'a> {
     }
 
     pub fn path(&self) -> &'a str {
-        memchr(b'?', self.target.as_bytes()).map_or(self.target, |at| &self.target[..at])
+        memchr2(b'?', b'#', self.target.as_bytes()).map_or(self.target, |at| &self.target[..at])
     }
 
     pub fn query(&self) -> Option<&'a str> {
-        self.target.get(self.path().len() + 1..)
+        self.request_target().get(self.path().len() + 1..)
+    }
+
+    /// The path and the query, as a request line has them.
+    pub fn request_target(&self) -> &'a str {
+        memchr(b'#', self.target.as_bytes()).map_or(self.target, |at| &self.target[..at])
+    }
+
+    /// What follows the `#`.
+    pub fn route(&self) -> Option<&'a str> {
+        self.target.get(self.request_target().len() + 1..)
     }
 
     /// The URL of `path` on the same scheme and host.

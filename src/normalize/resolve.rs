@@ -9,6 +9,7 @@ use encoding_rs::{EncoderResult, Encoding, UTF_8};
 use url::{Position, Url};
 
 use super::escapes::is_plain;
+use super::route::{Routes, may_be_route};
 
 /// Why an `href` gives no URL to fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,8 @@ pub(crate) struct Resolver {
     encoding: &'static Encoding,
     /// `None` if every link must go through the parser.
     folder: Option<BaseFolder>,
+    /// `None` if every fragment is dropped.
+    routes: Option<Routes>,
 }
 
 /// The folder of a base URL, as byte positions in that URL.
@@ -56,20 +59,27 @@ impl Resolver {
     pub fn new(mut base: Url, encoding: &'static Encoding) -> Self {
         base.set_fragment(None);
         let folder = BaseFolder::of(&base);
-        Self { base, encoding: encoding.output_encoding(), folder }
+        Self { base, encoding: encoding.output_encoding(), folder, routes: None }
+    }
+
+    pub fn with_routes(self, routes: Option<Routes>) -> Self {
+        Self { routes, ..self }
     }
 
     /// A resolver for the same page under its `<base href>`.
     pub fn rebased(self, href: &str) -> Self {
         match self.join(href) {
-            Ok(base) if !matches!(base.scheme(), "data" | "javascript") => Self::new(base, self.encoding),
+            Ok(base) if !matches!(base.scheme(), "data" | "javascript") => {
+                Self::new(base, self.encoding).with_routes(self.routes)
+            }
             _ => self,
         }
     }
 
-    /// Appends the URL that `href` names to `out`, without its fragment.
+    /// Appends the URL that `href` names to `out`, without its fragment unless that is a route.
     pub fn push(&self, href: &str, out: &mut String) -> Result<(), Unresolved> {
-        if self.push_plain(href, out) {
+        let routes = self.routes.filter(|_| href.split_once('#').is_some_and(|(_, fragment)| may_be_route(fragment)));
+        if routes.is_none() && self.push_plain(href, out) {
             return Ok(());
         }
         let url = self.join(href).map_err(|_| Unresolved::Invalid)?;
@@ -77,7 +87,16 @@ impl Resolver {
             return Err(Unresolved::Scheme);
         }
         out.push_str(&url[..Position::AfterQuery]);
+        if let Some(route) = routes.and_then(|routes| self.route_of(&url, routes)) {
+            out.extend(["#", &route]);
+        }
         Ok(())
+    }
+
+    fn route_of(&self, url: &Url, routes: Routes) -> Option<String> {
+        let is_own_document = url[..Position::AfterQuery] == self.base[..];
+        let may_have_route = url.authority() == self.base.authority() && (routes.in_own_document || !is_own_document);
+        routes.route_in(url.fragment().filter(|_| may_have_route)?)
     }
 
     pub fn resolve(&self, href: &str) -> Result<String, Unresolved> {

@@ -93,7 +93,7 @@ impl KeyRules {
         key
     }
 
-    /// The fingerprint of the key of `url`, which is in WHATWG form and has no fragment.
+    /// The fingerprint of the key of `url`, which is in WHATWG form and has no fragment other than a route.
     pub(crate) fn fingerprint(&self, url: &str) -> Fingerprint {
         let (fingerprint, _) = self.trace(url);
         fingerprint
@@ -207,6 +207,9 @@ impl KeyRules {
         self.push_path(parts.path(), &mut key, &mut rewrites);
         if let Some(query) = parts.query() {
             push_query(query, |name| self.drops_name(name), &mut key, &mut rewrites);
+        }
+        if let Some(route) = parts.route() {
+            key.extend(["#", &uniform(route)]);
         }
         (key, rewrites)
     }

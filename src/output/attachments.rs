@@ -48,6 +48,7 @@ pub(crate) struct Exchange<'a> {
 }
 
 /// Makes the attachments that a run's settings ask for. The link graph is gathered while the links are resolved.
+#[derive(Clone, Copy)]
 pub(crate) struct Attacher {
     keeps_warc: bool,
 }

@@ -65,7 +65,7 @@ pub struct Page {
     /// Where the response record starts in that file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warc_offset: Option<u64>,
-    /// The fields that `extract` asked for, and `text`.
+    /// The fields that `extract` asked for, `text`, and with `render` also `rendered` and `rendering`.
     #[serde(flatten)]
     pub fields: Map<String, Value>,
 }
@@ -95,6 +95,9 @@ mod rfc3339 {
 impl Page {
     /// The field that `--text` adds. Without that setting, `--extract` may use the name.
     pub(crate) const TEXT: &str = "text";
+    /// The fields that `--render` adds. The same holds for their names.
+    pub(crate) const RENDERED: &str = "rendered";
+    pub(crate) const RENDERING: &str = "rendering";
     /// The names that `--extract` may not use.
     pub(crate) const FIELDS: &[&str] = &[
         "url",
@@ -168,6 +171,11 @@ impl Page {
     /// With [`Settings::text`](crate::Settings::text), the page's main content as Markdown.
     pub fn text(&self) -> Option<&str> {
         self.fields.get(Self::TEXT)?.as_str()
+    }
+
+    /// Whether a browser has run its scripts, for [`Settings::render`](crate::Settings::render).
+    pub fn rendered(&self) -> bool {
+        self.fields.get(Self::RENDERED) == Some(&Value::Bool(true))
     }
 
     /// The `ETag` header.

@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use reqwest::Version;
-use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
@@ -198,13 +198,20 @@ fn target_uri(response: &Response) -> String {
 /// `answer_id` is that of the record for its `response`.
 fn request_record(out: &mut Vec<u8>, date: SystemTime, headers: &HeaderMap, response: &Response, answer_id: &str) {
     let url = Parts::of(response.url().as_str());
-    let head = http_head(format!("GET {} HTTP/1.1\r\nhost: {}", url.target, url.host), headers, |_| false);
+    let mut start = format!("{} {} HTTP/1.1\r\nhost: {}", response.method(), url.target, url.host);
+    // A replay tells the answers to POST apart by what was sent.
+    let (body, content_type) = response.request_body();
+    if !body.is_empty() {
+        start += &format!("\r\ncontent-length: {}", body.len());
+    }
+    let type_name = CONTENT_TYPE;
+    let head = http_head(start, headers.iter().chain(content_type.map(|value| (&type_name, value))), |_| false);
     let fields = [
         format!("WARC-Target-URI: {}", target_uri(response)),
         "Content-Type: application/http; msgtype=request".into(),
         format!("WARC-Concurrent-To: {answer_id}"),
     ];
-    record(out, "request", date, &fields, &[&head]);
+    record(out, "request", date, &fields, &[&head, body]);
 }
 
 /// The record that starts the file `name`.

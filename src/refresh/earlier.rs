@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::gaps::{Gap, PageFacts};
+use super::gaps::{Gap, PageFacts, Scripts};
 use super::memo::{LastVisit, Memo};
 use super::version::Version;
 use crate::Page;
@@ -77,6 +77,7 @@ fn facts_of(version: &Version, counts: &Counts) -> PageFacts {
         has_content,
         has_links: has_content || version.is_redirect(),
         is_truncated: counts.get(Counter::Truncated) > 0,
+        scripts: if has_content { Scripts::NotRun(None) } else { Scripts::Run },
         ..PageFacts::default()
     }
 }

@@ -6,11 +6,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::ways::Ways;
-use crate::Scope;
+use crate::extract::Kind;
 use crate::normalize::Fingerprint;
 use crate::policy::{OutsideHost, SeedCount, SeedHosts, Skip};
 use crate::settings::Intake;
 use crate::stats::{Counter, Counts};
+use crate::{Render, Scope};
 
 /// A longer list of patterns is kept as one hash, so any change to it counts as widening.
 const MAX_HASHES: usize = 32;
@@ -54,6 +55,25 @@ pub(crate) enum Gap {
 
     /// Its links, which may be shorter ways to pages that were found before. No setting fills it.
     Ways(Ways),
+
+    /// What its scripts would add. Its kind is known only if `--render auto` has passed it over.
+    Unrendered(Option<Kind>),
+    /// What the browser has not got to.
+    RenderedInPart,
+    /// No page has it. Among the gaps that any may have, it stands for the `Unrendered` that these settings leave.
+    Rendering(u32),
+}
+
+/// How much of what its scripts add a page has.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Scripts {
+    /// It may also have none.
+    #[default]
+    Run,
+    RunInPart,
+    NotRun(Option<Kind>),
+    /// Any of those.
+    Unknown,
 }
 
 /// What it is about a page that decides which gaps it has.
@@ -70,6 +90,7 @@ pub(crate) struct PageFacts {
     pub has_content: bool,
     pub has_links: bool,
     pub is_truncated: bool,
+    pub scripts: Scripts,
 }
 
 fn hash(text: &str) -> u32 {
@@ -83,6 +104,10 @@ fn hash_if_some(text: &Option<String>) -> u32 {
 /// Of the settings that shape `--text`.
 fn hash_of_text(intake: &Intake) -> u32 {
     hash_if_some(&intake.content) ^ u32::from(intake.plain_text)
+}
+
+fn hash_of_rendering(intake: &Intake) -> u32 {
+    hash(&serde_json::json!([intake.render, intake.render_of_hosts]).to_string())
 }
 
 fn hashes(texts: &[String]) -> Vec<u32> {
@@ -109,6 +134,7 @@ impl PageFacts {
             has_content: true,
             has_links: true,
             is_truncated: true,
+            scripts: Scripts::Unknown,
         }
     }
 
@@ -140,6 +166,12 @@ impl PageFacts {
             (Gap::Body(intake.max_body), self.is_truncated),
         ];
         gaps.extend(others.into_iter().filter_map(|(gap, has_it)| has_it.then_some(gap)));
+        match self.scripts {
+            Scripts::Run => {}
+            Scripts::RunInPart => gaps.push(Gap::RenderedInPart),
+            Scripts::NotRun(kind) => gaps.push(Gap::Unrendered(kind)),
+            Scripts::Unknown => gaps.extend([Gap::RenderedInPart, Gap::Rendering(hash_of_rendering(intake))]),
+        }
         // A page without links lacks nothing in the graph, until wider settings find some.
         if (intake.keeps_links || !self.has_links) && self.has_content {
             let is_unresolved = |gap: &&Gap| matches!(gap, Gap::LinkSelector(_) | Gap::Assets | Gap::Nofollow { .. });
@@ -200,7 +232,17 @@ impl Gap {
             Self::InLinkGraph(gap) => intake.keeps_links && gap.is_filled_by(intake, seeds),
             Self::Archive => intake.warc,
             Self::Body(bytes) => intake.max_body > *bytes,
-            Self::Ways(_) => false,
+            Self::RenderedInPart => intake.retry_failed && intake.may_render(),
+            Self::Rendering(settings) => intake.may_render() && *settings != hash_of_rendering(intake),
+            Self::Ways(_) | Self::Unrendered(_) => false,
+        }
+    }
+
+    /// As [`Self::is_filled_by`], for the `mode` of the page's own host.
+    pub fn is_filled_by_rendering(&self, mode: Render) -> bool {
+        match self {
+            Self::Unrendered(kind) => mode == Render::Always || (mode == Render::Auto && kind.is_none()),
+            _ => false,
         }
     }
 
@@ -220,6 +262,7 @@ impl Gap {
                 | Self::Archive
                 | Self::Body(_)
                 | Self::InLinkGraph(_)
+                | Self::RenderedInPart
         )
     }
 
@@ -243,6 +286,8 @@ impl Gap {
             Self::Archive => "--warc",
             Self::Body(_) => "a higher --max-body",
             Self::Ways(_) => Ways::CAUSE,
+            Self::Unrendered(_) | Self::Rendering(_) => "--render",
+            Self::RenderedInPart => "--retry-failed",
         }
     }
 }
@@ -254,6 +299,8 @@ pub(crate) struct Owed {
     pub record: bool,
     /// More of its body, which its last version cannot be compared with.
     pub more_body: bool,
+    /// It is rendered for the first time, which may also show that it is a redirect.
+    pub first_rendering: bool,
     /// The run is no refresh, so a change is left for the next one to report.
     pub ignores_changes: bool,
 }
@@ -264,10 +311,15 @@ impl Owed {
         for gap in filled_gaps {
             owed.record |= gap.is_in_record();
             owed.links |= !gap.is_in_record();
-            owed.more_body |= matches!(gap, Gap::Body(_));
+            owed.more_body |= matches!(gap, Gap::Body(_) | Gap::RenderedInPart);
             owed.ignores_changes = !is_refresh;
         }
         owed
+    }
+
+    /// For a visit that has rendered a page whose last record is of its bare HTML.
+    pub fn with_first_rendering(self) -> Self {
+        Self { record: true, more_body: true, first_rendering: true, ..self }
     }
 
     pub fn is_anything(self) -> bool {
@@ -312,6 +364,7 @@ fn gaps_keep_their_bytes_and_are_filled_only_by_wider_settings() {
         (Intake { fields: texts(&["f=h3"]), ..base.clone() }, "--extract"),
         (Intake { text: true, ..base.clone() }, "--text"),
         (Intake { content: Some("main".into()), ..base.clone() }, "--content"),
+        (Intake { render: Render::Auto, ..base.clone() }, "--render"),
         (Intake { max_body: 101, ..base.clone() }, "a higher --max-body"),
     ] {
         assert_eq!(causes(intake), [cause]);

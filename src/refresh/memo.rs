@@ -12,7 +12,7 @@ use crate::frontier::Group;
 use crate::learn::{ChangeHistory, Period};
 use crate::output::{Archived, Sameness};
 use crate::policy::Role;
-use crate::stats::{Counter, Counts, Finding};
+use crate::stats::{Counter, Counts, Finding, RenderReason};
 
 /// The version of a memo's format. That byte is followed by the hash of the fields, and then by the rest.
 pub(super) const FORMAT: u8 = 3;
@@ -130,6 +130,14 @@ impl Memo {
         self.version.is_success()
     }
 
+    /// Whether its last record is of what a browser has made. A sample to which that has added nothing is not.
+    pub fn is_rendered(&self) -> bool {
+        self.outcome.iter().any(|(counter, _)| match counter {
+            Counter::Rendered(reason) => reason != RenderReason::Sample,
+            _ => matches!(counter, Counter::RenderGained | Counter::RenderedInPart),
+        })
+    }
+
     pub fn compare(&self, version: &Version, validators: &Validators) -> Finding {
         let finding = self.version.compare(&self.validators, version, validators);
         // An application that fails may send 200 and nothing else. So a page has become blank only if it stays so.
@@ -139,7 +147,8 @@ impl Memo {
 
     /// As [`Self::compare`], for a visit that is `owed` something.
     pub fn judge(&self, version: &Version, validators: &Validators, owed: Owed) -> Judgement {
-        let answers_alike = version.answers_like(&self.version);
+        let is_newly_rendered = owed.first_rendering && version.is_success() && self.is_success();
+        let answers_alike = version.answers_like(&self.version) || is_newly_rendered;
         let is_back = self.version.is_dead() && !version.is_dead();
         let compared = self.compare(version, validators);
         let finding = match compared {
@@ -160,7 +169,7 @@ impl Memo {
 
     /// For an unchanged page that has come with a body.
     pub fn sameness(&self, version: &Version) -> Sameness {
-        if self.version.has_bytes_of(version) { Sameness::SameBytes } else { Sameness::SameText }
+        if self.version.has_bytes_of(version) && !self.is_rendered() { Sameness::SameBytes } else { Sameness::SameText }
     }
 
     /// The memo after a `visit` that came `interval` after the last try. `old_gaps` are those that it has had.

@@ -16,7 +16,7 @@ mod ways;
 
 pub(crate) use claims::{Claim, Claims};
 pub(crate) use earlier::EarlierCrawl;
-pub(crate) use gaps::{Gap, Owed, PageFacts};
+pub(crate) use gaps::{Gap, Owed, PageFacts, Scripts};
 pub(crate) use memo::{Judgement, Memo, Visited};
 pub(crate) use timetable::{Timetable, next_due};
 pub(crate) use version::{TextHash, Version};

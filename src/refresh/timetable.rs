@@ -6,7 +6,7 @@ use crate::Settings;
 use crate::frontier::{Group, Time};
 use crate::learn::Period;
 use crate::normalize::Fingerprint;
-use crate::settings::Intervals;
+use crate::settings::{Intake, Intervals};
 
 const FIRST_FAILED: u32 = Period::COUNT as u32;
 const FIRST_LEFT_OUT: u32 = 256;
@@ -49,8 +49,14 @@ pub(crate) fn next_due(group: Group, visited_at: Time, intervals: Intervals) -> 
     }
 }
 
-fn left_out_group(Settings { include, exclude, max_depth, .. }: &Settings) -> Group {
-    let selection = postcard::to_stdvec(&(include, exclude, max_depth)).expect("writing to memory cannot fail");
+fn left_out_group(settings: &Settings) -> Group {
+    let Settings { include, exclude, max_depth, .. } = settings;
+    let mut selection = postcard::to_stdvec(&(include, exclude, max_depth)).expect("writing to memory cannot fail");
+    // A rendered page is left out wherever its host is not rendered.
+    if settings.may_render() {
+        let Intake { render, render_of_hosts, .. } = Intake::of(settings);
+        selection = postcard::to_extend(&(render, render_of_hosts), selection).expect("writing to memory cannot fail");
+    }
     Group((Fingerprint::of(&selection).bits() as u32).max(FIRST_LEFT_OUT))
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::host_pattern::{HostPattern, split_port};
-use super::{HEADER_FORM, MAX_DURATION, Secret, TOO_LONG, header_has_name, header_name, parse_header};
+use super::{HEADER_FORM, MAX_DURATION, Render, Secret, TOO_LONG, header_has_name, header_name, parse_header};
 use crate::Error;
 use crate::error::Result;
 
@@ -29,6 +29,8 @@ pub struct HostSettings {
     pub headers: Vec<Secret>,
     /// In place of [`Settings::max_pages_per_host`](super::Settings::max_pages_per_host).
     pub max_pages: Option<u64>,
+    /// In place of [`Settings::render`](super::Settings::render).
+    pub render: Option<Render>,
 }
 
 /// A value that a host table cannot have.
@@ -57,6 +59,7 @@ impl HostSettings {
         self.delay = self.delay.or(other.delay);
         self.per_host = self.per_host.or(other.per_host);
         self.max_pages = self.max_pages.or(other.max_pages);
+        self.render = self.render.or(other.render);
 
         let mut inherited = other.headers.clone();
         for name in self.headers.iter().filter_map(header_name) {

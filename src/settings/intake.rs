@@ -1,12 +1,13 @@
 //! The settings that decide what a visit takes from a page, as one value.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Scope, Settings};
+use super::{HostSettings, HostTables, Render, Scope, Settings};
 
 /// It is stored as JSON, so fields can be added, and none can be renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,25 @@ pub(crate) struct Intake {
     pub keeps_links: bool,
     pub warc: bool,
     pub max_body: u64,
+
+    // Which pages are rendered.
+    pub render: Render,
+    /// That of each host table that has one, by the table's name.
+    pub render_of_hosts: BTreeMap<String, Render>,
+    /// Whether those are asked again that could be rendered only in part.
+    pub retry_failed: bool,
+}
+
+/// Finds the [`Render`] of a host.
+pub(crate) struct RenderModes {
+    general: Render,
+    tables: HostTables,
+}
+
+impl RenderModes {
+    pub fn of(&self, host: &str) -> Render {
+        if self.tables.is_empty() { self.general } else { self.tables.get(host).render.unwrap_or(self.general) }
+    }
 }
 
 /// The rules by which a page's text is hashed. A stored hash can be compared only with one by the same rules.
@@ -86,7 +106,23 @@ impl Intake {
             keeps_links: settings.links,
             warc: settings.warc,
             max_body: settings.max_body,
+            render: settings.render,
+            render_of_hosts: settings.hosts.iter().filter_map(|(name, it)| Some((name.clone(), it.render?))).collect(),
+            retry_failed: settings.retry_failed,
         }
+    }
+
+    /// Whether any host's pages may be rendered.
+    pub fn may_render(&self) -> bool {
+        self.render_of_hosts.values().chain([&self.render]).any(|&mode| mode != Render::Off)
+    }
+
+    pub fn render_modes(&self) -> RenderModes {
+        let as_table =
+            |(name, &mode): (&String, _)| (name.clone(), HostSettings { render: Some(mode), ..Default::default() });
+        // A run with a bad name among its tables does not start.
+        let tables = HostTables::new(&self.render_of_hosts.iter().map(as_table).collect()).unwrap_or_default();
+        RenderModes { general: self.render, tables }
     }
 
     /// Those that a record has, which the columns of a listing are not.

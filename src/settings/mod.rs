@@ -5,6 +5,7 @@ mod host_pattern;
 mod hosts;
 mod intake;
 mod refresh;
+mod render;
 mod scope;
 
 use std::collections::BTreeMap;
@@ -20,11 +21,12 @@ pub use self::hosts::HostSettings;
 pub(crate) use self::hosts::{HostTables, InvalidValue};
 pub(crate) use self::refresh::Intervals;
 pub use self::refresh::Refresh;
+pub use self::render::Render;
 pub use self::scope::Scope;
 use crate::error::Result;
 use crate::filter::Spec;
 use crate::{Error, FilterKind, KeyRules};
-pub(crate) use intake::{Hashing, Intake, field_name};
+pub(crate) use intake::{Hashing, Intake, RenderModes, field_name};
 
 pub(crate) const USER_AGENT: &str = concat!("crawler/", env!("CARGO_PKG_VERSION"));
 /// The longest duration that can be set, so that adding it to a clock cannot overflow.
@@ -130,6 +132,12 @@ pub struct Settings {
     pub sitemaps: bool,
     /// Whether to fetch what pages need to be shown, wherever it lies: images, scripts, style sheets, fonts and media.
     pub assets: bool,
+    /// Which pages are read after a browser has run their scripts.
+    pub render: Render,
+    /// That browser's name on `PATH`, or its path. `None` looks for Chromium and Chrome.
+    pub browser: Option<String>,
+    /// Whether the browser runs without its sandbox, so that a fault in it opens this machine to a site.
+    pub no_browser_sandbox: bool,
     /// Whether to keep requests and responses in WARC files.
     pub warc: bool,
     /// The size at which a WARC file is closed and the next begun.
@@ -203,6 +211,9 @@ impl Default for Settings {
             allow_private: false,
             sitemaps: false,
             assets: false,
+            render: Render::Off,
+            browser: None,
+            no_browser_sandbox: false,
             warc: false,
             warc_size: 1 << 30,
             links: false,
@@ -232,6 +243,11 @@ impl Settings {
         self.text || self.plain_text
     }
 
+    /// Whether any host's pages may be rendered.
+    pub(crate) fn may_render(&self) -> bool {
+        self.hosts.values().filter_map(|table| table.render).chain([self.render]).any(|mode| mode != Render::Off)
+    }
+
     /// Checks the ranges. The filter, patterns, selectors, headers and host tables are checked where they are built.
     pub(crate) fn check_ranges(&self) -> Result<()> {
         require(!self.state.as_os_str().is_empty(), "state", "name a folder")?;
@@ -243,6 +259,7 @@ impl Settings {
         require(self.warc_size > 0, "warc-size", "it must be at least 1 byte")?;
         require(self.lease >= Duration::from_secs(1), "lease", "it must be at least 1s")?;
         require(!self.keeps_text() || cfg!(feature = "text"), "text", "build with the Cargo feature `text`")?;
+        require(!self.may_render() || cfg!(feature = "render"), "render", "build with the Cargo feature `render`")?;
         require(
             !self.continuous || self.refresh != Refresh::Off,
             "continuous",

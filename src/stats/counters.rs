@@ -61,7 +61,7 @@ pub(crate) enum Counter {
     /// Answers with 304, and the bytes that their pages had when they were last received.
     NotModified,
     BytesSaved,
-    /// It is 1 if the frontier is a catalog, which alone has the counters that follow.
+    /// It is 1 if the frontier is a catalog, which alone has the next five counters.
     Catalog,
     /// URLs that could not be taken.
     Rejected,
@@ -72,6 +72,55 @@ pub(crate) enum Counter {
     Deleted,
     /// All URLs that were deleted.
     Forgotten,
+    /// Pages that seem to need a browser, and have had none.
+    EmptyShells,
+    Rendered(RenderReason),
+    /// Those of the rendered pages to which the browser has added anything, and what it has added.
+    RenderGained,
+    WordsAdded,
+    LinksAdded,
+    /// Those of the rendered pages that may lack something.
+    RenderedInPart,
+}
+
+/// Why a page was rendered. The names and the order of the variants are a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum RenderReason {
+    Always,
+    Route,
+    EmptyShell,
+    Before,
+    Kind,
+    Sample,
+}
+
+impl RenderReason {
+    const ALL: [Self; 6] = [Self::Always, Self::Route, Self::EmptyShell, Self::Before, Self::Kind, Self::Sample];
+
+    /// As records and the stats have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Always => "always",
+            Self::Route => "route",
+            Self::EmptyShell => "empty_shell",
+            Self::Before => "before",
+            Self::Kind => "kind",
+            Self::Sample => "sample",
+        }
+    }
+
+    /// The reason of this `name`, as it follows "rendered".
+    pub fn in_words(name: &str) -> &'static str {
+        match Self::ALL.into_iter().find(|reason| reason.name() == name) {
+            Some(Self::Always) => "for --render always",
+            Some(Self::Route) => "for having a route after the #",
+            Some(Self::EmptyShell) => "for coming as an empty shell",
+            Some(Self::Before) => "as at the last visit",
+            Some(Self::Kind) => "since a browser adds to pages of that kind",
+            Some(Self::Sample) => "to see whether a browser adds anything",
+            None => "for a reason that this release does not know",
+        }
+    }
 }
 
 /// What a refresh has found at a URL. The names and the order of the variants are a stored format.
@@ -118,6 +167,12 @@ impl Counter {
                 | Self::Status(_)
                 | Self::Error(_)
                 | Self::Truncated
+                | Self::EmptyShells
+                | Self::Rendered(_)
+                | Self::RenderGained
+                | Self::WordsAdded
+                | Self::LinksAdded
+                | Self::RenderedInPart
         )
     }
 

@@ -4,6 +4,7 @@ mod catalog;
 mod counters;
 mod parameters;
 mod refresh;
+mod rendering;
 mod rules;
 mod timeline;
 mod trials;
@@ -13,9 +14,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use catalog::CatalogStats;
-pub(crate) use counters::{Counter, Counters, Counts, Finding, Via};
+pub(crate) use counters::{Counter, Counters, Counts, Finding, RenderReason, Via};
 pub(crate) use parameters::Parameters;
 pub use refresh::RefreshStats;
+pub use rendering::RenderStats;
 pub use rules::LearnedRule;
 pub(crate) use timeline::{Sample, Timeline};
 pub(crate) use trials::Trials;
@@ -57,6 +59,9 @@ pub struct Stats {
     /// What fetching pages again has found.
     #[serde(default)]
     pub refresh: RefreshStats,
+    /// What a browser has done, and which pages seem to need one.
+    #[serde(default)]
+    pub rendering: RenderStats,
     /// Only for a frontier that is a catalog, as that of `crawler serve` is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub catalog: Option<CatalogStats>,
@@ -244,6 +249,7 @@ impl Stats {
             parameters: Vec::new(),
             rules: Vec::new(),
             refresh: RefreshStats::new(counters),
+            rendering: RenderStats::new(counters),
             catalog: CatalogStats::new(counters),
         }
     }

@@ -115,7 +115,7 @@ impl Dispatcher {
             // Another page has taken its place within --max-pages while it was held, or nobody would receive it.
             self.core.give_back(host, &entry);
             return Ok(());
-        } else if self.has_missed_new_seeds(&entry, &outcome) {
+        } else if self.has_missed_pass(&entry, &outcome) {
             self.core.give_back(host, &entry);
             return Ok(());
         }
@@ -131,6 +131,7 @@ impl Dispatcher {
         outcome.left_out.may_lead_to_sitemaps |=
             self.core.facts(host).finished == 0 && entry.ticket.class.role == Role::Page;
         self.expect_ways(&outcome.links)?;
+        self.learn_kind(&mut outcome)?;
         let finding = self.recorder.add_page(host, entry, outcome, &self.catching_up, now);
         if failure.is_some() || (is_known && finding != Some(Finding::Failed)) {
             self.visits.count(host, failure);
@@ -141,7 +142,7 @@ impl Dispatcher {
         self.complete_unless_gathering()
     }
 
-    fn obey_retry_after(&mut self, host: QueueId, retry_after: Option<Duration>, now: Time) -> Result<()> {
+    pub(super) fn obey_retry_after(&mut self, host: QueueId, retry_after: Option<Duration>, now: Time) -> Result<()> {
         let Some(wait) = retry_after else { return Ok(()) };
         self.core.pause(host, now + wait.min(MAX_PAUSE), now)
     }
@@ -225,6 +226,9 @@ impl Dispatcher {
             return self.robots_probed(owner, request, Some(problem), now);
         }
         self.origins.give_up(owner, secure);
+        if self.give_up_resources(owner, now) {
+            return Ok(());
+        }
         // Only a new answer over the other scheme shows that this is no outage of the whole host.
         self.origins.forget_older(owner, !secure, request.asked_at + LIFETIME + self.core.schedule().delay(owner));
         if self.parked.get(owner).is_some() {

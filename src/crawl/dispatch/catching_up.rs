@@ -7,22 +7,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::Dispatcher;
 use super::depth_note::{DepthNote, new_depth};
 use crate::crawl::outcome::Outcome;
 use crate::error::Result;
-use crate::frontier::{Core, Entry, FirstRecord, Time, Waiting};
+use crate::extract::Kind;
+use crate::frontier::{Core, Entry, FirstRecord, Ticket, Time, Waiting, queue_name};
 use crate::normalize::KeyRules;
 use crate::policy::{Band, Policy, Role, SeedCount};
-use crate::refresh::{EarlierCrawl, Gap, Memo, Owed, PageFacts, Ways};
-use crate::settings::Intake;
+use crate::refresh::{EarlierCrawl, Gap, Memo, Owed, PageFacts, Scripts, Ways};
+use crate::settings::{Intake, RenderModes};
 use crate::stats::Counter;
-use crate::{ErrorKind, Page};
+use crate::{ErrorKind, Page, Render};
 
-/// A pass for late seeds is followed by a pause of this many times what it took.
+/// A pass for late seeds or new kinds is followed by a pause of this many times what it took.
 const PAUSE_FACTOR: u32 = 10;
+/// The metadata of a page that was woken for its kind. The run or the worker that leases it may not know that kind.
+const OWED_RENDERING: &[u8] = b"\xffrender 1";
 
 /// It is stored as JSON, so fields can be added, and none can be renamed.
 #[derive(Default, Serialize, Deserialize)]
@@ -30,10 +34,16 @@ struct Note {
     possible_gaps: Vec<Gap>,
     earlier: EarlierCrawl,
     depths: DepthNote,
+    /// Those that have turned out to need a browser since the last pass.
+    #[serde(default)]
+    new_kinds: Vec<Kind>,
 }
 
 pub(super) struct CatchingUp {
     pub intake: Intake,
+    pub render_modes: RenderModes,
+    /// Those that have turned out to need a browser, in this run or since the last pass.
+    pub needy_kinds: HashSet<Kind>,
     keys: KeyRules,
     is_refresh: bool,
     note: Note,
@@ -72,6 +82,8 @@ impl CatchingUp {
             store(note.insert(Note { possible_gaps, earlier, ..Note::default() }), core)?;
         }
         Ok(Self {
+            render_modes: intake.render_modes(),
+            needy_kinds: note.iter().flat_map(|note| &note.new_kinds).copied().collect(),
             intake,
             keys: core.keys().clone(),
             is_refresh,
@@ -95,13 +107,40 @@ impl CatchingUp {
         if std::mem::replace(&mut self.note.depths, depths) == depths { Ok(()) } else { store(&self.note, core) }
     }
 
+    /// The pages of `kind` that were not rendered are now owed that.
+    pub fn add_needy_kind(&mut self, kind: Kind, core: &mut Core) -> Result<()> {
+        self.needy_kinds.insert(kind);
+        self.note.new_kinds.push(kind);
+        store(&self.note, core)
+    }
+
+    fn has_new_kinds(&self) -> bool {
+        !self.note.new_kinds.is_empty() && self.intake.may_render()
+    }
+
+    /// Whether the page of `entry` was rendered at its last visit, and would not be now.
+    pub fn lacks_browser_for(&self, Entry { url, ticket }: &Entry) -> bool {
+        let is_off = ticket.known.is_some() && self.render_modes.of(queue_name(url)) == Render::Off;
+        is_off && Memo::in_ticket(ticket).is_some_and(|memo| memo.is_rendered())
+    }
+
+    fn is_filled_by_browser(&self, gap: &Gap, Entry { url, ticket }: &Entry) -> bool {
+        let Gap::Unrendered(kind) = gap else { return false };
+        let mode = self.render_modes.of(queue_name(url));
+        let is_needy = is_owed_rendering(ticket) || kind.is_some_and(|kind| self.needy_kinds.contains(&kind));
+        gap.is_filled_by_rendering(mode) || (mode == Render::Auto && is_needy)
+    }
+
     /// The gaps that today's settings fill of a known page at `depth`. There are none if they leave the page itself out.
-    pub fn filled_gaps(&self, Entry { url, ticket }: &Entry, depth: u32, policy: &Policy) -> Vec<Gap> {
+    pub fn filled_gaps(&self, entry: &Entry, depth: u32, policy: &Policy) -> Vec<Gap> {
+        let Entry { url, ticket } = entry;
         let Some(memo) = Memo::in_ticket(ticket) else { return Vec::new() };
         let mut gaps = memo.gaps(ticket.class.role, self.earlier());
         let is_above_limit = self.intake.max_depth.is_some_and(|most| depth < most);
         gaps.retain(|gap| {
-            gap.is_filled_by(&self.intake, &policy.seeds) || (matches!(gap, Gap::Depth(_)) && is_above_limit)
+            gap.is_filled_by(&self.intake, &policy.seeds)
+                || self.is_filled_by_browser(gap, entry)
+                || (matches!(gap, Gap::Depth(_)) && is_above_limit)
         });
         if !gaps.is_empty() && policy.check(url, depth, ticket.class.role).is_err() {
             gaps.clear();
@@ -164,9 +203,14 @@ impl Dispatcher {
         store(note, &mut self.core)
     }
 
-    /// Whether seeds have come since the links of `outcome` were read, and take some of them in. A pass may have been
-    /// made for those seeds already, so the page must be asked for again and not be recorded.
-    pub(super) fn has_missed_new_seeds(&self, entry: &Entry, outcome: &Outcome) -> bool {
+    /// Whether seeds have come since the links of `outcome` were read, and take some of them in, or its kind has turned
+    /// out to need a browser. A pass may have been made for that already, so the page must be asked for again and not be recorded.
+    pub(super) fn has_missed_pass(&self, entry: &Entry, outcome: &Outcome) -> bool {
+        if let Scripts::NotRun(Some(kind)) = outcome.left_out.scripts
+            && self.catching_up.needy_kinds.contains(&kind)
+        {
+            return true;
+        }
         let is_filled = |gap: &Gap| gap.is_filled_by(&self.catching_up.intake, &self.policy.seeds);
         match outcome.left_out.seeds {
             Some(seeds) => {
@@ -177,14 +221,14 @@ impl Dispatcher {
         }
     }
 
-    /// Whether seeds have come that may call for a pass.
-    pub(super) fn has_unchecked_seeds(&self) -> bool {
-        self.catching_up.checked_seeds != self.policy.seeds.count()
+    /// Whether seeds have come that may call for a pass, or kinds that do.
+    pub(super) fn may_owe_pass(&self) -> bool {
+        self.catching_up.checked_seeds != self.policy.seeds.count() || self.catching_up.has_new_kinds()
     }
 
     /// Call it after each commit of the frontier.
-    pub(super) fn catch_up_with_seeds(&mut self, now: Time) -> Result<()> {
-        if self.has_unchecked_seeds() && now >= self.catching_up.next_pass {
+    pub(super) fn catch_up_if_due(&mut self, now: Time) -> Result<()> {
+        if self.may_owe_pass() && now >= self.catching_up.next_pass && !is_raised(&self.stop) {
             self.catch_up()?;
         }
         Ok(())
@@ -204,7 +248,7 @@ impl Dispatcher {
         let moved_up = if self.owes_depth_pass() { self.make_depth_pass()? } else { 0 };
         let mut asked = AskedAgain { pages: moved_up, causes: BTreeMap::new() };
         asked.causes.extend((moved_up > 0).then_some((Ways::CAUSE, moved_up)));
-        if filled_gaps.is_empty() {
+        if filled_gaps.is_empty() && !self.catching_up.has_new_kinds() {
             return Ok(asked);
         }
         let stop = self.stop.clone();
@@ -213,6 +257,9 @@ impl Dispatcher {
         if !is_raised(&stop) {
             let CatchingUp { intake, note, .. } = &mut self.catching_up;
             note.possible_gaps = PageFacts::with_every_gap().gaps(intake, seeds);
+            if intake.may_render() {
+                note.new_kinds.clear();
+            }
             store(note, &mut self.core)?;
         }
         self.catching_up.has_pages |= asked.pages > 0;
@@ -236,11 +283,18 @@ impl Dispatcher {
             for cause in BTreeSet::from_iter(gaps.iter().map(Gap::cause)) {
                 *asked.causes.entry(cause).or_default() += 1;
             }
+            if gaps.iter().any(|gap| matches!(gap, Gap::Unrendered(Some(_)))) {
+                entry.ticket.metadata = OWED_RENDERING.to_vec();
+            }
             asked.pages += u64::from(!gaps.is_empty());
             !gaps.is_empty()
         };
         self.core.wake_known_where(Some(Band::Deferred), &mut is_owed)
     }
+}
+
+pub(super) fn is_owed_rendering(ticket: &Ticket) -> bool {
+    ticket.metadata == OWED_RENDERING
 }
 
 pub(super) fn is_raised(stop: &AtomicBool) -> bool {

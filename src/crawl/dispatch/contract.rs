@@ -89,6 +89,7 @@ impl Rig {
                 self.dispatcher().probed(lease, entry, outcome.into(), Time::now()).unwrap();
                 return None;
             }
+            TaskKind::Resource { .. } => panic!("no page is rendered"),
             TaskKind::TrapProbe(_) => panic!("no page looks like a trap"),
             TaskKind::Check { .. } => panic!("the rules are not costly"),
             TaskKind::Resolve(_) => {

@@ -44,7 +44,17 @@ impl Dispatcher {
         self.has_room_beyond(0)
     }
 
-    pub(super) fn has_room_beyond(&self, pages: u64) -> bool {
+    /// The pages that are being rendered need turns even when there is no room for another.
+    pub(super) fn has_use_for_turns(&self) -> bool {
+        self.has_room_for_page() || self.core.schedule().flights().rendering() > 0
+    }
+
+    /// Whether there is also room beside the pages that are held, and those that wait for the browser.
+    pub(super) fn has_room_for_new_page(&self) -> bool {
+        self.has_room_beyond(self.watches.held_pages()) && !self.are_all_ahead_of_browser()
+    }
+
+    fn has_room_beyond(&self, pages: u64) -> bool {
         let taken = self.pages_finished() + u64::from(self.core.schedule().flights().pages()) + pages;
         self.settings.max_pages.is_none_or(|most| taken < most)
     }
@@ -54,7 +64,8 @@ impl Dispatcher {
         let is_open = self.parked.get(host).is_none_or(|parked| parked.may_try_page);
         // Its held answers may be the last pages that --max-pages allows.
         let has_room = self.watches.held(host) == 0 || self.has_room_beyond(self.watches.all_held());
-        is_open && has_room && !self.watches.is_probing(host) && !self.is_held_by_budget(host)
+        let must_wait = self.watches.is_probing(host) || self.is_ahead_of_browser(host);
+        is_open && has_room && !must_wait && !self.is_held_by_budget(host)
     }
 
     /// Something changed for `host`: it is in line if and only if it has work.
@@ -65,13 +76,17 @@ impl Dispatcher {
         }
         let must_look_at_held =
             holds_answers && self.core.schedule().in_flight_to(host) == 0 && !self.watches.is_probing(host);
-        let has_request = self.own_requests.has_any(host) || self.watches.has_probe_to_send(host) || must_look_at_held;
+        let has_request = self.own_requests.has_any(host)
+            || self.has_resource_to_ask_for(host)
+            || self.watches.has_probe_to_send(host)
+            || must_look_at_held;
+        let has_resources = self.resources.first(host).is_some();
         let parked = self.parked.get(host);
         let tries_page = parked.is_some_and(|parked| parked.may_try_page);
         let demand = Demand {
             wants_urls: self.wants_pages(host),
             has_request,
-            is_needed: has_request || holds_answers || (tries_page && !self.core.owns(host)),
+            is_needed: has_request || has_resources || holds_answers || (tries_page && !self.core.owns(host)),
             is_given_up: (parked.is_some() && !tries_page) || self.is_held_by_budget(host),
         };
         self.core.line_up(host, demand);
@@ -80,10 +95,10 @@ impl Dispatcher {
     /// Work that may start now. Call it only after [`Self::commit`].
     pub fn assign(&mut self, now: Time) -> Result<Option<Assignment>> {
         let until = Time::now() + MAX_REFUSING;
-        if self.has_room_beyond(self.watches.held_pages()) {
+        if self.has_room_for_new_page() {
             std::mem::take(&mut self.waiting_for_room).into_iter().for_each(|host| self.line_up(host));
         }
-        while self.has_room_for_page()
+        while self.has_use_for_turns()
             && let Some(host) = self.core.next_turn(now)
         {
             if let Some(kind) = self.next_task(host, now)? {
@@ -103,7 +118,9 @@ impl Dispatcher {
     fn start(&mut self, host: QueueId, kind: TaskKind, now: Time) -> Assignment {
         let work = match kind {
             TaskKind::Page { .. } => Work::Page,
-            TaskKind::Robots(_) | TaskKind::Probe(_) | TaskKind::TrapProbe(_) => Work::Robots,
+            TaskKind::Robots(_) | TaskKind::Probe(_) | TaskKind::TrapProbe(_) | TaskKind::Resource { .. } => {
+                Work::Robots
+            }
             TaskKind::Check { .. } => Work::Check,
             TaskKind::Resolve(_) => Work::Resolve,
         };
@@ -140,11 +157,13 @@ impl Dispatcher {
             return Ok(self.resolve(host));
         } else if let Some(request) = self.own_requests.take_oldest(host) {
             return Ok(Some(request));
+        } else if let Some(request) = self.next_resource(host, now) {
+            return Ok(Some(request));
         } else if let Some(probe) = self.send_probe(host, now) {
             return Ok(Some(probe));
         }
         let mut has_page = self.wants_pages(host) && self.core.has_waiting(host);
-        if has_page && !self.has_room_beyond(self.watches.held_pages()) {
+        if has_page && !self.has_room_for_new_page() {
             self.waiting_for_room.push(host);
             has_page = false;
         }
@@ -211,6 +230,10 @@ impl Dispatcher {
                 self.return_to_group(host, entry, NotFetched::LeftOut, now)?
             }
             Some(why) => self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?,
+            // Its bare HTML would displace the record of what it shows.
+            None if self.catching_up.lacks_browser_for(entry) => {
+                self.return_to_group(host, entry, NotFetched::LeftOut, now)?
+            }
             None if !is_seed && let Some(action) = self.action_of(&entry.url, &entry.ticket.metadata) => {
                 self.notices.note_action(&entry.url);
                 self.refuse(host, entry, Refusal::SetAside, &action.rule(), now)?;
@@ -318,7 +341,11 @@ impl Dispatcher {
 
     /// The leases that must make way for other hosts. Each is ended by [`Self::withdraw`], unless it ends first.
     pub fn withdraw_slow(&mut self, now: Time) -> Vec<FlightId> {
-        if self.has_room_for_page() { self.core.withdraw_slow_flights(now) } else { Vec::new() }
+        let mut leases = self.pages_in_deadlock();
+        if self.has_room_for_page() {
+            leases.append(&mut self.core.withdraw_slow_flights(now));
+        }
+        leases
     }
 
     /// Ends a lease whose work was broken off. The work waits for its next turn, and no try is counted.
@@ -327,6 +354,7 @@ impl Dispatcher {
         match kind {
             TaskKind::Page { entry, .. } | TaskKind::Check { entry, .. } => self.core.give_back(host, &entry),
             TaskKind::Robots(_) | TaskKind::TrapProbe(_) => self.own_requests.add(host, kind),
+            TaskKind::Resource { wanted, .. } => self.resources.add(host, wanted),
             TaskKind::Probe(_) => self.watches.withdraw_probe(host),
             TaskKind::Resolve(_) => {}
         }

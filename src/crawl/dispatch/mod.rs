@@ -1,4 +1,4 @@
-//! What a crawl adds to the frontier: robots.txt, retries, walls, traps, learned duplicates and refreshing.
+//! What a crawl adds to the frontier: robots.txt, retries, walls, traps, rendering, learned duplicates and refreshing.
 //!
 //! The coordinator asks the [`Dispatcher`] for the next [`Assignment`], and tells it how each has ended. All that the
 //! dispatcher knows itself lives for one run. What must outlive it is in the frontier.
@@ -12,6 +12,7 @@ mod depth_note;
 mod depths;
 mod good_pages;
 mod held;
+mod kinds;
 mod learning;
 mod leasing;
 mod notices;
@@ -22,6 +23,7 @@ mod patience;
 mod probes;
 mod recorder;
 mod refreshing;
+mod resources;
 mod reviews;
 mod revisits;
 #[cfg(test)]
@@ -41,6 +43,7 @@ use foldhash::HashSet;
 pub(crate) use self::catching_up::AskedAgain;
 use self::catching_up::CatchingUp;
 use self::depths::Depths;
+use self::kinds::Kinds;
 use self::learning::Learning;
 use self::notices::Notices;
 use self::origins::Origins;
@@ -49,11 +52,15 @@ use self::own_requests::OwnRequests;
 use self::parked::ParkedHosts;
 use self::recorder::{Recorder, UrlId};
 use self::refreshing::Refreshing;
+use self::resources::Resources;
 use self::reviews::Reviews;
 use self::traps::Traps;
 use self::visits::Visits;
 use self::watches::Watches;
-pub(super) use self::work::{Assignment, RobotsAnswer, TaskKind, TrapAnswer, TrapProbe};
+pub(super) use self::work::{
+    Assignment, Missing, ResourceAnswer, ResourceProgress, RobotsAnswer, TaskKind, TrapAnswer, TrapProbe,
+    WantedResource,
+};
 use super::blocklist::Blocklist;
 use super::hooks::{LinkFilter, Receiver};
 use crate::error::Result;
@@ -99,11 +106,13 @@ pub(super) struct Dispatcher {
     watches: Watches,
     parked: ParkedHosts,
     visits: Visits,
-    /// The hosts that have had no page for their turn, since the held pages of others take the rest of `--max-pages`.
+    /// The hosts that have had no page for their turn, since the pages of others take the rest of `--max-pages`, or fill the browser.
     waiting_for_room: Vec<QueueId>,
     /// Set while only parked hosts are left.
     wait: Option<patience::Wait>,
     traps: Traps,
+    kinds: Kinds,
+    resources: Resources,
     notices: Notices,
 }
 
@@ -192,6 +201,8 @@ impl Dispatcher {
             waiting_for_room: Vec::new(),
             wait: None,
             traps: Traps::default(),
+            kinds: Kinds::default(),
+            resources: Resources::default(),
             notices: Notices::default(),
         };
         dispatcher.resume_learning()?;
@@ -221,7 +232,7 @@ impl Dispatcher {
     pub fn commit(&mut self) -> Result<()> {
         self.complete_gathered()?;
         self.commit_frontier()?;
-        self.catch_up_with_seeds(Time::now())?;
+        self.catch_up_if_due(Time::now())?;
         self.keep_up_depths(Time::now())?;
         self.keep_up_learning(Time::now())?;
         self.keep_up_refreshing(Time::now())
@@ -257,7 +268,7 @@ impl Dispatcher {
         Ok(())
     }
 
-    /// Keeps the attachments of the response for a robots.txt.
+    /// Keeps the attachments of the response for a robots.txt or a resource.
     pub fn attach(&mut self, url: &str, attachments: Attachments, now: Time) -> Result<()> {
         if attachments.bytes() == 0 {
             return Ok(());
@@ -268,16 +279,20 @@ impl Dispatcher {
 
     /// Does what has fallen due, and tells when to commit and be called again.
     pub fn maintain(&mut self, now: Time) -> Result<Time> {
-        let next_pass = if self.has_unchecked_seeds() { self.catching_up.next_pass } else { Time::NEVER };
+        let next_pass = if self.may_owe_pass() && !catching_up::is_raised(&self.stop) {
+            self.catching_up.next_pass
+        } else {
+            Time::NEVER
+        };
         Ok(self.core.maintain(&mut self.recorder.outputs, now)?.min(self.refreshing.next_look()).min(next_pass))
     }
 
     /// When [`Self::assign`] next has something, unless a request has to end first.
     pub fn next_due(&mut self) -> Option<Time> {
-        if !self.waiting_for_room.is_empty() && self.has_room_beyond(self.watches.held_pages()) {
+        if !self.waiting_for_room.is_empty() && self.has_room_for_new_page() {
             return Some(Time::ZERO);
         }
-        self.core.next_turn_at().filter(|_| self.has_room_for_page())
+        self.core.next_turn_at().filter(|_| self.has_use_for_turns())
     }
 
     /// Says how many hosts can keep their connections.
@@ -291,7 +306,8 @@ impl Dispatcher {
     }
 
     pub fn in_flight(&self) -> u32 {
-        self.core.schedule().flights().len()
+        let flights = self.core.schedule().flights();
+        flights.len() + flights.rendering()
     }
 
     pub fn pages_finished(&self) -> u64 {
@@ -317,7 +333,7 @@ impl Dispatcher {
         let has_work_to_come = self.core.has_work_elsewhere()
             || self.learning.owes_urls()
             || self.refreshing.has_work()
-            || self.has_unchecked_seeds()
+            || self.may_owe_pass()
             || self.owes_depth_pass();
         self.core.schedule().is_drained()
             && !has_work_to_come

@@ -146,10 +146,11 @@ impl Origins {
 
     /// As [`Self::verdict`], however old the rules are.
     pub fn last_verdict(&self, host: QueueId, url: Parts, allowance: &mut Duration) -> Verdict {
+        let target = url.request_target();
         match self.get(host, url.secure) {
-            Origin::Known { rules: Some(Rules::InMemory(robots)), .. } if robots.cost(url.target) <= *allowance => {
-                *allowance -= robots.cost(url.target);
-                robots.forbids(url.target).map_or(Verdict::Allowed, Verdict::Forbidden)
+            Origin::Known { rules: Some(Rules::InMemory(robots)), .. } if robots.cost(target) <= *allowance => {
+                *allowance -= robots.cost(target);
+                robots.forbids(target).map_or(Verdict::Allowed, Verdict::Forbidden)
             }
             Origin::Known { rules: Some(rules), .. } => Verdict::Costly(rules.clone()),
             Origin::Known { rules: None, .. } => Verdict::Allowed,

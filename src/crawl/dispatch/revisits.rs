@@ -78,6 +78,7 @@ pub(super) fn failure(ticket: &Ticket, outcome: &Outcome, selector: Option<&str>
     let memo = Memo::in_ticket(ticket).filter(Memo::is_success)?;
     match memo.compare(&version, &outcome.validators) {
         Finding::Failed if outcome.page.is_dead() => Some(outcome.page.problem()),
+        Finding::Failed if outcome.page.rendered() => Some("it could be rendered only in part".into()),
         Finding::Failed if outcome.broke_off => Some("its body broke off".into()),
         Finding::Failed => Some("the page was blank".into()),
         _ => None,

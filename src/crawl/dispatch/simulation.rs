@@ -235,6 +235,7 @@ impl Simulation {
                 Reply::Probe(entry, outcome)
             }
             TaskKind::Robots(request) => Reply::Robots(request, self.site.robots_txt()),
+            TaskKind::Resource { .. } => panic!("no page is rendered"),
             TaskKind::TrapProbe(_) => panic!("no page looks like a trap"),
             TaskKind::Check { .. } | TaskKind::Resolve(_) => panic!("no rules are costly, and no address is paced"),
         }

@@ -66,7 +66,7 @@ struct Stores {
 }
 
 /// The name in a `name=value` pair.
-fn name_of(pair: &[u8]) -> &[u8] {
+pub(super) fn name_of(pair: &[u8]) -> &[u8] {
     split_pair(pair).map_or(pair, |(name, _)| name)
 }
 

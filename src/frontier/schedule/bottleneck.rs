@@ -20,6 +20,8 @@ pub(crate) enum Bottleneck {
     Pause,
     /// Every known URL is in flight, or waits for its robots.txt.
     Answers,
+    /// Pages wait for the browser.
+    Browser,
     /// Other workers hold the hosts that are left, or those are not due.
     Others,
     /// The hosts that are left are down.
@@ -40,6 +42,8 @@ impl Schedule {
             Bottleneck::AddressDelay
         } else if let Some((due, queue)) = self.first() {
             self.bottleneck_of(queue, due)
+        } else if self.flights.rendering() > 0 {
+            Bottleneck::Browser
         } else if !has_waiting {
             Bottleneck::Answers
         } else if in_flight as usize >= self.counts.in_flight * self.settings.per_host as usize {

@@ -32,7 +32,7 @@ const DEMAND_FADING: f64 = 0.99;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Work {
     Page,
-    /// A request that gets no record: one for robots.txt, or a probe.
+    /// A request that gets no record: one for robots.txt, a probe, or a page's resource.
     Robots,
     /// Matching costly rules, which sends no request.
     Check,
@@ -79,6 +79,8 @@ pub(crate) struct Flight {
     /// It has had to wait for the slow lane.
     is_queued: bool,
     is_withdrawn: bool,
+    /// Its answer has come, and is with a browser. It takes no slot, since the page's own requests need those.
+    pub is_rendering: bool,
 }
 
 pub(crate) struct Flights {
@@ -86,6 +88,7 @@ pub(crate) struct Flights {
     flights: BTreeMap<FlightId, Flight>,
     next_id: FlightId,
     pages: u32,
+    rendering: u32,
     slow: u32,
     quick: u32,
     /// The most that `quick` has lately been.
@@ -100,6 +103,7 @@ impl Flights {
             flights: BTreeMap::new(),
             next_id: 0,
             pages: 0,
+            rendering: 0,
             slow: 0,
             quick: 0,
             quick_demand: 0.0,
@@ -108,8 +112,17 @@ impl Flights {
         }
     }
 
+    /// Those that take a slot.
     pub fn len(&self) -> u32 {
-        self.flights.len() as u32
+        self.flights.len() as u32 - self.rendering
+    }
+
+    pub fn rendering(&self) -> u32 {
+        self.rendering
+    }
+
+    pub fn get(&self, lease: FlightId) -> Option<&Flight> {
+        self.flights.get(&lease)
     }
 
     pub fn pages(&self) -> u32 {
@@ -135,18 +148,35 @@ impl Flights {
         self.slow += u32::from(speed == Speed::Slow);
         self.quick += u32::from(speed == Speed::Quick);
         self.quick_demand = self.quick_demand.max(self.quick.into());
-        self.flights.insert(
-            self.next_id,
-            Flight { queue, started: now, work, delay, speed, is_queued: work == Work::Check, is_withdrawn: false },
-        );
+        let is_queued = work == Work::Check;
+        let flight =
+            Flight { queue, started: now, work, delay, speed, is_queued, is_withdrawn: false, is_rendering: false };
+        self.flights.insert(self.next_id, flight);
         self.next_id
     }
 
     pub fn end(&mut self, lease: FlightId) -> Flight {
         let flight = self.flights.remove(&lease).expect("each lease ends once");
         self.pages -= u32::from(flight.work == Work::Page);
+        if flight.is_rendering {
+            self.rendering -= 1;
+        } else {
+            self.free_slot(&flight);
+        }
+        flight
+    }
+
+    fn free_slot(&mut self, flight: &Flight) {
         self.slow -= u32::from(flight.speed == Speed::Slow);
         self.quick -= u32::from(flight.speed == Speed::Quick);
+    }
+
+    pub(super) fn begin_rendering(&mut self, lease: FlightId) -> Flight {
+        let flight = self.flights.get_mut(&lease).expect("the lease has not ended");
+        flight.is_rendering = true;
+        let flight = *flight;
+        self.rendering += 1;
+        self.free_slot(&flight);
         flight
     }
 
@@ -170,8 +200,8 @@ impl Flights {
 
     /// Withdraws up to `wanted` of the leases that take long or wait for the slow lane, the youngest first, and leaves `allowed` of them.
     pub fn withdraw(&mut self, wanted: usize, allowed: u32, now: Time) -> Vec<FlightId> {
-        let staying =
-            self.flights.iter().rev().filter(|(_, flight)| flight.speed != Speed::Slow && !flight.is_withdrawn);
+        let may_go = |flight: &Flight| flight.speed != Speed::Slow && !flight.is_withdrawn && !flight.is_rendering;
+        let staying = self.flights.iter().rev().filter(|(_, flight)| may_go(flight));
         let mut leases: Vec<_> =
             staying.filter(|(_, flight)| flight.is_queued || self.takes_long(flight, now)).map(|(&id, _)| id).collect();
         let excess = (leases.len() + self.slow as usize).saturating_sub(allowed as usize);

@@ -95,6 +95,8 @@ pub(super) struct Host {
     /// It has waited at its address, and goes before the hosts that still do.
     pub has_waited: bool,
     pub in_flight: u32,
+    /// Those of its flights that are with a browser.
+    pub rendering: u32,
     /// Its last request has started, and is not known to have arrived.
     pub is_arriving: bool,
     pub has_started: bool,
@@ -109,6 +111,11 @@ pub(super) struct Host {
 impl Host {
     fn is_active(&self) -> bool {
         self.place != Place::Nowhere || self.in_flight > 0
+    }
+
+    /// Those of its flights that take a slot.
+    pub fn requests(&self) -> u32 {
+        self.in_flight - self.rendering
     }
 
     pub fn is_working(&self) -> bool {
@@ -164,7 +171,7 @@ impl HostCounts {
         add(&mut self.active_and_suspect, host.is_active() && host.speed == Speed::Suspect);
         add(&mut self.active_and_parked, host.is_active() && host.is_parked);
         add(&mut self.working, host.is_working());
-        add(&mut self.in_flight, host.in_flight > 0);
+        add(&mut self.in_flight, host.requests() > 0);
     }
 
     pub fn has_slow_hosts(&self) -> bool {

@@ -139,7 +139,7 @@ impl Schedule {
         let host = &self.hosts[queue];
         if host.is_arriving || host.address == HostAddress::Resolving {
             return false;
-        } else if host.in_flight == 0 {
+        } else if host.requests() == 0 {
             return true;
         }
         let (slots_of_others, rivals) = if host.speed == Speed::Slow {
@@ -148,8 +148,8 @@ impl Schedule {
             (self.flights.slow(), self.counts.active_and_not_slow())
         };
         let slots = self.concurrency - slots_of_others;
-        let is_within_share = host.in_flight as usize * rivals < slots as usize;
-        let may_overlap = host.in_flight < self.limits(queue).per_host;
+        let is_within_share = host.requests() as usize * rivals < slots as usize;
+        let may_overlap = host.requests() < self.limits(queue).per_host;
         may_overlap && (self.flights.len() - slots_of_others < slots / 2 || is_within_share)
     }
 
@@ -359,19 +359,35 @@ impl Schedule {
     /// Frees the slot of `lease`. The host must then be lined up again.
     pub fn end(&mut self, lease: FlightId, now: Time) -> Flight {
         let flight = self.flights.end(lease);
-        let took_long = self.flights.takes_long(&flight, now);
         self.update(flight.queue, |host| {
             host.in_flight -= 1;
-            host.speed = host.speed.after(&flight, took_long);
+            host.rendering -= u32::from(flight.is_rendering);
+        });
+        if !flight.is_rendering {
+            self.note_end_of_request(&flight, now);
+        }
+        flight
+    }
+
+    /// As [`Self::end`], but the flight goes on without a slot, and must still be ended.
+    pub fn begin_rendering(&mut self, lease: FlightId, now: Time) {
+        let flight = self.flights.begin_rendering(lease);
+        self.update(flight.queue, |host| host.rendering += 1);
+        self.note_end_of_request(&flight, now);
+    }
+
+    fn note_end_of_request(&mut self, flight: &Flight, now: Time) {
+        let took_long = self.flights.takes_long(flight, now);
+        self.update(flight.queue, |host| {
+            host.speed = host.speed.after(flight, took_long);
             if flight.work == Work::Resolve {
                 host.address = HostAddress::Unknown;
             }
-            if host.in_flight == 0 && host.is_arriving {
+            if host.requests() == 0 && host.is_arriving {
                 host.is_arriving = false;
                 host.last_start = now;
             }
         });
-        flight
     }
 
     /// The leases that must make way, because they take long while hosts that are not slow wait for a slot.
@@ -430,6 +446,11 @@ impl Schedule {
 
     pub fn in_flight_to(&self, queue: QueueId) -> u32 {
         self.hosts[queue].in_flight
+    }
+
+    /// Those of the host's flights that are with a browser.
+    pub fn rendering_of(&self, queue: QueueId) -> u32 {
+        self.hosts[queue].rendering
     }
 
     pub fn flights(&self) -> &Flights {

@@ -5,9 +5,11 @@ use std::fmt::Display;
 use indicatif::{HumanBytes, HumanCount};
 use maud::{Markup, html};
 
+use super::cards::{command, ranked, table_card};
 use crate::inspect::Overview;
 use crate::inspect::figures::{counted, loss_in_words, percent};
-use crate::{RefreshStats, Stats};
+use crate::stats::RenderReason;
+use crate::{RefreshStats, RenderStats, Stats};
 
 fn tile(name: &str, figure: impl Display, note: &str) -> Markup {
     html! { .card { dt { (name) } dd.figure { (figure.to_string()) } dd { (note) } } }
@@ -60,6 +62,29 @@ pub(super) fn freshness(refresh: &RefreshStats) -> Markup {
                 (tile("Unchanged", HumanCount(refresh.unchanged), &unchanged))
                 (tile("Saved", HumanBytes(refresh.bytes_saved), &not_modified))
             }
+        }
+    }
+}
+
+/// Nothing for a crawl that has neither rendered a page nor met an empty shell.
+pub(super) fn rendering(Overview { stats, flags, .. }: &Overview) -> Markup {
+    let RenderStats { empty_shells, rendered, ref reasons, gained, words_added, links_added, in_part } =
+        stats.rendering;
+    let gain = format!("pages got {} and {} from it", counted(words_added, "word"), counted(links_added, "link"));
+    let reasons = ranked(reasons.iter().map(|(name, &pages)| (html! { (RenderReason::in_words(name)) }, pages)));
+    html! {
+        @if rendered + empty_shells > 0 {
+            h2 { "Pages that need JavaScript" }
+            dl.tiles {
+                @if rendered > 0 {
+                    (tile("Rendered", HumanCount(rendered), "pages had their scripts run in a browser"))
+                    (tile("Gained", HumanCount(gained), &gain))
+                }
+                @if in_part > 0 { (tile("In part", HumanCount(in_part), "were stopped, or lack an answer")) }
+                @if empty_shells > 0 { (tile("Empty shells", HumanCount(empty_shells), "have a script and next to no text")) }
+            }
+            @if empty_shells > 0 { p.remark { "To render them: " (command(&format!("crawler resume{flags} --render auto"))) } }
+            (table_card("Why pages were rendered", &["Reason", "Pages"], reasons))
         }
     }
 }

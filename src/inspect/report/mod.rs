@@ -58,6 +58,7 @@ fn body(overview: &Overview, activity: Option<&str>) -> Markup {
             div { (headlines::headlines(overview)) }
             div { (problems::problems(overview)) }
             div { (headlines::freshness(&overview.stats.refresh)) }
+            div { (headlines::rendering(overview)) }
             div.history { (history::charts(overview)) }
             div { (tables::funnel(&overview.stats)) }
             div { (tables::duplicates(overview)) }
