@@ -157,7 +157,11 @@ fn rendition_of(
 
     // Most pages do without some of what they ask for. It matters if they then show nothing.
     let is_empty = !gain.is_anything() && Visible::of_html(&html, false, Default::default()).has_little_text;
-    gain.problem = played.problem.or(traffic.first_failure).or(traffic.first_missing.filter(|_| is_empty));
+    gain.problem = played
+        .halt
+        .map(|halt| halt.to_string())
+        .or(traffic.first_failure)
+        .or(traffic.first_missing.filter(|_| is_empty));
     drop(rendered_source);
     let is_whole = gain.problem.is_none();
     (Rendition { html: html.into(), is_cut, is_whole, base, routes, went_to, more_links }, gain)

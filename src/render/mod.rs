@@ -18,7 +18,7 @@ use foldhash::HashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use self::browser::Browsers;
-use self::playing::{Limits, Player};
+use self::playing::{Halt, Limits, Player};
 pub(crate) use self::playing::{Look, Played};
 use self::process::Program;
 pub(crate) use self::process::remove_profiles;
@@ -29,7 +29,7 @@ use crate::error::Result;
 use crate::fetch::Resource;
 use crate::normalize::Parts;
 
-/// A page that has been in this many browsers when they ended is taken for the cause.
+/// A page that has been in this many tabs when they crashed is taken for the cause.
 const MAX_TRIES: usize = 3;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -86,18 +86,20 @@ impl Renderer {
     /// Plays the page at `url`, whose response was `document`. The error is the browser's, and stops the crawl.
     pub async fn render(&self, _: &Turn, url: &str, document: &Resource, network: &impl Network) -> Result<Played> {
         let origin = Parts::of(url).sibling("");
+        let mut last_look = None;
         for _ in 0..MAX_TRIES {
             let Some(mut tab) = self.tab_for(&origin).await? else { continue };
             let played = Player::new(&tab.session, url, document, network, self.limits).play(&mut tab.events).await;
-            if tab.session.has_lost_browser() {
+            if played.halt == Some(Halt::Crashed) || tab.session.has_lost_browser() {
+                last_look = played.look.or(last_look);
                 continue;
             }
-            if played.problem.is_none() && tab.clear().await {
+            if played.halt.is_none() && tab.clear().await {
                 lock(&self.idle_tabs).push(tab);
             }
             return Ok(played);
         }
-        Ok(Played { problem: Some("the browser ended each time that it had this page".into()), ..Played::default() })
+        Ok(Played { look: last_look, halt: Some(Halt::Crashed), ..Played::default() })
     }
 
     /// `None` if the browser has ended meanwhile.

@@ -7,6 +7,10 @@
   window.name = '';
   sessionStorage.clear();
 
+  // Nobody reads these, and a flood of them would keep the browser from answering.
+  for (const name of Object.keys(console)) if (typeof console[name] === 'function' && name !== 'createTask') console[name] = () => {};
+  Object.assign(window, { alert() {}, print() {}, confirm: () => false, prompt: () => null });
+
   // Under virtual time the browser paints no frames, and a script that waits for the clock in a loop would never end.
   const later = setTimeout.bind(window);
   window.requestAnimationFrame = call => later(() => call(performance.now()), 16);

@@ -38,12 +38,30 @@ const MAX_HEAP_BYTES: f64 = (256 << 20) as f64;
 const MAX_TIME_IN_TAB: Duration = Duration::from_secs(30 * 60);
 const MAX_NAVIGATIONS: usize = 100;
 const CHECK_EVERY: Duration = Duration::from_millis(250);
-const TIME_FOR_LAST_STEP: Duration = Duration::from_secs(1);
+const TIME_FOR_LAST_STEP: Duration = Duration::from_secs(5);
 
+const SLICE_ENDED: &str = "Emulation.virtualTimeBudgetExpired";
 /// A page with this policy can send no form, and open no dialog, window or download.
 const SANDBOX: &str = "sandbox allow-scripts allow-same-origin";
-const ASKS_WITHOUT_END: &str = "it asked for data without end";
-const CRASHED: &str = "its tab crashed";
+
+/// Why a page was stopped before it had come to rest.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Halt {
+    #[error("it was still busy after {} (--timeout)", humantime::format_duration(*.0))]
+    Busy(Duration),
+    #[error("it took too much memory")]
+    Memory,
+    #[error("it asked for data without end")]
+    EndlessRequests,
+    #[error("it still had more after {MAX_ROUNDS_OF_MORE} rounds of scrolling and pressing")]
+    EndlessMore,
+    #[error("its requests had to wait too long for their hosts' turns")]
+    NoTurns,
+    #[error("the browser did not take it ({0})")]
+    NotTaken(String),
+    #[error("it made its tab crash")]
+    Crashed,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -77,8 +95,7 @@ pub(crate) struct Played {
     pub went_to: Option<String>,
     /// Where it has wanted to go afterwards.
     pub wished_for: IndexSet<String>,
-    /// Why it may lack something, as a sentence about it.
-    pub problem: Option<String>,
+    pub halt: Option<Halt>,
 }
 
 /// What the page is doing, as far as its events tell.
@@ -119,13 +136,10 @@ impl<'a, N: Network> Player<'a, N> {
             halt = self.serve(events) => Some(halt),
             halt = self.watch() => Some(halt),
         };
-        if let Some(halt) = halt {
-            if halt != CRASHED {
-                self.take_last_look().await;
-            }
-            lock(&self.tally).played.problem = Some(halt);
+        if halt.as_ref().is_some_and(|halt| *halt != Halt::Crashed) {
+            self.take_last_look(events).await;
         }
-        std::mem::take(&mut lock(&self.tally).played)
+        Played { halt, ..std::mem::take(&mut lock(&self.tally).played) }
     }
 
     /// The value of a call of one of the functions in `page.js`. It is null if that fails.
@@ -143,12 +157,11 @@ impl<'a, N: Network> Player<'a, N> {
         }
     }
 
-    /// The error is why the page was stopped.
-    async fn load_all(&self) -> Result<(), String> {
+    async fn load_all(&self) -> Result<(), Halt> {
         self.session.tell("Emulation.setVirtualTimePolicy", json!({"policy": "pause"}));
-        let loaded = self.session.call("Page.navigate", json!({"url": self.url})).await.ok_or(CRASHED)?;
+        let loaded = self.session.call("Page.navigate", json!({"url": self.url})).await.ok_or(Halt::Crashed)?;
         if let Some(error) = loaded["errorText"].as_str() {
-            return Err(format!("the browser did not take it ({error})"));
+            return Err(Halt::NotTaken(error.to_owned()));
         }
         self.let_time_pass(FIRST_SLICES).await;
         if let Some(location) = self.ask("moved()").await.as_str() {
@@ -165,7 +178,7 @@ impl<'a, N: Network> Player<'a, N> {
             }
             self.let_time_pass(LATER_SLICES).await;
         }
-        Err(format!("it still had more after {MAX_ROUNDS_OF_MORE} rounds of scrolling and pressing"))
+        Err(Halt::EndlessMore)
     }
 
     fn start_slice(&self, policy: &str, milliseconds: u32) {
@@ -187,16 +200,16 @@ impl<'a, N: Network> Player<'a, N> {
     }
 
     /// Answers the page's requests, until there is a reason to stop it.
-    async fn serve(&self, events: &mut UnboundedReceiver<Event>) -> String {
+    async fn serve(&self, events: &mut UnboundedReceiver<Event>) -> Halt {
         let mut under_way = FuturesUnordered::new();
         loop {
             tokio::select! {
                 Some(()) = under_way.next() => {}
                 event = events.recv() => {
-                    let Some(Event { method, mut params }) = event else { return CRASHED.into() };
+                    let Some(Event { method, mut params }) = event else { return Halt::Crashed };
                     match method.as_str() {
-                        "Inspector.targetCrashed" | "Inspector.detached" => return CRASHED.into(),
-                        "Emulation.virtualTimeBudgetExpired" => self.activity.send_modify(|it| it.slices_ended += 1),
+                        "Inspector.targetCrashed" | "Inspector.detached" => return Halt::Crashed,
+                        SLICE_ENDED => self.activity.send_modify(|it| it.slices_ended += 1),
                         "Fetch.requestPaused" => match self.take_request(&params, under_way.is_empty()) {
                             Ok(Some(request)) => under_way.push(self.fetch(params["requestId"].take(), request)),
                             Ok(None) => {}
@@ -211,19 +224,19 @@ impl<'a, N: Network> Player<'a, N> {
     }
 
     /// Deals with the `paused` request, unless it is one for the network. It `is_alone` if no other is under way.
-    fn take_request(&self, paused: &Value, is_alone: bool) -> Result<Option<ResourceRequest>, String> {
+    fn take_request(&self, paused: &Value, is_alone: bool) -> Result<Option<ResourceRequest>, Halt> {
         let id = &paused["requestId"];
         let mut tally = lock(&self.tally);
         tally.requests += 1;
         if tally.requests > MAX_REQUESTS {
-            return Err(format!("it made over {MAX_REQUESTS} requests"));
+            return Err(Halt::EndlessRequests);
         }
         match requests::wish_in(paused, &self.session.target) {
             Wish::Resource(request) => {
                 tally.data_requests += usize::from(!request.is_code);
                 tally.waves += usize::from(!request.is_code && is_alone);
                 if tally.data_requests > MAX_DATA_REQUESTS || tally.waves > MAX_WAVES {
-                    return Err(ASKS_WITHOUT_END.into());
+                    return Err(Halt::EndlessRequests);
                 }
                 return Ok(Some(request));
             }
@@ -253,7 +266,7 @@ impl<'a, N: Network> Player<'a, N> {
     }
 
     /// Ends when the page has taken too much time or memory, and tells which.
-    async fn watch(&self) -> String {
+    async fn watch(&self) -> Halt {
         let began = Instant::now();
         let mut used = Duration::ZERO;
         while used < self.limits.time {
@@ -262,24 +275,26 @@ impl<'a, N: Network> Player<'a, N> {
                 used += CHECK_EVERY;
             }
             if began.elapsed() > MAX_TIME_IN_TAB {
-                return "its requests had to wait too long for their hosts' turns".into();
+                return Halt::NoTurns;
             }
             // This command is among the few that interrupt a script.
             match timeout(CHECK_EVERY, self.session.call("Performance.getMetrics", json!({}))).await {
-                Ok(Some(answer)) if heap_bytes(&answer) > MAX_HEAP_BYTES => return "it took too much memory".into(),
+                Ok(Some(answer)) if heap_bytes(&answer) > MAX_HEAP_BYTES => return Halt::Memory,
                 Ok(_) => {}
                 Err(_) => used += CHECK_EVERY,
             }
         }
-        format!("it was still busy after {} (--timeout)", humantime::format_duration(self.limits.time))
+        Halt::Busy(self.limits.time)
     }
 
     /// For a page that has been stopped.
-    async fn take_last_look(&self) {
-        // A request that is never answered has kept its timers from running.
-        if self.activity.borrow().requests_under_way > 0 {
+    async fn take_last_look(&self, events: &mut UnboundedReceiver<Event>) {
+        // A request that is never answered has kept its timers from running. The slice that it holds up ends first.
+        let slices = if self.activity.borrow().requests_under_way > 0 { 2 } else { 0 };
+        for _ in 0..slices {
             self.start_slice("advance", FIRST_SLICES.iter().sum());
-            sleep(CHECK_EVERY).await;
+            let ending = async { while events.recv().await.is_some_and(|event| event.method != SLICE_ENDED) {} };
+            _ = timeout(TIME_FOR_LAST_STEP, ending).await;
         }
         self.session.tell("Emulation.setScriptExecutionDisabled", json!({"value": true}));
         _ = timeout(TIME_FOR_LAST_STEP, self.session.call("Runtime.terminateExecution", json!({}))).await;

@@ -1,6 +1,7 @@
 //! The binary as users run it, against servers on loopback.
 
 mod bounds;
+mod browser_rules;
 mod crawl;
 mod exports;
 mod faults;
@@ -20,6 +21,7 @@ mod redis_filters;
 mod redis_fleet;
 mod redis_jobs;
 mod refresh;
+mod rendering;
 mod report;
 mod resume;
 mod robots;

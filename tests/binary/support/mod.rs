@@ -226,11 +226,12 @@ pub fn explain(scratch: &Scratch, url: &str) -> Value {
 
 /// Makes a test for a folder and one for a job of each function, which gets a scratch folder set up for either.
 macro_rules! on_both_stores {
-    ($($case:ident)*) => {
+    ($($(#[$attribute:meta])? $case:ident)*) => {
         $(mod $case {
             use super::*;
 
             #[test]
+            $(#[$attribute])?
             fn in_a_folder() {
                 $case(&Scratch::new());
             }
@@ -246,4 +247,10 @@ macro_rules! on_both_stores {
     };
 }
 
-pub(crate) use on_both_stores;
+macro_rules! on_both_stores_with_browser {
+    ($($case:ident)*) => {
+        on_both_stores! { $(#[ignore = "needs chromium"] $case)* }
+    };
+}
+
+pub(crate) use {on_both_stores, on_both_stores_with_browser};

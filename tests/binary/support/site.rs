@@ -1,6 +1,6 @@
 //! A small HTTP/1.1 server that logs what it is asked and can misbehave.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 pub struct Request {
     pub path: String,
     head: String,
+    pub body: Vec<u8>,
     pub at: Instant,
     /// How often this path was asked for before.
     pub earlier: usize,
@@ -102,9 +103,12 @@ fn serve(mut stream: TcpStream, log: &Mutex<Log>, answer: &dyn Fn(&Request) -> R
             }
         }
         let (path, at) = (head.split(' ').nth(1).unwrap().to_owned(), Instant::now());
+        let mut request = Request { path, head, body: Vec::new(), at, earlier: 0 };
+        let length = request.header("content-length").map_or(0, |length| length.parse().unwrap());
+        reader.by_ref().take(length).read_to_end(&mut request.body)?;
         let mut log = log.lock().unwrap();
-        let count = log.counts.entry(path.clone()).or_default();
-        let request = Request { path, head, at, earlier: std::mem::replace(count, *count + 1) };
+        let count = log.counts.entry(request.path.clone()).or_default();
+        request.earlier = std::mem::replace(count, *count + 1);
         log.requests.push(request.clone());
         drop(log);
         let reply = answer(&request);
