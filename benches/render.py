@@ -22,7 +22,6 @@ import threading
 import time
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import urldefrag
 
 ROUNDS = 3
 TABS = 2
@@ -68,49 +67,40 @@ def crawl_command(binary: str, mode: str) -> list[str]:
     return [binary, "run", "--render", mode, "--browser", BROWSER, "--text", "--delay", "0s", "--output", "-"]
 
 
-async def playwright_crawl(start: str) -> None:
-    """Prints a line for each page. It uses its tabs again, and loads no images."""
+async def playwright_visit(urls: list[str]) -> None:
+    """Prints a line for each page. It uses its tabs again, loads no images, and neither scrolls nor presses."""
     from playwright.async_api import async_playwright
 
-    seen, waiting = {start}, asyncio.Queue[str]()
-    waiting.put_nowait(start)
     async with async_playwright() as playwright:
         flags = ["--blink-settings=imagesEnabled=false"]
-        context = await (await playwright.chromium.launch(executable_path=BROWSER, args=flags)).new_context()
+        browser = await playwright.chromium.launch(executable_path=BROWSER, args=flags)
+        context = await browser.new_context()
 
         async def work() -> None:
             tab = await context.new_page()
-            while url := await waiting.get():
-                await tab.goto(url, wait_until="networkidle")
-                print(json.dumps({"url": url, "bytes": len(await tab.content())}))
-                for href in await tab.locator("a[href]").evaluate_all("links => links.map(link => link.href)"):
-                    link = urldefrag(href).url
-                    if link.startswith(start) and link not in seen:
-                        seen.add(link)
-                        waiting.put_nowait(link)
-                waiting.task_done()
+            while urls:
+                await tab.goto(urls.pop(), wait_until="networkidle")
+                links = await tab.locator("a[href]").evaluate_all("links => links.map(link => link.href)")
+                print(json.dumps({"url": tab.url, "bytes": len(await tab.content()), "links": len(links)}))
 
-        workers = [asyncio.create_task(work()) for _ in range(TABS)]
-        await asyncio.wait([asyncio.create_task(waiting.join()), *workers], return_when=asyncio.FIRST_COMPLETED)
-        for worker in workers:
-            worker.cancel()
-        await context.close()
+        await asyncio.gather(*(work() for _ in range(TABS)))
+        await browser.close()
+
+
+def urls_in(records: str) -> list[str]:
+    return [json.loads(line)["url"] for line in records.splitlines()]
 
 
 def speed(binary: str, folder: str, mode: str) -> None:
+    """Playwright is given the pages that the crawler has found."""
     url = serve(folder)
     ratios = []
     for _ in range(ROUNDS):
-        rates = []
-        for name, command in [
-            ("crawler", [*crawl_command(binary, mode), url]),
-            ("Playwright", [sys.executable, os.path.abspath(__file__), "playwright", url]),
-        ]:
-            seconds, output = cpu_seconds_of(command)
-            pages = len(output.splitlines())
-            rates.append(pages / seconds)
-            print(f"{name}: {pages} pages in {seconds:.2f} s of CPU time, {rates[-1]:.1f} a second")
-        ratios.append(rates[0] / rates[1])
+        ours, records = cpu_seconds_of([*crawl_command(binary, mode), url])
+        urls = urls_in(records)
+        theirs, _ = cpu_seconds_of([sys.executable, os.path.abspath(__file__), "playwright", *urls])
+        print(f"{len(urls)} pages: {len(urls) / ours:.1f} a second against {len(urls) / theirs:.1f}")
+        ratios.append(theirs / ours)
     print(f"ratio {statistics.median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}")
 
 
@@ -127,8 +117,7 @@ def mebibytes_below(pid: int) -> float:
 
 def memory(binary: str, folder: str) -> None:
     url = serve(folder)
-    _, output = cpu_seconds_of([*crawl_command(binary, "always"), url])
-    pages = [json.loads(line)["url"] for line in output.splitlines()]
+    pages = urls_in(cpu_seconds_of([*crawl_command(binary, "always"), url])[1])
     with tempfile.TemporaryDirectory() as scratch:
         seeds = Path(scratch, "seeds.txt")
         seeds.write_text("".join(f"{pages[copy % len(pages)]}?copy={copy}\n" for copy in range(MEMORY_PAGES)))
@@ -151,7 +140,7 @@ match sys.argv[1:]:
         speed(os.path.abspath(binary), os.path.abspath(folder), mode)
     case [binary, "memory", folder]:
         memory(os.path.abspath(binary), os.path.abspath(folder))
-    case ["playwright", url]:
-        asyncio.run(playwright_crawl(url))
+    case ["playwright", *urls]:
+        asyncio.run(playwright_visit(urls))
     case _:
         sys.exit(__doc__)

@@ -136,9 +136,9 @@
   const linksSoFar = new Set();
   let size = 0;
 
-  // It gives null if nothing has changed since the last look.
-  function look(maxLetters, listenersOf) {
-    if (!hasChanged && !changes.takeRecords().length) return null;
+  // Unless it is forced, it gives null if nothing has changed since the last look.
+  function look(maxLetters, isForced, listenersOf) {
+    if (!isForced && !hasChanged && !changes.takeRecords().length) return null;
     const roots = allRoots();
     const html = htmlOf(roots);
     const links = selectAll(roots, 'a[href]').filter(link => link instanceof HTMLAnchorElement);

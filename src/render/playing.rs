@@ -38,6 +38,7 @@ const MAX_HEAP_BYTES: f64 = (256 << 20) as f64;
 const MAX_TIME_IN_TAB: Duration = Duration::from_secs(30 * 60);
 const MAX_NAVIGATIONS: usize = 100;
 const CHECK_EVERY: Duration = Duration::from_millis(250);
+const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
 const TIME_FOR_LAST_STEP: Duration = Duration::from_secs(5);
 
 const SLICE_ENDED: &str = "Emulation.virtualTimeBudgetExpired";
@@ -98,6 +99,13 @@ pub(crate) struct Played {
     pub halt: Option<Halt>,
 }
 
+#[derive(PartialEq)]
+enum Looking {
+    IfChanged,
+    /// The answer to the last look may not have been waited for.
+    Anyway,
+}
+
 /// What the page is doing, as far as its events tell.
 #[derive(Default)]
 struct Activity {
@@ -136,8 +144,11 @@ impl<'a, N: Network> Player<'a, N> {
             halt = self.serve(events) => Some(halt),
             halt = self.watch() => Some(halt),
         };
+        if matches!(halt, Some(Halt::Busy(_))) {
+            self.run_held_timers(events).await;
+        }
         if halt.as_ref().is_some_and(|halt| *halt != Halt::Crashed) {
-            self.take_last_look(events).await;
+            self.take_last_look().await;
         }
         Played { halt, ..std::mem::take(&mut lock(&self.tally).played) }
     }
@@ -150,8 +161,9 @@ impl<'a, N: Network> Player<'a, N> {
         answer.map(|mut answer| answer["result"]["value"].take()).unwrap_or_default()
     }
 
-    async fn look(&self) {
-        let look = self.ask(&format!("look({}, getEventListeners)", self.limits.letters)).await;
+    async fn look(&self, looking: Looking) {
+        let is_forced = looking == Looking::Anyway;
+        let look = self.ask(&format!("look({}, {is_forced}, getEventListeners)", self.limits.letters)).await;
         if let Ok(look) = serde_json::from_value(look) {
             lock(&self.tally).played.look = Some(look);
         }
@@ -195,7 +207,7 @@ impl<'a, N: Network> Player<'a, N> {
             let ended = activity.borrow().slices_ended;
             self.start_slice("pauseIfNetworkFetchesPending", milliseconds);
             _ = activity.wait_for(|now| now.slices_ended > ended && now.requests_under_way == 0).await;
-            self.look().await;
+            self.look(Looking::IfChanged).await;
         }
     }
 
@@ -287,21 +299,26 @@ impl<'a, N: Network> Player<'a, N> {
         Halt::Busy(self.limits.time)
     }
 
-    /// For a page that has been stopped.
-    async fn take_last_look(&self, events: &mut UnboundedReceiver<Event>) {
-        // A request that is never answered has kept its timers from running. The slice that it holds up ends first.
-        let slices = if self.activity.borrow().requests_under_way > 0 { 2 } else { 0 };
-        for _ in 0..slices {
+    /// Unless a script spins, requests have taken the page's time, and have kept its timers from running.
+    async fn run_held_timers(&self, events: &mut UnboundedReceiver<Event>) {
+        if timeout(TIME_TO_ANSWER, self.ask("moved()")).await.is_err() {
+            return;
+        }
+        // The slice that was held up ends first.
+        for _ in 0..2 {
             self.start_slice("advance", FIRST_SLICES.iter().sum());
             let ending = async { while events.recv().await.is_some_and(|event| event.method != SLICE_ENDED) {} };
             _ = timeout(TIME_FOR_LAST_STEP, ending).await;
         }
+    }
+
+    /// For a page that has been stopped.
+    async fn take_last_look(&self) {
         self.session.tell("Emulation.setScriptExecutionDisabled", json!({"value": true}));
         _ = timeout(TIME_FOR_LAST_STEP, self.session.call("Runtime.terminateExecution", json!({}))).await;
-        // If no script was running, the next one is ended in its place, and that may be the first look.
-        for _ in 0..2 {
-            _ = timeout(TIME_FOR_LAST_STEP, self.look()).await;
-        }
+        // If no script was running, the next one is ended in its place, so that one must not matter.
+        _ = timeout(TIME_FOR_LAST_STEP, self.ask("moved()")).await;
+        _ = timeout(TIME_FOR_LAST_STEP, self.look(Looking::Anyway)).await;
     }
 }
 
