@@ -236,6 +236,12 @@ fn item_rows(item: &Value) -> Vec<(&'static str, String)> {
 /// Why the page of `record` was rendered, and what came of it.
 fn rendering_rows(record: &Value) -> Vec<(&'static str, String)> {
     let about = &record[Page::RENDERING];
+    if record[Page::RENDERED] == false && record["text_hash"].is_string() {
+        return vec![(
+            "Rendered",
+            "no: it has no script, a browser has added nothing to its kind, or its host is not rendered".into(),
+        )];
+    }
     let Some(reason) = about["reason"].as_str() else { return Vec::new() };
     let added = |field, noun| counted(about[field].as_u64().unwrap_or(0), noun);
     let gain = format!("that added {} and {}", added("words_added", "word"), added("links_added", "link"));

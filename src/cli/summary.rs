@@ -62,6 +62,10 @@ pub(super) fn print(summary: &Summary, settings: &Settings, elapsed: Duration, c
         inform(format_args!("This run: {}.", findings_in_words(&summary.findings)));
     }
     print_yield(&summary.stats);
+    if summary.rendered_later > 0 {
+        let pages = counted(summary.rendered_later, "page");
+        inform(format_args!("Asked again for {pages}, since pages of their kind turned out to need the browser."));
+    }
     print_problems(summary, settings);
     print_likely_mistakes(summary);
     if summary.was_turned_away() {
@@ -86,7 +90,7 @@ fn print_yield(Stats { pages, links, rendering, .. }: &Stats) {
     let counts = [
         (pages.failed, "failed"),
         (pages.duplicates, "duplicate"),
-        (pages.truncated, "truncated"),
+        (pages.truncated.saturating_sub(rendering.in_part), "truncated"),
         (pages.blocked, "blocked by robots.txt"),
         (pages.set_aside, "set aside"),
         (pages.pending, "pending"),

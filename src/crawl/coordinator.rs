@@ -161,12 +161,13 @@ impl Coordinator {
         }
         let seed_problem = self.dispatcher.seed_problem().map(String::from);
         let pages_this_run = self.dispatcher.pages_finished();
+        let rendered_later = self.dispatcher.rendered_later();
         let findings = self.dispatcher.findings();
         let unmatched_selectors = self.visitor.unmatched_selectors();
         let stats = self.dispatcher.close()?;
         match seed_problem {
             Some(problem) if end == End::Drained => Err(Error::NoSeedReached(problem)),
-            _ => Ok(Summary { end, stats, pages_this_run, findings, leftovers, unmatched_selectors }),
+            _ => Ok(Summary { end, stats, pages_this_run, rendered_later, findings, leftovers, unmatched_selectors }),
         }
     }
 

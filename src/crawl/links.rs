@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashMapExt};
 use super::lanes::{Lane, Unread};
 use super::outcome::Outcome;
 use crate::frontier::{Batch, Link, LinkOptions};
-use crate::normalize::{Parts, Resolver, may_be_route};
+use crate::normalize::{Parts, Resolver};
 use crate::output::{Series, graph};
 use crate::policy::{Action, OutsideHost, Policy, Role, SeedCount, Skip};
 use crate::stats::{Counter, Via};
@@ -103,7 +103,8 @@ impl<'a> Links<'a> {
     /// Returns the link's place in the portion.
     pub fn add(&mut self, href: &'a str, role: Role) -> Result<usize, Skip> {
         // The `#` itself stays, because spaces before it count and spaces at the end do not.
-        let anchor = memchr::memchr(b'#', href.as_bytes()).filter(|&hash| !may_be_route(&href[hash + 1..]));
+        let anchor =
+            memchr::memchr(b'#', href.as_bytes()).filter(|&hash| !self.sieve.resolver.may_keep(&href[hash + 1..]));
         let href = anchor.map_or(href, |hash| &href[..=hash]);
         let fate = match self.known.entry((href, role == Role::Asset)) {
             Entry::Occupied(known) => known.get().inspect(|&place| self.batch.links[place].occurrences += 1),

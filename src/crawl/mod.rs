@@ -75,6 +75,8 @@ pub struct Summary {
     /// The crawl's figures.
     pub stats: Stats,
     pub(crate) pages_this_run: u64,
+    /// Those of them that it has asked for again, since their kinds have turned out to need a browser.
+    pub(crate) rendered_later: u64,
     /// What this run has found by refreshing.
     pub(crate) findings: RefreshStats,
     pub(crate) leftovers: Leftovers,

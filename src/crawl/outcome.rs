@@ -61,6 +61,8 @@ pub(super) struct Outcome {
     pub candidate: Option<Candidate>,
     /// If it has been rendered for `--render auto`.
     pub rendered_kind: Option<Kind>,
+    /// For a probe that has been rendered, the page as it was sent.
+    pub as_sent: Option<Box<Outcome>>,
     /// When the response had come, which may be long before it was read.
     pub received_at: Time,
     pub server_address: Option<IpAddr>,
@@ -125,6 +127,7 @@ impl Outcome {
             list_page: None,
             candidate: None,
             rendered_kind: None,
+            as_sent: None,
             received_at: Time::ZERO,
             server_address: None,
         }

@@ -345,7 +345,7 @@ impl Reader {
 
     fn redirect(&self, outcome: &mut Outcome, received: &Received, location: &str) {
         let Received { response, ticket, policy, .. } = received;
-        let routes = Some(Routes::ALL).filter(|_| self.render_mode(received) != Render::Off);
+        let routes = (self.render_mode(received) != Render::Off).then(Routes::all_marked);
         let resolver = Resolver::new(response.url().clone(), UTF_8).with_routes(routes);
         // A browser takes the fragment along, unless the server names another.
         let route = Parts::of(&outcome.page.url).route().filter(|_| response.is_redirect() && !location.contains('#'));
@@ -381,8 +381,7 @@ impl Reader {
         let mut markup =
             Markup::scan(&source, Wanted { token: &self.token, assets, nofollow: self.obeys_link_nofollow });
         let mode = self.render_mode(received);
-        let to_other_documents = Routes { in_own_document: false, ..Routes::ALL };
-        let routes = rendition.map(|it| it.routes).or((mode != Render::Off).then_some(to_other_documents));
+        let routes = rendition.map(|it| it.routes.clone()).or((mode != Render::Off).then(Routes::default));
         let mut resolver = Resolver::new(received.response.url().clone(), source.encoding).with_routes(routes);
         if let Some(base) = rendition.map(|it| it.base.as_str()).or(markup.base.as_deref()) {
             resolver = resolver.rebased(base);
@@ -459,12 +458,16 @@ impl Reader {
             None if received.ticket.class.role == Role::Asset || outcome.page.error.is_some() => {}
             None => note_scripts(outcome, &source, mode, markup.has_script, may_be_shell && has_little_text),
             Some(Some(target)) if has_little_text && !has_page_links => {
-                outcome.content = None;
                 outcome.page.links = 0;
                 self.redirect(outcome, received, target);
             }
             // What it shows may be nowhere else, so it is kept, and its target is one more link.
             Some(target) => outcome.page.redirect_to = target.clone().map(clipped),
+        }
+        // What is not the page's own whole content makes it neither a copy nor an original.
+        let is_blank_shell = rendition.is_none() && may_be_shell && outcome.visible.is_some_and(|it| it.is_blank);
+        if is_blank_shell || rendition.is_some_and(|it| !it.is_whole || it.went_to.is_some()) {
+            outcome.content = None;
         }
         #[cfg(feature = "text")]
         if let Some(tree) = tree.as_ref().filter(|_| self.intake.text) {

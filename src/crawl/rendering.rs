@@ -126,17 +126,22 @@ fn rendition_of(
     let content_type = document.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let source = Source::new(&document.body, content_type, received.content == Content::Xhtml);
     let before = Markup::scan(&source, Wanted::default());
-    let own_resolver = Resolver::new(received.response.url().clone(), source.encoding).with_routes(Some(Routes::ALL));
+    let own_resolver =
+        Resolver::new(received.response.url().clone(), source.encoding).with_routes(Some(Routes::all_marked()));
     let own_resolver = own_resolver.rebased(before.base.as_deref().unwrap_or_default());
-    let Look { html, is_cut, base, lost_links, has_router, has_anchor_parameter } =
+    let Look { html, is_cut, base, lost_links, has_router, has_anchor_parameter, unknown_fragments } =
         played.look.unwrap_or_else(|| Look {
             html: source.text().into_owned(),
             base: before.base.as_deref().unwrap_or_default().to_owned(),
             ..Look::default()
         });
-    let routes = Routes { in_own_document: has_router, has_anchor_parameter };
-    let resolver =
-        Resolver::new(received.response.url().clone(), source.encoding).rebased(&base).with_routes(Some(routes));
+    // A page that has content of its own may also switch tabs or open dialogs by its fragment.
+    let was_empty = Visible::of_html(&source.text(), source.xml, Default::default()).has_little_text;
+    let unmarked: HashSet<_> = unknown_fragments.into_iter().filter(|_| was_empty).collect();
+    let routes = Routes { in_own_document: has_router || !unmarked.is_empty(), has_anchor_parameter, unmarked };
+    let resolver = Resolver::new(received.response.url().clone(), source.encoding)
+        .rebased(&base)
+        .with_routes(Some(routes.clone()));
     let rendered_source = Source::new(html.as_bytes(), Rendition::CONTENT_TYPE, false);
     let mut links = links_of(&Markup::scan(&rendered_source, Wanted::default()), &resolver);
 
@@ -146,7 +151,7 @@ fn rendition_of(
     let as_target = |href: &String| own_resolver.resolve(href).ok().filter(|target| !no_redirects.contains(target));
     let went_to = played.went_to.as_ref().and_then(as_target);
 
-    let own_links = links_of(&before, &own_resolver.with_routes(Some(routes)));
+    let own_links = links_of(&before, &own_resolver.with_routes(Some(routes.clone())));
     let passing_links = lost_links.iter().chain(&played.wished_for).filter_map(|href| resolver.resolve(href).ok());
     let mut more_links: Vec<_> = own_links.iter().cloned().chain(passing_links).collect();
     more_links.retain(|link| links.insert(link.clone()));
@@ -180,7 +185,7 @@ impl Visitor {
         let Some(reason) = messenger.reason_to_render(candidate).await else { return Ok(plain) };
         // The wait may be long, and the response alone takes less memory.
         let plain_fields = plain.outcome.fields;
-        drop(plain);
+        let as_sent = Some(plain).filter(|_| is_probe).map(|plain| plain.outcome);
 
         let url = messenger.page.url.clone();
         let turn = rendering.renderer.turn(Parts::of(&url).host).await;
@@ -207,6 +212,7 @@ impl Visitor {
             drop(visited);
             visited = self.read(&reading, messenger).await?;
         }
+        visited.outcome.as_sent = as_sent;
         visited.outcome.rendered_kind = candidate.kind;
         visited.outcome.links.counts.add(Counter::BytesReceived, bytes_received as i64);
         gain.add_to(&mut visited.outcome, reason);

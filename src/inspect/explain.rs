@@ -137,9 +137,10 @@ fn describe_unknown(view: &mut dyn View, url: &str, key: Fingerprint) -> Result<
 
 /// `url` with the route that was `typed`, if the crawl has taken that for a page.
 fn with_route(view: &mut dyn View, typed: &str, url: &str) -> Result<String> {
-    let resolver = url::Url::parse(url).map(|url| Resolver::new(url, UTF_8).with_routes(Some(Routes::ALL)));
-    let fragment = typed.find('#').map(|hash| &typed[hash..]);
-    if let Some(routed) = resolver.ok().zip(fragment).and_then(|(resolver, fragment)| resolver.resolve(fragment).ok())
+    let Some((_, fragment)) = typed.split_once('#') else { return Ok(url.to_owned()) };
+    let routes = Routes { unmarked: [fragment.to_owned()].into_iter().collect(), ..Routes::all_marked() };
+    let resolver = url::Url::parse(url).map(|url| Resolver::new(url, UTF_8).with_routes(Some(routes)));
+    if let Some(routed) = resolver.ok().and_then(|resolver| resolver.resolve(&format!("#{fragment}")).ok())
         && routed != url
         && view.catalog()?.is_none()
     {
@@ -157,7 +158,8 @@ pub(crate) fn explain(view: &mut dyn View, typed: &str, url: &str) -> Result<Exp
     let (key, rewrites) = view.keys().explain(url);
     let fingerprint = Fingerprint::of(key.as_bytes());
     let without_login = Parts::of(url).sibling(Parts::of(url).target);
-    let rules = rewrites.with_parsing(typed, url).iter().map(|rule| rule.name()).collect();
+    let rewrites = if typed == url { rewrites } else { rewrites.with_parsing(typed, url) };
+    let rules = rewrites.iter().map(|rule| rule.name()).collect();
     if let Some(mut catalog) = view.catalog()? {
         let it = Explanation { url: without_login, key, rules, ..Explanation::default() };
         return super::catalog::explain(&mut catalog, typed, it);

@@ -28,7 +28,7 @@ pub(crate) use list_line::{DomainMark, content_of_line, parse_line};
 pub(crate) use parts::Parts;
 pub(crate) use resolve::{Resolver, Unresolved, is_canonical};
 pub(crate) use rewrites::{Rewrite, Rewrites};
-pub(crate) use route::{Routes, may_be_route};
+pub(crate) use route::Routes;
 pub use rules::{KeyRules, Merge};
 pub(crate) use seed::{MAX_URL_BYTES, without_login};
 pub use seed::{Seed, SeedError};

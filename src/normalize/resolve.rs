@@ -9,7 +9,7 @@ use encoding_rs::{EncoderResult, Encoding, UTF_8};
 use url::{Position, Url};
 
 use super::escapes::is_plain;
-use super::route::{Routes, may_be_route};
+use super::route::Routes;
 
 /// Why an `href` gives no URL to fetch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,12 @@ impl Resolver {
         Self { routes, ..self }
     }
 
+    /// Whether `fragment`, without its `#`, can make a difference to the URL.
+    #[inline]
+    pub fn may_keep(&self, fragment: &str) -> bool {
+        self.routes.as_ref().is_some_and(|routes| routes.may_have(fragment))
+    }
+
     /// A resolver for the same page under its `<base href>`.
     pub fn rebased(self, href: &str) -> Self {
         match self.join(href) {
@@ -78,7 +84,8 @@ impl Resolver {
 
     /// Appends the URL that `href` names to `out`, without its fragment unless that is a route.
     pub fn push(&self, href: &str, out: &mut String) -> Result<(), Unresolved> {
-        let routes = self.routes.filter(|_| href.split_once('#').is_some_and(|(_, fragment)| may_be_route(fragment)));
+        let has_route = |routes: &&Routes| href.split_once('#').is_some_and(|(_, fragment)| routes.may_have(fragment));
+        let routes = self.routes.as_ref().filter(has_route);
         if routes.is_none() && self.push_plain(href, out) {
             return Ok(());
         }
@@ -93,7 +100,7 @@ impl Resolver {
         Ok(())
     }
 
-    fn route_of(&self, url: &Url, routes: Routes) -> Option<String> {
+    fn route_of(&self, url: &Url, routes: &Routes) -> Option<String> {
         let is_own_document = url[..Position::AfterQuery] == self.base[..];
         let may_have_route = url.authority() == self.base.authority() && (routes.in_own_document || !is_own_document);
         routes.route_in(url.fragment().filter(|_| may_have_route)?)

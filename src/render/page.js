@@ -90,6 +90,12 @@
     return attachShadow.call(this, options);
   };
 
+  const animate = Element.prototype.animate;
+  Element.prototype.animate = function (...parts) {
+    noteChange();
+    return animate.apply(this, parts);
+  };
+
   // The document, and every open shadow root in it.
   function allRoots() {
     const roots = [document];
@@ -120,11 +126,36 @@
   }
 
   // `listenersOf` is the inspector's `getEventListeners`.
-  function hasRouter(links, listenersOf) {
+  function routing(links, listenersOf) {
     const { hashchange, popstate } = listenersOf(window);
     const listens = Boolean(hashchange || popstate || (window.navigation && listenersOf(navigation).navigate));
-    const namesElement = link => document.getElementById(link.hash.slice(1));
-    return listens && links.some(link => /^#[/!]/.test(link.hash) && !namesElement(link));
+    const isUnknown = link => {
+      const name = link.hash.slice(1);
+      const names = name => document.getElementById(name) || document.getElementsByName(name).length;
+      return !/^(top|0|)$/i.test(name) && !names(name) && !names(new URLSearchParams(`=${name}`).get(''));
+    };
+    const unknown = listens ? links.filter(link => link.hash && isUnknown(link)) : [];
+    const isOwn = link => link.href.split('#')[0] === location.href.split('#')[0];
+    return {
+      hasRouter: unknown.some(link => /^#[/!]/.test(link.hash)),
+      unknownFragments: hashchange ? unknown.filter(isOwn).map(link => link.hash.slice(1)) : [],
+    };
+  }
+
+  // An animation gets no frames, so it is taken to its end, for which the page may be waiting.
+  function finishAnimations(roots) {
+    for (const animation of roots.flatMap(root => root.getAnimations())) {
+      const { effect, transitionProperty: propertyName, animationName } = animation;
+      if (animation.playState !== 'running' || !Number.isFinite(effect?.getComputedTiming().endTime)) continue;
+      const ending =
+        (propertyName && new TransitionEvent('transitionend', { bubbles: true, propertyName })) ||
+        (animationName && new AnimationEvent('animationend', { bubbles: true, animationName }));
+      later(() => {
+        animation.finish();
+        if (ending) effect.target?.dispatchEvent(ending);
+        else animation.dispatchEvent(new AnimationPlaybackEvent('finish'));
+      });
+    }
   }
 
   function namesHeading(link) {
@@ -140,6 +171,7 @@
   function look(maxLetters, isForced, listenersOf) {
     if (!isForced && !hasChanged && !changes.takeRecords().length) return null;
     const roots = allRoots();
+    finishAnimations(roots);
     const html = htmlOf(roots);
     const links = selectAll(roots, 'a[href]').filter(link => link instanceof HTMLAnchorElement);
     const hrefs = new Set();
@@ -150,7 +182,7 @@
       isCut: html.length > maxLetters,
       base: document.baseURI,
       lostLinks: [...linksSoFar].filter(href => !hrefs.has(href)).map(href => href.toWellFormed()),
-      hasRouter: hasRouter(links, listenersOf),
+      ...routing(links, listenersOf),
       hasAnchorParameter: links.some(namesHeading),
     };
     size = html.length;
@@ -184,41 +216,50 @@
 
   // A link that leads somewhere is followed by the crawl, and a form's button would send the form.
   function loadsMore(element) {
-    const label = element.textContent.slice(0, 200).toLowerCase().replace(/\(\d+\)|[^\p{L}\d’']+/gu, ' ').trim();
+    const label = (element.textContent || element.value || '').slice(0, 200).toLowerCase().replace(/\(\d+\)|[^\p{L}\d’']+/gu, ' ').trim();
     const isLink = element.matches('a[href]') && !/^(#!?$|javascript:)/.test(element.getAttribute('href'));
     const sendsForm = element.form && element.type !== 'button';
     return LOAD_MORE.test(label) && !isLink && !sendsForm && !element.disabled && element.checkVisibility();
   }
 
-  function scrollToEnd(box) {
+  const STEPS_IN_ROUND = 10;
+  const STEP_MILLISECONDS = 250;
+  const isAtEnd = box => box.scrollTop + box.clientHeight >= box.scrollHeight - 1;
+
+  // It goes by screens, since a script may load only what is in view when it next looks.
+  function scrollOn(box, steps) {
     const before = box.scrollTop;
-    box.scrollTo({ top: box.scrollHeight, behavior: 'instant' });
+    box.scrollBy({ top: box.clientHeight * 0.9, behavior: 'instant' });
     if (box.scrollTop === before) return false;
     (box === document.scrollingElement ? document : box).dispatchEvent(new Event('scroll', { bubbles: true }));
+    if (steps > 1) later(() => scrollOn(box, steps - 1), STEP_MILLISECONDS);
     return true;
   }
 
   const MAX_PRESSES_IN_ROUND = 20;
   let extent = null;
+  let scrolled = [];
 
-  // Scrolls to the end and presses "load more", unless the page has not grown by that the last time. True if it did.
-  function more() {
+  // Scrolls on and presses "load more", unless that has come to its end and the page has not grown. True if it did.
+  function more(listenersOf) {
     const page = document.scrollingElement;
     if (!page) return false;
     const last = extent;
     extent = { size: Math.max(size, last?.size ?? 0), links: linksSoFar.size };
     const hasGrown = !last || extent.size > last.size || extent.links > last.links;
-    if (!hasGrown) return false;
+    if (!hasGrown && scrolled.every(isAtEnd)) return false;
 
     const roots = allRoots();
-    const isLargeList = box => box.clientHeight > innerHeight / 3 && box.scrollHeight > box.clientHeight + 1;
+    const isLargeList = box => box.clientHeight > innerHeight / 3 && !isAtEnd(box);
     const boxes = [page, ...selectAll(roots, 'body, main, section, div, ul').filter(isLargeList)];
-    const hasScrolled = boxes.filter(scrollToEnd).length > 0;
+    // Where nothing listens for it, scrolling changes nothing.
+    const isHeard = box => [box, document, window].some(target => listenersOf(target).scroll);
+    scrolled = boxes.filter(box => isHeard(box) && scrollOn(box, STEPS_IN_ROUND));
     const watchers = [...observers].filter(observer => Observer.waiting(observer).length);
     for (const observer of watchers) Observer.show(observer);
-    const buttons = selectAll(roots, 'button, a, [role=button]').filter(loadsMore).slice(0, MAX_PRESSES_IN_ROUND);
-    for (const button of buttons) button.click();
-    return hasScrolled || watchers.length > 0 || buttons.length > 0;
+    const buttons = selectAll(roots, 'button, a, [role=button], input[type=button]').filter(loadsMore);
+    for (const button of buttons.slice(0, MAX_PRESSES_IN_ROUND)) button.click();
+    return scrolled.length + watchers.length + buttons.length > 0;
   }
 
   Object.defineProperty(window, Symbol.for('crawler'), { value: { look, moved, more } });

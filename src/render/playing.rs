@@ -22,7 +22,7 @@ use crate::fetch::{Resource, ResourceRequest};
 
 /// The page's time passes in slices of so many milliseconds: after it has loaded, and after it was asked for more.
 const FIRST_SLICES: &[u32] = &[50, 50, 100, 200, 400, 800, 1600, 3200];
-const LATER_SLICES: &[u32] = &[50, 150, 400, 2400];
+const LATER_SLICES: &[u32] = &[50, 150, 400, 2600];
 /// Real time between two slices, for what the browser does on other threads.
 const PAUSE: Duration = Duration::from_millis(20);
 /// The clock goes on after so many tasks in a row, even if more wait.
@@ -86,6 +86,8 @@ pub(crate) struct Look {
     pub has_router: bool,
     /// Whether `?id=` in a route names a heading.
     pub has_anchor_parameter: bool,
+    /// If it listens for changes of its fragment: those of its links to itself that name no element.
+    pub unknown_fragments: Vec<String>,
 }
 
 #[derive(Default)]
@@ -185,7 +187,7 @@ impl<'a, N: Network> Player<'a, N> {
                 tally.was_asked_for_more = true;
                 tally.waves = 0;
             }
-            if self.ask("more()").await != true {
+            if self.ask("more(getEventListeners)").await != true {
                 return Ok(());
             }
             self.let_time_pass(LATER_SLICES).await;

@@ -111,7 +111,7 @@ fn auto_renders_samples_and_goes_back_to_a_kind_that_it_was_wrong_about(scratch:
         path if path.starts_with("/diary") => article(path, "<script src=/count.js></script>"),
         path => article(path, "<script src=/price.js></script>"),
     });
-    scratch.crawl(&site, RENDER);
+    scratch.crawl(&site, RENDER).says("turned out to need the browser");
     (10..40).for_each(|number| expect_text(scratch, &site, &format!("/shop/{number}"), "In stock"));
     let hits = site.hits();
     let count = |prefix| hits.iter().filter(|path| path.starts_with(prefix)).count();
@@ -194,6 +194,38 @@ fn routes_are_pages_and_anchors_are_not(scratch: &Scratch) {
 
 #[test]
 #[ignore = "needs chromium"]
+fn routes_need_no_slash_and_wait_for_a_run_with_a_browser() {
+    let router = "onhashchange = () => 0; show(`<h2 id=end>At ${location.hash}.</h2>`);
+        for (const href of ['#teas/1', '#teas/2', '#teas/3', '#about', '#end', '#top', '#']) show(`<a href=${href}>x</a>`)";
+    let (scratch, site) = (Scratch::new(), Site::of([("/", shell(router))]));
+    scratch.crawl(&site, &format!("{RENDER} --max-pages 1"));
+    scratch.run("resume --render off --patience 0s").exits(0).says("4 set aside");
+    scratch.run("resume --render auto").exits(0).says("Done: 4 pages");
+    expect_text(&scratch, &site, "/#about", "about.");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn pages_that_look_otherwise_with_or_without_a_browser_are_no_wall() {
+    let filled = "<script>root.append('It comes from the hills. '.repeat(40) + location.pathname)</script>";
+    let site = Site::new(move |request| match request.path.as_str() {
+        "/" => page(&links_to("/", 8)),
+        _ => article("Tea", filled),
+    });
+    let scratch = Scratch::new();
+    scratch.crawl(&site, "--text");
+    scratch.run("resume --render always --patience 0s").exits(0).says("Rendered: 8 pages");
+
+    let app =
+        Site::new(|_| shell("for (let n = 0; n < 9; n++) show(`<a href=/${n}>${location.pathname.repeat(30)}</a>`)"));
+    scratch.crawl(&app, "--state app --render auto --max-pages 2");
+    scratch.run("resume --state app --render off --patience 0s").exits(0).says("8 pages came as an empty shell");
+    scratch.run("resume --state app --render auto").exits(0);
+    assert_eq!(scratch.run("stats --state app --json").json()["pages"]["distinct"], 10);
+}
+
+#[test]
+#[ignore = "needs chromium"]
 fn late_lazy_and_shadowed_content_is_all_taken() {
     let pages = [
         ("/timer", "fetch('/slow').then(() => setTimeout(() => show('Found'), 2500))"),
@@ -209,6 +241,18 @@ fn late_lazy_and_shadowed_content_is_all_taken() {
             more.onclick = () => fetch('/echo?' + ++n).then(() => n < 60 ? show(`<p>${n}`) : more.replaceWith('Found'))"),
         ("/shadow", "show('<tea-card><b slot=end>und</b><i>unslotted</i></tea-card>');
             root.firstChild.attachShadow({mode: 'open'}).innerHTML = '<p>Fo<slot name=end></slot></p><a href=/inner>x</a>'"),
+        ("/animated", "root.animate([{opacity: 0}, {opacity: 1}], 200).finished.then(() => show('Found'))"),
+        (
+            "/transition",
+            "show('<p id=veil>.'); veil.style.transition = 'opacity .3s';
+            veil.ontransitionend = () => veil.replaceWith('Found'); setTimeout(() => veil.style.opacity = 0, 100)",
+        ),
+        (
+            "/middle",
+            "show('<p style=height:20000px></p><p id=part>.</p><p style=height:5000px>'); onscroll = () => setTimeout(() => {
+                if (Math.abs(part.getBoundingClientRect().top - 450) < 450) part.textContent = 'Found' }, 200)",
+        ),
+        ("/input", "show(`<input type=button value='Load more' onclick=this.replaceWith('Found')>`)"),
         ("/latin", "show('Found' + 'é'.length)"),
     ];
     let site = Site::new(move |request| match request.path.as_str() {
@@ -253,6 +297,7 @@ fn a_script_that_goes_elsewhere_is_a_redirect() {
     assert_eq!(json!(targets), json!([site.url("/home"), site.url("/name"), null, null, null]));
     assert_eq!(scratch.record(&site.url("/home"))["depth"], 0);
     expect_text(&scratch, &site, "/renamed", "Kept");
+    assert_eq!(scratch.stats()["pages"]["duplicates"], 0);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::crawl::outcome::Outcome;
 use crate::error::Result;
 use crate::extract::Kind;
 use crate::frontier::{Core, Entry, FirstRecord, Ticket, Time, Waiting, queue_name};
-use crate::normalize::KeyRules;
+use crate::normalize::{KeyRules, Parts};
 use crate::policy::{Band, Policy, Role, SeedCount};
 use crate::refresh::{EarlierCrawl, Gap, Memo, Owed, PageFacts, Scripts, Ways};
 use crate::settings::{Intake, RenderModes};
@@ -52,6 +52,8 @@ pub(super) struct CatchingUp {
     /// The seeds when it was last decided whether to make a pass.
     checked_seeds: SeedCount,
     pub next_pass: Time,
+    /// The pages that this run has asked for again, since their kinds have turned out to need a browser.
+    pub rendered_later: u64,
     /// Whether known pages may be pending.
     pub has_pages: bool,
 }
@@ -91,6 +93,7 @@ impl CatchingUp {
             has_noted_run: false,
             checked_seeds: seeds,
             next_pass: Time::ZERO,
+            rendered_later: 0,
             has_pages: core.counters().get(Counter::Due) > 0,
         })
     }
@@ -118,10 +121,11 @@ impl CatchingUp {
         !self.note.new_kinds.is_empty() && self.intake.may_render()
     }
 
-    /// Whether the page of `entry` was rendered at its last visit, and would not be now.
+    /// Whether `entry` is a route or was rendered at its last visit, and would not be rendered now.
     pub fn lacks_browser_for(&self, Entry { url, ticket }: &Entry) -> bool {
-        let is_off = ticket.known.is_some() && self.render_modes.of(queue_name(url)) == Render::Off;
-        is_off && Memo::in_ticket(ticket).is_some_and(|memo| memo.is_rendered())
+        let needs_one =
+            Parts::of(url).route().is_some() || Memo::in_ticket(ticket).is_some_and(|memo| memo.is_rendered());
+        needs_one && self.render_modes.of(queue_name(url)) == Render::Off
     }
 
     fn is_filled_by_browser(&self, gap: &Gap, Entry { url, ticket }: &Entry) -> bool {
@@ -229,7 +233,8 @@ impl Dispatcher {
     /// Call it after each commit of the frontier.
     pub(super) fn catch_up_if_due(&mut self, now: Time) -> Result<()> {
         if self.may_owe_pass() && now >= self.catching_up.next_pass && !is_raised(&self.stop) {
-            self.catch_up()?;
+            let asked = self.catch_up()?;
+            self.catching_up.rendered_later += asked.causes.get(Gap::Unrendered(None).cause()).unwrap_or(&0);
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use super::answer::Answer;
 use crate::Page;
 use crate::crawl::likeness::{Likeness, hash};
+use crate::crawl::outcome::Outcome;
 use crate::error::Result;
 use crate::frontier::Core;
 use crate::learn::Label;
@@ -46,19 +47,21 @@ impl GoodPage {
         matches!(self.sign, Sign::LinkTo(_))
     }
 
-    /// Whether `answer` may be this page.
-    pub fn may_be(&self, answer: &Answer) -> bool {
-        let (page, links) = (&answer.outcome.page, &answer.outcome.links);
-        answer.likeness.is_success()
+    /// Whether `answer` may be this page. That may be rendered now, and not have been then.
+    pub fn may_be(&self, Answer { outcome, likeness, .. }: &Answer) -> bool {
+        self.may_have(outcome, likeness)
+            || outcome.as_sent.as_ref().is_some_and(|it| self.may_have(it, &Likeness::of(it)))
+    }
+
+    fn may_have(&self, outcome: &Outcome, its_likeness: &Likeness) -> bool {
+        let Outcome { page, links, .. } = outcome;
+        its_likeness.is_success()
             && match &self.sign {
                 Sign::Likeness(Likeness::Unread) => true,
-                Sign::Likeness(likeness) => likeness.is_like(&answer.likeness),
+                Sign::Likeness(likeness) => likeness.is_like(its_likeness),
                 Sign::Memo { memo, selector } => {
-                    let version = answer.outcome.version(selector.as_deref());
-                    matches!(
-                        memo.compare(&version, &answer.outcome.validators),
-                        Finding::Unchanged | Finding::NotCompared
-                    )
+                    let version = outcome.version(selector.as_deref());
+                    matches!(memo.compare(&version, &outcome.validators), Finding::Unchanged | Finding::NotCompared)
                 }
                 Sign::Record { title, bytes } => {
                     *title == page.title && (page.truncated || bytes.abs_diff(page.bytes) <= bytes / 4)

@@ -231,9 +231,10 @@ impl Dispatcher {
             }
             Some(why) => self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?,
             // Its bare HTML would displace the record of what it shows.
-            None if self.catching_up.lacks_browser_for(entry) => {
-                self.return_to_group(host, entry, NotFetched::LeftOut, now)?
-            }
+            None if self.catching_up.lacks_browser_for(entry) => match is_known {
+                true => self.return_to_group(host, entry, NotFetched::LeftOut, now)?,
+                false => self.refuse(host, entry, Refusal::SetAside, "it is a route, which needs --render", now)?,
+            },
             None if !is_seed && let Some(action) = self.action_of(&entry.url, &entry.ticket.metadata) => {
                 self.notices.note_action(&entry.url);
                 self.refuse(host, entry, Refusal::SetAside, &action.rule(), now)?;

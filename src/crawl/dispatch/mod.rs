@@ -314,6 +314,10 @@ impl Dispatcher {
         self.recorder.pages_finished
     }
 
+    pub fn rendered_later(&self) -> u64 {
+        self.catching_up.rendered_later
+    }
+
     /// What this run has found by refreshing.
     pub fn findings(&self) -> RefreshStats {
         RefreshStats::new(&self.recorder.findings)

@@ -8,6 +8,7 @@ use super::held::Held;
 use super::origins::Verdict;
 use super::watches::{Probe, Question};
 use super::{Dispatcher, Purpose, RobotsRequest, TaskKind};
+use crate::Render;
 use crate::crawl::likeness::Likeness;
 use crate::crawl::outcome::Outcome;
 use crate::error::Result;
@@ -15,6 +16,7 @@ use crate::frontier::schedule::FlightId;
 use crate::frontier::{Entry, QueueId, Ticket, Time};
 use crate::normalize::Parts;
 use crate::policy::Role;
+use crate::stats::Counter;
 
 /// The most time that matching a probe's URL against robots.txt may take.
 const MAX_MATCHING: Duration = Duration::from_millis(5);
@@ -33,7 +35,10 @@ impl Dispatcher {
         let Some(suspect) = watch.held.suspect() else { return Ok(None) };
         let is_lost = |page: &GoodPage| watch.lost_page.as_ref() == Some(&page.url);
         let of_this_run = watch.good_pages.best_for(suspect).cloned();
-        if of_this_run.as_ref().is_some_and(GoodPage::is_inner_page) {
+        // What earlier runs have seen with a browser says nothing of the pages without one.
+        let has_given_up_browser = self.catching_up.render_modes.of(suspect.url().host) == Render::Off
+            && self.core.counters().get(Counter::RenderGained) > 0;
+        if has_given_up_browser || of_this_run.as_ref().is_some_and(GoodPage::is_inner_page) {
             return Ok(of_this_run);
         }
         let recorded = good_pages::recorded(&mut self.core, suspect)?;
