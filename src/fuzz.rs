@@ -15,7 +15,8 @@ pub fn scanner(bytes: &[u8]) {
     for xml in [true, false] {
         let source = Source::new(bytes, "", xml);
         let resolver = Resolver::new("http://a.test/b/c?d".parse().unwrap(), source.encoding);
-        let links = Markup::scan(&source, Wanted { token: "crawler", assets: true, nofollow: true }).links;
+        let links =
+            Markup::scan(&source, Wanted { token: "crawler", assets: true, nofollow: true, anchors: true }).links;
         links
             .iter()
             .filter_map(|(href, _)| resolver.resolve(href).ok())

@@ -19,6 +19,17 @@ const CRAWLING_COMMANDS: [&str; 3] = ["run", "resume", "serve"];
 const SHARED_SETTINGS: [&str; 7] =
     ["state", "redis", "job", "redis_ca_cert", "drop_params", "tracking_params", "merge"];
 
+/// The settings that `crawler check` takes: what to reach, and how to ask for it.
+#[rustfmt::skip]
+pub(super) const CHECK_SETTINGS: &[&str] = &[
+    "seeds", "seeds_column",
+    "concurrency", "per_host", "delay", "address_delay", "ignore_robots",
+    "scope", "include", "exclude", "link_selector", "obey_nofollow", "follow_actions", "max_depth", "max_pages",
+    "max_time", "max_pages_per_host", "sitemaps", "allow_private", "blocklist", "drop_params", "tracking_params",
+    "render", "browser", "no_browser_sandbox",
+    "timeout", "retries", "patience", "max_body", "user_agent", "header", "cookies", "proxy", "ca_cert", "insecure",
+];
+
 /// The values of flags as they would be typed, by the flag's id, which is its name with underscores.
 pub(super) type FlagValues = BTreeMap<String, Vec<OsString>>;
 
@@ -49,12 +60,11 @@ impl Config {
     /// Makes the settings the defaults of the flags of `command` and its subcommands.
     pub fn apply(&self, command: Command) -> Command {
         let takes_all = CRAWLING_COMMANDS.contains(&command.get_name());
+        let taken = if command.get_name() == "check" { CHECK_SETTINGS } else { &SHARED_SETTINGS };
         command.mut_subcommands(|inner| self.apply(inner)).mut_args(|flag| {
             let id = flag.get_id().as_str();
             match self.settings.get(id) {
-                Some(setting) if takes_all || SHARED_SETTINGS.contains(&id) => {
-                    flag.default_values(setting.values.clone())
-                }
+                Some(setting) if takes_all || taken.contains(&id) => flag.default_values(setting.values.clone()),
                 _ => flag,
             }
         })

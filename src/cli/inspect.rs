@@ -45,7 +45,7 @@ pub(super) struct ExplainArgs {
 /// Print a list of a crawl's URLs, records or links
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  crawler export pages --format csv > pages.csv\n  crawler export seen | crawler filter add known\n  crawler export changes --since 7d\n  crawler export broken --fail"
+    after_help = "Examples:\n  crawler export pages --format csv > pages.csv\n  crawler export seen | crawler dedup > urls.txt\n  crawler export seeds --format csv > seeds.csv\n  crawler export changes --since 7d\n  crawler export broken --host example.com"
 )]
 pub(super) struct ExportArgs {
     /// What to list
@@ -71,7 +71,10 @@ pub(super) struct ExportArgs {
     /// For files: only URLs that match this regular expression
     #[arg(long, value_name = "REGEX")]
     include: Vec<String>,
-    /// Exit with 1 if the list is not empty, as a check for broken links should
+    /// For broken: only the URLs of this host, as `crawler stats --by-host` names it
+    #[arg(long, value_name = "HOST")]
+    host: Option<String>,
+    /// Exit with 1 if the list is not empty
     #[arg(long)]
     fail: bool,
     #[command(flatten)]
@@ -106,6 +109,7 @@ impl ExportArgs {
             ("--since", self.since.is_some(), &[List::Changes]),
             ("--diff", self.diff, &[List::Changes]),
             ("--fields", !self.fields.is_empty(), &[List::Pages, List::Failed, List::Items]),
+            ("--host", self.host.is_some(), &[List::Broken]),
             ("--to", self.to.is_some(), &[List::Files]),
             ("--markdown", self.markdown, &[List::Files]),
             ("--include", !self.include.is_empty(), &[List::Files]),
@@ -163,8 +167,12 @@ pub(super) fn export(args: ExportArgs) -> Result<ExitCode, Failure> {
         return export_files(&args, folder);
     }
     let mut table = Table::new(io::stdout().lock(), args.format);
-    let choices =
-        Choices { since: args.since.map(Time::from_system), shows_differences: args.diff, fields: &args.fields };
+    let choices = Choices {
+        since: args.since.map(Time::from_system),
+        shows_differences: args.diff,
+        fields: &args.fields,
+        host: args.host.as_deref(),
+    };
     let exported = export::export(&args.source.location()?, args.list, choices, &mut table);
     let has_failed = args.fail && table.rows > 0;
     let written = match exported {
@@ -173,7 +181,7 @@ pub(super) fn export(args: ExportArgs) -> Result<ExitCode, Failure> {
             return Err(error.into());
         }
         Err(VisitError::Write(error)) => Err(error),
-        Ok(()) | Err(VisitError::Enough) => table.finish(),
+        Ok(()) => table.finish(),
     };
     // A reader that stops early must not turn a failed check into a passed one.
     if has_failed {

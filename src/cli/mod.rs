@@ -1,6 +1,7 @@
 //! The command line: flags, settings, progress, printing and exit codes.
 
 mod any_filter;
+mod check;
 mod config;
 mod filter;
 mod fresh;
@@ -53,6 +54,7 @@ struct Cli {
 enum Command {
     Run(Box<run_args::RunArgs>),
     Resume(Box<resume::ResumeArgs>),
+    Check(Box<check::CheckArgs>),
     #[cfg(feature = "serve")]
     Serve(Box<serve::ServeArgs>),
     Stats(stats::StatsArgs),
@@ -113,6 +115,7 @@ fn execute() -> Result<ExitCode, Failure> {
     let result = match cli.command {
         Command::Run(args) => run::run(*args, &config, &matches),
         Command::Resume(args) => resume::run(&args, &config),
+        Command::Check(args) => check::run(*args, &config, &matches),
         #[cfg(feature = "serve")]
         Command::Serve(args) => serve::run(&args),
         Command::Stats(args) => stats::run(args),

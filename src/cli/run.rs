@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::ArgMatches;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -18,7 +18,7 @@ use super::last_run::{self, LastRun, ReadError};
 use super::progress::ProgressLine;
 use super::record_stream::RecordStream;
 use super::run_args::{DEFAULT_STATE, RunArgs};
-use super::seeds::PipedSeeds;
+use super::seeds::{PipedSeeds, SeedReader};
 use super::summary::{self, Commands};
 use super::terminal::{inform, say};
 use super::{Failure, input, left_out, seeds, signals};
@@ -97,20 +97,25 @@ impl Run {
 
     /// Crawls, and prints the summary.
     pub fn start(self) -> Result<ExitCode, Failure> {
+        let (settings, resume_command) = (self.settings.clone(), self.resume_command.clone());
+        let Ran { result, signal, elapsed, input_and_output } = self.crawl()?;
+        let was_turned_away = result.as_ref().is_ok_and(Summary::was_turned_away);
+        match result {
+            Ok(summary) => {
+                let commands = Commands { resume: &resume_command, flags: &flags_for(&Location::of(&settings)?) };
+                summary::print(&summary, &settings, elapsed, &commands);
+            }
+            Err(error @ Error::Redis { .. }) if signal.is_some() => say(format_args!("Stopped, and {error}")),
+            Err(error) => return Err(error.into()),
+        }
+        input_and_output?;
+        Ok(signal.unwrap_or(if was_turned_away { TURNED_AWAY } else { 0 }).into())
+    }
+
+    pub fn crawl(self) -> Result<Ran, Failure> {
         let this_run = self.to_last_run();
         let mut with_later_logins = self.to_last_run();
-        let Self {
-            settings,
-            seeds,
-            piped_seeds,
-            listen,
-            prints_records,
-            is_fresh,
-            resume_command,
-            warnings,
-            last_intake,
-            ..
-        } = self;
+        let Self { settings, seeds, piped_seeds, listen, prints_records, is_fresh, warnings, last_intake, .. } = self;
         let location = Location::of(&settings)?;
         if settings.filter_kind == Some(FilterKind::Fixed) {
             super::allow_huge_pages();
@@ -156,27 +161,24 @@ impl Run {
         // A look-up that hangs must not hold up the exit.
         runtime.shutdown_background();
 
-        let was_turned_away = result.as_ref().is_ok_and(Summary::was_turned_away);
-        match (result, &interruption) {
-            (Ok(summary), _) => {
-                let commands = Commands { resume: &resume_command, flags: &flags_for(&location) };
-                summary::print(&summary, &settings, elapsed, &commands);
-            }
-            (Err(error @ Error::Redis { .. }), Some(Interruption::Signal(_))) => {
-                say(format_args!("Stopped, and {error}"))
-            }
-            (Err(error), _) => return Err(error.into()),
-        }
-        if let Some(reader) = seed_reader {
-            reader.result_so_far()?;
-        }
-        match interruption {
-            None if was_turned_away => Ok(TURNED_AWAY.into()),
-            None => Ok(ExitCode::SUCCESS),
-            Some(Interruption::Signal(exit_code)) => Ok(exit_code.into()),
-            Some(Interruption::Output(error)) => Err(error.into()),
-        }
+        let (signal, output) = match interruption {
+            None => (None, Ok(())),
+            Some(Interruption::Signal(exit_code)) => (Some(exit_code), Ok(())),
+            Some(Interruption::Output(error)) => (None, Err(error.into())),
+        };
+        let input = seed_reader.map_or(Ok(()), SeedReader::result_so_far);
+        Ok(Ran { result, signal, elapsed, input_and_output: input.and(output) })
     }
+}
+
+/// How a run has ended.
+pub(super) struct Ran {
+    pub result: Result<Summary, Error>,
+    /// The exit code for the signal that has stopped it.
+    pub signal: Option<u8>,
+    pub elapsed: Duration,
+    /// Whether piped seeds could be read, and records written.
+    pub input_and_output: Result<(), Failure>,
 }
 
 /// Why a run was told to stop.

@@ -105,7 +105,7 @@ pub(super) fn run(args: &ServeArgs) -> Result<ExitCode, Failure> {
     let listen = args.listen.as_deref().filter(|address| !address.is_empty());
     let live_server = runtime.block_on(start_live_server(listen, &location))?;
     if let Some(server) = &live_server {
-        server.reporter().report(format!("Serving other crawlers at {address}."), None);
+        server.reporter().report_once(format!("Serving other crawlers at {address}."));
     }
     let result = runtime.block_on(serve_until_signal(catalog, listener, address, login, &is_stopping));
     if let Some(server) = live_server {

@@ -80,13 +80,38 @@ struct Parser<'a> {
 /// Reads the file that the command names, or else the one in the working folder, if the command takes settings at all.
 pub(super) fn read_for_command(matches: &ArgMatches) -> Result<Config, Failure> {
     match innermost(matches).try_get_one::<PathBuf>("config") {
-        Ok(Some(path)) => read(path),
-        Ok(None) if Path::new(DEFAULT_FILE).is_file() => read(Path::new(DEFAULT_FILE)),
+        Ok(Some(path)) => parse_file(path, &read(path)?),
+        Ok(None) if Path::new(DEFAULT_FILE).is_file() => match read(Path::new(DEFAULT_FILE))? {
+            text if is_of_another_program(&text) => Ok(Config::default()),
+            text => parse_file(Path::new(DEFAULT_FILE), &text),
+        },
         _ => Ok(Config::default()),
     }
 }
 
-fn read(path: &Path) -> Result<Config, Failure> {
+/// Hugo, Zola and many others call their files `config.toml` too. One of ours, even with a mistake, has one of our names
+/// at its top, or only misspellings of them. Or it has a section with nothing but ours.
+fn is_of_another_program(text: &str) -> bool {
+    let flags = run_flags();
+    let ids = || flags.iter().map(|flag| flag.get_id().as_str());
+    let is_ours = |name: &str| ids().any(|id| id == name.replace('-', "_"));
+    let is_of_ours = |(key, value): (&Spanned<DeString>, &Spanned<DeValue>)| match (&**key.get_ref(), value.get_ref()) {
+        (HOSTS, DeValue::Table(_)) => true,
+        (_, DeValue::Table(section)) => !section.is_empty() && section.iter().all(|(key, _)| is_ours(key.get_ref())),
+        (name, _) => is_ours(name),
+    };
+    let is_misspelled = |(key, _): (&Spanned<DeString>, _)| most_alike(key.get_ref(), ids()).is_some();
+    match DeTable::parse(text) {
+        Ok(document) => !document.get_ref().iter().any(is_of_ours) && !document.get_ref().iter().all(is_misspelled),
+        Err(_) => {
+            !text.lines().filter_map(|line| line.split(['=', ':']).next()).any(|name| is_ours(name.trim()))
+                && !text.contains("[hosts")
+                && !text.contains('\0')
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<String, Failure> {
     let mut bytes = Vec::new();
     let file = File::open(path).or_cannot("read", path)?;
     file.take(MAX_BYTES + 1).read_to_end(&mut bytes).or_cannot("read", path)?;
@@ -97,7 +122,11 @@ fn read(path: &Path) -> Result<Config, Failure> {
         )));
     }
     let (text, _encoding, _had_errors) = encoding_rs::UTF_8.decode(&bytes);
-    match parse(&text) {
+    Ok(text.into_owned())
+}
+
+fn parse_file(path: &Path, text: &str) -> Result<Config, Failure> {
+    match parse(text) {
         Ok(config) => Ok(Config { path: path.to_owned(), ..config }),
         Err(Mistake { line, problem }) => Err(Failure::Usage(format!("{}, line {line}: {problem}", path.display()))),
     }

@@ -16,8 +16,6 @@ use crate::output::{Series, graph};
 use crate::policy::{Action, OutsideHost, Policy, Role, SeedCount, Skip};
 use crate::stats::{Counter, Via};
 
-/// The most URL text that one page may resolve to. Short links under a long base grow a thousandfold.
-const MAX_TEXT_BYTES: usize = 64 << 20;
 const PORTION_LINKS: usize = 4096;
 const PORTION_BYTES: usize = 512 << 10;
 /// Of a page that links to more hosts outside the scope, none is kept.
@@ -157,7 +155,7 @@ impl<'a> Links<'a> {
 
 impl Sieve<'_> {
     fn push(&mut self, batch: &mut Batch, href: &str, role: Role) -> Result<usize, Skip> {
-        if self.resolved_bytes > MAX_TEXT_BYTES {
+        if self.resolved_bytes > graph::MAX_LINK_TEXT_BYTES {
             return Err(Skip::TooManyLinks);
         }
         let start = batch.text.len();

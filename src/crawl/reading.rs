@@ -25,7 +25,8 @@ use crate::extract::{
 use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, Validators, decode, is_gzip};
 use crate::frontier::{Ticket, Time};
 use crate::learn::Rule;
-use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver, Routes};
+use crate::normalize::{Anchors, Fingerprint, MAX_URL_BYTES, Parts, Resolver, Routes};
+use crate::output::{CheckNotes, Series, Traits};
 use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
 use crate::refresh::{Claim, Memo, Owed, Scripts, TextHash};
 use crate::settings::{Hashing, Intake, RenderModes};
@@ -220,7 +221,8 @@ impl Reader {
             max_body: settings.max_body as usize,
             assets: settings.assets,
             sitemaps: settings.sitemaps,
-            obeys_page_nofollow: !settings.ignore_robots,
+            // A site that is not public yet says so on every page, and a check would pass it unseen.
+            obeys_page_nofollow: !settings.ignore_robots && settings.check.is_none(),
             obeys_link_nofollow: settings.obey_nofollow,
             keeps_links: settings.links || lists_links,
             render_modes: intake.render_modes(),
@@ -359,6 +361,10 @@ impl Reader {
         }
         outcome.page.redirect_to = Some(clipped(resolver.resolve(&location).unwrap_or_else(|_| location.clone())));
         links.finish(outcome);
+        if policy.check.is_some() {
+            let traits = Traits { replaces_fragment: location.contains('#'), ..Traits::default() };
+            outcome.attachments.set(Series::Links, CheckNotes::of_traits(traits).to_bytes());
+        }
     }
 
     fn html(
@@ -377,9 +383,15 @@ impl Reader {
         };
         // A page outside the scope was asked for as an asset or a sitemap. Its own assets could lead all over the web.
         let url = Parts::of(received.response.url().as_str());
-        let assets = self.assets && received.policy.seeds.in_scope(url, Role::Page);
-        let mut markup =
-            Markup::scan(&source, Wanted { token: &self.token, assets, nofollow: self.obeys_link_nofollow });
+        let is_in_scope = received.policy.seeds.in_scope(url, Role::Page);
+        let check = received.policy.check.as_ref();
+        let wanted = Wanted {
+            token: &self.token,
+            assets: self.assets && is_in_scope,
+            nofollow: self.obeys_link_nofollow,
+            anchors: check.is_some(),
+        };
+        let mut markup = Markup::scan(&source, wanted);
         let mode = self.render_mode(received);
         let routes = rendition.map(|it| it.routes.clone()).or((mode != Render::Off).then(Routes::default));
         let mut resolver = Resolver::new(received.response.url().clone(), source.encoding).with_routes(routes);
@@ -423,6 +435,25 @@ impl Reader {
                 .extend(rendition.more_links.iter().filter(|_| takes_all_links).chain(&rendition.went_to).cloned());
         }
         markup.links.extend(more_links.into_iter().map(|href| (href.into(), LinkKind::Page)));
+        let mut notes = None;
+        if let Some(check) = check {
+            if !is_in_scope || check.is_made_up(&page.url) {
+                markup.links.clear();
+            }
+            let has_all_anchors = !is_stub && !page.truncated;
+            let traits = Traits {
+                anchors: has_all_anchors.then(|| Anchors::new(markup.anchors.iter().map(AsRef::as_ref))),
+                asks_for_password: markup.asks_for_password,
+                has_page_links: markup.links.iter().any(|(_, kind)| *kind != LinkKind::Asset),
+                ..Traits::default()
+            };
+            let hrefs = markup.links.iter().map(|(href, _)| href.as_ref());
+            notes = Some(CheckNotes::new(traits, &page.url, hrefs, &resolver));
+            if received.ticket.class.role == Role::Seed {
+                let made_up = url.sibling(catch_all::folder_of(url.path())) + &check.made_up_name;
+                markup.links.push((made_up.into(), LinkKind::Page));
+            }
+        }
         page.links = markup.links.len() as u64 + markup.excess_links;
 
         let nofollow = self.obeys_page_nofollow && (markup.robots.nofollow || received.directives.nofollow);
@@ -450,6 +481,10 @@ impl Reader {
         links.finish(outcome);
         if self.hashes_every_text || must_read_text || !is_large_static_file(outcome, received) {
             self.hash_text(outcome, received, &source, &chosen);
+        }
+        if let Some(mut notes) = notes {
+            notes.traits.words = outcome.words;
+            outcome.attachments.set(Series::Links, notes.to_bytes());
         }
         // With `--content`, that is only a part of the page.
         let has_little_text = outcome.visible.is_some_and(|visible| visible.has_little_text)
@@ -573,6 +608,11 @@ impl Reader {
         }
         outcome.page.links = urls.len() as u64;
         links.finish(outcome);
+        if received.policy.check.is_some() {
+            let notes =
+                CheckNotes::new(Traits::default(), &outcome.page.url, urls.iter().map(String::as_str), &resolver);
+            outcome.attachments.set(Series::Links, notes.to_bytes());
+        }
         Ok(())
     }
 }

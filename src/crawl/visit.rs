@@ -20,6 +20,7 @@ use crate::fetch::{
     mark_as_probe,
 };
 use crate::frontier::{Entry, Time};
+use crate::normalize::Parts;
 use crate::output::{Attacher, Attachments, Exchange, Page, Sameness, Series};
 use crate::policy::{Policy, Role};
 use crate::refresh::{Judgement, Memo, Owed};
@@ -87,7 +88,7 @@ impl Visitor {
             attacher: Attacher::new(settings),
             retries: settings.retries,
             content: settings.content.clone(),
-            keeps_all: settings.assets || settings.refresh != Refresh::Off,
+            keeps_all: (settings.assets && settings.check.is_none()) || settings.refresh != Refresh::Off,
             keeps_body: !matches!(receiver, Receiver::Nobody),
             keeps_headers: is_streamed,
         })
@@ -139,9 +140,11 @@ impl Visitor {
             .last()
             .map(|kind| kind[..kind.floor_char_boundary(MAX_CONTENT_TYPE)].to_owned());
         let retry_after = response.retry_after().filter(|_| is_transient_status(status));
-        let content = Content::of(&response);
-        let may_be_sitemap = self.reader.may_be_sitemap(&page, content, role);
+        let is_stranger = role != Role::Sitemap && policy.is_stranger(Parts::of(&entry.url));
+        let content = if is_stranger { Content::Other } else { Content::of(&response) };
+        let may_be_sitemap = !is_stranger && self.reader.may_be_sitemap(&page, content, role);
         let is_wanted = content.may_be_html()
+            || (policy.check.is_some() && matches!(content, Content::Css | Content::Svg))
             || may_be_sitemap
             || self.attacher.needs_every_body()
             || (self.keeps_all && status < 300);

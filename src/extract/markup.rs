@@ -16,6 +16,8 @@ pub(crate) struct Wanted<'a> {
     pub assets: bool,
     /// Whether to tell the links with `rel=nofollow` from the others.
     pub nofollow: bool,
+    /// What a check of links needs: the anchors, and whether the page asks for a password.
+    pub anchors: bool,
 }
 
 /// The links and metadata of one page.
@@ -33,12 +35,15 @@ pub(crate) struct Markup<'a> {
     pub robots: RobotsDirectives,
     /// A `script` that holds only data is none.
     pub has_script: bool,
+    /// The names that a fragment can lead to.
+    pub anchors: Vec<Cow<'a, str>>,
+    pub asks_for_password: bool,
 }
 
 impl<'a> Markup<'a> {
     pub fn scan(source: &'a Source, wanted: Wanted) -> Self {
         let mut markup = Self { links: Vec::with_capacity(128), ..Self::default() };
-        for element in Scanner::new(&source.bytes, source.xml, wanted.assets) {
+        for element in Scanner::new(&source.bytes, source.xml, wanted.assets || wanted.anchors) {
             match element {
                 Element::Html(tag) if tag.name == b"a" => {
                     markup.push(tag.href().map(|raw| text(source, raw)), link_kind(source, &tag, wanted))
@@ -56,8 +61,21 @@ impl<'a> Markup<'a> {
             if wanted.assets {
                 markup.read_assets(source, element);
             }
+            if let (true, Element::Html(tag) | Element::Foreign(tag)) = (wanted.anchors, element) {
+                markup.read_anchors(source, &tag);
+            }
         }
         markup
+    }
+
+    fn read_anchors(&mut self, source: &Source, tag: &Tag<'a>) {
+        for (name, value) in tag.attributes() {
+            if name.eq_ignore_ascii_case(b"id") || (name.eq_ignore_ascii_case(b"name") && tag.is("a")) {
+                self.anchors.push(text(source, value));
+            } else if name.eq_ignore_ascii_case(b"type") && value.eq_ignore_ascii_case(b"password") {
+                self.asks_for_password = true;
+            }
+        }
     }
 
     fn read_assets(&mut self, source: &Source, element: Element<'a>) {

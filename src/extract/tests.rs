@@ -6,7 +6,7 @@ use crate::Settings;
 use crate::testing::{pick, shared, shared_archive};
 
 fn scanned(source: &Source, assets: bool) -> Vec<String> {
-    Markup::scan(source, Wanted { token: "bot", assets, nofollow: false })
+    Markup::scan(source, Wanted { token: "bot", assets, ..Wanted::default() })
         .links
         .into_iter()
         .map(|(href, _)| href.into_owned())

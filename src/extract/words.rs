@@ -7,7 +7,7 @@ const MAX_DIFFERENCE: u32 = 8;
 const WORDS_PER_DIFFERENCE: u32 = 4;
 
 /// Each word flips one of the bits. So two texts differ in no more bits than words, however much they have in common.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Words {
     bits: [u64; 2],
     count: u32,

@@ -16,7 +16,7 @@ use super::time::Time;
 use crate::Error;
 use crate::error::Result;
 use crate::normalize::{Fingerprint, KeyRules};
-use crate::policy::{Band, SeedHosts};
+use crate::policy::{Band, Role, SeedHosts};
 use crate::stats::{Counters, Counts, Stats, Timeline};
 
 /// Why a visit has ended early.
@@ -27,9 +27,13 @@ pub(crate) enum VisitError {
     /// The visitor could not write its output.
     #[error(transparent)]
     Write(#[from] io::Error),
-    /// The visitor needs no more.
-    #[error("the visit was ended")]
-    Enough,
+}
+
+impl VisitError {
+    /// For a visitor that writes nothing.
+    pub fn into_read_error(self) -> Result<()> {
+        if let Self::Read(error) = self { Err(error) } else { Ok(()) }
+    }
 }
 
 pub(crate) type VisitResult<T = ()> = std::result::Result<T, VisitError>;
@@ -106,6 +110,20 @@ pub(crate) enum UrlState {
     },
 }
 
+/// How a lease has left a URL.
+pub(crate) enum Turn<'a> {
+    Pending,
+    Recorded(&'a [u8]),
+    /// Another worker has its record, and Redis has these.
+    Listed {
+        counts: &'a Counts,
+        problem: &'a str,
+    },
+    Refused {
+        rule: &'a str,
+    },
+}
+
 /// The last time that an origin could not be reached.
 pub(crate) struct Outage {
     pub time: Time,
@@ -147,6 +165,10 @@ pub(crate) trait View {
     fn unreachable_origins(&mut self) -> Result<HashMap<String, String>>;
 
     fn visit_urls(&mut self, urls: Urls, visit: &mut dyn FnMut(ListedUrl) -> VisitResult) -> VisitResult;
+    /// Visits each seed once. Of those that have given a page, Redis has only the ones that make up the job's scope.
+    fn visit_seeds(&mut self, visit: &mut dyn FnMut(&str) -> VisitResult) -> VisitResult;
+    /// Visits what has become of URLs. A later call for one takes the place of an earlier one.
+    fn visit_turns(&mut self, visit: &mut dyn FnMut(&str, Role, Turn)) -> Result<()>;
     fn visit_dead(&mut self, visit: &mut dyn FnMut(DeadUrl) -> VisitResult) -> VisitResult;
     /// As [`Self::visit_dead`], but quickly, and so only for some URLs.
     fn visit_some_dead(&mut self, visit: &mut dyn FnMut(DeadUrl)) -> Result<()>;

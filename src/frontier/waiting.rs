@@ -29,7 +29,8 @@ pub(crate) enum Ending {
     /// A page that `--retry-failed` takes.
     Failed,
     Blocked,
-    /// Any other dead page. It is never woken, so only a store without a journal needs this list, for `export broken`.
+    /// Any other dead page, or a seed that redirects. It is never woken, so only a store without a journal needs this
+    /// list, for `export broken` and `export seeds`.
     Missing,
     /// A URL that is taken to repeat a page.
     Repeat,

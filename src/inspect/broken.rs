@@ -1,6 +1,6 @@
 //! `export broken`: the URLs that are dead, or whose host is down, with the pages that link to them.
 //!
-//! It holds eight bytes for each link to such a URL, and reads the rest again when it is printed.
+//! It holds the redirects, and a few bytes for each link to such a URL, and reads the rest again when it is printed.
 
 use std::io::Write;
 
@@ -8,26 +8,89 @@ use foldhash::{HashMap, HashSet};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
+use super::difference::parse_record;
 use super::links::{UnreadableLinks, keeps_links, visit_links};
 use super::troubles::{DeadPage, unless_empty};
 use super::{Format, Table};
 use crate::frontier::view::{Records, Urls, View, VisitResult};
 use crate::normalize::{Fingerprint, KeyRules, Parts};
+use crate::stats::Counter;
 
 struct Broken {
     page: DeadPage,
-    /// The positions of the records of the pages that link to it.
-    sources: Vec<u64>,
+    /// The pages that link to it.
+    sources: Vec<Source>,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+struct Source {
+    /// That of the page's record.
+    position: u64,
+    /// The place of the redirect that the page links to, if it does not link to the URL itself.
+    redirect: Option<u32>,
+}
+
+struct Redirect {
+    url: String,
+    target: Fingerprint,
+    referrer: Option<String>,
+}
+
+/// Longer chains are loops.
+const MAX_HOPS: usize = 20;
 
 struct BrokenUrls {
     keys: KeyRules,
     /// By the URL of their root.
     unreachable: HashMap<String, String>,
     urls: IndexMap<Fingerprint, Broken>,
+    /// By the hash of their URL. Nobody can edit a redirect's links, so the pages before it are named.
+    redirects: IndexMap<Fingerprint, Redirect>,
+    /// By the key of a redirect, the key at which it ends, and its place.
+    ends: HashMap<Fingerprint, (Fingerprint, u32)>,
+}
+
+fn hash(url: &str) -> Fingerprint {
+    Fingerprint::of(url.as_bytes())
 }
 
 impl BrokenUrls {
+    fn add_redirects(&mut self, records: &Records) -> VisitResult {
+        records.visit(|record| {
+            if record.counts.iter().any(|(counter, change)| change > 0 && matches!(counter, Counter::Status(300..400)))
+            {
+                let page = parse_record(record.bytes);
+                if let Some(target) = page["redirect_to"].as_str() {
+                    let referrer = page["referrer"].as_str().map(String::from);
+                    let redirect =
+                        Redirect { url: record.url.to_owned(), target: self.keys.fingerprint(target), referrer };
+                    // The first record in a loop has the page that led into it.
+                    self.redirects.entry(hash(record.url)).or_insert(redirect);
+                }
+            }
+            VisitResult::Ok(())
+        })?;
+        let keyed = || self.redirects.values().map(|redirect| (self.keys.fingerprint(&redirect.url), redirect.target));
+        let targets: HashMap<_, _> = keyed().filter(|(key, target)| key != target).collect();
+        for (place, (key, target)) in (0..).zip(keyed()) {
+            let way = std::iter::successors(Some(target), |key| {
+                targets.get(key).copied().filter(|_| !self.urls.contains_key(key))
+            });
+            self.ends.entry(key).or_insert((way.take(MAX_HOPS).last().unwrap_or(target), place));
+        }
+        Ok(())
+    }
+
+    /// The page that first led to `dead`, and the URL that it links to.
+    fn first_link<'a>(&'a self, dead: &'a DeadPage) -> (Option<&'a str>, &'a str) {
+        let (mut page, mut url) = (dead.referrer.as_deref(), dead.url.as_str());
+        for _ in 0..MAX_HOPS {
+            let Some(redirect) = page.and_then(|page| self.redirects.get(&hash(page))) else { break };
+            (page, url) = (redirect.referrer.as_deref(), &redirect.url);
+        }
+        (page, url)
+    }
+
     fn outage_of(&self, url: &str) -> Option<&String> {
         if self.unreachable.is_empty() { None } else { self.unreachable.get(&Parts::of(url).sibling("/")) }
     }
@@ -57,19 +120,31 @@ impl BrokenUrls {
             if lists_unreachable && !fetched_in_time.contains(&key) {
                 self.add_if_unreachable(target, "");
             }
+            let (key, redirect) = match self.ends.get(&key) {
+                Some(&(end, place)) if !self.urls.contains_key(&key) => (end, Some(place)),
+                _ => (key, None),
+            };
+            let source = Source { position: page.position, redirect };
             if let Some(Broken { sources, .. }) = self.urls.get_mut(&key)
-                && sources.last() != Some(&page.position)
+                && sources.last() != Some(&source)
+                && !self.redirects.contains_key(&hash(page.url))
             {
-                sources.push(page.position);
+                sources.push(source);
             }
             Ok(())
         })
     }
 }
 
-pub(super) fn export(view: &mut dyn View, table: &mut Table<impl Write>) -> VisitResult {
-    let mut broken =
-        BrokenUrls { keys: view.keys().clone(), unreachable: view.unreachable_origins()?, urls: IndexMap::new() };
+/// With a `host`, only its URLs are listed.
+pub(super) fn export(view: &mut dyn View, host: Option<&str>, table: &mut Table<impl Write>) -> VisitResult {
+    let mut broken = BrokenUrls {
+        keys: view.keys().clone(),
+        unreachable: view.unreachable_origins()?,
+        urls: IndexMap::new(),
+        redirects: IndexMap::new(),
+        ends: HashMap::default(),
+    };
     view.visit_dead(&mut |dead| {
         let key = broken.keys.fingerprint(dead.url);
         broken.urls.insert(key, Broken { page: DeadPage::new(dead), sources: Vec::new() });
@@ -84,10 +159,12 @@ pub(super) fn export(view: &mut dyn View, table: &mut Table<impl Write>) -> Visi
 
     let has_every_page = view.knows_every_url();
     let journal = view.journal()?;
-    let records = journal.map(|journal| journal.records()).transpose()?.filter(keeps_links);
     let mut unreadable = UnreadableLinks::default();
-    if let Some(records) = &records {
-        unreadable = broken.add_link_graph(records, has_every_page)?;
+    if let Some(records) = journal.map(|journal| journal.records()).transpose()? {
+        broken.add_redirects(&records)?;
+        if keeps_links(&records) {
+            unreadable = broken.add_link_graph(&records, has_every_page)?;
+        }
     }
     if !has_every_page && !broken.urls.is_empty() {
         tracing::warn!(
@@ -95,29 +172,38 @@ pub(super) fn export(view: &mut dyn View, table: &mut Table<impl Write>) -> Visi
         );
     }
 
-    table.begin(&["url", "status", "linked_from", "error"], 4)?;
+    table.begin(&["url", "status", "linked_from", "error", "linked_as"], 5)?;
     let mut subjects = journal.map(|journal| journal.subjects());
-    for Broken { page, sources } in broken.urls.values() {
-        // The hops of a redirect loop have one URL.
-        let mut linked_from = IndexSet::<String>::new();
+    let is_wanted = |it: &&Broken| host.is_none_or(|host| Parts::of(&it.page.url).host.eq_ignore_ascii_case(host));
+    for Broken { page, sources } in broken.urls.values().filter(is_wanted) {
+        // By the page to edit, the redirect that it links to.
+        let mut links = IndexMap::<String, Option<&str>>::new();
         if let Some(subjects) = &mut subjects {
-            for &position in sources {
-                linked_from.insert(subjects.at(position)?.to_owned());
+            for Source { position, redirect } in sources {
+                let linked_as = redirect.map(|place| broken.redirects[place as usize].url.as_str());
+                links.entry(subjects.at(*position)?.to_owned()).or_insert(linked_as);
             }
         }
-        linked_from.extend(page.referrer.clone());
-        write_rows(page, linked_from.into_iter().collect(), table)?;
+        if let (Some(first_page), url) = broken.first_link(page) {
+            links.entry(first_page.to_owned()).or_insert(Some(url).filter(|url| *url != page.url));
+        }
+        write_rows(page, &links, table)?;
     }
     unreadable.into_result()
 }
 
-fn write_rows(page: &DeadPage, sources: Vec<String>, table: &mut Table<impl Write>) -> std::io::Result<()> {
-    let row = |from: Value| json!({"url": page.url, "status": page.status, "linked_from": from, "error": page.error});
+fn write_rows(
+    page: &DeadPage,
+    links: &IndexMap<String, Option<&str>>,
+    table: &mut Table<impl Write>,
+) -> std::io::Result<()> {
+    let row = |from: Value, linked_as: Value| json!({"url": page.url, "status": page.status, "linked_from": from, "error": page.error, "linked_as": linked_as});
     if table.format() == Format::Jsonl {
-        table.row(&row(sources.into()))
-    } else if sources.is_empty() {
-        table.row(&row(Value::Null))
+        let redirects: IndexSet<_> = links.values().flatten().copied().collect();
+        table.row(&row(links.keys().cloned().collect(), redirects.into_iter().collect()))
+    } else if links.is_empty() {
+        table.row(&row(Value::Null, Value::Null))
     } else {
-        sources.into_iter().try_for_each(|source| table.row(&row(source.into())))
+        links.iter().try_for_each(|(from, &linked_as)| table.row(&row(from.as_str().into(), linked_as.into())))
     }
 }

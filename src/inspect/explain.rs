@@ -102,6 +102,7 @@ fn broken_rule(view: &mut dyn View, url: &str) -> Result<Option<(Skip, String)>>
         own_seeds: None,
         selection: Selection::new(&rules.include, &rules.exclude, None)?,
         allow_private: rules.allow_private,
+        check: None,
     };
     if let Err(why) = policy.check(url, 0, Role::Page) {
         let detail = match why {

@@ -5,9 +5,9 @@ use std::io::Write;
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
+use super::difference::parse_record;
 use super::links::{keeps_links, visit_links};
-use super::table::parse_record;
-use super::{Table, broken, changes, duplicates};
+use super::{Table, broken, changes, duplicates, seeds};
 use crate::frontier::view::{JournalView, ListedUrl, Records, Urls, View, VisitResult};
 use crate::frontier::{Location, Time};
 use crate::normalize::Fingerprint;
@@ -21,6 +21,8 @@ const URL_COLUMNS: &[&str] = &["url", "depth", "referrer"];
 pub(crate) enum List {
     /// Every URL that was admitted, in order
     Seen,
+    /// Each seed, with what has become of it and how many pages its host has given
+    Seeds,
     /// The URLs that wait or are in flight
     Pending,
     /// The records of the pages that failed
@@ -47,12 +49,13 @@ pub(crate) struct Choices<'a> {
     pub shows_differences: bool,
     /// The columns. If it is empty, all.
     pub fields: &'a [String],
+    pub host: Option<&'a str>,
 }
 
 pub(crate) fn export(
     location: &Location,
     list: List,
-    Choices { since, shows_differences, fields }: Choices,
+    Choices { since, shows_differences, fields, host }: Choices,
     table: &mut Table<impl Write>,
 ) -> VisitResult {
     let is_catalog = || location.view().is_ok_and(|view| view.counters().is_of_catalog());
@@ -64,7 +67,8 @@ pub(crate) fn export(
     match list {
         List::Seen => export_urls(&mut *location.view()?, Urls::Seen, table),
         List::Pending => export_urls(&mut *location.view()?, Urls::Pending, table),
-        List::Broken => broken::export(&mut *location.view()?, table),
+        List::Seeds => export_seeds(&mut *location.view()?, table),
+        List::Broken => broken::export(&mut *location.view()?, host, table),
         List::Pages | List::Failed => {
             export_records(&journal_of(location)?.records()?, list == List::Failed, fields, table)
         }
@@ -120,6 +124,11 @@ fn export_urls(view: &mut dyn View, urls: Urls, table: &mut Table<impl Write>) -
         let referrer = Some(referrer).filter(|referrer| !referrer.is_empty());
         Ok(table.url_row(url, || json!({"url": url, "depth": depth, "referrer": referrer}))?)
     })
+}
+
+fn export_seeds(view: &mut dyn View, table: &mut Table<impl Write>) -> VisitResult {
+    table.begin(&["url", "fate", "host_pages", "cause"], 4)?;
+    seeds::visit(view, |seed| Ok(table.row(&json!(seed))?))
 }
 
 /// Begins `table` with the `chosen` columns among those that it could have, and shows them all in its text.

@@ -7,9 +7,9 @@ use foldhash::HashMap;
 use regex::RegexSet;
 use serde_json::Value;
 
+use super::difference::parse_record;
 use super::export::{journal_of, resume_command};
 use super::file_names::{Ending, FileNames};
-use super::table::parse_record;
 use crate::error::{IoContext, Result};
 use crate::fetch::decode;
 use crate::frontier::Location;

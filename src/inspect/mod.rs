@@ -9,6 +9,9 @@ mod catalog;
 #[cfg(feature = "cli")]
 mod changes;
 #[cfg(feature = "cli")]
+pub(crate) mod check;
+mod difference;
+#[cfg(feature = "cli")]
 mod duplicates;
 #[cfg(feature = "cli")]
 pub(crate) mod explain;
@@ -27,7 +30,9 @@ mod links;
 #[cfg(feature = "cli")]
 mod metrics;
 mod overview;
+mod refresh_run;
 mod report;
+mod seeds;
 #[cfg(feature = "cli")]
 pub(crate) mod server;
 #[cfg(feature = "cli")]

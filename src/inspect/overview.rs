@@ -6,15 +6,74 @@ use serde_json::Value;
 
 use super::figures::shell_word;
 use super::hosts::{HostOrder, HostRow, Hosts};
-use super::troubles::{Cause, FailedSeed, failed_seeds};
+use super::refresh_run::RefreshRun;
+use super::seeds::{self, Fate, SeedRow};
+use super::troubles::{Cause, DeadPage, dead_pages_of};
 use crate::error::Result;
-use crate::frontier::view::{FilterRate, SHOWN};
+use crate::frontier::view::{FilterRate, SHOWN, View, VisitError, VisitResult};
 use crate::frontier::{Location, Time};
-use crate::stats::Sample;
-use crate::{Settings, Stats};
+use crate::stats::{Counter, Sample};
+use crate::{RefreshStats, Settings, Stats};
 
 const CHART_POINTS: u32 = 72;
 const HOSTS_SHOWN: usize = 10;
+const SEEDS_SHOWN: usize = 20;
+/// Naming seeds and each host's dead pages takes passes over the whole crawl. For a larger one, commands stand in.
+const MAX_URLS_TO_SEARCH: u64 = 250_000;
+
+/// The seeds that have been tried, and have given no page.
+#[derive(Default)]
+pub(crate) struct FruitlessSeeds {
+    pub rows: Vec<SeedRow>,
+    pub all: u64,
+    /// Whether no other seed has given one.
+    pub are_all: bool,
+}
+
+/// What only a pass over the crawl can tell.
+#[derive(Default)]
+pub(crate) struct Names {
+    pub fruitless_seeds: FruitlessSeeds,
+    /// For each of the worst hosts.
+    pub dead_pages: Vec<Vec<DeadPage>>,
+    pub refresh_run: Option<RefreshRun>,
+}
+
+impl Names {
+    fn read(&mut self, view: &mut dyn View, stats: &Stats, worst_hosts: &[HostRow]) -> VisitResult {
+        let counters = view.counters();
+        if counters.is_of_catalog() {
+            return Ok(());
+        }
+        let setbacks = [Counter::Fetched, Counter::Failed, Counter::Blocked, Counter::SetAside, Counter::Outages];
+        let has_tried_seeds = setbacks.into_iter().any(|counter| counters.get(counter) > 0);
+        let reached = counters.get(Counter::SeedsReached);
+        let is_small = counters.admitted() <= MAX_URLS_TO_SEARCH;
+        let fruitless = &mut self.fruitless_seeds;
+        fruitless.are_all = has_tried_seeds && reached == 0 && stats.pages.fetched <= stats.redirects.new;
+        if is_small && (reached < stats.seeds.new || stats.redirects.found > 0) {
+            let mut has_fruit = false;
+            seeds::visit(view, |seed| {
+                has_fruit |= seed.fate == Fate::Fetched;
+                if !matches!(seed.fate, Fate::Fetched | Fate::Pending) {
+                    fruitless.all += 1;
+                    fruitless.rows.extend(Some(seed).filter(|_| fruitless.all <= SEEDS_SHOWN as u64));
+                }
+                Ok(())
+            })?;
+            fruitless.are_all = !has_fruit && fruitless.all > 0;
+        }
+        if is_small && worst_hosts.iter().any(|host| host.dead_pages > 0) {
+            self.dead_pages = dead_pages_of(view, &Vec::from_iter(worst_hosts.iter().map(|it| it.host.as_str())))?;
+        }
+        if stats.refresh != RefreshStats::default()
+            && let Some(journal) = view.journal()?
+        {
+            self.refresh_run = RefreshRun::read(journal)?;
+        }
+        Ok(())
+    }
+}
 
 /// The first few of `all` hosts of some kind.
 pub(crate) struct SomeHosts {
@@ -33,7 +92,8 @@ pub(crate) struct Overview {
     /// Those of them that have given pages before.
     pub turning_away: Vec<HostRow>,
     pub causes: Vec<Cause>,
-    pub failed_seeds: Vec<FailedSeed>,
+    pub names: Names,
+    pub is_of_job: bool,
     pub samples: Vec<Sample>,
     pub restarts: Vec<Duration>,
     pub runs: u64,
@@ -69,6 +129,8 @@ impl Overview {
         let hosts = Hosts::read(&mut *view)?;
         let mut worst = hosts.top(HostOrder::Errors, HOSTS_SHOWN);
         worst.retain(|host| host.errors > 0);
+        let mut names = Names::default();
+        names.read(&mut *view, &stats, &worst).or_else(VisitError::into_read_error)?;
         let (timeline, last_time) = view.timeline()?;
         let samples = timeline.spread(view.counters(), CHART_POINTS);
         let highlights = view.highlights()?;
@@ -82,7 +144,8 @@ impl Overview {
             hosts_down: hosts.count_down(),
             turning_away: hosts.turning_away(),
             causes: Cause::with_examples(&mut *view, &stats)?,
-            failed_seeds: failed_seeds(&mut *view)?,
+            names,
+            is_of_job: !view.knows_every_url(),
             stats,
             error_rates: samples.iter().map(|sample| view.filter_rate(sample.at, sample.held)).collect(),
             samples,

@@ -9,7 +9,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use axum::response::sse::{Event, Sse};
+use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use futures_util::stream;
@@ -28,6 +28,8 @@ use crate::stats::Counters;
 const FRESH_FOR: Duration = Duration::from_millis(500);
 /// Reading a large crawl for the report takes long, so it is then fresh for this many times as long as it took.
 const FRESH_FOR_READINGS: u32 = 10;
+/// A crawl tells of itself four times a second.
+const FROZEN_AFTER: Duration = Duration::from_secs(10);
 const UPDATE_EVERY: Duration = Duration::from_secs(1);
 /// How long the end of a run waits for open pages to get its last figures.
 const LAST_UPDATE_TIME: Duration = Duration::from_secs(5);
@@ -37,6 +39,8 @@ struct News {
     run: RunState,
     /// In a job, what this run has added to the counters.
     own_counts: Option<Counters>,
+    /// When the run counts as frozen, unless there is more news.
+    expires_at: Option<Instant>,
 }
 
 /// A value that was read from the crawl, or why it could not be.
@@ -70,14 +74,21 @@ pub(crate) struct Reporter(watch::Sender<News>);
 impl Reporter {
     /// `activity` is the present rate and what holds it back, as a sentence.
     pub fn report(&self, activity: String, own_counts: Option<Counters>) {
-        self.0.send_replace(News { run: RunState::Running(activity), own_counts });
+        let expires_at = Some(Instant::now() + FROZEN_AFTER);
+        self.0.send_replace(News { run: RunState::Running(activity), own_counts, expires_at });
+    }
+
+    /// For an `activity` that lasts until the end.
+    #[cfg(feature = "serve")]
+    pub fn report_once(&self, activity: String) {
+        self.0.send_modify(|news| news.run = RunState::Running(activity));
     }
 }
 
 impl LiveServer {
     /// Call it inside a runtime.
     pub fn start(listener: TcpListener, location: Location) -> Self {
-        let (sender, news) = watch::channel(News { run: RunState::Starting, own_counts: None });
+        let (sender, news) = watch::channel(News { run: RunState::Starting, own_counts: None, expires_at: None });
         let shared = Arc::new(Shared {
             location,
             news,
@@ -110,7 +121,12 @@ impl LiveServer {
 
 impl Shared {
     fn run_state(&self) -> RunState {
-        self.news.borrow().run.clone()
+        match &*self.news.borrow() {
+            News { run: RunState::Running(_), expires_at: Some(time), .. } if *time < Instant::now() => {
+                RunState::Frozen
+            }
+            news => news.run.clone(),
+        }
     }
 
     async fn run_ended(&self) {
@@ -166,8 +182,10 @@ async fn page(State(shared): State<Arc<Shared>>) -> Response {
     respond("text/html; charset=utf-8", shared.page(&shared.run_state()).await)
 }
 
-/// The page again and again, as `page` events. The last is an `end` event.
+/// The page again and again, as `page` events. The last is an `end` event. While a large crawl is being read, `alive`
+/// events tell that the process is not frozen.
 async fn events(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+    let alive = KeepAlive::new().interval(2 * UPDATE_EVERY).event(Event::default().event("alive").data("."));
     Sse::new(stream::unfold(Some(Duration::ZERO), move |pause| {
         let shared = shared.clone();
         async move {
@@ -175,12 +193,13 @@ async fn events(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
             let run = shared.run_state();
             let (name, next_pause) = match run {
                 RunState::Ended(_) => ("end", None),
-                RunState::Starting | RunState::Running(_) => ("page", Some(UPDATE_EVERY)),
+                RunState::Starting | RunState::Running(_) | RunState::Frozen => ("page", Some(UPDATE_EVERY)),
             };
             let event = Event::default().event(name).data(shared.page(&run).await);
             Some((Ok::<_, Infallible>(event), next_pause))
         }
     }))
+    .keep_alive(alive)
 }
 
 async fn stats_json(State(shared): State<Arc<Shared>>) -> Result<Response, Response> {

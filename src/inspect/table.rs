@@ -17,11 +17,6 @@ pub(crate) enum Format {
     Csv,
 }
 
-/// A stored record as a row.
-pub(super) fn parse_record(line: &[u8]) -> Value {
-    serde_json::from_slice(line).unwrap_or_default()
-}
-
 pub(crate) struct Table<W: Write> {
     format: Format,
     columns: Vec<String>,

@@ -1,18 +1,18 @@
-//! What has gone wrong in a crawl: dead pages by their cause, hosts that are down, and seeds that gave nothing.
+//! What has gone wrong in a crawl: dead pages, by their cause and by their host.
 
 use std::cmp::Reverse;
 
 use serde_json::Value;
 
 use crate::error::Result;
-use crate::frontier::view::{DeadUrl, Evidence, UrlState, Urls, View, VisitError};
+use crate::frontier::view::{DeadUrl, Evidence, View, VisitResult};
 use crate::normalize::Parts;
 use crate::stats::Counter;
 use crate::{ErrorKind, Stats};
 
 const CAUSES_SHOWN: usize = 8;
 const EXAMPLES_SHOWN: usize = 5;
-const SEEDS_SHOWN: usize = 5;
+const PAGES_OF_HOST_SHOWN: usize = 50;
 
 /// A page that has failed, or has a status from 400.
 #[derive(Default)]
@@ -29,11 +29,6 @@ pub(crate) struct Cause {
     counter: Counter,
     pub pages: u64,
     pub examples: Vec<DeadPage>,
-}
-
-pub(crate) struct FailedSeed {
-    pub url: String,
-    pub problem: String,
 }
 
 pub(super) fn unless_empty(text: &str) -> Option<String> {
@@ -68,10 +63,9 @@ impl DeadPage {
         }
     }
 
-    /// What is wrong with it, if it is dead after all.
-    fn problem(self) -> Option<String> {
-        let bad_status = self.status.filter(|&status| status >= 400);
-        self.error.or(bad_status.map(|status| format!("the server answered {}", status_in_words(status))))
+    /// What is wrong with it.
+    pub fn problem(&self) -> String {
+        self.error.clone().or(self.status.map(status_in_words)).unwrap_or_default()
     }
 }
 
@@ -124,39 +118,15 @@ impl Cause {
     }
 }
 
-/// While no seed has given a page, the first few that have been tried, each with what became of it.
-pub(super) fn failed_seeds(view: &mut dyn View) -> Result<Vec<FailedSeed>> {
-    let counters = view.counters();
-    let has_setbacks = [Counter::Fetched, Counter::Failed, Counter::Blocked, Counter::Outages]
-        .into_iter()
-        .any(|counter| counters.get(counter) > 0);
-    if counters.get(Counter::SeedsReached) > 0 || counters.is_of_catalog() || !has_setbacks {
-        return Ok(Vec::new());
-    }
-    let mut urls = Vec::new();
-    let visited = view.visit_urls(Urls::Seen, &mut |listed| {
-        urls.push(listed.url.to_owned());
-        if urls.len() < SEEDS_SHOWN { Ok(()) } else { Err(VisitError::Enough) }
-    });
-    if let Err(VisitError::Read(error)) = visited {
-        return Err(error);
-    }
-    let mut seeds = Vec::new();
-    for url in urls {
-        if let Some(problem) = problem_of(view, &url)? {
-            seeds.push(FailedSeed { url, problem });
+/// The first dead pages of each of `hosts`.
+pub(super) fn dead_pages_of(view: &mut dyn View, hosts: &[&str]) -> VisitResult<Vec<Vec<DeadPage>>> {
+    let mut pages: Vec<_> = hosts.iter().map(|_| Vec::new()).collect();
+    view.visit_dead(&mut |dead| {
+        let place = hosts.iter().position(|host| *host == Parts::of(dead.url).host);
+        if let Some(of_host) = place.map(|place| &mut pages[place]).filter(|it| it.len() < PAGES_OF_HOST_SHOWN) {
+            of_host.push(DeadPage::new(dead));
         }
-    }
-    Ok(seeds)
-}
-
-fn problem_of(view: &mut dyn View, url: &str) -> Result<Option<String>> {
-    let key = view.keys().fingerprint(url);
-    let Some(admission) = view.admissions(url, key)?.pop() else { return Ok(None) };
-    Ok(match admission.state {
-        UrlState::Pending { .. } => view.last_outage(&Parts::of(url).sibling("/"))?.map(|outage| outage.problem),
-        UrlState::Completed { record } => DeadPage::of_record(url, &record).problem(),
-        UrlState::CompletedElsewhere { problem } => unless_empty(&problem),
-        UrlState::Refused { rule, .. } => Some(format!("it is forbidden: {rule}")),
-    })
+        Ok(())
+    })?;
+    Ok(pages)
 }

@@ -3,6 +3,7 @@
 //! Normalizing a key again does not change it.
 //! The key is never requested: servers get the URL as it was first found.
 
+mod anchor;
 mod escapes;
 mod history;
 #[cfg(feature = "cli")]
@@ -20,6 +21,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use anchor::Anchors;
 pub(crate) use escapes::{push_uniform, uniform};
 pub(crate) use history::KeyHistory;
 #[cfg(feature = "cli")]

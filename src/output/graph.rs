@@ -6,6 +6,9 @@ use foldhash::HashSet;
 
 use crate::normalize::Fingerprint;
 
+/// The most URL text that one page may resolve to. Short links under a long base grow a thousandfold.
+pub(crate) const MAX_LINK_TEXT_BYTES: usize = 64 << 20;
+
 /// A record that is being made.
 #[derive(Default)]
 pub(crate) struct Record {

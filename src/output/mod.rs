@@ -3,6 +3,7 @@
 //! The frontier sees them only as one [`Sink`]. To add an output, add a [`Series`] and make its bytes in [`Attacher`].
 
 mod attachments;
+mod check_notes;
 pub(crate) mod graph;
 mod page;
 mod pages_file;
@@ -13,7 +14,9 @@ mod warc;
 use std::path::PathBuf;
 
 pub(crate) use attachments::{Attacher, Attachments, Exchange};
+pub(crate) use check_notes::{CheckNotes, Traits};
 pub use page::Page;
+pub(crate) use page::REDIRECTS_TO;
 pub(crate) use pages_file::PAGES_FILE;
 pub(crate) use volumes::Series;
 #[cfg(feature = "cli")]

@@ -8,6 +8,9 @@ use serde_json::{Map, Value};
 use crate::fetch::{ErrorKind, Failure, is_transient_status};
 use crate::stats::{Counter, Counts};
 
+/// What stands before the target in the few words that Redis keeps of a seed that has moved.
+pub(crate) const REDIRECTS_TO: &str = "it redirects to ";
+
 /// One finished URL: a line of `pages.jsonl`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]

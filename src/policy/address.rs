@@ -16,9 +16,14 @@ pub(crate) fn is_private(address: IpAddr) -> bool {
 }
 
 /// Whether the URL's host is private whatever DNS may say.
-pub(super) fn is_private_host(url: Parts) -> bool {
+pub(crate) fn is_private_host(url: Parts) -> bool {
+    url.address().map_or_else(|| is_loopback_host(url), is_private)
+}
+
+/// Whether the URL's host is this machine whatever DNS may say.
+pub(crate) fn is_loopback_host(url: Parts) -> bool {
     if let Some(address) = url.address() {
-        return is_private(address);
+        return address.to_canonical().is_loopback();
     }
     let last_label = url.name().trim_end_matches('.').rsplit('.').next();
     last_label == Some("localhost")

@@ -15,7 +15,7 @@ use regex::RegexSet;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use actions::{Action, is_log_out_label};
-pub(crate) use address::is_private;
+pub(crate) use address::{is_loopback_host, is_private, is_private_host};
 pub use order::Band;
 pub(crate) use order::{Order, OrderPatterns};
 pub(crate) use robots::{MAX_ROBOTS_BYTES, Robots, product_token};
@@ -23,6 +23,7 @@ pub(crate) use scope::{OutsideHost, SeedCount, SeedHosts};
 
 use crate::Error;
 use crate::normalize::{KeyRules, MAX_URL_BYTES, Parts, Unresolved};
+use crate::settings::Check;
 
 /// The path at which a sitemap is looked for, whether or not robots.txt names it.
 pub(crate) const GUESSED_SITEMAP: &str = "/sitemap.xml";
@@ -186,6 +187,7 @@ pub(crate) struct Policy {
     pub own_seeds: Option<Arc<SeedHosts>>,
     pub selection: Selection,
     pub allow_private: bool,
+    pub check: Option<Check>,
 }
 
 impl Policy {
@@ -193,8 +195,7 @@ impl Policy {
     pub fn check(&self, url: &str, depth: u32, role: Role) -> Result<(), Skip> {
         let parts = Parts::of(url);
         let is_in_scope = self.seeds.in_scope(parts, role);
-        // A site's assets and sitemaps are its own, wherever they lie.
-        if !is_in_scope && !matches!(role, Role::Asset | Role::Sitemap) {
+        if !is_in_scope && !self.may_leave_scope(parts, role) {
             Err(Skip::Scope)
         } else if url.len() > MAX_URL_BYTES {
             Err(Skip::TooLong)
@@ -211,6 +212,23 @@ impl Policy {
         }
     }
 
+    fn may_leave_scope(&self, url: Parts, role: Role) -> bool {
+        match self.check {
+            Some(_) => !self.is_offline_for(url),
+            // A site's assets and sitemaps are its own, wherever they lie.
+            None => matches!(role, Role::Asset | Role::Sitemap),
+        }
+    }
+
+    /// Whether this is a check, and `url` is on another site, of which only the status of an answer counts.
+    pub fn is_stranger(&self, url: Parts) -> bool {
+        self.check.is_some() && !self.seeds.has_site_of(url)
+    }
+
+    pub fn is_offline_for(&self, url: Parts) -> bool {
+        self.check.as_ref().is_some_and(|check| check.is_offline) && self.is_stranger(url)
+    }
+
     /// Whether the user's own headers may go to `url`.
     pub fn gets_headers(&self, url: Parts) -> bool {
         self.own_seeds.as_ref().unwrap_or(&self.seeds).gets_headers(url)
@@ -222,6 +240,6 @@ impl Policy {
 
     /// Whether `url` names a private address outright, and may not.
     pub fn forbids_host(&self, url: Parts) -> bool {
-        !self.may_be_private(url) && address::is_private_host(url)
+        !self.may_be_private(url) && is_private_host(url)
     }
 }

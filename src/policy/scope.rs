@@ -193,6 +193,11 @@ impl SeedHosts {
         }
     }
 
+    /// Whether any URL of the host of `url` is in the scope.
+    pub fn has_site_of(&self, url: Parts) -> bool {
+        self.in_scope(url, Role::Sitemap)
+    }
+
     /// Whether the scope takes in hosts other than the seeds' and their twins.
     pub fn is_open_ended(&self) -> bool {
         matches!(self.scope, Scope::Domain | Scope::Any)

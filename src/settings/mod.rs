@@ -1,5 +1,6 @@
 //! Everything that a user can set about a crawl.
 
+mod check;
 mod header;
 mod host_pattern;
 mod hosts;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::check::Check;
 pub(crate) use self::header::{HEADER_FORM, header_has_name, header_name, parse_header};
 pub(crate) use self::host_pattern::HostPattern;
 pub use self::hosts::HostSettings;
@@ -160,6 +162,7 @@ pub struct Settings {
     pub job: Option<String>,
     /// How long a worker keeps its hosts after it was last heard from.
     pub lease: Duration,
+    pub(crate) check: Option<Check>,
 }
 
 impl Default for Settings {
@@ -225,6 +228,7 @@ impl Default for Settings {
             redis_ca_cert: None,
             job: None,
             lease: Duration::from_secs(30),
+            check: None,
         }
     }
 }

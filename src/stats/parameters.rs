@@ -97,7 +97,7 @@ impl Parameter {
         let flag = rules.flag_to_drop(&Vec::from_iter(idle.iter().map(AsRef::as_ref)));
         let mut list = Vec::new();
         for (host, name, urls) in counts {
-            let (same, different) = trials.of(name).map_or((0, 0), |tally| (tally.same, tally.different));
+            let (same, different) = trials.of(name).map_or((0, 0), |tally| tally.pairs_on(host));
             let setting = if may_drop(name) { flag.clone() } else { String::new() };
             list.push(Self { host: host.to_owned(), name: name.to_owned(), urls, same, different, setting });
         }

@@ -16,6 +16,8 @@ const MAX_NAMES: usize = 2048;
 /// A name with more paths than are kept, for itself or for all names together, gets no advice.
 const MAX_PATHS_OF_NAME: usize = 4096;
 const MAX_PATHS: usize = 16_384;
+/// The pairs of further hosts count only in the sums.
+const MAX_HOSTS_OF_NAME: usize = 1024;
 /// A parameter is taken for idle only once this many pairs have agreed.
 pub(super) const PAIRS_FOR_ADVICE: u64 = 10;
 
@@ -26,8 +28,11 @@ pub(crate) struct Trials(BTreeMap<String, Tally>);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Tally {
-    pub same: u64,
-    pub different: u64,
+    same: u64,
+    different: u64,
+    /// The same two for each host, by the checksum of its name. What an earlier release has stored lacks them.
+    #[serde(default)]
+    hosts: BTreeMap<u32, (u64, u64)>,
     /// For a hash of each host and path that has the parameter, whether a pair there was the same page.
     /// It is `None` once they are no longer kept, as in what an earlier release has stored.
     #[serde(default)]
@@ -45,6 +50,21 @@ impl Tally {
         }
         if self.path_count() > MAX_PATHS_OF_NAME {
             self.paths = None;
+        }
+    }
+
+    fn count(&mut self, host: u32, (same, different): (u64, u64)) {
+        if self.hosts.len() < MAX_HOSTS_OF_NAME || self.hosts.contains_key(&host) {
+            let pairs = self.hosts.entry(host).or_default();
+            *pairs = (pairs.0 + same, pairs.1 + different);
+        }
+    }
+
+    /// How many pairs on `host` were the same page, and how many were not.
+    pub fn pairs_on(&self, host: &str) -> (u64, u64) {
+        match self.hosts.get(&crc32fast::hash(host.as_bytes())) {
+            None if self.hosts.is_empty() => (self.same, self.different),
+            pairs => pairs.copied().unwrap_or_default(),
         }
     }
 
@@ -78,6 +98,7 @@ impl Trials {
     pub fn add(&mut self, url: &str, trials: &[Trial]) {
         for Trial { parameter, was_idle } in trials {
             let Some(tally) = self.tally_mut(parameter) else { continue };
+            tally.count(crc32fast::hash(Parts::of(url).host.as_bytes()), if *was_idle { (1, 0) } else { (0, 1) });
             if *was_idle {
                 tally.same += 1;
                 self.note_path(parameter, path_hash(Parts::of(url)), true);
@@ -118,6 +139,7 @@ impl Trials {
             let Some(tally) = sum.tally_mut(name) else { continue };
             tally.same += more.same;
             tally.different += more.different;
+            more.hosts.iter().for_each(|(&host, &pairs)| tally.count(host, pairs));
             match &more.paths {
                 Some(paths) => paths.iter().for_each(|(&path, &was_idle)| tally.note_path(path, was_idle)),
                 None => tally.paths = None,

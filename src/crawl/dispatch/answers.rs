@@ -13,7 +13,7 @@ use crate::frontier::schedule::{FlightId, MAX_PAUSE};
 use crate::frontier::{Batch, Entry, QueueId, Time};
 use crate::learn::Rule;
 use crate::normalize::Parts;
-use crate::policy::{GUESSED_SITEMAP, Robots, Role, Skip};
+use crate::policy::{GUESSED_SITEMAP, Robots, Role, Skip, is_loopback_host};
 use crate::stats::{Counts, Finding, Via};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -55,7 +55,8 @@ impl Dispatcher {
     /// Ends the assignment of a page.
     pub fn complete(&mut self, lease: FlightId, entry: Entry, outcome: Box<Outcome>, now: Time) -> Result<()> {
         let (host, answer) = self.end_request(lease, entry, outcome, now)?;
-        if answer.outcome.page.error_kind == Some(ErrorKind::PrivateAddress) {
+        // Looking for a wall would take further requests, which another site is not to get for a check.
+        if answer.outcome.page.error_kind == Some(ErrorKind::PrivateAddress) || self.policy.is_stranger(answer.url()) {
             self.record_or_retry(host, answer.entry, answer.outcome, now)?;
         } else {
             if let Some(root) = &answer.outcome.suspected_trap {
@@ -152,6 +153,7 @@ impl Dispatcher {
         // After a redirect, the host that was asked is not the one whose robots.txt it is.
         let host = self.core.end_flight(lease, now);
         let owner = self.core.queue_id(Parts::of(&request.asked).host);
+        let is_ignored = self.ignores_robots(Parts::of(&request.asked));
         match answer {
             _ if request.purpose == Purpose::ProbeNetwork => {
                 let is_up = match answer {
@@ -160,7 +162,7 @@ impl Dispatcher {
                 };
                 self.network_probed(is_up, now);
             }
-            RobotsAnswer::Redirect(url) if request.hops < MAX_HOPS => {
+            RobotsAnswer::Redirect(url) if request.hops < MAX_HOPS && !self.policy.is_offline_for(Parts::of(&url)) => {
                 let target = self.core.queue_id(Parts::of(&url).host);
                 let request = RobotsRequest { url, hops: request.hops + 1, ..request };
                 self.own_requests.add(target, TaskKind::Robots(request));
@@ -171,11 +173,11 @@ impl Dispatcher {
                 self.origins.learn(owner, Parts::of(&request.asked).secure, None, until);
                 self.unpark(owner, now)?;
             }
-            RobotsAnswer::Unavailable { .. } if request.purpose == Purpose::Rules && self.settings.ignore_robots => {
+            RobotsAnswer::Unavailable { .. } if request.purpose == Purpose::Rules && is_ignored => {
                 self.learn(&request, Robots::default(), &[], now)?;
             }
             // Where robots.txt is not obeyed, it may be broken for good.
-            RobotsAnswer::Unavailable { has_status: true, .. } if self.settings.ignore_robots => {
+            RobotsAnswer::Unavailable { has_status: true, .. } if is_ignored => {
                 self.robots_probed(owner, &request, None, now)?;
             }
             RobotsAnswer::Unavailable { problem, is_transient, retry_after, .. } => {
@@ -246,11 +248,14 @@ impl Dispatcher {
         for rule in std::mem::take(&mut robots.clean_params).iter().filter_map(|line| Rule::from_clean_param(line)) {
             self.learning.learner.declare(&request.asked, rule);
         }
-        let obeys = !self.settings.ignore_robots && !robots.is_empty();
-        let crawl_delay = robots.crawl_delay.filter(|_| obeys);
+        let first = Parts::of(&request.asked);
+        let obeys = !self.ignores_robots(first) && !robots.is_empty();
+        // The delay in a built site's robots.txt is meant for its public server.
+        let is_local_check =
+            self.settings.check.is_some() && self.policy.seeds.has_host(first) && is_loopback_host(first);
+        let crawl_delay = robots.crawl_delay.filter(|_| obeys && !is_local_check);
         let rules = if obeys { Some(self.origins.keep(robots)?) } else { None };
         // A redirect to another origin's robots.txt has fetched that origin's rules too.
-        let first = Parts::of(&request.asked);
         let last = Parts::of(&request.url);
         let other = Some(last).filter(|last| request.hops > 0 && last.target == first.target);
         for origin in other.into_iter().chain([first]) {
@@ -263,7 +268,7 @@ impl Dispatcher {
             }
             self.origins.learn(host, origin.secure, rules.clone(), now + self.core.schedule().delay(host) + LIFETIME);
             // A host that is asked only for assets or a sitemap is not part of the site.
-            if self.settings.sitemaps && self.policy.seeds.in_scope(origin, Role::Sitemap) {
+            if self.settings.sitemaps && self.policy.seeds.has_site_of(origin) {
                 self.admit_sitemaps(origin, sitemaps, now)?;
             }
         }

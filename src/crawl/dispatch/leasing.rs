@@ -205,13 +205,18 @@ impl Dispatcher {
         if is_guarded { Action::of(url, metadata) } else { None }
     }
 
+    /// `--ignore-robots` is for a site of one's own, and not for those that a check finds links to.
+    pub(super) fn ignores_robots(&self, url: Parts) -> bool {
+        self.settings.ignore_robots && !self.policy.is_stranger(url)
+    }
+
     fn verdict(&mut self, host: QueueId, entry: &Entry, now: Time) -> Verdict {
+        let url = Parts::of(&entry.url);
         // Sitemaps are named in robots.txt, so it is read for them even where its rules are not.
-        let reads_robots = !self.settings.ignore_robots || self.settings.sitemaps;
+        let reads_robots = !self.ignores_robots(url) || self.settings.sitemaps;
         if !reads_robots || self.allowed.remove(&(host, entry.ticket.id)) {
             return Verdict::Allowed;
         }
-        let url = Parts::of(&entry.url);
         // It counts from their first use, so that a host whose turns are far apart gets to its pages too.
         if let Some(life) = self.short_life_of_rules(host) {
             self.origins.expire_by(host, url.secure, now + life);

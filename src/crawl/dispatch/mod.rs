@@ -168,6 +168,7 @@ impl Dispatcher {
             own_seeds: core.own_seeds.clone(),
             selection,
             allow_private: settings.allow_private,
+            check: settings.check.clone(),
         };
         let has_only_dead_seeds = core.counters().get(Counter::SeedsReached) == 0 && core.counters().admitted() > 0;
         let began = if settings.intervals().is_some() { core.began(settings.continuous)? } else { Time::now() };

@@ -54,7 +54,7 @@ impl Dispatcher {
     fn may_probe(&self, host: QueueId, url: &str, now: Time) -> bool {
         let mut allowance = MAX_MATCHING;
         let verdict = self.origins.verdict(host, Parts::of(url), &mut allowance, now);
-        let is_allowed = self.settings.ignore_robots || matches!(verdict, Verdict::Allowed);
+        let is_allowed = self.ignores_robots(Parts::of(url)) || matches!(verdict, Verdict::Allowed);
         let is_wanted = self.policy.check(url, 0, Role::Seed).is_ok() && self.action_of(url, &[]).is_none();
         Parts::of(url).host == self.core.queue_name(host) && is_allowed && is_wanted
     }

@@ -11,7 +11,8 @@ use crate::error::Result;
 use crate::frontier::sink::Record;
 use crate::frontier::{Batch, Core, Entry, Finished, QueueId, Time};
 use crate::learn::{Findings, Learner, Memory, Verdict};
-use crate::output::{Attachments, Outputs, Series};
+use crate::output::{Attachments, Outputs, REDIRECTS_TO, Series};
+use crate::policy::Role;
 use crate::stats::{Counter, Counters, Counts, Finding, Via};
 
 /// A pending URL, by its host and its ticket's id.
@@ -52,7 +53,7 @@ impl Recorder {
             outputs,
             receiver,
             is_refresh: settings.intervals().is_some(),
-            keeps_links: settings.links,
+            keeps_links: settings.links || settings.check.is_some(),
             portions: HashMap::default(),
             waiting: Vec::new(),
             outcomes: Vec::new(),
@@ -109,7 +110,11 @@ impl Recorder {
         }
         outcome.page.change = finding.and_then(Finding::change).map(String::from);
         let is_unchanged = finding.is_some_and(|finding| finding.change().is_none());
-        let problem = if outcome.page.is_dead() { outcome.page.problem() } else { String::new() };
+        let problem = match &outcome.page.redirect_to {
+            _ if outcome.page.is_dead() => outcome.page.problem(),
+            Some(target) if entry.ticket.class.role == Role::Seed => format!("{REDIRECTS_TO}{target}"),
+            _ => String::new(),
+        };
         let digest = outcome.content.filter(|_| !is_unchanged).map(|hash| hash.bits() as u64);
         let no_links = Batch::new(outcome.links.via);
         let links = std::mem::replace(&mut outcome.links, no_links);

@@ -70,6 +70,8 @@ impl Dispatcher {
             Some(Skip::Blocklist.rule().into())
         } else if self.policy.forbids_host(Parts::of(url)) {
             Some(Skip::PrivateAddress.rule().into())
+        } else if self.policy.is_offline_for(Parts::of(url)) {
+            Some("it is on another host, and there was --offline".into())
         } else if self.policy.selection.excluded_by(url).is_some() {
             Some(Skip::Excluded.rule().into())
         } else if !wanted.is_of_own_site && !wanted.request.is_code && may_use_login() {
@@ -90,7 +92,7 @@ impl Dispatcher {
         while let Some(wanted) = self.resources.first(host).cloned() {
             let url = Parts::of(&wanted.request.url);
             let mut time_left = MAX_MATCHING;
-            let verdict = match self.settings.ignore_robots {
+            let verdict = match self.ignores_robots(url) {
                 true => Verdict::Allowed,
                 false => self.origins.verdict(host, url, &mut time_left, now),
             };

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::catalog::CatalogRows;
 use super::index;
@@ -21,11 +21,11 @@ use crate::frontier::journal::frame::{Event, Frame, Head};
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::time::Time;
 use crate::frontier::view::{
-    Admission, DeadUrl, Evidence, FilterRate, Highlights, JournalView, ListedUrl, Outage, UrlState, Urls, View,
+    Admission, DeadUrl, Evidence, FilterRate, Highlights, JournalView, ListedUrl, Outage, Turn, UrlState, Urls, View,
     VisitResult,
 };
 use crate::normalize::{Fingerprint, KeyRules};
-use crate::policy::{Band, Order, SeedHosts};
+use crate::policy::{Band, Order, Role, SeedHosts};
 use crate::stats::{Counter, Counters, Stats, Timeline};
 
 /// A longer chain of referrers is cut.
@@ -319,6 +319,30 @@ impl View for FolderView {
                     list(new.url, &new.ticket)?;
                 }
             }
+            Ok(())
+        })
+    }
+
+    fn visit_seeds(&mut self, visit: &mut dyn FnMut(&str) -> VisitResult) -> VisitResult {
+        let mut reader = self.journal.reader()?;
+        let mut visited = HashSet::default();
+        for &position in &self.journal.totals.seed_frames {
+            let frame = reader.frame_at(position)?.frame()?;
+            frame.seeds().filter(|url| visited.insert(Fingerprint::of(url.as_bytes()))).try_for_each(&mut *visit)?;
+        }
+        Ok(())
+    }
+
+    fn visit_turns(&mut self, visit: &mut dyn FnMut(&str, Role, Turn)) -> Result<()> {
+        self.journal.scan(|raw| {
+            let head = raw.head()?;
+            let (ticket, turn) = match &head.event {
+                Event::Completed { ticket, record, .. } if !record.is_empty() => (ticket, Turn::Recorded(record)),
+                Event::Refused { ticket, why, rule } if *why != Refusal::Superseded => (ticket, Turn::Refused { rule }),
+                Event::Requeued { ticket, .. } => (ticket, Turn::Pending),
+                _ => return Ok(()),
+            };
+            visit(head.url, ticket.class.role, turn);
             Ok(())
         })
     }

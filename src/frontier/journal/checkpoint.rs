@@ -13,7 +13,7 @@ use super::totals::Totals;
 use crate::error::Result;
 use crate::storage::block_file::{Blocks, Draft, damaged};
 
-const TAG: &[u8] = b"crawler hosts 6\n";
+const TAG: &[u8] = b"crawler hosts 7\n";
 /// How the tags of all releases begin.
 const ANY_TAG: &[u8] = b"crawler hosts ";
 

@@ -319,11 +319,17 @@ impl<'a> Frame<'a> {
         }
     }
 
+    pub fn seeds(&self) -> impl Iterator<Item = &'a str> {
+        let (admitted, known) = match &self.head.event {
+            Event::Seeds { known } => (&self.admitted[..], &known[..]),
+            _ => Default::default(),
+        };
+        admitted.iter().map(|seed| seed.url).chain(known.iter().copied())
+    }
+
     pub fn add_seeds(&self, hosts: &SeedHosts) {
-        if let Event::Seeds { known } = &self.head.event {
-            for seed in self.admitted.iter().map(|seed| &seed.url).chain(known) {
-                hosts.add(seed);
-            }
+        for seed in self.seeds() {
+            hosts.add(seed);
         }
     }
 

@@ -130,7 +130,6 @@ impl JournalView {
     }
 
     /// It gives the record at a position.
-    #[cfg(feature = "cli")]
     pub fn record_reader(&self) -> Result<impl FnMut(u64) -> Result<Vec<u8>> + use<>> {
         let mut reader = self.reader()?;
         Ok(move |position| reader.record_at(position))
@@ -169,6 +168,16 @@ impl JournalView {
 }
 
 impl Records<'_> {
+    /// What the last run has added to the counters.
+    pub fn counters_of_last_run(&self) -> Result<Counters> {
+        let mut counters = Counters::default();
+        self.journal.scan_within(self.last_run_start..self.journal.end, |raw| {
+            counters.apply(&raw.head()?.counts);
+            Ok::<_, Error>(())
+        })?;
+        Ok(counters)
+    }
+
     /// Visits each page's latest record.
     pub fn visit<E: From<Error>>(&self, mut visit: impl FnMut(StoredRecord) -> Result<(), E>) -> Result<(), E> {
         self.visit_all_from(0, |record| {

@@ -61,7 +61,7 @@ pub(crate) struct Totals {
     /// The positions of their frames.
     pub highlights: Highlights<u64>,
     pub troubles: Troubles,
-    seed_frames: Vec<u64>,
+    pub seed_frames: Vec<u64>,
     pub(super) attachment_ends: AttachmentEnds,
     /// The position of the last frame that took a record back.
     pub(super) last_undoing: Option<u64>,

@@ -219,8 +219,8 @@ impl Job {
         self.connection.ask(cmd("SET").arg(self.key(ending)).arg(json(value)))
     }
 
-    /// The seeds that make the job's scope, and how many they are. That number only grows.
-    pub fn seeds(&mut self) -> Result<(SeedHosts, usize)> {
+    /// The seeds that make the job's scope.
+    pub fn seed_urls(&mut self) -> Result<HashSet<String>> {
         let key = self.key("seeds");
         let mut seeds = HashSet::<String>::default();
         while self.connection.ask::<usize>(cmd("SCARD").arg(&key))? > seeds.len() {
@@ -229,6 +229,12 @@ impl Job {
                 seeds.extend(page);
             }
         }
+        Ok(seeds)
+    }
+
+    /// The scope of those, and how many they are. That number only grows.
+    pub fn seeds(&mut self) -> Result<(SeedHosts, usize)> {
+        let seeds = self.seed_urls()?;
         let hosts = SeedHosts::new(self.about.rules.scope);
         for seed in &seeds {
             hosts.add(seed);

@@ -1,5 +1,7 @@
 //! A job's waiting lists, of which each partition has its part. `partition.lua` has their keys.
 
+use std::ops::Range;
+
 use redis::cmd;
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +13,9 @@ use crate::frontier::entry::{Entry, Group, Ticket, queue_name};
 use crate::frontier::facts::FactsChange;
 use crate::frontier::time::Time;
 use crate::frontier::waiting::{Ending, List, Stretch, Waiting};
+use crate::policy::Role;
 use crate::remote::json;
-use crate::stats::Counts;
+use crate::stats::{Counter, Counts};
 
 /// What a list has of an ended URL, as JSON.
 #[derive(Serialize, Deserialize)]
@@ -95,12 +98,18 @@ pub(super) fn list_ended_lease(change: &mut HostChange, entry: &Entry, counts: &
         // A known page is woken from its group, so this list only tells that it is dead.
         Some(_) => Some(Ending::Missing).filter(|_| counts.is_of_dead_page()),
     };
-    if let Some(ending) = ending {
+    let is_seed_with = |statuses: Range<u16>| {
+        let is_added =
+            |(counter, change)| change > 0 && matches!(counter, Counter::Status(it) if statuses.contains(&it));
+        entry.ticket.class.role == Role::Seed && counts.iter().any(is_added)
+    };
+    // Only a list can tell `export seeds` where a seed has led.
+    if let Some(ending) = ending.or(is_seed_with(300..400).then_some(Ending::Missing)) {
         let Waiting { entry: Entry { url, ticket }, outcome, .. } = Waiting::ended(ending, 0, entry.clone(), counts);
         let text = entry::encode_pending(&url, &Ticket { known: None, ..ticket });
         let item = EndedItem { entry: text, counts: outcome, problem: problem.to_owned() };
         change.listed.push(ended_row(ending, entry, json(&item)));
-    } else if counts.takes_back_dead_page() {
+    } else if counts.takes_back_dead_page() || is_seed_with(200..300) {
         change.unlisted.push(ended_row(Ending::Missing, entry, String::new()));
     }
     change.listed.extend(known_row(entry));

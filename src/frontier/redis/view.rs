@@ -3,6 +3,7 @@
 //! Redis has the pending URLs, and those that have ended without a good page. The other pages are in the workers'
 //! folders, of which a view can have one.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -25,12 +26,12 @@ use crate::frontier::journal::frame::Event;
 use crate::frontier::run_rules::RunRules;
 use crate::frontier::time::Time;
 use crate::frontier::view::{
-    Admission, DeadUrl, Evidence, FilterRate, Highlights, JournalView, ListedUrl, Outage, UrlState, Urls, View,
+    Admission, DeadUrl, Evidence, FilterRate, Highlights, JournalView, ListedUrl, Outage, Turn, UrlState, Urls, View,
     VisitResult,
 };
 use crate::frontier::waiting::{Ending, List};
 use crate::normalize::{Fingerprint, KeyRules};
-use crate::policy::SeedHosts;
+use crate::policy::{Role, SeedHosts};
 use crate::stats::{Counter, Counters, Stats, Timeline, ratio};
 
 /// How many URLs of each list are read for some dead ones.
@@ -293,6 +294,45 @@ impl View for JobView {
             self.visit_pending(partition, |_| true, |entry| list_once(&entry))?;
         }
         if urls == Urls::Seen { self.visit_own_pages(|entry, _| list_once(&entry)) } else { Ok(()) }
+    }
+
+    fn visit_seeds(&mut self, visit: &mut dyn FnMut(&str) -> VisitResult) -> VisitResult {
+        let mut seeds = BTreeSet::from_iter(self.job.seed_urls()?);
+        let mut add = |entry: Entry| {
+            if entry.ticket.class.role == Role::Seed && entry.ticket.chain.is_empty() {
+                seeds.insert(entry.url);
+            }
+            Ok::<_, Error>(())
+        };
+        for partition in 0..self.job.about.shards {
+            self.visit_ended(partition, |listed| add(listed.url.entry))?;
+            self.visit_pending(partition, |_| true, &mut add)?;
+        }
+        self.visit_own_pages(|entry, _| add(entry))?;
+        seeds.iter().try_for_each(|seed| visit(seed))
+    }
+
+    fn visit_turns(&mut self, visit: &mut dyn FnMut(&str, Role, Turn)) -> Result<()> {
+        let mut tell = |entry: &Entry, turn: Turn| {
+            visit(&entry.url, entry.ticket.class.role, turn);
+            Ok::<_, Error>(())
+        };
+        self.visit_own_pages(
+            |entry, record| if record.is_empty() { Ok(()) } else { tell(&entry, Turn::Recorded(record)) },
+        )?;
+        for partition in 0..self.job.about.shards {
+            self.visit_ended(partition, |Listed { url: ended, problem, .. }| {
+                let is_refused = ended.outcome.get(Counter::Blocked) + ended.outcome.get(Counter::SetAside) > 0;
+                let listed = Turn::Listed { counts: &ended.outcome, problem: &problem };
+                tell(&ended.entry, if is_refused { Turn::Refused { rule: &problem } } else { listed })
+            })?;
+            self.visit_pending(
+                partition,
+                |_| true,
+                |entry| if entry.ticket.known.is_some() { Ok(()) } else { tell(&entry, Turn::Pending) },
+            )?;
+        }
+        Ok(())
     }
 
     fn visit_dead(&mut self, visit: &mut dyn FnMut(DeadUrl) -> VisitResult) -> VisitResult {

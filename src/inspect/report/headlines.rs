@@ -9,9 +9,9 @@ use super::cards::{command, ranked, table_card};
 use crate::inspect::Overview;
 use crate::inspect::figures::{counted, loss_in_words, percent};
 use crate::stats::RenderReason;
-use crate::{RefreshStats, RenderStats, Stats};
+use crate::{RenderStats, Stats};
 
-fn tile(name: &str, figure: impl Display, note: &str) -> Markup {
+pub(super) fn tile(name: &str, figure: impl Display, note: &str) -> Markup {
     html! { .card { dt { (name) } dd.figure { (figure.to_string()) } dd { (note) } } }
 }
 
@@ -41,26 +41,6 @@ pub(super) fn headlines(overview: &Overview) -> Markup {
                     (tile("Hit rate", percent(links.hit_rate), &checked))
                     (tile("Seen filter", HumanBytes(filter.bytes), &seen))
                 }
-            }
-        }
-    }
-}
-
-/// Nothing for a crawl that has never refreshed.
-pub(super) fn freshness(refresh: &RefreshStats) -> Markup {
-    let not_modified = format!("by {} with 304", counted(refresh.not_modified, "answer"));
-    let [not_compared, failed, blocked] = [refresh.not_compared, refresh.failed, refresh.blocked].map(HumanCount);
-    let unchanged = format!("besides {not_compared} not compared, {failed} failed, {blocked} blocked");
-    html! {
-        @if *refresh != RefreshStats::default() {
-            h2 { "What refreshing has found" }
-            dl.tiles {
-                (tile("Due", HumanCount(refresh.due), "pages wait to be fetched again"))
-                (tile("New", HumanCount(refresh.new), "or back again"))
-                (tile("Changed", HumanCount(refresh.changed), "in text, status or redirect"))
-                (tile("Gone", HumanCount(refresh.gone), "with 404 or 410"))
-                (tile("Unchanged", HumanCount(refresh.unchanged), &unchanged))
-                (tile("Saved", HumanBytes(refresh.bytes_saved), &not_modified))
             }
         }
     }

@@ -2,11 +2,14 @@
 "use strict";
 
 const RECONNECT_MS = 1000;
+// The server sends something every two seconds.
+const SILENCE_MS = 6000;
 
 // The page as the server last sent it, when that was, and whether it was the run's last.
 let latest = document.cloneNode(true);
 let receivedAt = new Date();
 let hasEnded = false;
+let silence;
 
 // A list's rows move on, so one that the reader is selecting in waits until they are done.
 function isHeld(node) {
@@ -16,7 +19,8 @@ function isHeld(node) {
 
 function copyAttributes(node, wanted) {
   for (const name of node.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+    // The reader opens and closes the `details`.
+    if (!wanted.hasAttribute(name) && name !== "open") node.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
@@ -40,7 +44,7 @@ function update(node, wanted) {
 }
 
 function show() {
-  document.title = latest.title;
+  document.title = latest.title.replace(/^[^:]*/, latest.getElementById("state").textContent);
   update(document.body, latest.body);
 }
 
@@ -57,14 +61,19 @@ function receive(event) {
   show();
 }
 
-function showDisconnected() {
+function showLost(name, cause) {
   const state = latest.getElementById("state");
-  state.textContent = "Disconnected";
-  state.className = "badge disconnected";
+  state.textContent = name;
+  state.className = `badge ${name.toLowerCase()}`;
   latest.getElementById("words").textContent =
-    `The run was killed, or cannot be reached. These figures are from ${receivedAt.toLocaleTimeString()}, ` +
-    "and go on when it is resumed.";
+    `${cause} These figures are from ${receivedAt.toLocaleTimeString()}, and go on when it does.`;
   show();
+}
+
+// A process that is frozen keeps its connections open.
+function awaitNextEvent() {
+  clearTimeout(silence);
+  if (!hasEnded) silence = setTimeout(() => showLost("Frozen", "The run has stopped answering."), SILENCE_MS);
 }
 
 // Not every browser connects again by itself once a server has refused it.
@@ -72,9 +81,11 @@ function connect() {
   const events = new EventSource("events");
   events.addEventListener("page", receive);
   events.addEventListener("end", receive);
+  for (const name of ["page", "end", "alive"]) events.addEventListener(name, awaitNextEvent);
   events.addEventListener("error", () => {
     events.close();
-    if (!hasEnded) showDisconnected();
+    clearTimeout(silence);
+    if (!hasEnded) showLost("Disconnected", "The run was killed, or cannot be reached.");
     setTimeout(connect, RECONNECT_MS);
   });
 }
@@ -82,4 +93,5 @@ function connect() {
 document.addEventListener("selectionchange", () => {
   if (getSelection().isCollapsed) show();
 });
+awaitNextEvent();
 connect();

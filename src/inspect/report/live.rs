@@ -1,8 +1,9 @@
 //! The report as a page that keeps itself up to date.
 
-use maud::{Markup, html};
+use maud::html;
 
-use super::{body, document, status_line, title};
+use super::document;
+use super::status::{State, Status};
 use crate::inspect::Overview;
 use crate::inspect::figures::inert;
 
@@ -14,6 +15,8 @@ pub(crate) enum RunState {
     Starting,
     /// The present rate and what holds it back, as a sentence.
     Running(String),
+    /// It should have told of itself by now.
+    Frozen,
     /// How it has ended, as a sentence.
     Ended(String),
 }
@@ -28,18 +31,25 @@ pub(crate) fn page(overview: Result<&Overview, &str>, run: &RunState) -> String 
     };
     let activity = match run {
         RunState::Starting => "The run is starting.".into(),
+        RunState::Frozen => {
+            "The crawl has stopped telling of itself: its disk, or the reader of its output, may be stuck.".into()
+        }
         RunState::Running(words) | RunState::Ended(words) => inert(words),
     };
+    let without_figures =
+        |state, words| document("Crawl", &Status { state, words }, head.clone(), html! { header { h1 { "Crawl" } } });
     match (overview, run) {
-        (Ok(overview), _) => document(&title(overview), head, body(overview, Some(&activity))),
-        (Err(_), RunState::Starting) => document("Crawl", head, without_figures("Starting", &activity)),
+        (Ok(overview), _) => {
+            let mut status = Status::of(overview);
+            status.words = format!("{activity} {}", status.words);
+            if matches!(run, RunState::Frozen) {
+                status.state = State::Frozen;
+            }
+            super::page(overview, &status, head)
+        }
+        (Err(_), RunState::Starting) => without_figures(State::Starting, activity),
         (Err(problem), _) => {
-            let words = format!("{activity} The figures cannot be read: {}", inert(problem));
-            document("Crawl", head, without_figures("Unknown", &words))
+            without_figures(State::Unknown, format!("{activity} The figures cannot be read: {}", inert(problem)))
         }
     }
-}
-
-fn without_figures(state: &str, words: &str) -> Markup {
-    html! { header { h1 { "Crawl" } (status_line(state, words)) } }
 }

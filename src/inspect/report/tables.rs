@@ -154,8 +154,14 @@ pub(super) fn hosts_and_pages(Overview { stats, busiest_hosts, latest_pages, fla
             td { @if host.checked_links == 0 { "–" } @else { (percent(host.hit_rate)) } }
         }
     };
+    // A catalog's queues stand in for hosts, and its clients keep the pages.
+    let is_served = stats.catalog.is_some();
+    let [heading, busiest, all, one, finished] = match is_served {
+        true => ["Queues", "Busiest queues", "Queues", "Queue", "Completed"],
+        false => ["Hosts and pages", "Busiest hosts", "Hosts", "Host", "Pages"],
+    };
     let hosts = html! {
-        (table(&["Host", "Pages", "Pending", "Hit rate"], busiest_hosts.rows.iter().map(host_row).collect()))
+        (table(&[one, finished, "Pending", "Hit rate"], busiest_hosts.rows.iter().map(host_row).collect()))
         (more(busiest_hosts.rows.len(), busiest_hosts.all as u64, &format!("crawler stats --by-host --limit 0{flags}")))
     };
     let statuses = ranked(stats.statuses.iter().map(|(&status, &count)| (html! { (status_in_words(status)) }, count)));
@@ -166,10 +172,10 @@ pub(super) fn hosts_and_pages(Overview { stats, busiest_hosts, latest_pages, fla
     };
     html! {
         @if all_pages > 0 || stats.pages.pending > 1 {
-            h2 { "Hosts and pages" }
+            h2 { (heading) }
             section.grid.two {
                 .stack {
-                    (card(if busiest_hosts.all > busiest_hosts.rows.len() { "Busiest hosts" } else { "Hosts" }, hosts))
+                    (card(if busiest_hosts.all > busiest_hosts.rows.len() { busiest } else { all }, hosts))
                     (table_card("Statuses", &["Status", "Pages"], statuses))
                 }
                 @if !latest_pages.is_empty() { (card("Latest pages", latest)) }

@@ -7,6 +7,7 @@ use crate::inspect::figures::inert;
 
 const MAX_URL_LETTERS: usize = 140;
 const MAX_TEXT_LETTERS: usize = 120;
+const MAX_LONG_LETTERS: usize = 400;
 
 /// `text` with its middle left out if it is longer than `most`.
 fn shortened(text: &str, most: usize) -> String {
@@ -54,6 +55,11 @@ pub(super) fn url(url: &str) -> Markup {
 
 pub(super) fn short(text: &str) -> Markup {
     html! { bdi { (shortened(&inert(text), MAX_TEXT_LETTERS)) } }
+}
+
+/// For a paragraph, or a cause with its fix.
+pub(super) fn long(text: &str) -> Markup {
+    html! { bdi { (shortened(&inert(text), MAX_LONG_LETTERS)) } }
 }
 
 /// The text in a field of a page's record, unless it is missing or empty.
