@@ -3,6 +3,7 @@
 
 Usage:
   peers.py BINARY site [FOLDER]   crawl a folder of HTML behind nginx, beside wget2 (default: the Rust documentation)
+  peers.py BINARY check [FOLDER]  check its links, beside a plain crawl, and beside lychee on the files that it reaches
   peers.py BINARY list FILE       deduplicate a list of URLs, beside sort -u
   peers.py BINARY learn URL       crawl a site that you run, with and without --learn skip
 """
@@ -15,10 +16,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 ROUNDS = 5
+ON_ONE_CORE = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
 NGINX_CONFIG = """
 daemon off;
 master_process off;
@@ -53,14 +57,14 @@ class Cost:
     mebibytes: float
 
 
-def measure(command, inside=None):
+def measure(command, inside=None, exit_codes=(0,)):
     """Runs `command` in an empty folder."""
     with tempfile.TemporaryDirectory(dir=inside) as folder:
         started = time.monotonic()
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         process = subprocess.Popen(command, cwd=folder, env={**os.environ, "LC_ALL": "C"}, **quiet)
         _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
+        if os.waitstatus_to_exitcode(status) not in exit_codes:
             sys.exit(f"`{' '.join(command)}` has failed")
         return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
@@ -76,28 +80,60 @@ def compare(label, pairs, figure):
     )
 
 
-def site(binary, folder=None):
-    if folder is None:
-        sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
-        folder = f"{sysroot}/share/doc/rust/html"
+def rust_docs():
+    sysroot = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
+    return f"{sysroot}/share/doc/rust/html"
+
+
+@contextmanager
+def served(folder):
+    """Gives the URL of the folder's first page behind nginx."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    url = f"http://127.0.0.1:{port}/index.html"
-    on_one_core = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
-    ours = [*on_one_core, binary, "run", url, "--delay", "0s", "--per-host", "32"]
-    theirs = [*on_one_core, *WGET2, url]
     with tempfile.TemporaryDirectory() as scratch:
         config = Path(scratch, "nginx.conf")
         config.write_text(NGINX_CONFIG.format(scratch=scratch, port=port, site=Path(folder).resolve()))
         nginx = subprocess.Popen(["/usr/sbin/nginx", "-e", "/dev/null", "-c", config])
         try:
             time.sleep(1)
-            pairs = [(measure(ours), measure(theirs, inside="/dev/shm")) for _ in range(ROUNDS)]
+            yield f"http://127.0.0.1:{port}/index.html"
         finally:
             nginx.terminate()
             nginx.wait()
+
+
+def plain_crawl(binary, url):
+    return [*ON_ONE_CORE, binary, "run", url, "--delay", "0s", "--per-host", "32"]
+
+
+def site(binary, folder=None):
+    with served(folder or rust_docs()) as url:
+        theirs = [*ON_ONE_CORE, *WGET2, url]
+        pairs = [(measure(plain_crawl(binary, url)), measure(theirs, inside="/dev/shm")) for _ in range(ROUNDS)]
     compare("crawler beside wget2", pairs, "cpu_seconds")
     compare("crawler beside wget2", pairs, "mebibytes")
+
+
+def files_of_pages(binary, url, folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run(plain_crawl(binary, url), cwd=scratch, check=True, capture_output=True)
+        records = [json.loads(line) for line in Path(scratch, "crawl/pages.jsonl").read_text().splitlines()]
+    paths = {unquote(urlsplit(record["url"]).path) for record in records if record["status"] == 200}
+    return sorted(folder + path for path in paths if path.endswith(".html"))
+
+
+def check(binary, folder=None):
+    folder = os.path.abspath(folder or rust_docs())
+    with served(folder) as url, tempfile.NamedTemporaryFile("w") as files:
+        ours = [*ON_ONE_CORE, binary, "check", url, "--offline"]
+        pairs = [(measure(ours, exit_codes=(0, 1)), measure(plain_crawl(binary, url))) for _ in range(ROUNDS)]
+        compare("check beside a plain crawl", pairs, "cpu_seconds")
+        compare("check beside a plain crawl", pairs, "mebibytes")
+        print(*files_of_pages(binary, url, folder), sep="\n", file=files, flush=True)
+        lychee = [*ON_ONE_CORE, "lychee", "--offline", "--include-fragments", "--no-progress", "--root-dir", folder]
+        pairs = [(measure(ours, exit_codes=(0, 1)), measure([*lychee, "--files-from", files.name], exit_codes=(0, 2)))]
+        compare("check beside lychee", pairs, "cpu_seconds")
+        compare("check beside lychee", pairs, "mebibytes")
 
 
 def url_list(binary, file):
@@ -131,6 +167,8 @@ def learn(binary, url):
 match sys.argv[1:]:
     case [binary, "site", *folder] if len(folder) <= 1:
         site(os.path.abspath(binary), *folder)
+    case [binary, "check", *folder] if len(folder) <= 1:
+        check(os.path.abspath(binary), *folder)
     case [binary, "list", file]:
         url_list(os.path.abspath(binary), file)
     case [binary, "learn", url]:

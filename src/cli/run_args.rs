@@ -18,7 +18,7 @@ Examples:
   crawler run https://books.toscrape.com/ --max-pages 50
   crawler run --seeds seeds.txt --state news --scope domain --warc
   crawler run localhost:8000 --delay 0s --per-host 16 --extract 'heading=h1'
-  crawler run --seeds seeds.txt --redis redis://db.internal --job news
+  crawler run --seeds seeds.txt --redis redis://db.internal --job news --state worker
 
 To go on with the same settings, use `crawler resume`, or run the same command again.";
 

@@ -28,7 +28,7 @@ const DEFAULT_API: &str = "127.0.0.1:7071";
 /// Offer the frontier to other crawlers, through the URL Frontier API
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  crawler serve\n  crawler serve --state news --delay 5s --listen 127.0.0.1:9090\n  crawler serve --redis redis://db.internal --job news"
+    after_help = "Examples:\n  crawler serve\n  crawler serve --state news --delay 5s --listen 127.0.0.1:9090\n  crawler serve --redis redis://db.internal --job news --state server"
 )]
 pub(super) struct ServeArgs {
     /// Where to take gRPC calls; beyond loopback, set a token for them in CRAWLER_API_TOKEN

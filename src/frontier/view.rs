@@ -17,7 +17,7 @@ use crate::Error;
 use crate::error::Result;
 use crate::normalize::{Fingerprint, KeyRules};
 use crate::policy::{Band, Role, SeedHosts};
-use crate::stats::{Counters, Counts, Stats, Timeline};
+use crate::stats::{Counters, Counts, RefreshStats, Stats, Timeline};
 
 /// Why a visit has ended early.
 #[derive(Debug, thiserror::Error)]
@@ -145,6 +145,8 @@ pub(crate) trait View {
     fn counters(&self) -> &Counters;
     fn stats(&mut self) -> Result<Stats>;
     fn last_run(&mut self) -> Result<RunRules>;
+    /// What the last run has found by refreshing. The workers that ran together count as one run.
+    fn found_by_last_run(&mut self) -> Result<RefreshStats>;
     fn seeds(&mut self) -> Result<SeedHosts>;
     /// Every queue that has had a URL.
     fn queues(&mut self) -> Result<Vec<(Box<str>, QueueFacts)>>;

@@ -14,7 +14,6 @@ use super::troubles::{DeadPage, unless_empty};
 use super::{Format, Table};
 use crate::frontier::view::{Records, Urls, View, VisitResult};
 use crate::normalize::{Fingerprint, KeyRules, Parts};
-use crate::stats::Counter;
 
 struct Broken {
     page: DeadPage,
@@ -56,9 +55,10 @@ fn hash(url: &str) -> Fingerprint {
 
 impl BrokenUrls {
     fn add_redirects(&mut self, records: &Records) -> VisitResult {
+        let no_redirect = memchr::memmem::Finder::new(r#""redirect_to":null"#);
         records.visit(|record| {
-            if record.counts.iter().any(|(counter, change)| change > 0 && matches!(counter, Counter::Status(300..400)))
-            {
+            // Most records are spared the parser.
+            if no_redirect.find(record.bytes).is_none() {
                 let page = parse_record(record.bytes);
                 if let Some(target) = page["redirect_to"].as_str() {
                     let referrer = page["referrer"].as_str().map(String::from);

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::frontier::view::{FilterRate, SHOWN, View, VisitError, VisitResult};
 use crate::frontier::{Location, Time};
 use crate::stats::{Counter, Sample};
-use crate::{RefreshStats, Settings, Stats};
+use crate::{Settings, Stats};
 
 const CHART_POINTS: u32 = 72;
 const HOSTS_SHOWN: usize = 10;
@@ -66,11 +66,7 @@ impl Names {
         if is_small && worst_hosts.iter().any(|host| host.dead_pages > 0) {
             self.dead_pages = dead_pages_of(view, &Vec::from_iter(worst_hosts.iter().map(|it| it.host.as_str())))?;
         }
-        if stats.refresh != RefreshStats::default()
-            && let Some(journal) = view.journal()?
-        {
-            self.refresh_run = RefreshRun::read(journal)?;
-        }
+        self.refresh_run = RefreshRun::read(view)?;
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::difference::{add_difference, earlier_records, parse_record, row_of, visit_changes};
 use crate::RefreshStats;
-use crate::frontier::view::{JournalView, VisitResult};
+use crate::frontier::view::{View, VisitResult};
 use crate::stats::Finding;
 
 /// Of each kind of change.
@@ -13,18 +13,22 @@ const PAGES_SHOWN: usize = 50;
 
 pub(crate) struct RefreshRun {
     pub figures: RefreshStats,
-    /// As rows of `export changes --diff`, each with what it is.
+    /// As rows of `export changes --diff`, each with what it is. Of a job, they are one worker's.
     pub pages: Vec<(Finding, Value)>,
     pub keeps_text: bool,
 }
 
 impl RefreshRun {
     /// `None` if the last run has not refreshed.
-    pub fn read(journal: &JournalView) -> VisitResult<Option<Self>> {
-        let records = journal.records()?;
-        if records.runs.last().is_none_or(|run| run.intervals.is_none()) {
+    pub fn read(view: &mut dyn View) -> VisitResult<Option<Self>> {
+        if view.last_run()?.intervals.is_none() {
             return Ok(None);
         }
+        let figures = view.found_by_last_run()?;
+        let Some(journal) = view.journal()? else {
+            return Ok(Some(Self { figures, pages: Vec::new(), keeps_text: false }));
+        };
+        let records = journal.records()?;
         let keeps_text = records.runs.iter().any(|run| run.intake.text);
         let fields: IndexSet<_> = records.runs.iter().flat_map(|run| run.intake.field_names()).collect();
         let earlier_records = earlier_records(&records, None)?;
@@ -41,6 +45,6 @@ impl RefreshRun {
             }
             Ok(())
         })?;
-        Ok(Some(Self { figures: RefreshStats::new(&records.counters_of_last_run()?), pages, keeps_text }))
+        Ok(Some(Self { figures, pages, keeps_text }))
     }
 }

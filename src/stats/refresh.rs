@@ -47,6 +47,24 @@ impl RefreshStats {
         }
     }
 
+    /// What has been found since the figures were `earlier`.
+    #[cfg(feature = "redis")]
+    pub(crate) fn since(&self, earlier: &Self) -> Self {
+        let gain = |figure: fn(&Self) -> u64| figure(self).saturating_sub(figure(earlier));
+        Self {
+            due: self.due,
+            new: gain(|it| it.new),
+            changed: gain(|it| it.changed),
+            gone: gain(|it| it.gone),
+            unchanged: gain(|it| it.unchanged),
+            not_modified: gain(|it| it.not_modified),
+            not_compared: gain(|it| it.not_compared),
+            failed: gain(|it| it.failed),
+            blocked: gain(|it| it.blocked),
+            bytes_saved: gain(|it| it.bytes_saved),
+        }
+    }
+
     /// Each outcome of a visit with its count, by its name in JSON.
     pub(crate) fn outcomes(&self) -> [(&'static str, u64); 7] {
         [

@@ -178,6 +178,43 @@ fn an_open_page_follows_a_crawl_through_a_kill_a_stop_and_its_end() {
 }
 
 #[test]
+#[ignore = "needs chromium"]
+fn the_title_and_a_bar_in_view_tell_of_a_frozen_process_and_an_unfolded_host_stays_so() {
+    let scratch = Scratch::new();
+    let site = Site::of([
+        ("/", page("/gone /1 /slow")),
+        ("/gone", status(404)),
+        ("/1", page("/")),
+        ("/slow", page("").after(600_000)),
+    ]);
+    let mut browser = Browser::new(&scratch);
+    let (running, address) = listening(&scratch, &site, "");
+    browser.open(&format!("http://{address}/"));
+    browser.wait_for("document.title.startsWith('Running: ') && !!document.querySelector('details')");
+    browser.value("document.querySelector('summary').click(); scrollTo(0, 600)");
+    running.signal(Signal::STOP);
+    browser.wait_for("document.title.startsWith('Frozen: ')");
+    assert_eq!(
+        browser.value("[scrollY > 0, document.getElementById('status').getBoundingClientRect().top]"),
+        json!([true, 0])
+    );
+    running.signal(Signal::CONT);
+    browser.wait_for("document.title.startsWith('Running: ')");
+    assert!(browser.text("details").contains("404 Not Found"));
+}
+
+#[test]
+fn the_page_tells_of_a_wall() {
+    let scratch = Scratch::new();
+    let site = Site::new(|request| match (&*request.path, request.earlier) {
+        ("/" | "/robots.txt", 0) => page("/slow /1 /2 /3 /4 /5 /6"),
+        _ => status(403),
+    });
+    let (_running, address) = listening(&scratch, &site, "");
+    wait_until(|| ask(&address, "GET /").1.contains("<title>Walled: "));
+}
+
+#[test]
 fn the_page_tells_of_a_retry_after() {
     let scratch = Scratch::new();
     let site = Site::of([("/", page("/slow")), ("/slow", status(429).with("Retry-After", "300"))]);

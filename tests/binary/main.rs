@@ -2,11 +2,13 @@
 
 mod bounds;
 mod browser_rules;
+mod check;
 mod crawl;
 mod exports;
 mod faults;
 mod filter;
 mod fresh;
+mod help;
 mod inspect;
 mod keeping;
 mod last_run;

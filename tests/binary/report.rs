@@ -36,10 +36,59 @@ fn expect_words(report: &str, present: &[&str], absent: &[&str]) {
 }
 
 on_both_stores! {
+    a_refresh_shows_its_own_figures_and_names_its_pages
+    a_seed_that_redirects_out_of_scope_is_explained
+    a_parameter_has_the_trials_of_its_own_host
     the_worst_host_and_each_cause_are_shown
     seeds_that_gave_nothing_are_named_with_the_cause
     pages_that_stay_dead_after_a_retry_are_still_shown
     a_small_crawl_gets_sentences_and_says_whether_it_is_done
+}
+
+fn a_refresh_shows_its_own_figures_and_names_its_pages(scratch: &Scratch) {
+    let site = Site::new(|request| {
+        let article = |words: &str| text("text/html", format!("<title>{}</title><p>{words}</p>", request.path));
+        match (&*request.path, request.earlier) {
+            ("/robots.txt", _) => status(404),
+            ("/", 0 | 1) => page("/early /late /gone /flaky /1 /2 /3"),
+            ("/", _) => page("/early /late /gone /flaky /1 /2 /3 /new"),
+            ("/early", 1..) | ("/late", 2..) => article("It costs <b>12</b> euros"),
+            ("/gone", 2..) => status(404),
+            ("/flaky", 2..) => status(500),
+            _ => article("It costs ten euros"),
+        }
+    });
+    for flags in ["", "--refresh 0s", "--refresh 0s"] {
+        scratch.crawl(&site, &format!("--text --retries 0 {flags}"));
+    }
+    let late = format!("{} -It costs ten euros +It costs **12** euros", site.url("/late"));
+    let [gone, new] = [("Gone", "/gone"), ("New", "/new")]
+        .map(|(kind, path)| format!("{kind} pages {}{}", if kind == "New" { "/new " } else { "" }, site.url(path)));
+    let present = ["Partial 1 known page could not be had", "Changed 2 in text", "Failed 1 keep", &late, &gone, &new];
+    expect_words(&report(scratch), &present, &["Done", &format!("{} -It", site.url("/early"))]);
+}
+
+fn a_seed_that_redirects_out_of_scope_is_explained(scratch: &Scratch) {
+    scratch.crawl(&Site::of([("/", redirect("http://elsewhere.test/"))]), "");
+    let present =
+        ["Failed No seed", "it redirects to http://elsewhere.test/, which is outside --scope", "give that as a seed"];
+    expect_words(&report(scratch), &present, &["Done"]);
+    assert!(scratch.run("report -o -").stdout.contains("<title>Failed: Crawl of"));
+}
+
+fn a_parameter_has_the_trials_of_its_own_host(scratch: &Scratch) {
+    let [idle, busy] = [false, true].map(|does_matter| {
+        Site::new(move |request| match &*request.path {
+            "/" => page(&(0..4).map(|number| format!("/a?v={number} ")).collect::<String>()),
+            path => text("text/html", format!("<p>The article {}", if does_matter { path } else { "" })),
+        })
+    });
+    scratch.crawl(&idle, &format!("{} --per-host 1", busy.url("/")));
+    let present = [
+        format!("v on {}: did not change the page in 3 pairs", idle.address),
+        format!("v on {}: changed the page in 3 of 3", busy.address),
+    ];
+    expect_words(&report(scratch), &present.each_ref().map(String::as_str), &[]);
 }
 
 fn the_worst_host_and_each_cause_are_shown(scratch: &Scratch) {
@@ -51,7 +100,7 @@ fn the_worst_host_and_each_cause_are_shown(scratch: &Scratch) {
     }));
     let seeds: String = sites.iter().map(|site| site.url("/ ")).collect();
     scratch.run(&format!("run {seeds} --delay 0 --retries 0")).exits(0).says("26 dead pages");
-    let worst = format!("Dead pages Pending {} 7 of 8", sites[19].address);
+    let worst = format!("Worst hosts {} 7 of 8 pages dead {}", sites[19].address, sites[19].url("/"));
     let present = [
         "Dead pages 26 7 failed, 19 missing or refused",
         "404 Not Found 19 pages",
@@ -60,7 +109,11 @@ fn the_worst_host_and_each_cause_are_shown(scratch: &Scratch) {
         &worst,
         "And 10 more: crawler stats --by-host --sort errors",
     ];
-    expect_words(&report(scratch), &present, &[]);
+    let report = report(scratch);
+    expect_words(&report, &present, &[]);
+    for path in ["/a", "/b", "/c", "/d", "/e", "/f", "/g"] {
+        expect_words(&report, &[&format!("{} 500 Internal Server Error found on", sites[19].url(path))], &[]);
+    }
 }
 
 fn seeds_that_gave_nothing_are_named_with_the_cause(scratch: &Scratch) {
@@ -73,7 +126,7 @@ fn seeds_that_gave_nothing_are_named_with_the_cause(scratch: &Scratch) {
         "Failed No seed has given a page. 1 host down.",
         &format!("{refused} "),
         "Connection refused",
-        &format!("{} it is forbidden", forbidden.url("/")),
+        &format!("{} robots.txt forbids it", forbidden.url("/")),
         &format!("{} the server answered 404", missing.url("/")),
     ];
     expect_words(&report(scratch), &present, &["0.0% of 0", "NaN", "0.0ns"]);

@@ -70,3 +70,23 @@ fn the_shipped_seeds_have_no_bad_line() {
     let seeds: Vec<crawler::Seed> = lines.map(|line| line.parse().unwrap()).collect();
     assert!(seeds.len() >= 3);
 }
+
+#[test]
+fn the_config_file_of_another_program_is_not_read_and_a_faulty_one_of_ours_is() {
+    let scratch = Scratch::new();
+    let others = [
+        "baseURL = 'https://example.org/'\ntitle = 'Blog'\n[params]\nauthor = 'A'",
+        "base_url = 'https://example.org'\n[link_checker]\nskip_prefixes = []",
+        "[build]\njobs = 2\n[http]\ntimeout = 30\nmultiplexing = false",
+        "{{ a template }}",
+    ];
+    for file in others {
+        scratch.write("config.toml", file);
+        assert_eq!(scratch.pipe("dedup", "http://a.test/\n").exits(0).stdout, "http://a.test/\n");
+        scratch.run("dedup --config config.toml").exits(2);
+    }
+    for file in ["dealy = '2s'", "title = 'x'\ndelay = '2s'", "[crawler]\ndelay = '2s'", "delay = 2s", "delay: 2s"] {
+        scratch.write("config.toml", file);
+        scratch.run("dedup").exits(2).says("config.toml, line 1");
+    }
+}

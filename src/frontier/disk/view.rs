@@ -26,7 +26,7 @@ use crate::frontier::view::{
 };
 use crate::normalize::{Fingerprint, KeyRules};
 use crate::policy::{Band, Order, Role, SeedHosts};
-use crate::stats::{Counter, Counters, Stats, Timeline};
+use crate::stats::{Counter, Counters, RefreshStats, Stats, Timeline};
 
 /// A longer chain of referrers is cut.
 const MAX_REFERRERS: usize = 10_000;
@@ -170,6 +170,10 @@ impl View for FolderView {
 
     fn last_run(&mut self) -> Result<RunRules> {
         Ok(self.journal.totals.last_run.clone())
+    }
+
+    fn found_by_last_run(&mut self) -> Result<RefreshStats> {
+        Ok(RefreshStats::new(&self.journal.records()?.counters_of_last_run()?))
     }
 
     fn seeds(&mut self) -> Result<SeedHosts> {

@@ -20,7 +20,7 @@ use crate::remote::json;
 use crate::stats::{
     Counters, FilterStats, LearnedRule, Parameter, Parameters, RepeatedUrl, Stats, Timeline, Trials, ratio,
 };
-use crate::{Dedup, Settings};
+use crate::{Dedup, RefreshStats, Settings};
 
 /// How often the job's counters are read.
 const READ_EVERY: Duration = Duration::from_millis(250);
@@ -39,6 +39,8 @@ const HISTORY: &str = "history";
 pub(super) const OUTAGES: &str = "outages";
 const ORIGINS_PER_CALL: usize = 4096;
 pub(super) const LAST_RUN: &str = "run";
+/// What refreshing had found before the workers that ran last had begun.
+pub(super) const FOUND_BEFORE: &str = "found-before";
 
 /// What one run of one worker has to show, as JSON.
 #[derive(Default, Serialize, Deserialize)]
@@ -116,6 +118,8 @@ impl JobStats {
         if is_alone || history.timeline.runs == 0 {
             history.timeline.start_run();
             history.write(job)?;
+            let found = RefreshStats::new(&job::counters(&job.partitions()?));
+            job.write_json(FOUND_BEFORE, &found)?;
         }
         job.write_json(LAST_RUN, &RunRules::of(settings))
     }

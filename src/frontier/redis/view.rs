@@ -13,7 +13,7 @@ use redis::cmd;
 use super::catalog::JobTable;
 use super::entry::referrer_of;
 use super::job::{self, Job, JobAddress};
-use super::job_stats::{self, History, LAST_RUN, OUTAGES, StoredOutage};
+use super::job_stats::{self, FOUND_BEFORE, History, LAST_RUN, OUTAGES, StoredOutage};
 use super::lists::Listed;
 use super::worker_journal::Membership;
 use crate::Error;
@@ -32,7 +32,7 @@ use crate::frontier::view::{
 use crate::frontier::waiting::{Ending, List};
 use crate::normalize::{Fingerprint, KeyRules};
 use crate::policy::{Role, SeedHosts};
-use crate::stats::{Counter, Counters, Stats, Timeline, ratio};
+use crate::stats::{Counter, Counters, RefreshStats, Stats, Timeline, ratio};
 
 /// How many URLs of each list are read for some dead ones.
 const SOME_DEAD: usize = 5000;
@@ -163,6 +163,10 @@ impl View for JobView {
         let mut rules: RunRules = self.job.read_json(LAST_RUN)?.unwrap_or_default();
         rules.intake.scope = self.job.about.rules.scope;
         Ok(rules)
+    }
+
+    fn found_by_last_run(&mut self) -> Result<RefreshStats> {
+        Ok(RefreshStats::new(&self.counters).since(&self.job.read_json(FOUND_BEFORE)?.unwrap_or_default()))
     }
 
     fn seeds(&mut self) -> Result<SeedHosts> {

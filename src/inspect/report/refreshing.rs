@@ -20,15 +20,15 @@ pub(super) fn findings(Overview { stats, names, flags, is_of_job, is_running, ..
     let run = if *is_running { "this run" } else { "the last run" };
     html! {
         @if let Some(refresh_run) = &names.refresh_run {
-            h2 { "What " (run) @if *is_of_job { " of this worker" } " has found" }
+            h2 { "What " (run) " has found" }
             (tiles(&refresh_run.figures, stats.refresh.due))
             (pages(refresh_run, if *is_of_job { " --state FOLDER" } else { flags }))
+            @if *is_of_job {
+                p.remark { "The figures are the whole job's. The pages named are those of the worker whose folder is given with " (command("--state")) "." }
+            }
         } @else if stats.refresh != RefreshStats::default() {
             h2 { "What refreshing has found in all runs" }
             (tiles(&stats.refresh, stats.refresh.due))
-            @if *is_of_job {
-                p.remark { "Each worker has its own pages. For their names, add " (command("--state FOLDER")) "." }
-            }
         }
     }
 }
