@@ -89,6 +89,9 @@ pub(super) fn run(args: CheckArgs, config: &Config, matches: &ArgMatches) -> Res
     let Ran { result, signal, input_and_output, .. } = run.crawl()?;
     input_and_output?;
     match result {
+        Ok(ref summary) if let Some(flag) = summary.unmatched_selectors.first() => {
+            return Err(Failure::Usage(format!("{} has matched nothing, so no link was checked", inert(flag))));
+        }
         // The findings say why.
         Ok(_) | Err(Error::NoSeedReached(_)) => {}
         Err(error) => return Err(error.into()),
@@ -97,12 +100,9 @@ pub(super) fn run(args: CheckArgs, config: &Config, matches: &ArgMatches) -> Res
     let checked = visit_findings(folder.path(), &check, |findings| printer.print(findings))?;
     let written = printer.written.and_then(|()| printer.table.finish());
     print_summary(&checked, &printer.tally, &Stats::read(folder.path())?, started.elapsed());
-    match signal {
-        Some(exit_code) => Ok(exit_code.into()),
-        // A reader that stops early must not turn a failed check into a passed one.
-        None if printer.tally.errors > 0 => Ok(ExitCode::FAILURE),
-        None => Ok(written.map(|()| ExitCode::SUCCESS)?),
-    }
+    // A reader that stops early must not turn a failed check into a passed one.
+    written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+    Ok(signal.unwrap_or((printer.tally.errors > 0).into()).into())
 }
 
 /// Gives the seeds' hosts on this machine a table each, so that all other hosts keep the usual pace.
@@ -188,7 +188,7 @@ fn print_summary(checked: &Checked, tally: &Tally, Stats { links, .. }: &Stats, 
     }
     let mut unchecked = links.clone();
     // An invalid link is a finding.
-    unchecked.skipped.remove("invalid");
+    unchecked.skipped.retain(|reason, links| reason != "invalid" && *links > 0);
     if !unchecked.skipped.is_empty() {
         inform(format_args!("Links not checked: {}.", stats::skipped(&unchecked)));
     }

@@ -102,6 +102,8 @@ fn is_of_another_program(text: &str) -> bool {
     };
     let is_misspelled = |(key, _): (&Spanned<DeString>, _)| most_alike(key.get_ref(), ids()).is_some();
     match DeTable::parse(text) {
+        // Hugo has a `timeout` too.
+        Ok(document) if document.get_ref().iter().any(|(key, _)| key.get_ref().eq_ignore_ascii_case("baseURL")) => true,
         Ok(document) => !document.get_ref().iter().any(is_of_ours) && !document.get_ref().iter().all(is_misspelled),
         Err(_) => {
             !text.lines().filter_map(|line| line.split(['=', ':']).next()).any(|name| is_ours(name.trim()))

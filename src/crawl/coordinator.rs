@@ -110,7 +110,8 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
         deadline: settings.max_time.map_or(Time::NEVER, |time| Time::now() + time),
         stopped_at: Time::NEVER,
         is_aborted: false,
-        grace: settings.timeout.mul_f64(GRACE),
+        // A check is never resumed, so an answer that comes late is of little use.
+        grace: if settings.check.is_some() { Duration::ZERO } else { settings.timeout.mul_f64(GRACE) },
         last_page: Time::ZERO,
     };
     match coordinator.run(&mut inbox) {

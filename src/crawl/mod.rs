@@ -6,6 +6,7 @@
 mod acting_links;
 pub(crate) mod blocklist;
 mod bot_check;
+mod checking;
 mod content;
 mod coordinator;
 mod dispatch;

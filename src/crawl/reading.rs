@@ -15,7 +15,7 @@ use super::content::Content;
 use super::lanes::{Lane, QUICK_BODY_BYTES, Unread};
 use super::links::Links;
 use super::outcome::{Candidate, Outcome};
-use super::{bot_check, paging};
+use super::{bot_check, checking, paging};
 use crate::error::Result;
 use crate::extract::sitemap::{self, Sitemap};
 use crate::extract::{
@@ -25,8 +25,7 @@ use crate::extract::{
 use crate::fetch::{Body, ErrorKind, Failure, Payload, Response, Validators, decode, is_gzip};
 use crate::frontier::{Ticket, Time};
 use crate::learn::Rule;
-use crate::normalize::{Anchors, Fingerprint, MAX_URL_BYTES, Parts, Resolver, Routes};
-use crate::output::{CheckNotes, Series, Traits};
+use crate::normalize::{Fingerprint, MAX_URL_BYTES, Parts, Resolver, Routes};
 use crate::policy::{Policy, Role, Skip, catch_all, is_guessed_sitemap, product_token};
 use crate::refresh::{Claim, Memo, Owed, Scripts, TextHash};
 use crate::settings::{Hashing, Intake, RenderModes};
@@ -362,8 +361,7 @@ impl Reader {
         outcome.page.redirect_to = Some(clipped(resolver.resolve(&location).unwrap_or_else(|_| location.clone())));
         links.finish(outcome);
         if policy.check.is_some() {
-            let traits = Traits { replaces_fragment: location.contains('#'), ..Traits::default() };
-            outcome.attachments.set(Series::Links, CheckNotes::of_traits(traits).to_bytes());
+            checking::keep(checking::notes_of_redirect(&location), outcome);
         }
     }
 
@@ -424,11 +422,11 @@ impl Reader {
                 Err(error) => page.fail(Failure::new(ErrorKind::TooComplex, error)),
             }
         }
-        let is_stub = received.refresh.is_some() || markup.refresh.is_some();
-        let may_be_shell = markup.has_script && !is_stub;
+        let refresh = received.refresh.clone().or(markup.refresh.clone());
+        let may_be_shell = markup.has_script && refresh.is_none();
         let has_page_links = markup.links.iter().any(|(_, kind)| *kind != LinkKind::Asset);
         let must_read_text = may_be_shell && markup.links.len() < FEW_LINKS;
-        let mut more_links = Vec::from_iter(received.refresh.clone().into_iter().chain(markup.refresh));
+        let mut more_links = Vec::from_iter(received.refresh.clone().into_iter().chain(markup.refresh.take()));
         if let Some(rendition) = rendition {
             let takes_all_links = self.intake.link_selector.is_none();
             more_links
@@ -440,18 +438,9 @@ impl Reader {
             if !is_in_scope || check.is_made_up(&page.url) {
                 markup.links.clear();
             }
-            let has_all_anchors = !is_stub && !page.truncated;
-            let traits = Traits {
-                anchors: has_all_anchors.then(|| Anchors::new(markup.anchors.iter().map(AsRef::as_ref))),
-                asks_for_password: markup.asks_for_password,
-                has_page_links: markup.links.iter().any(|(_, kind)| *kind != LinkKind::Asset),
-                ..Traits::default()
-            };
-            let hrefs = markup.links.iter().map(|(href, _)| href.as_ref());
-            notes = Some(CheckNotes::new(traits, &page.url, hrefs, &resolver));
+            notes = Some(checking::notes_of_page(page, &markup, refresh.as_deref(), &resolver));
             if received.ticket.class.role == Role::Seed {
-                let made_up = url.sibling(catch_all::folder_of(url.path())) + &check.made_up_name;
-                markup.links.push((made_up.into(), LinkKind::Page));
+                markup.links.push((checking::made_up_url_beside(url, check).into(), LinkKind::Page));
             }
         }
         page.links = markup.links.len() as u64 + markup.excess_links;
@@ -482,9 +471,8 @@ impl Reader {
         if self.hashes_every_text || must_read_text || !is_large_static_file(outcome, received) {
             self.hash_text(outcome, received, &source, &chosen);
         }
-        if let Some(mut notes) = notes {
-            notes.traits.words = outcome.words;
-            outcome.attachments.set(Series::Links, notes.to_bytes());
+        if let Some(notes) = notes {
+            checking::keep(notes, outcome);
         }
         // With `--content`, that is only a part of the page.
         let has_little_text = outcome.visible.is_some_and(|visible| visible.has_little_text)
@@ -609,9 +597,8 @@ impl Reader {
         outcome.page.links = urls.len() as u64;
         links.finish(outcome);
         if received.policy.check.is_some() {
-            let notes =
-                CheckNotes::new(Traits::default(), &outcome.page.url, urls.iter().map(String::as_str), &resolver);
-            outcome.attachments.set(Series::Links, notes.to_bytes());
+            let kind = if role == Role::Asset { LinkKind::Asset } else { LinkKind::Page };
+            checking::keep(checking::notes_of_list(&outcome.page, urls, kind, &resolver), outcome);
         }
         Ok(())
     }

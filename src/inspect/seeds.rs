@@ -1,11 +1,11 @@
 //! What has become of each seed.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
-use super::troubles::status_in_words;
+use super::troubles::{outage_in_words, status_in_words};
 use crate::frontier::view::{Turn, Urls, View, VisitResult};
-use crate::normalize::{Fingerprint, Parts};
+use crate::normalize::{Fingerprint, KeyRules, Parts};
 use crate::output::REDIRECTS_TO;
 use crate::policy::{Role, SeedHosts};
 use crate::stats::Counter;
@@ -73,22 +73,53 @@ impl Step {
 }
 
 struct Steps {
-    by_url: HashMap<Fingerprint, Step>,
+    by_key: HashMap<Fingerprint, Step>,
+    keys: KeyRules,
     scope: SeedHosts,
     outages: HashMap<String, String>,
 }
 
-fn hash(url: &str) -> Fingerprint {
-    Fingerprint::of(url.as_bytes())
-}
-
 impl Steps {
+    fn read(view: &mut dyn View) -> VisitResult<Self> {
+        let keys = view.keys().clone();
+        let mut by_key = HashMap::default();
+        let knows_every_url = view.knows_every_url();
+        view.visit_seeds(&mut |seed| {
+            // Redis keeps nothing of a good page.
+            by_key.insert(keys.fingerprint(seed), if knows_every_url { Step::Pending } else { Step::Fetched });
+            Ok(())
+        })?;
+        view.visit_turns(&mut |url, role, turn| {
+            let key = keys.fingerprint(url);
+            // The target of a seed's redirect is a seed in its place, unless the crawl had it already.
+            if role != Role::Seed && !by_key.contains_key(&key) {
+                return;
+            }
+            match Step::of(turn) {
+                Step::Redirect(target) if keys.fingerprint(&target) == key => {}
+                step => _ = by_key.insert(key, step),
+            }
+        })?;
+        let target_of = |step: &Step| if let Step::Redirect(to) = step { Some(keys.fingerprint(to)) } else { None };
+        let open_targets: HashSet<_> =
+            by_key.values().filter_map(target_of).filter(|key| !by_key.contains_key(key)).collect();
+        if knows_every_url && !open_targets.is_empty() && view.stats()?.pages.pending > 0 {
+            view.visit_urls(Urls::Pending, &mut |pending| {
+                by_key.extend(open_targets.get(&keys.fingerprint(pending.url)).map(|&key| (key, Step::Pending)));
+                Ok(())
+            })?;
+        }
+        let outages =
+            view.unreachable_origins()?.into_iter().map(|(origin, problem)| (origin, outage_in_words(&problem)));
+        Ok(Self { by_key, keys, outages: outages.collect(), scope: view.seeds()? })
+    }
+
     /// The last URL on the way from `seed`, with its fate and the cause of that.
     fn follow<'a>(&'a self, seed: &'a str) -> (&'a str, Fate, Option<String>) {
         let mut url = seed;
         for _ in 0..MAX_HOPS {
             let outage = self.outages.get(&Parts::of(url).sibling("/"));
-            let (fate, cause) = match (self.by_url.get(&hash(url)).unwrap_or(&Step::Fetched), outage) {
+            let (fate, cause) = match (self.by_key.get(&self.keys.fingerprint(url)).unwrap_or(&Step::Fetched), outage) {
                 (Step::Redirect(target), _) if self.scope.in_scope(Parts::of(target), Role::Seed) => {
                     url = target;
                     continue;
@@ -111,30 +142,7 @@ impl Steps {
 }
 
 pub(super) fn visit(view: &mut dyn View, mut visit: impl FnMut(SeedRow) -> VisitResult) -> VisitResult {
-    let mut by_url = HashMap::default();
-    let knows_every_url = view.knows_every_url();
-    // Redis keeps nothing of a good page.
-    let first_step = || if knows_every_url { Step::Pending } else { Step::Fetched };
-    view.visit_seeds(&mut |seed| Ok(_ = by_url.insert(hash(seed), first_step())))?;
-    // The target of a seed's redirect is a seed in its place, unless the crawl had it already.
-    view.visit_turns(&mut |url, role, turn| {
-        if role == Role::Seed || by_url.contains_key(&hash(url)) {
-            by_url.insert(hash(url), Step::of(turn));
-        }
-    })?;
-    let has_pending_urls = view.stats()?.pages.pending > 0;
-    if knows_every_url && has_pending_urls {
-        let targets =
-            by_url.values().filter_map(|step| if let Step::Redirect(to) = step { Some(hash(to)) } else { None });
-        let targets: foldhash::HashSet<_> = targets.filter(|target| !by_url.contains_key(target)).collect();
-        if !targets.is_empty() {
-            view.visit_urls(Urls::Pending, &mut |pending| {
-                by_url.extend(targets.get(&hash(pending.url)).map(|&target| (target, Step::Pending)));
-                Ok(())
-            })?;
-        }
-    }
-    let steps = Steps { by_url, scope: view.seeds()?, outages: view.unreachable_origins()? };
+    let steps = Steps::read(view)?;
     let hosts: HashMap<_, _> = view.queues()?.into_iter().collect();
     view.visit_seeds(&mut |seed| {
         let (last_url, fate, cause) = steps.follow(seed);

@@ -77,6 +77,19 @@ pub(crate) fn status_in_words(status: u16) -> String {
     }
 }
 
+/// Why a host is down. The first request to it is for robots.txt, which is beside the point if no answer comes.
+pub(crate) fn outage_in_words(problem: &str) -> String {
+    let Some((_, failure)) = problem.split_once("/robots.txt: ") else { return problem.to_owned() };
+    match failure.split_once(": ") {
+        Some(("dns", cause)) => {
+            format!("its name was not found: {}", cause.trim_start_matches("failed to lookup address information: "))
+        }
+        Some(("connect", cause)) => format!("no connection could be made: {cause}"),
+        Some(("tls", cause)) => format!("no secure connection could be made: {cause}"),
+        _ => format!("its robots.txt could not be had: {failure}"),
+    }
+}
+
 impl Cause {
     /// Every cause, the commonest first, without examples.
     pub fn all(stats: &Stats) -> Vec<Self> {

@@ -6,13 +6,23 @@ use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::graph::MAX_LINK_TEXT_BYTES;
-use crate::extract::Words;
+use crate::extract::{LinkKind, Words};
 use crate::normalize::{Anchors, Parts, Resolver, Unresolved};
+
+const ASSET_MARK: char = 'a';
+const PAGE_MARK: char = 'p';
+
+pub(crate) struct NotedLink<'a> {
+    pub url: &'a str,
+    /// It is empty, or starts with its `#`.
+    pub fragment: &'a str,
+    pub is_asset: bool,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct CheckNotes {
     pub traits: Traits,
-    /// Its distinct links as compressed lines. Each has a URL, a tab, and the link's fragment with its `#`.
+    /// Its distinct links as compressed lines. Each has a mark for its kind, a URL, a tab, and any fragment with its `#`.
     #[serde(with = "serde_bytes")]
     links: Vec<u8>,
     /// The links that are no URLs, as they are written.
@@ -22,23 +32,31 @@ pub(crate) struct CheckNotes {
 /// What matters of a response to the links that lead to it.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Traits {
-    /// `None` unless it is a whole page that readers stay on.
+    /// `None` unless it is a whole page.
     pub anchors: Option<Anchors>,
     pub words: Option<Words>,
     pub asks_for_password: bool,
     pub has_page_links: bool,
-    /// It is a redirect whose own fragment takes the place of a link's.
-    pub replaces_fragment: bool,
+    /// For a redirect, its own fragment with the `#`, which takes the place of a link's.
+    pub fragment: Option<Box<str>>,
+    /// Where its `refresh` leads.
+    pub forwards_to: Option<Box<str>>,
 }
 
 impl CheckNotes {
     /// Takes the `hrefs` of the response for `url`. Those to anchors of its own that are there need no more checking.
-    pub fn new<'a>(traits: Traits, url: &str, hrefs: impl Iterator<Item = &'a str>, resolver: &Resolver) -> Self {
+    pub fn new<'a>(
+        traits: Traits,
+        url: &str,
+        hrefs: impl Iterator<Item = (&'a str, LinkKind)>,
+        resolver: &Resolver,
+    ) -> Self {
         let own_anchors = traits.anchors.as_ref().filter(|_| resolver.resolve("#").is_ok_and(|base| base == url));
         let mut known = HashSet::default();
         let mut lines = String::new();
         let mut invalid_links = Vec::new();
-        for href in hrefs.map(str::trim_ascii) {
+        for (href, kind) in hrefs {
+            let href = href.trim_ascii();
             let fragment = memchr::memchr(b'#', href.as_bytes()).map_or("", |hash| &href[hash..]);
             let is_sound_own_anchor = href.starts_with('#')
                 && !resolver.may_keep(&href[1..])
@@ -50,9 +68,10 @@ impl CheckNotes {
             if start > MAX_LINK_TEXT_BYTES {
                 break;
             }
-            match resolver.push(href, &mut lines) {
+            lines.push(if kind == LinkKind::Asset { ASSET_MARK } else { PAGE_MARK });
+            match resolver.push(href, &mut lines).inspect_err(|_| lines.truncate(start)) {
                 Ok(()) => {
-                    let is_route = !fragment.is_empty() && Parts::of(&lines[start..]).route().is_some();
+                    let is_route = !fragment.is_empty() && Parts::of(&lines[start + 1..]).route().is_some();
                     lines.push('\t');
                     if !is_route {
                         lines.extend(fragment.split(['\t', '\n', '\r']));
@@ -79,10 +98,12 @@ impl CheckNotes {
         postcard::from_bytes(bytes).map_err(io::Error::other)
     }
 
-    /// Calls `visit` with each link's URL, and its fragment with the `#`, which may be empty.
-    pub fn each_link(&self, mut visit: impl FnMut(&str, &str)) -> io::Result<()> {
-        let lines = super::graph::links(&self.links)?;
-        lines.lines().filter_map(|line| line.split_once('\t')).for_each(|(url, fragment)| visit(url, fragment));
+    pub fn each_link(&self, mut visit: impl FnMut(NotedLink)) -> io::Result<()> {
+        for line in super::graph::links(&self.links)?.lines() {
+            if let Some((url, fragment)) = line[1..].split_once('\t') {
+                visit(NotedLink { url, fragment, is_asset: line.starts_with(ASSET_MARK) });
+            }
+        }
         Ok(())
     }
 }

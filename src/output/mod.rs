@@ -14,7 +14,7 @@ mod warc;
 use std::path::PathBuf;
 
 pub(crate) use attachments::{Attacher, Attachments, Exchange};
-pub(crate) use check_notes::{CheckNotes, Traits};
+pub(crate) use check_notes::{CheckNotes, NotedLink, Traits};
 pub use page::Page;
 pub(crate) use page::REDIRECTS_TO;
 pub(crate) use pages_file::PAGES_FILE;

@@ -52,25 +52,30 @@ fn dead_pages_assets_and_what_css_names_are_errors_of_the_page_to_edit() {
 
 #[test]
 fn an_anchor_is_looked_for_in_pages_only_and_behind_redirects() {
-    let fine = "# #top #own a#there a#caf%C3%A9 a#:~:text=x a#/route old#there aimed#any stub#any f.pdf#page=2 f.pdf#x";
+    let fine =
+        "# #top #own a#there a#caf%C3%A9 a#:~:text=x a#/route old#there aimed#any stub#there f.pdf#page=2 f.pdf#x";
     let site = site([
         (
             "/",
             html(&format!(
                 "<p id=own>{}",
                 fine.split(' ')
-                    .chain(["#no", "a#no", "old#no"])
+                    .chain(["#no", "a#no", "old#no", "stub#no", "astray"])
                     .map(|href| format!("<a href='{href}'>x</a>"))
                     .collect::<String>()
             )),
         ),
         ("/a", html("<meta charset=utf-8><h2 id=there>Here</h2><a name=café></a><input name=no><!-- <p id=no> -->")),
         ("/old", redirect("/a")),
+        ("/astray", redirect("/a#no")),
         ("/aimed", redirect("/a#there")),
         ("/stub", html("<meta http-equiv=refresh content='0; url=/a'>")),
         ("/f.pdf", text("application/pdf", "x")),
     ]);
-    assert_eq!(check(&site, "").0, ["error / /#no", "error / /a#no", "error / /old#no"]);
+    assert_eq!(
+        check(&site, "").0,
+        ["/#no", "/a#no", "/astray", "/old#no", "/stub#no"].map(|url| format!("error / {url}"))
+    );
 }
 
 #[test]
@@ -117,6 +122,22 @@ fn another_host_is_asked_once_for_each_link_by_its_own_rules_and_nothing_is_foll
     assert!(other.log().iter().all(|request| !request.is_probe() && request.header("x-key").is_none()));
 }
 
+#[test]
+fn another_host_that_wants_a_long_wait_is_asked_no_more() {
+    let others = [
+        Site::new(
+            |request| if request.path == "/robots.txt" { status(404) } else { status(429).with("Retry-After", "3600") },
+        ),
+        Site::new(|request| status(if request.path == "/robots.txt" { 404 } else { 429 })),
+        site([("/robots.txt", text("text/plain", "User-agent: *\nCrawl-delay: 600"))]),
+        site([("/robots.txt", status(503).with("Retry-After", "3600"))]),
+    ];
+    let links = others.each_ref().map(|other| ["/1 ", "/2 ", "/3 "].map(|path| other.url(path)).concat());
+    let (found, _) = check(&site([("/", page(&links.concat()))]), "--allow-private --delay 0s --per-host 1");
+    assert!(found.len() == 12 && found.iter().all(|line| line.starts_with("notice / ")), "{found:?}");
+    assert_eq!(others.map(|other| other.hits().len()), [1, 1, 0, 0]);
+}
+
 fn document(title: &str, content: &str) -> Reply {
     html(&format!("<title>{title}</title><nav><a href=/>Home</a> and the rest of a menu of many words</nav>{content}"))
 }
@@ -139,9 +160,18 @@ fn a_page_that_is_like_that_of_a_made_up_path_is_not_found() {
 }
 
 #[test]
-fn the_home_page_or_a_login_for_any_path_is_no_error() {
+fn the_home_page_or_a_login_in_place_of_a_page_is_a_notice() {
     let home = Site::new(|_| document("Shop", "<a href=/index.html>a</a><a href=/old>b</a>"));
     assert_eq!(check(&home, "").0, ["notice / /old", "notice /index.html /old", "notice /old /old"]);
+
+    let to_home = Site::new(|request| match &*request.path {
+        "/" => document("Shop", "<a href=/index.html>a</a><a href=/old>b</a><img src=/lost.png>"),
+        _ => redirect("/"),
+    });
+    assert_eq!(check(&to_home, "").0, ["error / /lost.png", "notice / /old"]);
+
+    let lapsed = site([("/", page("a login")), ("/a", redirect("/login")), ("/login", html("<input type=password>"))]);
+    assert_eq!(check(&lapsed, "").0, ["notice / /a"]);
 
     let login = Site::new(|request| match &*request.path {
         "/" => page("members"),
@@ -172,6 +202,7 @@ fn a_site_that_could_not_be_checked_never_passes() {
         let (_, ran) = check(&site, flags);
         assert!(ran.code == Some(1) && ran.stdout.contains(words), "no `{words}` in {}", ran.stdout);
     }
+    Scratch::new().run(&format!("check {} --link-selector .typo", elsewhere.url("/"))).exits(2).says("matched nothing");
     let walled = Site::new(|request| match (&*request.path, request.is_probe()) {
         ("/", false) => page("1 2 3 4 5 6 7 8"),
         ("/robots.txt", _) => status(404),
@@ -212,6 +243,7 @@ fn with_a_browser_the_links_and_anchors_that_scripts_make_are_checked() {
 on_both_stores! {
     each_seed_has_a_fate_and_a_cause
     export_broken_names_the_page_before_a_redirect
+    a_seed_has_the_fate_of_its_other_spelling
 }
 
 fn each_seed_has_a_fate_and_a_cause(scratch: &Scratch) {
@@ -266,4 +298,11 @@ fn export_broken_names_the_page_before_a_redirect(scratch: &Scratch) {
     scratch.crawl(&site, "--links");
     assert_eq!(broken(&format!("--host {}", site.address)), "/gone\t404\t/a\t\t/old\n/gone\t404\t/b\t\t/old\n");
     assert_eq!(broken("--host other.test"), "");
+}
+
+fn a_seed_has_the_fate_of_its_other_spelling(scratch: &Scratch) {
+    let site = site([("/", page(""))]);
+    scratch.crawl(&site, &site.url("/?utm_source=x"));
+    let rows = rows(&scratch.run("export seeds --format jsonl").exits(0));
+    assert!(!rows.is_empty() && rows.iter().all(|row| row["fate"] == "fetched"), "{rows:?}");
 }

@@ -75,7 +75,7 @@ fn the_shipped_seeds_have_no_bad_line() {
 fn the_config_file_of_another_program_is_not_read_and_a_faulty_one_of_ours_is() {
     let scratch = Scratch::new();
     let others = [
-        "baseURL = 'https://example.org/'\ntitle = 'Blog'\n[params]\nauthor = 'A'",
+        "baseURL = 'https://example.org/'\ntitle = 'Blog'\ntimeout = '60s'\n[params]\nauthor = 'A'",
         "base_url = 'https://example.org'\n[link_checker]\nskip_prefixes = []",
         "[build]\njobs = 2\n[http]\ntimeout = 30\nmultiplexing = false",
         "{{ a template }}",

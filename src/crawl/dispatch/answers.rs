@@ -108,7 +108,10 @@ impl Dispatcher {
     ) -> Result<()> {
         if !self.core.is_leased(&entry) {
             return Ok(());
-        } else if outcome.page.is_transient() && entry.ticket.tries < self.settings.retries {
+        } else if outcome.page.is_transient()
+            && entry.ticket.tries < self.settings.retries
+            && !self.given_up_strangers.contains(&host)
+        {
             return self.core.retry(&entry, now + back_off(entry.ticket.tries + 1), now);
         } else if revisits::may_need_cookie(&entry.ticket, &outcome) {
             return self.core.retry(&entry, now, now);
@@ -119,6 +122,9 @@ impl Dispatcher {
         } else if self.has_missed_pass(&entry, &outcome) {
             self.core.give_back(host, &entry);
             return Ok(());
+        }
+        if outcome.page.status == Some(429) {
+            self.gives_up_rather_than_wait(host, Duration::MAX);
         }
         paging::end_if_repeating(&mut outcome, self.core.memory());
         self.notices.look_at(&entry.ticket, &outcome);
@@ -144,7 +150,7 @@ impl Dispatcher {
     }
 
     pub(super) fn obey_retry_after(&mut self, host: QueueId, retry_after: Option<Duration>, now: Time) -> Result<()> {
-        let Some(wait) = retry_after else { return Ok(()) };
+        let Some(wait) = retry_after.filter(|&wait| !self.gives_up_rather_than_wait(host, wait)) else { return Ok(()) };
         self.core.pause(host, now + wait.min(MAX_PAUSE), now)
     }
 
@@ -182,7 +188,7 @@ impl Dispatcher {
             }
             RobotsAnswer::Unavailable { problem, is_transient, retry_after, .. } => {
                 self.obey_retry_after(host, retry_after, now)?;
-                if is_transient && !request.is_last_try() {
+                if is_transient && !request.is_last_try() && !self.given_up_strangers.contains(&host) {
                     let failures = request.failures + 1;
                     self.core.back_off(host, now + back_off(failures));
                     let request = RobotsRequest { failures, ..request };
@@ -261,6 +267,7 @@ impl Dispatcher {
         for origin in other.into_iter().chain([first]) {
             let host = self.core.queue_id(origin.host);
             self.note_new_rules(host);
+            let crawl_delay = crawl_delay.filter(|&wait| !self.gives_up_rather_than_wait(host, wait));
             if self.settings.continuous {
                 self.core.replace_crawl_delay(host, crawl_delay, now);
             } else {

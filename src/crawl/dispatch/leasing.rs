@@ -235,6 +235,9 @@ impl Dispatcher {
                 self.return_to_group(host, entry, NotFetched::LeftOut, now)?
             }
             Some(why) => self.refuse(host, entry, Refusal::SetAside, why.rule(), now)?,
+            None if self.given_up_strangers.contains(&host) => {
+                self.refuse(host, entry, Refusal::SetAside, "its site wants a longer wait than --patience", now)?
+            }
             // Its bare HTML would displace the record of what it shows.
             None if self.catching_up.lacks_browser_for(entry) => match is_known {
                 true => self.return_to_group(host, entry, NotFetched::LeftOut, now)?,

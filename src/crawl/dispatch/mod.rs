@@ -29,6 +29,7 @@ mod revisits;
 #[cfg(test)]
 mod simulation;
 mod spellings;
+mod strangers;
 mod traps;
 mod visits;
 mod walls;
@@ -114,6 +115,7 @@ pub(super) struct Dispatcher {
     kinds: Kinds,
     resources: Resources,
     notices: Notices,
+    given_up_strangers: foldhash::HashSet<QueueId>,
 }
 
 /// The hosts that a run leaves unfinished, for reasons of their own.
@@ -205,6 +207,7 @@ impl Dispatcher {
             kinds: Kinds::default(),
             resources: Resources::default(),
             notices: Notices::default(),
+            given_up_strangers: Default::default(),
         };
         dispatcher.resume_learning()?;
         Ok(dispatcher)

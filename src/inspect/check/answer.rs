@@ -55,11 +55,15 @@ impl Answer {
         }
     }
 
+    pub fn has_body_of(&self, page: &Self) -> bool {
+        page.is_html && self.body.is_some() && self.body == page.body
+    }
+
     /// All routes of an application come as one shell, so a shell is like nothing.
     pub fn resemblance(&self, other: &Self) -> Resemblance {
         match (self.traits.words, other.traits.words) {
             _ if self.is_shell || other.is_shell || !self.is_html || self.title != other.title => Resemblance::None,
-            _ if self.body.is_some() && self.body == other.body => Resemblance::Same,
+            _ if self.has_body_of(other) => Resemblance::Same,
             (Some(words), Some(others)) if words == others && words != Words::default() => Resemblance::Same,
             (Some(words), Some(others)) if words.are_nearly(&others) => Resemblance::Nearly,
             _ => Resemblance::None,

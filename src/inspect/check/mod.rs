@@ -3,6 +3,8 @@
 //! One pass over its records learns what each URL has answered, and a second one judges each page's links by that.
 
 mod answer;
+mod judge;
+mod not_found;
 mod problems;
 mod targets;
 
@@ -10,6 +12,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use self::judge::Judge;
 pub(crate) use self::problems::Level;
 use self::problems::Problem;
 use self::targets::{Targets, notes_of};
@@ -49,16 +52,17 @@ pub(crate) fn visit_findings(state: &Path, check: &Check, mut found: impl FnMut(
     let journal = JournalView::of_crawl(state)?;
     let records = journal.records()?;
     let targets = Targets::read(&mut *view, &records, check)?;
+    let judge = Judge::new(&targets);
     let mut checked = Checked { pages: 0, urls: targets.asked };
 
     for seed in &targets.seeds {
-        if let Some(words) = targets.why_unchecked(seed) {
+        if let Some(words) = judge.why_unchecked(seed) {
             let problem = Problem::error(format!("the site could not be checked: {words}"));
             found(vec![Finding::new(seed, seed.clone(), problem)]);
         }
     }
     records.visit(|record| {
-        let findings = findings_of(&record, state, &targets, &mut checked)?;
+        let findings = findings_of(&record, state, &judge, &mut checked)?;
         if !findings.is_empty() {
             found(findings);
         }
@@ -71,19 +75,19 @@ pub(crate) fn visit_findings(state: &Path, check: &Check, mut found: impl FnMut(
     Ok(checked)
 }
 
-fn findings_of(record: &StoredRecord, state: &Path, targets: &Targets, checked: &mut Checked) -> Result<Vec<Finding>> {
+fn findings_of(record: &StoredRecord, state: &Path, judge: &Judge, checked: &mut Checked) -> Result<Vec<Finding>> {
     let page = record.url;
-    let Some(own) = targets.page_to_check(page) else { return Ok(Vec::new()) };
+    let Some(own) = judge.source(page) else { return Ok(Vec::new()) };
     let notes = notes_of(record, state)?;
     checked.pages += u64::from(own.is_page());
     let mut findings = Vec::from_iter(own.gap().map(|problem| Finding::new(page, page.to_owned(), problem)));
     let mut named = foldhash::HashSet::default();
     notes
-        .each_link(|url, fragment| {
-            if let Some(problem) = targets.problem_of_link(url, fragment)
-                && named.insert([url, fragment].concat())
+        .each_link(|link| {
+            if let Some(problem) = judge.problem_of_link(&link)
+                && named.insert([link.url, link.fragment].concat())
             {
-                findings.push(Finding::new(page, [url, fragment].concat(), problem));
+                findings.push(Finding::new(page, [link.url, link.fragment].concat(), problem));
             }
         })
         .or_cannot("read", state)?;

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::inspect::troubles::status_in_words;
+use crate::inspect::troubles::{outage_in_words, status_in_words};
 use crate::{ErrorKind, Page};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -41,14 +41,15 @@ impl Problem {
 
     /// `outage` is why its host's robots.txt, or all of its pages, could not be had.
     pub fn of_outage(outage: &str) -> Self {
-        Self::error_if(is_surely_down(outage), format!("its host could not be reached: {outage}"))
+        Self::error_if(is_surely_down(outage), format!("its host is out of reach, since {}", outage_in_words(outage)))
     }
 
     /// `None` unless `page` is dead. Another site may well be slow or away for a moment, or only for a crawler.
     pub fn of_page(page: &Page, is_own: bool) -> Option<Self> {
         if let Some((kind, error)) = page.error_kind.zip(page.error.clone()) {
             let is_sure = match kind {
-                ErrorKind::BotCheck | ErrorKind::PrivateAddress | ErrorKind::Proxy | ErrorKind::TooComplex => false,
+                ErrorKind::BotCheck => return Some(Self::notice("its site has sent a check for bots")),
+                ErrorKind::PrivateAddress | ErrorKind::Proxy | ErrorKind::TooComplex => false,
                 ErrorKind::Redirect => true,
                 _ => is_own || is_surely_down(&error),
             };

@@ -66,7 +66,7 @@ function showLost(name, cause) {
   state.textContent = name;
   state.className = `badge ${name.toLowerCase()}`;
   latest.getElementById("words").textContent =
-    `${cause} These figures are from ${receivedAt.toLocaleTimeString()}, and go on when it does.`;
+    `${cause} These figures are from ${receivedAt.toLocaleTimeString()}, and go on with the run.`;
   show();
 }
 

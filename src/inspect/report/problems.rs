@@ -10,7 +10,7 @@ use crate::inspect::figures::{counted, shell_word};
 use crate::inspect::hosts::HostRow;
 use crate::inspect::overview::FruitlessSeeds;
 use crate::inspect::seeds::Fate;
-use crate::inspect::troubles::{Cause, DeadPage};
+use crate::inspect::troubles::{Cause, DeadPage, outage_in_words};
 
 /// Nothing if nothing has gone wrong.
 pub(super) fn problems(overview: &Overview) -> Markup {
@@ -93,7 +93,7 @@ fn worst_hosts(Overview { worst_hosts, names, flags, .. }: &Overview) -> Markup 
                 @if host.pages == 0 { "No page" } @else { (HumanCount(host.dead_pages)) " of " (counted(host.pages, "page")) " dead" }
                 @if host.pending > 0 { ", " (HumanCount(host.pending)) " pending" }
             }
-            @if let Some(problem) = &host.down { span.detail { b.bad { "Down" } ": " (text::long(problem)) } }
+            @if let Some(problem) = &host.down { span.detail { b.bad { "Down" } ": " (text::long(&outage_in_words(problem))) } }
         };
         html! {
             @if host.dead_pages == 0 {

@@ -14,6 +14,7 @@ use crate::inspect::refresh_run::RefreshRun;
 use crate::stats::Finding;
 
 const DIFF_LINES_SHOWN: usize = 6;
+const CONTEXT_BYTES: usize = 80;
 
 /// Nothing for a crawl that has never refreshed.
 pub(super) fn findings(Overview { stats, names, flags, is_of_job, is_running, .. }: &Overview) -> Markup {
@@ -76,6 +77,17 @@ fn pages(RefreshRun { figures, pages, keeps_text }: &RefreshRun, flags: &str) ->
     }
 }
 
+/// `line` of a difference, from a little before where it parts from the `lines` of the other side.
+fn from_the_change(line: &str, lines: &[&str]) -> String {
+    let (sign, words) = line.split_at(1);
+    let common_start = |other: &&str| other[1..].bytes().zip(words.bytes()).take_while(|(old, new)| old == new).count();
+    let same = lines.iter().filter(|other| !other.starts_with(sign)).map(common_start).max().unwrap_or(0);
+    match words.floor_char_boundary(same.saturating_sub(CONTEXT_BYTES)) {
+        0 => line.to_owned(),
+        start => format!("{sign}…{}", &words[start..]),
+    }
+}
+
 /// `row` is one of `export changes --diff`.
 fn page(row: &Value) -> Markup {
     // The first two lines of a unified difference name its sides.
@@ -87,8 +99,8 @@ fn page(row: &Value) -> Markup {
             (text::url(text::field(row, "url").unwrap_or_default()))
             @if !lines.is_empty() {
                 .diff.detail {
-                    @for line in lines.iter().take(DIFF_LINES_SHOWN) {
-                        @if line.starts_with('+') { ins { (text::long(line)) } } @else { del { (text::long(line)) } }
+                    @for line in lines.iter().take(DIFF_LINES_SHOWN).map(|line| from_the_change(line, &lines)) {
+                        @if line.starts_with('+') { ins { (text::long(&line)) } } @else { del { (text::long(&line)) } }
                     }
                     @if lines.len() > DIFF_LINES_SHOWN { "and " (counted((lines.len() - DIFF_LINES_SHOWN) as u64, "more line")) }
                 }
