@@ -197,13 +197,20 @@ fn write_rows(
     links: &IndexMap<String, Option<&str>>,
     table: &mut Table<impl Write>,
 ) -> std::io::Result<()> {
-    let row = |from: Value, linked_as: Value| json!({"url": page.url, "status": page.status, "linked_from": from, "error": page.error, "linked_as": linked_as});
+    let row = |from: Value, linked_as: Option<Value>| {
+        let mut row = json!({"url": page.url, "status": page.status, "linked_from": from, "error": page.error});
+        if let Some(linked_as) = linked_as {
+            row["linked_as"] = linked_as;
+        }
+        row
+    };
     if table.format() == Format::Jsonl {
         let redirects: IndexSet<_> = links.values().flatten().copied().collect();
-        table.row(&row(links.keys().cloned().collect(), redirects.into_iter().collect()))
+        let linked_as = (!redirects.is_empty()).then(|| redirects.into_iter().collect());
+        table.row(&row(links.keys().cloned().collect(), linked_as))
     } else if links.is_empty() {
-        table.row(&row(Value::Null, Value::Null))
+        table.row(&row(Value::Null, None))
     } else {
-        links.iter().try_for_each(|(from, &linked_as)| table.row(&row(from.as_str().into(), linked_as.into())))
+        links.iter().try_for_each(|(from, linked_as)| table.row(&row(from.as_str().into(), linked_as.map(Value::from))))
     }
 }

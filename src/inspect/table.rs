@@ -69,12 +69,16 @@ impl<W: Write> Table<W> {
         self.out.write_all(&writer.into_inner().map_err(|error| error.into_error())?)
     }
 
-    /// Writes `row`, a JSON object. In JSON Lines it keeps fields that are not among the columns.
+    /// Writes `row`, a JSON object. In JSON Lines it keeps fields that are not among the columns. In text
+    /// it ends at the first column that it lacks.
     pub fn row(&mut self, row: &Value) -> io::Result<()> {
         self.rows += 1;
         let cells = self.columns.iter().map(|name| cell_text(&row[name]));
         match self.format {
-            Format::Text => writeln!(self.out, "{}", cells.take(self.text_columns).collect::<Vec<_>>().join("\t")),
+            Format::Text => {
+                let present = self.columns.iter().take(self.text_columns).take_while(|name| row.get(name).is_some());
+                writeln!(self.out, "{}", cells.take(present.count()).collect::<Vec<_>>().join("\t"))
+            }
             Format::Jsonl => writeln!(self.out, "{}", inert_json(row.to_string())),
             Format::Csv => self.write_csv_row(cells.collect()),
         }

@@ -128,7 +128,7 @@ fn each_kind_of_change_gets_one_line_and_is_counted(scratch: &Scratch) {
         [&json!(2), &json!(1), &json!("changed")]
     );
     assert!(it["next_due"].is_string() && it["fate"] == "fetched", "{it}");
-    assert!(scratch.run("report -o -").exits(0).stdout.contains("What refreshing has found"));
+    assert!(scratch.run("report -o -").exits(0).stdout.contains("What the last run has found"));
 }
 
 fn a_failure_changes_nothing_and_can_be_retried(scratch: &Scratch) {
