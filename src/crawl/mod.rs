@@ -23,6 +23,8 @@ mod paging;
 mod progress;
 mod reading;
 #[cfg(feature = "render")]
+mod render_kit;
+#[cfg(feature = "render")]
 mod rendering;
 mod resource;
 mod robots;

@@ -12,23 +12,17 @@ use super::content::Content;
 use super::inbox::Messenger;
 use super::lanes;
 use super::outcome::{Outcome, Visited};
-use super::page_network::{CodeCache, PageNetwork, Traffic};
+use super::page_network::{PageNetwork, Traffic};
 use super::reading::{Received, Rendition};
 use super::visit::{Reading, Visitor};
+use crate::Page;
 use crate::error::Result;
 use crate::extract::{LinkKind, Markup, Source, Visible, Wanted};
 use crate::fetch::{ErrorKind, Failure, Resource, decode};
 use crate::normalize::{Parts, Resolver, Routes};
 use crate::refresh::Scripts;
-use crate::render::{Look, Played, Renderer, remove_profiles};
+use crate::render::{Look, Played, remove_profiles};
 use crate::stats::{Counter, RenderReason};
-use crate::{Page, Settings};
-
-pub(super) struct Rendering {
-    renderer: Renderer,
-    cache: CodeCache,
-    retries: u32,
-}
 
 /// Ends the browser with the run, although tasks may hold on to the visitor for a moment longer.
 pub(super) struct BrowserGuard(Arc<Visitor>);
@@ -40,20 +34,6 @@ struct Gain {
     links: u64,
     changes_fields: bool,
     problem: Option<String>,
-}
-
-impl Rendering {
-    /// `None` if no host is rendered.
-    pub fn new(settings: &Settings) -> Result<Option<Self>> {
-        if !settings.may_render() {
-            return Ok(None);
-        }
-        Ok(Some(Self {
-            renderer: Renderer::new(settings)?,
-            cache: CodeCache::new(settings),
-            retries: settings.retries,
-        }))
-    }
 }
 
 impl BrowserGuard {

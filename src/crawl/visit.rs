@@ -41,7 +41,7 @@ pub(super) struct Visitor {
     pub reader: Reader,
     pub lanes: Lanes,
     #[cfg(feature = "render")]
-    pub rendering: Option<super::rendering::Rendering>,
+    pub rendering: Option<super::render_kit::RenderKit>,
     spool: Spool,
     pub attacher: Attacher,
     retries: u32,
@@ -83,7 +83,7 @@ impl Visitor {
             reader: Reader::new(settings, is_streamed)?,
             lanes: Lanes::new(),
             #[cfg(feature = "render")]
-            rendering: super::rendering::Rendering::new(settings)?,
+            rendering: super::render_kit::RenderKit::new(settings)?,
             spool: Spool::new(&settings.state),
             attacher: Attacher::new(settings),
             retries: settings.retries,
