@@ -401,7 +401,11 @@ impl Reader {
         page.noindex |= markup.robots.noindex;
         outcome.left_out.is_html = true;
         outcome.left_out.may_have_assets = !self.assets && may_name_assets(&source);
-        let tree = self.builds_trees().then(|| Tree::parse(&source.text(), lane.is_quick()));
+        let tree = match &self.selectors {
+            _ if self.intake.text => Some(Tree::parse(&source.text(), lane.is_quick())),
+            Some(selectors) => Some(selectors.parse(&source.text(), lane.is_quick())),
+            None => None,
+        };
         if lane.is_quick() && tree.as_ref().is_some_and(|tree| tree.limit_passed.is_some()) {
             return Err(Unread::TooLarge);
         }

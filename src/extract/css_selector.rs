@@ -10,6 +10,8 @@ pub(super) struct Css {
     pub selector: Selector,
     /// Its setting, as it would be typed.
     pub flag: String,
+    /// Whether it may take what follows an element to tell if that matches.
+    pub may_look_ahead: bool,
     has_matched: AtomicBool,
 }
 
@@ -19,7 +21,16 @@ impl Css {
         let selector = Selector::parse(css).map_err(|_| {
             Error::setting(setting, format!("`{css}` is not a CSS selector; write one such as `main .next`"))
         })?;
-        Ok(Self { selector, flag: format!("--{setting} '{value}'"), has_matched: AtomicBool::new(false) })
+        let lowercase = css.to_ascii_lowercase();
+        let may_look_ahead = [":last-", ":nth-last-", ":only-", ":has", ":empty", "\\", "/*"]
+            .iter()
+            .any(|sign| lowercase.contains(sign));
+        Ok(Self {
+            selector,
+            may_look_ahead,
+            flag: format!("--{setting} '{value}'"),
+            has_matched: AtomicBool::new(false),
+        })
     }
 
     pub fn has_matched(&self) -> bool {

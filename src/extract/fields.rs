@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::css_selector::Css;
 use super::text;
+use super::tree_builder::OpenNodes;
 use crate::Error;
 use crate::normalize::Resolver;
 
@@ -42,6 +43,10 @@ fn is_name(name: &str) -> bool {
 fn matches_in<'a>(element: ElementRef<'a>, selector: &Selector) -> impl Iterator<Item = ElementRef<'a>> {
     let itself = selector.matches_with_scope(&element, Some(element)).then_some(element);
     itself.into_iter().chain(element.select(selector))
+}
+
+fn attribute_of<'a>(element: ElementRef<'a>, wanted: &str) -> Option<&'a str> {
+    element.value().attrs().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
 }
 
 /// The fields that `specs` ask for. None may have a name among `taken`.
@@ -108,6 +113,21 @@ impl Field {
             .chain(self.columns.iter().filter(|_| self.css.has_matched()).map(|column| &column.css))
     }
 
+    /// Whether a start of a page can settle its value.
+    pub fn takes_first_match(&self) -> bool {
+        !self.lists_all && !self.css.may_look_ahead
+    }
+
+    /// Whether the start of a page, with this `root`, has its value for good.
+    pub fn is_settled_in(&self, root: ElementRef, open: &OpenNodes) -> bool {
+        let mut matches = matches_in(root, &self.css.selector);
+        let first = match &self.attribute {
+            Some(wanted) => matches.find(|&element| attribute_of(element, wanted).is_some()),
+            None => matches.next().filter(|&element| open.is_whole(element)),
+        };
+        first.is_some_and(|element| open.is_in_its_place(element))
+    }
+
     pub fn value_in(&self, scope: ElementRef, reading: &mut FieldReading) -> Value {
         let mut list = Vec::new();
         for element in matches_in(scope, &self.css.selector) {
@@ -134,9 +154,7 @@ impl Field {
             return Some(Map::from_iter(cells).into());
         }
         let Some(wanted) = &self.attribute else { return Some(text::rendered(element).into()) };
-        let value_of = |wanted: &str| {
-            element.value().attrs().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
-        };
+        let value_of = |wanted: &str| attribute_of(element, wanted);
         let value = value_of(wanted)?;
         let names_url = |property: &str| property.ends_with("url") || property.ends_with("image");
         let is_url = URL_ATTRIBUTES.contains(&wanted.as_str())

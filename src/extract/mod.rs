@@ -38,7 +38,7 @@ pub(crate) use main_text::main_text;
 pub(crate) use markup::{Markup, Wanted};
 pub(crate) use selectors::Selectors;
 #[cfg(any(test, fuzzing))]
-pub(crate) use selectors::reference_links;
+pub(crate) use selectors::{assert_start_gives_same_fields, reference_links};
 pub(crate) use tree::Tree;
 pub(crate) use values::{RobotsDirectives, refresh_target};
 pub(crate) use visible::Visible;

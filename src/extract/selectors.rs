@@ -68,6 +68,18 @@ impl Selectors {
         all.filter(|css| has_had_page && !css.has_matched()).map(|css| css.flag.clone()).collect()
     }
 
+    /// As much of the page's tree as they need. With `is_quick` the limits are much lower, for a first try.
+    pub fn parse(&self, text: &str, is_quick: bool) -> Tree {
+        if self.links.is_some() || self.content.is_some() || !self.fields.iter().all(Field::takes_first_match) {
+            return Tree::parse(text, is_quick);
+        }
+        let has_all_fields = |start: &Html, open: &_| {
+            let root = start.tree.root().children().find_map(ElementRef::wrap);
+            root.is_some_and(|root| self.fields.iter().all(|field| field.is_settled_in(root, open)))
+        };
+        Tree::parse_start(text, is_quick, Some(&has_all_fields))
+    }
+
     /// `bytes` is the length of the page. With `is_quick` the limits are much lower, for a first try.
     pub fn apply<'a>(
         &self,
@@ -156,4 +168,52 @@ pub(crate) fn reference_links(source: &super::Source) -> Option<Vec<String>> {
     }
     let links = links_within(&super::tree::reference_tree(&text), &Selector::parse("html").ok()?);
     Some(links.into_iter().map(|(href, _)| href).collect())
+}
+
+/// Checks that the start of the page `text` gives each of some fields as its whole tree does. Tells how many of them
+/// needed only a start.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn assert_start_gives_same_fields(text: &str) -> usize {
+    let resolver = Resolver::new("http://a.test/".parse().expect("it is a URL"), encoding_rs::UTF_8);
+    let whole = Tree::parse(text, false);
+    let selectors = [
+        "title",
+        "h1",
+        "p",
+        "div",
+        "form",
+        "a@href",
+        "div > a",
+        "b p",
+        "p + *",
+        "body > *",
+        "html@lang",
+        "p:last-child",
+    ];
+    let needs_only_start = |css: &&str| {
+        let settings = Settings { extract: vec![format!("field={css}")], ..Settings::default() };
+        let selectors = Selectors::new(&settings, &[]).ok().flatten().expect("it is a selector");
+        let fields = |tree| selectors.apply(tree, text.len(), &resolver, false).map(|it| it.fields).ok();
+        let start = selectors.parse(text, false);
+        assert!(whole.limit_passed.is_some() || fields(&start) == fields(&whole), "{css} in {text:?}");
+        start.html.tree.nodes().len() < whole.html.tree.nodes().len()
+    };
+    selectors.into_iter().filter(needs_only_start).count()
+}
+
+#[test]
+fn the_start_of_a_page_serves_only_if_the_rest_cannot_change_its_fields() {
+    let page = |start: &str, rest: &str| format!("{start}<!--{}--><hr>{rest}", " ".repeat(4096));
+    assert_eq!(assert_start_gives_same_fields(&page("<title>a</title><h1>b</h1><p>c</p><p>d</p>", "<p>e")), 5);
+    for (start, rest) in [
+        ("<h1>Open", " still</h1>"),
+        ("<table><tr><td><h1>In</h1></td></tr>", "<h1>Before</h1>"),
+        ("<b><div><a href=1>Moved</a><p>too</p>", "</b>"),
+        ("<form><div>Open</form>", " still"),
+        ("<p>a</p>", "<HTML lang=en>"),
+        ("<div></div>", "<frameset>"),
+        ("<template id=\"P:1\"></template><h1>Later</h1>", "<div hidden id=\"S:1\"><h1>First</h1></div>"),
+    ] {
+        assert_start_gives_same_fields(&page(start, rest));
+    }
 }

@@ -31,6 +31,9 @@ fn assert_agrees(source: &Source, name: &str) -> usize {
     assert_eq!(ours, reference, "{name}");
     let text = source.text();
     assert_eq!(Tree::parse(&text, false).html.html(), tree::reference_tree(&text).html(), "{name}");
+    if text.len() > 2048 {
+        assert_start_gives_same_fields(&text);
+    }
     ours.len()
 }
 
@@ -119,6 +122,11 @@ fn generated_markup_gives_the_links_that_scraper_finds() {
             soup(&mut rng, &mut html)
         }
         links += assert_agrees(&utf8(&html), &format!("{html:?}"));
+        if round % 10 == 0 {
+            // A page is read in pieces, and this ends the first in its middle.
+            let (start, rest) = html.split_at(html[..html.floor_char_boundary(html.len() / 2)].rfind('<').unwrap_or(0));
+            assert_start_gives_same_fields(&format!("{start}{}{rest}", " ".repeat(2048)));
+        }
     }
     assert!(links > 20_000, "{links}");
 }

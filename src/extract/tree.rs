@@ -4,15 +4,17 @@
 //! passed a limit.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use ego_tree::{NodeId, NodeRef};
 use foldhash::HashMap;
 use html5ever::{LocalName, local_name};
+use regex::bytes::Regex;
 use scraper::node::Element;
 use scraper::{Html, Node};
 
-use super::tree_builder::TreeBuilder;
+use super::tree_builder::{OpenNodes, TreeBuilder};
 
 const PIECE_BYTES: usize = 2048;
 /// Browsers stop nesting at 512 elements. Formatting elements count twice here.
@@ -29,6 +31,13 @@ const MAX_PLACEHOLDER_NODES: usize = 256;
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("CSS selectors were not applied: the page {0}")]
 pub(crate) struct TooComplex(pub(super) &'static str);
+
+/// Such a tag changes the root or the body, wherever it stands.
+static LATE_ROOT_TAG: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("(?i-u)<(html|body|frameset)").expect("it is a regular expression"));
+
+/// It is given a tree so far.
+pub(super) type IsEnough<'a> = dyn Fn(&Html, &OpenNodes) -> bool + 'a;
 
 pub(crate) struct Tree {
     pub html: Html,
@@ -53,13 +62,33 @@ pub(super) fn classes(element: &Element) -> impl Iterator<Item = &str> {
 impl Tree {
     /// With `is_quick` the limits are much lower, for a first try.
     pub fn parse(text: &str, is_quick: bool) -> Self {
+        Self::parse_start(text, is_quick, None)
+    }
+
+    /// Stops once a start of the page `is_enough`.
+    pub(super) fn parse_start(text: &str, is_quick: bool, is_enough: Option<&IsEnough>) -> Self {
         let mut limit_passed = (text.len() > MAX_BYTES).then_some(TooComplex("is longer than 1 GiB"));
         let text = with_line_feeds(&text[..text.floor_char_boundary(MAX_BYTES)]);
         let max_nodes = if is_quick { QUICK_NODES } else { MAX_NODES };
         let max_time = if is_quick { QUICK_TIME } else { MAX_PARSE_TIME };
         let started = Instant::now();
         let mut builder = TreeBuilder::new(&text);
+        let is_streamed = memchr::memmem::find(text.as_bytes(), b"<template id=").is_some();
+        let mut next_look = 0;
         while builder.advance(PIECE_BYTES) {
+            if let Some(is_enough) = is_enough
+                && !is_streamed
+                && builder.position() >= next_look
+            {
+                // Each look goes over the whole tree, so they get rarer.
+                next_look = builder.position() + builder.position() / 2;
+                if is_enough(&builder.tree_so_far(), &builder.open_nodes()) {
+                    match LATE_ROOT_TAG.find_at(text.as_bytes(), builder.position()) {
+                        Some(tag) => next_look = next_look.max(tag.end()),
+                        None => break,
+                    }
+                }
+            }
             let limit = if builder.open_elements() > MAX_OPEN_ELEMENTS {
                 "is nested too deeply"
             } else if builder.nodes() > max_nodes {
@@ -73,7 +102,7 @@ impl Tree {
             break;
         }
         let mut html = builder.finish();
-        if memchr::memmem::find(text.as_bytes(), b"<template id=").is_some() {
+        if is_streamed {
             place_streamed_parts(&mut html);
         }
         Self { html, limit_passed }

@@ -2,15 +2,16 @@
 //! tree's texts share the page's buffer. Tests compare the two trees.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, Ref, RefCell};
 
-use foldhash::HashMap;
+use ego_tree::NodeId;
+use foldhash::{HashMap, HashSet};
 use html5ever::tendril::{StrTendril, TendrilSink};
 use html5ever::tokenizer::states::RawKind;
 use html5ever::tokenizer::{self, TagKind, TokenSink, TokenSinkResult};
 use html5ever::tree_builder::{Tracer, TreeBuilderOpts};
 use html5ever::{Attribute, LocalName, Parser, QualName, ns};
-use scraper::{Html, HtmlTreeSink, Node};
+use scraper::{ElementRef, Html, HtmlTreeSink, Node};
 
 use super::tags::{Tag, Tags, Token};
 
@@ -44,10 +45,46 @@ enum Place {
 struct OpenElementCounter(Cell<usize>);
 
 impl Tracer for OpenElementCounter {
-    type Handle = ego_tree::NodeId;
+    type Handle = NodeId;
 
     fn trace_handle(&self, _: &Self::Handle) {
         self.0.set(self.0.get() + 1);
+    }
+}
+
+struct OpenElementList(RefCell<Vec<NodeId>>);
+
+impl Tracer for OpenElementList {
+    type Handle = NodeId;
+
+    fn trace_handle(&self, node: &NodeId) {
+        self.0.borrow_mut().push(*node);
+    }
+}
+
+/// Whether what lies in an open element of this `name` can still be moved, or get new elements before it
+/// (HTML Standard, 13.2.6.1 and 13.2.6.4.7).
+#[rustfmt::skip]
+fn may_rearrange(name: &str) -> bool {
+    matches!(
+        name,
+        "table" | "template" | "select" | "a" | "b" | "big" | "code" | "em" | "font" | "i" | "nobr" | "s" | "small"
+            | "strike" | "strong" | "tt" | "u"
+    )
+}
+
+/// The nodes of an unfinished tree that may still gain content.
+pub(super) struct OpenNodes(HashSet<NodeId>);
+
+impl OpenNodes {
+    pub fn is_whole(&self, element: ElementRef) -> bool {
+        !self.0.contains(&element.id())
+    }
+
+    /// Whether the rest of the page can neither move `element`, nor put another before it.
+    pub fn is_in_its_place(&self, element: ElementRef) -> bool {
+        let mut outer_elements = element.ancestors().filter_map(ElementRef::wrap);
+        outer_elements.all(|outer| self.is_whole(outer) || !may_rearrange(outer.value().name()))
     }
 }
 
@@ -96,15 +133,39 @@ impl<'a> TreeBuilder<'a> {
         counter.0.get()
     }
 
+    pub fn position(&self) -> usize {
+        self.tags.position()
+    }
+
+    pub fn tree_so_far(&self) -> Ref<'_, Html> {
+        self.parser.tokenizer.sink.sink.0.borrow()
+    }
+
+    pub fn open_nodes(&self) -> OpenNodes {
+        let open = OpenElementList(RefCell::default());
+        self.parser.tokenizer.sink.trace_handles(&open);
+        let html = self.tree_so_far();
+        let mut growing = HashSet::default();
+        for node in open.0.into_inner().into_iter().filter_map(|id| html.tree.get(id)) {
+            // `</form>` closes its element, and none within it.
+            for outer in std::iter::once(node).chain(node.ancestors()) {
+                if !growing.insert(outer.id()) {
+                    break;
+                }
+            }
+        }
+        OpenNodes(growing)
+    }
+
     pub fn nodes(&self) -> usize {
-        self.parser.tokenizer.sink.sink.0.borrow().tree.nodes().len()
+        self.tree_so_far().tree.nodes().len()
     }
 
     pub fn finish(self) -> Html {
         self.parser.finish()
     }
 
-    fn send(&self, token: tokenizer::Token) -> TokenSinkResult<ego_tree::NodeId> {
+    fn send(&self, token: tokenizer::Token) -> TokenSinkResult<NodeId> {
         self.parser.tokenizer.sink.process_token(token, 1)
     }
 
