@@ -187,14 +187,11 @@ fn refuse_json(start: &[u8], name: &Path, has_field: bool) -> Result<(), Failure
 }
 
 /// `scratch` is room to work in.
-fn fingerprint(key: &[u8], rules: Option<&ListKeys>, scratch: &mut String) -> Result<Fingerprint, String> {
+fn fingerprint(key: &[u8], rules: Option<&ListKeys>) -> Result<Fingerprint, String> {
     if key.len() > MAX_LINE_BYTES {
         return Err("longer than the limit of 64 KiB".into());
     }
     let Some(keys) = rules else { return Ok(Fingerprint::of(key)) };
-    if let Some(fingerprint) = str::from_utf8(key).ok().and_then(|text| keys.fingerprint(text, scratch)) {
-        return Ok(fingerprint);
-    }
     if key.starts_with(b"{") {
         return Err("it looks like JSON; name the field with --field".into());
     }
@@ -352,9 +349,18 @@ impl<F: FnMut(Batch) -> bool> KeyReader<F> {
     fn make_keys(&mut self) {
         let Batch { text, lines, keys, .. } = &mut self.batch;
         let rules = self.rules.as_ref();
-        let key_of = |scratch: &mut String, line: &Unchecked| match &line.problem {
-            Some(problem) => Err(problem.to_string()),
-            None => fingerprint(&text[lines[line.place].key.clone()], rules, scratch),
+        // Checking all lines at once is several times as quick as checking each.
+        let valid_text = str::from_utf8(text).unwrap_or_default();
+        let key_of = |scratch: &mut String, line: &Unchecked| {
+            let place = lines[line.place].key.clone();
+            let url = valid_text.get(place.clone()).or_else(|| str::from_utf8(&text[place.clone()]).ok());
+            match &line.problem {
+                Some(problem) => Err(problem.to_string()),
+                None => match rules.zip(url).and_then(|(it, url)| it.fingerprint(url, scratch)) {
+                    Some(of_canonical_url) => Ok(of_canonical_url),
+                    None => fingerprint(&text[place], rules),
+                },
+            }
         };
         let results: Vec<_> =
             self.unchecked.par_iter().with_min_len(LINES_PER_TASK).map_init(String::new, key_of).collect();

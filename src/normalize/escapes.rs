@@ -2,6 +2,31 @@
 
 use std::borrow::Cow;
 
+use super::byte_set::ByteSet;
+
+/// The unreserved bytes and the delimiters.
+const UNIFORM: ByteSet<8> = ByteSet::new([
+    b'!'..=b'!',
+    b'$'..=b'$',
+    b'&'..=b';',
+    b'='..=b'=',
+    b'?'..=b'Z',
+    b'_'..=b'_',
+    b'a'..=b'z',
+    b'~'..=b'~',
+]);
+/// Those without `?`, `:` and `;`.
+const PLAIN: ByteSet<8> = ByteSet::new([
+    b'!'..=b'!',
+    b'$'..=b'$',
+    b'&'..=b'9',
+    b'='..=b'=',
+    b'@'..=b'Z',
+    b'_'..=b'_',
+    b'a'..=b'z',
+    b'~'..=b'~',
+]);
+
 const fn is_unreserved(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_' | b'~')
 }
@@ -19,16 +44,7 @@ fn hex_pair(bytes: &[u8]) -> Option<u8> {
 
 /// `text` as [`push_uniform`] would write it. Most have no escape and need none.
 pub(crate) fn uniform(text: &str) -> Cow<'_, str> {
-    const STAYS: [bool; 256] = {
-        let mut table = [false; 256];
-        let mut byte = 0;
-        while byte < 128 {
-            table[byte as usize] = is_unreserved(byte) || is_delimiter(byte);
-            byte += 1;
-        }
-        table
-    };
-    if text.bytes().fold(true, |stays, byte| stays & STAYS[usize::from(byte)]) {
+    if UNIFORM.has_all_of(text) {
         return text.into();
     }
     let mut rewritten = String::with_capacity(text.len());
@@ -55,16 +71,16 @@ pub(crate) fn push_uniform(out: &mut String, text: &[u8]) {
 
 /// Whether `text` is made only of bytes that neither URL parsing nor any key rule treats
 /// specially in a path, dots and slashes aside.
+#[inline]
 pub(super) fn is_plain(text: &str) -> bool {
-    const PLAIN: [bool; 256] = {
-        let mut table = [false; 256];
-        let mut byte = 0;
-        while byte < 128 {
-            table[byte as usize] = is_unreserved(byte) || (is_delimiter(byte) && !matches!(byte, b'?' | b':' | b';'));
-            byte += 1;
-        }
-        table
-    };
-    // Without an early exit the loop has no branch.
-    text.bytes().fold(true, |plain, byte| plain & PLAIN[usize::from(byte)])
+    PLAIN.has_all_of(text)
+}
+
+#[test]
+fn the_sets_have_the_bytes_that_they_stand_for() {
+    for byte in 0..128 {
+        let text = char::from(byte).to_string();
+        assert_eq!(UNIFORM.has_all_of(&text), is_unreserved(byte) || is_delimiter(byte), "{text}");
+        assert_eq!(is_plain(&text), UNIFORM.has_all_of(&text) && !"?:;".contains(&text), "{text}");
+    }
 }

@@ -4,6 +4,7 @@
 //! The key is never requested: servers get the URL as it was first found.
 
 mod anchor;
+mod byte_set;
 mod escapes;
 mod history;
 #[cfg(feature = "cli")]

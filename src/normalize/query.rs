@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use smallvec::SmallVec;
+
 use super::escapes::uniform;
 use super::{Rewrite, Rewrites};
 
@@ -15,7 +17,7 @@ struct Param<'a> {
 pub(super) fn push_query(query: &str, drops_name: impl Fn(&str) -> bool, key: &mut String, rewrites: &mut Rewrites) {
     let uniform = uniform(query);
     rewrites.note(Rewrite::Escapes, matches!(&uniform, Cow::Owned(rewritten) if rewritten != query));
-    let mut params = Vec::new();
+    let mut params = SmallVec::<[Param; 8]>::new();
     let mut rest = Some(uniform.as_ref());
     while let Some(unread) = rest {
         let text = before(unread, b'&');
@@ -33,7 +35,7 @@ pub(super) fn push_query(query: &str, drops_name: impl Fn(&str) -> bool, key: &m
         rewrites.note(Rewrite::SortedParams, true);
         params.sort_by(|first, second| first.name.bytes().cmp(second.name.bytes()));
     }
-    for (at, param) in params.into_iter().enumerate() {
+    for (at, param) in params.iter().enumerate() {
         key.push(if at == 0 { '?' } else { '&' });
         key.push_str(param.text);
     }

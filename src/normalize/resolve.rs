@@ -7,7 +7,9 @@ use std::borrow::Cow;
 
 use encoding_rs::{EncoderResult, Encoding, UTF_8};
 use url::{Position, Url};
+use wide::u8x16;
 
+use super::byte_set::ByteSet;
 use super::escapes::is_plain;
 use super::route::Routes;
 
@@ -173,12 +175,18 @@ fn split_query(text: &str) -> (&str, &str) {
     text.split_at(memchr::memchr(b'?', text.as_bytes()).unwrap_or(text.len()))
 }
 
-/// Whether a dot follows a dot or a slash in `text`, as in an empty label or a dot segment. It has no branch, so that it
-/// is vectorized.
+/// Whether a dot follows a dot or a slash in `text`, as in an empty label or a dot segment.
 #[inline]
 fn has_stray_dot(text: &str) -> bool {
-    let pairs = text.bytes().zip(text.bytes().skip(1));
-    pairs.fold(false, |has, (first, second)| has | (matches!(first, b'.' | b'/') & (second == b'.')))
+    let is_stray = |window: &[u8; 17]| {
+        let [before, here] = [0, 1].map(|shift| u8x16::from_array(window[shift..].as_chunks().0[0]));
+        // The two differ in their lowest bit.
+        ((before | u8x16::splat(1)).simd_eq(u8x16::splat(b'/')) & here.simd_eq(u8x16::splat(b'.'))).any()
+    };
+    match text.as_bytes().last_chunk() {
+        Some(last) => text.as_bytes().array_windows().step_by(16).chain([last]).any(is_stray),
+        None => text.contains("..") || text.contains("/."),
+    }
 }
 
 /// The query of `text`, with its `?` or empty, if `text` is a URL that parsing would leave as it is.
@@ -201,27 +209,22 @@ pub(crate) fn is_canonical(text: &str) -> bool {
 /// Whether parsing leaves every byte of `query` as it is, in any encoding.
 #[inline]
 fn stays_in_query(query: &str) -> bool {
-    query
-        .bytes()
-        .fold(true, |stays, byte| stays & byte.is_ascii_graphic() & !matches!(byte, b'"' | b'#' | b'\'' | b'<' | b'>'))
+    // All visible ASCII but for `"`, `#`, `'`, `<` and `>`.
+    const STAYS: ByteSet<5> = ByteSet::new([b'!'..=b'!', b'$'..=b'&', b'('..=b';', b'='..=b'=', b'?'..=b'~']);
+    STAYS.has_all_of(query)
 }
 
 /// What follows `http(s)://name/`, if the name is one that parsing leaves as it is.
 fn after_plain_origin(href: &str) -> Option<&str> {
     let rest = href.strip_prefix("https://").or_else(|| href.strip_prefix("http://"))?;
     let (name, rest) = rest.split_at(memchr::memchr(b'/', rest.as_bytes())?);
-    let mut is_plain = true;
-    let mut last_label = 0;
-    let mut hyphens = 0;
-    for (at, byte) in name.bytes().enumerate() {
-        is_plain &= byte.is_ascii_lowercase() | byte.is_ascii_digit() | matches!(byte, b'.' | b'-');
-        last_label = if byte == b'.' { at + 1 } else { last_label };
-        hyphens += usize::from(byte == b'-');
-    }
-    // A name that ends in a number may be an IPv4 address, and one in Punycode must be validated.
+    const IN_NAME: ByteSet<3> = ByteSet::new([b'-'..=b'.', b'0'..=b'9', b'a'..=b'z']);
+    const NO_HYPHEN: ByteSet<3> = ByteSet::new([b'.'..=b'.', b'0'..=b'9', b'a'..=b'z']);
+    // A name in Punycode must be validated, and one that ends in a number may be an IPv4 address.
+    let is_plain = NO_HYPHEN.has_all_of(name) || (IN_NAME.has_all_of(name) && !name.contains("xn--"));
+    let last_label = name.bytes().rposition(|byte| byte == b'.').map_or(0, |dot| dot + 1);
     let ends_in_word = name.as_bytes().get(last_label).is_some_and(u8::is_ascii_lowercase);
-    let may_be_punycode = hyphens >= 2 && name.contains("xn--");
-    if is_plain && ends_in_word && !may_be_punycode { Some(&rest[1..]) } else { None }
+    if is_plain && ends_in_word { Some(&rest[1..]) } else { None }
 }
 
 /// The URL Standard writes a character that the encoding lacks as an escaped `&#N;`.

@@ -1,11 +1,11 @@
 //! WARC 1.1 (ISO 28500) records, each a gzip member of its own.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader, Read};
 use std::time::SystemTime;
 
-use flate2::Compression;
 use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
+use libdeflater::{CompressionLvl, Compressor};
 use reqwest::Version;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,7 @@ pub(crate) struct ArchivedBody {
 
 /// The body in the record that `members` start with. `None` if that is no response.
 #[cfg(feature = "cli")]
-pub(crate) fn archived_body(members: &[u8]) -> io::Result<Option<ArchivedBody>> {
+pub(crate) fn archived_body(members: &[u8]) -> std::io::Result<Option<ArchivedBody>> {
     let mut record = Vec::new();
     GzDecoder::new(members).read_to_end(&mut record)?;
     let record = bytes::Bytes::from(record);
@@ -73,15 +73,19 @@ fn digest(parts: &[&[u8]]) -> String {
     format!("sha1:{}", data_encoding::BASE32.encode(&hash.finalize()))
 }
 
+thread_local! {
+    // On pages, libdeflate's first level packs about as well as zlib's third, in far less time.
+    static COMPRESSOR: RefCell<Compressor> = RefCell::new(Compressor::new(CompressionLvl::new(1).expect("it is a level")));
+}
+
 /// Appends a record's head and block to `out`, as one gzip member.
-fn write_member(out: &mut Vec<u8>, head: &str, block: &[&[u8]]) -> io::Result<()> {
-    let mut gzip = GzEncoder::new(out, Compression::new(3));
-    gzip.write_all(head.as_bytes())?;
-    for part in block {
-        gzip.write_all(part)?;
-    }
-    gzip.write_all(b"\r\n\r\n")?;
-    gzip.try_finish()
+fn write_member(out: &mut Vec<u8>, head: &str, block: &[&[u8]]) {
+    let record = [&[head.as_bytes()], block, &[b"\r\n\r\n"]].concat().concat();
+    COMPRESSOR.with_borrow_mut(|compressor| {
+        let mut member = vec![0; compressor.gzip_compress_bound(record.len())];
+        let length = compressor.gzip_compress(&record, &mut member).expect("it has room for the worst case");
+        out.extend_from_slice(&member[..length]);
+    });
 }
 
 /// Appends a record to `out`, and returns its id. Each of `fields` is a whole header line.
@@ -94,7 +98,7 @@ fn record(out: &mut Vec<u8>, kind: &str, date: SystemTime, fields: &[String], bl
         digest(block),
         block.iter().map(|part| part.len()).sum::<usize>(),
     );
-    write_member(out, &head, block).expect("writing to memory cannot fail");
+    write_member(out, &head, block);
     id
 }
 
@@ -221,4 +225,12 @@ pub(super) fn info(name: &str) -> Vec<u8> {
     let fields = [format!("WARC-Filename: {name}"), "Content-Type: application/warc-fields".into()];
     record(&mut out, "warcinfo", SystemTime::now(), &fields, &[about.as_bytes()]);
     out
+}
+
+#[test]
+fn a_member_is_compressed_and_reads_back() {
+    let (body, mut out, mut read) = ("<p>Some words</p>".repeat(1000), Vec::new(), String::new());
+    write_member(&mut out, "head", &[body.as_bytes()]);
+    GzDecoder::new(&out[..]).read_to_string(&mut read).unwrap();
+    assert!(out.len() < body.len() / 20 && read == format!("head{body}\r\n\r\n"));
 }
