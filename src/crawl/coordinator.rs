@@ -27,10 +27,8 @@ const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 const MAX_TASKS: usize = 1024;
 /// The longest that outcomes are handled, or requests started, in one round, so that neither waits long.
 const MAX_STEP: Duration = Duration::from_millis(10);
-/// While other pages keep coming, a portion of links is followed by a pause of this many times what it took.
+/// If another page has come since the last portion of links, a portion is followed by a pause of this many times what it took.
 const PORTION_PAUSE: u32 = 7;
-/// Pages count as coming for this long after the last.
-const BUSY_FOR: Duration = Duration::from_secs(2);
 /// The share of `--timeout` that requests get once the run is to end. The rest is for saving.
 const GRACE: f64 = 0.8;
 
@@ -48,7 +46,7 @@ struct Coordinator {
     stopped_at: Time,
     is_aborted: bool,
     grace: Duration,
-    last_page: Time,
+    has_had_page_since_portion: bool,
 }
 
 struct RunningTask {
@@ -112,7 +110,7 @@ pub(super) fn run(crawl: Crawl, runtime: Handle, mut inbox: Inbox) -> Result<Sum
         is_aborted: false,
         // A check is never resumed, so an answer that comes late is of little use.
         grace: if settings.check.is_some() { Duration::ZERO } else { settings.timeout.mul_f64(GRACE) },
-        last_page: Time::ZERO,
+        has_had_page_since_portion: false,
     };
     match coordinator.run(&mut inbox) {
         Ok(end) => coordinator.close(end),
@@ -243,7 +241,8 @@ impl Coordinator {
                 self.dispatcher.admit_portion(host, &page, *links, now)?;
                 self.dispatcher.commit()?;
                 // What is admitted just before the end has to be synced, which would delay it.
-                let is_busy = now < self.last_page + BUSY_FOR || self.stopped_at.min(self.deadline) <= now;
+                let is_busy =
+                    std::mem::take(&mut self.has_had_page_since_portion) || self.stopped_at.min(self.deadline) <= now;
                 _ = done.send(if is_busy { Time::now().since(now) * PORTION_PAUSE } else { Duration::ZERO });
             }
             Event::MayRender(lease, entry, page, reply) => {
@@ -256,7 +255,7 @@ impl Coordinator {
             }
             Event::Page(lease, entry, visited) => {
                 self.end_task(lease);
-                self.last_page = now;
+                self.has_had_page_since_portion |= !visited.outcome.has_portions;
                 self.dispatcher.complete(lease, entry, visited.outcome, now)?;
             }
             Event::Probed(lease, entry, visited) => {
