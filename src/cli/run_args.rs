@@ -334,7 +334,7 @@ pub(super) struct RunArgs {
     /// Skip the domains and URLs in this text file or filter file
     #[arg(long, value_name = "FILE", help_heading = "Deduplication")]
     blocklist: Option<PathBuf>,
-    /// The time between snapshots, which shorten a resume
+    /// The most time between snapshots, which shorten a resume
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Deduplication")]
     snapshot_every: Duration,
     /// What to do with URLs that are learned to repeat a page: send them to the back, set them aside, or nothing

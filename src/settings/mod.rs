@@ -86,7 +86,7 @@ pub struct Settings {
     pub dedup: Option<Dedup>,
     /// A filter file of URLs that are not to be fetched, unless they are seeds or sitemaps.
     pub blocklist: Option<PathBuf>,
-    /// The time between snapshots.
+    /// The most time between snapshots.
     pub snapshot_every: Duration,
     /// What makes two URLs the same page. Once a crawl has begun, it changes only with [`Self::rekey`].
     pub keys: KeyRules,

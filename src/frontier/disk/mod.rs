@@ -161,7 +161,7 @@ impl DiskStore {
 
     /// Begins a checkpoint or goes on with one as that falls due, and tells when to be called again.
     fn save_if_due(&mut self, sink: &mut dyn Sink, now: Time) -> Result<Time> {
-        let next = self.saver.begin_if_due(self.journal.file.end().end, now);
+        let next = self.saver.begin_if_due(self.journal.file.end().end, self.journal.totals.counters.admitted(), now);
         if self.saver.is_saving() && !self.saver.is_busy() {
             self.save_step(sink)?;
         }

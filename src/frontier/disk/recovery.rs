@@ -20,6 +20,9 @@ use crate::policy::SeedHosts;
 use crate::storage::block_file::{Blocks, damaged};
 use crate::{Error, Settings};
 
+/// The filter takes many keys at once several times as quickly as one by one.
+const MARKS_PER_REPLAY: usize = 1 << 18;
+
 fn load_pending(journal: &Journal, checkpoint: io::Result<Blocks>) -> io::Result<Pending> {
     let mut blocks = checkpoint?;
     let database = Database::open(journal.state()).map_err(|_| damaged("its chunks cannot be read"))?;
@@ -109,9 +112,13 @@ impl DiskStore {
     /// Brings each derived part from its own position to the journal's end.
     fn replay(&mut self, pending_from: u64, filter_from: u64, sink: &dyn Sink) -> Result<()> {
         let mut is_damaged = false;
+        let mut marks = Vec::new();
         self.journal.replay(pending_from.min(filter_from), sink, |position, frame, keys| {
             if position >= filter_from {
-                self.seen.replay(&frame.marks(keys))?;
+                marks.append(&mut frame.marks(keys));
+            }
+            if marks.len() >= MARKS_PER_REPLAY {
+                self.seen.replay(&std::mem::take(&mut marks))?;
             }
             if position >= pending_from && !is_damaged {
                 match self.pending.apply(position, frame) {
@@ -121,6 +128,7 @@ impl DiskStore {
             }
             Ok(())
         })?;
+        self.seen.replay(&marks)?;
         if is_damaged { self.rebuild_pending() } else { Ok(()) }
     }
 

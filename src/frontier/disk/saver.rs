@@ -19,6 +19,11 @@ const PIECE_BYTES: usize = if cfg!(test) { 1 } else { 2 << 20 };
 /// A checkpoint is due early when the journal has grown by this much, which bounds the replay after a crash.
 const MAX_REPLAY_BYTES: u64 = 256 << 20;
 
+/// It is also due early with this many new keys, which take about half a second to replay. But the rest between two
+/// is then at least this many times as long as the last one took.
+const MAX_REPLAY_KEYS: u64 = 500_000;
+const REST_PER_SAVING: u32 = 3;
+
 /// What the next step does.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -36,6 +41,9 @@ pub(super) struct Saver {
     writer: Background<Result<Option<Draft>>>,
     every: Duration,
     next: Time,
+    /// When the last saving began, and when the next may begin early.
+    began: Time,
+    rested_at: Time,
     /// Where the journal ended when the last checkpoint was begun.
     position: u64,
     /// How many keys the last snapshot holds, if it is good.
@@ -50,6 +58,8 @@ impl Saver {
             writer: Background::Idle,
             every,
             next: Time::now() + every,
+            began: Time::ZERO,
+            rested_at: Time::ZERO,
             position,
             held: snapshot.map(|head| head.held),
         }
@@ -70,17 +80,21 @@ impl Saver {
 
     pub fn begin(&mut self) {
         self.stage = Stage::BeginCheckpoint;
+        self.began = Time::now();
     }
 
     /// Tells when the next checkpoint is due.
-    pub fn begin_if_due(&mut self, journal_end: u64, now: Time) -> Time {
+    pub fn begin_if_due(&mut self, journal_end: u64, keys: u64, now: Time) -> Time {
         let unsaved = journal_end - self.position;
+        let has_many_new_keys = keys.saturating_sub(self.held.unwrap_or(0)) >= MAX_REPLAY_KEYS;
+        let due_at = if has_many_new_keys { self.next.min(self.rested_at) } else { self.next };
         if self.is_saving() {
             self.next = now + self.every;
-        } else if (now >= self.next && unsaved > 0) || unsaved > MAX_REPLAY_BYTES {
+            self.rested_at = now + now.since(self.began) * REST_PER_SAVING;
+        } else if (now >= due_at && unsaved > 0) || unsaved > MAX_REPLAY_BYTES {
             self.begin();
         }
-        if unsaved > 0 { self.next } else { Time::NEVER }
+        if unsaved > 0 { due_at } else { Time::NEVER }
     }
 
     /// Gives up what is being saved, and counts on no checkpoint.
@@ -219,4 +233,24 @@ impl DiskStore {
         }
         self.saver.stage = Stage::Idle;
     }
+}
+
+#[test]
+fn many_new_keys_call_for_a_checkpoint_once_the_saver_has_rested() {
+    let seconds = Duration::from_secs;
+    let mut saver = Saver::new(seconds(30), 0, None);
+    let start = Time::now();
+    saver.begin_if_due(1, MAX_REPLAY_KEYS - 1, start);
+    assert!(!saver.is_saving());
+    saver.begin_if_due(1, MAX_REPLAY_KEYS, start);
+    assert!(saver.is_saving());
+
+    // It takes two seconds.
+    (saver.began, saver.held) = (start, Some(MAX_REPLAY_KEYS));
+    saver.begin_if_due(1, MAX_REPLAY_KEYS, start + seconds(2));
+    saver.stage = Stage::Idle;
+    assert_eq!(saver.begin_if_due(2, 2 * MAX_REPLAY_KEYS, start + seconds(7)), start + seconds(8));
+    assert!(!saver.is_saving());
+    saver.begin_if_due(2, 2 * MAX_REPLAY_KEYS, start + seconds(8));
+    assert!(saver.is_saving());
 }
