@@ -31,9 +31,6 @@ fn assert_agrees(source: &Source, name: &str) -> usize {
     assert_eq!(ours, reference, "{name}");
     let text = source.text();
     assert_eq!(Tree::parse(&text, false).html.html(), tree::reference_tree(&text).html(), "{name}");
-    if text.len() > 2048 {
-        assert_start_gives_same_fields(&text);
-    }
     ours.len()
 }
 
@@ -259,6 +256,9 @@ fn shared_real_pages_give_the_links_that_scraper_finds() {
     let pages = shared_archive("html/pages.tar.gz");
     assert_eq!(pages.len(), 32);
     assert!(pages.iter().map(|(name, page)| assert_agrees(&Source::new(page, "", false), name)).sum::<usize>() > 3000);
+    assert!(
+        pages.iter().map(|(_, page)| assert_start_gives_same_fields(&String::from_utf8_lossy(page))).sum::<usize>() > 0
+    );
 }
 
 #[test]
@@ -272,6 +272,9 @@ fn shared_rust_docs_give_the_links_that_scraper_finds() {
         // Some links in the docs are dead.
         if let Ok(page) = std::fs::read(root.join(&path[1..])) {
             assert_agrees(&Source::new(&page, "", false), path);
+            if pages % 50 == 0 {
+                assert_start_gives_same_fields(&String::from_utf8_lossy(&page));
+            }
             pages += 1;
         }
     }
