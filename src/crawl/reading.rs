@@ -521,7 +521,8 @@ impl Reader {
         };
         let visible = Visible::of_html(&html, is_xml, Hashing::Version3);
         outcome.visible = Some(visible);
-        outcome.words = Some(visible.words);
+        // Generated pages can differ by a single word, and would keep calling for probes. A static wall has the same bytes.
+        outcome.words = Some(visible.words).filter(|_| !is_large_static_file(outcome, received));
         note_text(outcome, Some(visible.text));
         let selector = self.intake.content.as_deref();
         if Memo::in_ticket(&received.ticket).is_some_and(|memo| memo.has_text_by_version_2(selector)) {

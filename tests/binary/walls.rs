@@ -597,3 +597,21 @@ fn a_good_page_that_is_rewritten_while_another_has_gone_is_no_wall() {
     let stats = scratch.stats();
     assert_eq!([&stats["refresh"]["gone"], &stats["pages"]["outages"]], [1, 0]);
 }
+
+#[test]
+fn static_files_that_differ_by_a_word_call_for_no_more_probes_with_text_than_without() {
+    let probes = |flags: &str| {
+        let site = Site::new(|request| match request.path[1..].parse::<usize>() {
+            Ok(number) => {
+                let words = "The same long description of a function. ".repeat(100);
+                text("text/html", format!("<title>Function {}</title><p>{words} {number}</p>", number / 10))
+                    .with("ETag", format!("\"{number}\""))
+                    .with("Last-Modified", "Sun, 01 Mar 2026 10:00:00 GMT")
+            }
+            Err(_) => page(&(0..60).map(|number| format!("/{number} ")).collect::<String>()),
+        });
+        Scratch::new().crawl(&site, &format!("--per-host 1 {flags}"));
+        site.log().iter().filter(|request| request.is_probe()).count()
+    };
+    assert_eq!(probes("--text"), probes(""));
+}
