@@ -151,3 +151,19 @@ fn completions(shell: clap_complete::Shell) -> Result<ExitCode, Failure> {
     io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
 }
+
+#[test]
+fn every_command_has_examples_that_parse() {
+    fn check(command: &clap::Command) {
+        let help = command.get_after_help().unwrap_or_else(|| panic!("{command} has no examples")).to_string();
+        for example in help.lines().filter_map(|line| line.trim().strip_prefix("crawler ")) {
+            let words = example
+                .split(' ')
+                .take_while(|word| !["|", "<", ">"].contains(word))
+                .map(|word| word.trim_matches('\''));
+            Cli::command().try_get_matches_from(["crawler"].into_iter().chain(words)).unwrap();
+        }
+        command.get_subcommands().for_each(check);
+    }
+    check(&Cli::command());
+}
