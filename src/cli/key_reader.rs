@@ -186,7 +186,6 @@ fn refuse_json(start: &[u8], name: &Path, has_field: bool) -> Result<(), Failure
     Err(Failure::Input(format!("{}: {problem}", name.display())))
 }
 
-/// `scratch` is room to work in.
 fn fingerprint(key: &[u8], rules: Option<&ListKeys>) -> Result<Fingerprint, String> {
     if key.len() > MAX_LINE_BYTES {
         return Err("longer than the limit of 64 KiB".into());

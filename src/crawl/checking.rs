@@ -13,7 +13,7 @@ pub(super) fn notes_of_page(page: &Page, markup: &Markup, refresh: Option<&str>,
     let traits = Traits {
         anchors: (!page.truncated).then(|| Anchors::new(markup.anchors.iter().map(AsRef::as_ref))),
         asks_for_password: markup.asks_for_password,
-        has_page_links: markup.links.iter().any(|(_, kind)| *kind != LinkKind::Asset),
+        has_page_links: markup.has_page_links(),
         forwards_to: refresh.and_then(|href| resolver.resolve(href).ok()).map(Into::into),
         ..Traits::default()
     };

@@ -1,7 +1,7 @@
 //! The network as one page has it while it is rendered: the crawl's own, with a cache for scripts and style sheets.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::dispatch::{Missing, ResourceProgress, WantedResource};
 use super::inbox::{Event, Messenger};
 use crate::Settings;
-use crate::fetch::{Recent, Resource, ResourceRequest, is_transient_status, mark_as_probe};
+use crate::fetch::{Recent, Resource, ResourceRequest, is_transient_status, lock, mark_as_probe};
 use crate::normalize::Parts;
 use crate::render::Network;
 
@@ -24,10 +24,6 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// What one page may be given in all.
 const MAX_PAGE_BYTES: usize = 128 << 20;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The scripts and style sheets of a run. The browser keeps none that it is handed.
 pub(super) struct CodeCache {

@@ -428,7 +428,7 @@ impl Reader {
         }
         let refresh = received.refresh.clone().or(markup.refresh.clone());
         let may_be_shell = markup.has_script && refresh.is_none();
-        let has_page_links = markup.links.iter().any(|(_, kind)| *kind != LinkKind::Asset);
+        let has_page_links = markup.has_page_links();
         let must_read_text = may_be_shell && markup.links.len() < FEW_LINKS;
         let mut more_links = Vec::from_iter(received.refresh.clone().into_iter().chain(markup.refresh.take()));
         if let Some(rendition) = rendition {

@@ -68,6 +68,10 @@ impl<'a> Markup<'a> {
         markup
     }
 
+    pub fn has_page_links(&self) -> bool {
+        self.links.iter().any(|(_, kind)| *kind != LinkKind::Asset)
+    }
+
     fn read_anchors(&mut self, source: &Source, tag: &Tag<'a>) {
         for (name, value) in tag.attributes() {
             if name.eq_ignore_ascii_case(b"id") || (name.eq_ignore_ascii_case(b"name") && tag.is("a")) {

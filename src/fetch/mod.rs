@@ -62,8 +62,8 @@ const PROBE_NOTE: &str = "  (probe: checking that the site still gives its pages
 const RESEND_PAUSE: Duration = Duration::from_millis(10);
 const REMEMBERED_PROTOCOLS: usize = 10_000;
 
-/// Locks one of this module's caches. They stay usable whatever a panic left half done.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// For caches and the like, which stay usable whatever a panic left half done.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::difference::parse_record;
 use super::links::{UnreadableLinks, keeps_links, visit_links};
-use super::troubles::{DeadPage, unless_empty};
+use super::troubles::{DeadPage, MAX_HOPS, unless_empty};
 use super::{Format, Table};
 use crate::frontier::view::{Records, Urls, View, VisitResult};
 use crate::normalize::{Fingerprint, KeyRules, Parts};
@@ -34,9 +34,6 @@ struct Redirect {
     target: Fingerprint,
     referrer: Option<String>,
 }
-
-/// Longer chains are loops.
-const MAX_HOPS: usize = 20;
 
 struct BrokenUrls {
     keys: KeyRules,

@@ -3,15 +3,13 @@
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
-use super::troubles::{outage_in_words, status_in_words};
+use super::troubles::{MAX_HOPS, outage_in_words, status_in_words};
 use crate::frontier::view::{Turn, Urls, View, VisitResult};
 use crate::normalize::{Fingerprint, KeyRules, Parts};
 use crate::output::REDIRECTS_TO;
 use crate::policy::{Role, SeedHosts};
 use crate::stats::Counter;
 use crate::{ErrorKind, Page};
-
-const MAX_HOPS: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -10,6 +10,9 @@ use crate::normalize::Parts;
 use crate::stats::Counter;
 use crate::{ErrorKind, Stats};
 
+/// A longer chain of redirects counts as a loop. Browsers give up after as many.
+pub(super) const MAX_HOPS: usize = 20;
+
 const CAUSES_SHOWN: usize = 8;
 const EXAMPLES_SHOWN: usize = 5;
 const PAGES_OF_HOST_SHOWN: usize = 50;

@@ -11,7 +11,7 @@ mod requests;
 mod tab;
 
 use std::num::NonZero;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -26,15 +26,11 @@ pub(crate) use self::requests::Network;
 use self::tab::Tab;
 use crate::Settings;
 use crate::error::Result;
-use crate::fetch::Resource;
+use crate::fetch::{Resource, lock};
 use crate::normalize::Parts;
 
 /// A page that has been in this many tabs when they crashed is taken for the cause.
 const MAX_TRIES: usize = 3;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// The browser of one run, and its tabs.
 pub(crate) struct Renderer {

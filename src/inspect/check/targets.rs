@@ -9,6 +9,7 @@ use super::answer::Answer;
 use super::problems::Problem;
 use crate::error::{IoContext, Result};
 use crate::frontier::view::{Records, StoredRecord, Turn, Urls, View, VisitError};
+use crate::inspect::troubles::MAX_HOPS;
 use crate::normalize::{Fingerprint, KeyRules, Parts};
 use crate::output::{CheckNotes, Series};
 use crate::policy::SeedHosts;
@@ -16,8 +17,6 @@ use crate::settings::Check;
 use crate::stats::Counter;
 use crate::{Error, Page};
 
-/// Browsers give up after as many.
-const MAX_HOPS: usize = 20;
 const CUT_SHORT: &str = "the check was stopped, or has reached a limit";
 
 pub(super) enum Target {
