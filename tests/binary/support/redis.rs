@@ -2,8 +2,10 @@
 #![allow(dead_code, reason = "each of its three users needs a part")]
 
 use std::io::{Read, Write};
-use std::net::TcpListener;
+use std::ops::Range;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use redis::FromRedisValue;
@@ -15,11 +17,21 @@ pub struct Redis {
     process: Option<Child>,
 }
 
-/// Below those that the system hands out, so that it stays free while its server is down.
+/// A port that no other test of this process is given, so that it stays free until its server starts, and while that
+/// is down. It is below those that the system hands out.
 pub fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(15_000..30_000))
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .unwrap()
+    const PORTS: Range<u16> = 15_000..30_000;
+    static NEXT: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(fastrand::usize(..PORTS.len())));
+    let in_turn = || PORTS.start + (NEXT.fetch_add(1, Ordering::Relaxed) % PORTS.len()) as u16;
+    std::iter::repeat_with(in_turn).find(|&port| can_bind(port)).unwrap()
+}
+
+/// The socket does not listen: a process that another test is just starting has a copy of it for a moment, and a
+/// listening copy would keep the port from its server.
+fn can_bind(port: u16) -> bool {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_reuseaddr(true).unwrap();
+    socket.bind(([127, 0, 0, 1], port).into()).is_ok()
 }
 
 fn wait_until(mut holds: impl FnMut() -> bool) {
