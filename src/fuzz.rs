@@ -9,8 +9,8 @@ use crate::frontier::journal::reader::Reader;
 use crate::normalize::{KeyRules, Resolver};
 use crate::storage::segments::Segments;
 
-/// No page makes the scanner or the keys panic, and the scanner finds the links that scraper does. A field is
-/// the same from the start of a page as from all of it.
+/// No page makes the scanner or the keys panic, and the scanner finds the links that scraper does. The quick tree
+/// is scraper's too.
 pub fn scanner(bytes: &[u8]) {
     sitemap::parse(bytes);
     for xml in [true, false] {
@@ -24,9 +24,8 @@ pub fn scanner(bytes: &[u8]) {
             .for_each(|url| _ = KeyRules::default().fingerprint(&url));
     }
     let text = String::from_utf8_lossy(bytes).replace('\u{feff}', "");
-    // A page is read in pieces, and this ends the first in its middle.
-    let (start, rest) = text.split_at(text.floor_char_boundary(text.len() / 2));
-    crate::extract::assert_start_gives_same_fields(&format!("{start}{}{rest}", " ".repeat(2048)));
+    crate::extract::assert_same_tree(&text);
+    crate::extract::assert_same_matches(&text);
     // These are where the two differ on purpose.
     if ["<frame", "<svg", "<math", "<select", "<template"].iter().any(|tag| text.to_ascii_lowercase().contains(tag)) {
         return;

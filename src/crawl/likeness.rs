@@ -24,7 +24,7 @@ pub(super) enum Likeness {
 }
 
 pub(super) fn hash(text: &str) -> u64 {
-    Fingerprint::of(text.as_bytes()).bits() as u64
+    Fingerprint::of(text.as_bytes()).short()
 }
 
 /// `text` without its long words that have a digit, such as `8f3a-11c2`.

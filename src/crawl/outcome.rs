@@ -141,10 +141,10 @@ impl Outcome {
     /// What can be learned from, which is a successful page that has come whole.
     pub fn sighting(&self) -> Option<Sighting<'_>> {
         let Page { url, referrer, canonical, truncated, error, .. } = &self.page;
-        let body = self.content.filter(|_| !truncated && error.is_none())?.bits() as u64;
+        let body = self.content.filter(|_| !truncated && error.is_none())?.short();
         let content = Content {
             body,
-            visible: self.visible.and_then(|visible| visible.whole).map(|hash| hash.bits() as u64),
+            visible: self.visible.and_then(|visible| visible.whole).map(Fingerprint::short),
             // A server may answer every path with one static file, whose text was not read.
             may_be_shell: self.visible.is_none_or(|visible| visible.may_be_shell),
         };

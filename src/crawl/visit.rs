@@ -31,6 +31,8 @@ use crate::{Refresh, Settings};
 const MAX_CONTENT_TYPE: usize = 256;
 /// Compressing a body for an archive takes about this many times as long as reading its page.
 const ATTACHING_WEIGHT: usize = 8;
+/// Handing a page of this size to another thread costs a good part of what building its tree does.
+const SMALL_PAGE_BYTES: usize = 32 << 10;
 /// The most that an outcome of the quick lane can hold: its body, and one portion of links.
 const QUICK_OUTCOME_BYTES: usize = 2 * QUICK_BODY_BYTES;
 /// A server's error page may wait in memory while its host is probed, so only this much of it is archived.
@@ -216,7 +218,10 @@ impl Visitor {
         if rendered_bytes.max(reading.received.body.len() * weight) > QUICK_BODY_BYTES {
             return Err(Unread::TooLarge);
         }
-        let turn = if self.reader.builds_trees() { Some(lanes::enter(&self.lanes.selectors).await) } else { None };
+        let Received { body, response, .. } = &*reading.received;
+        let is_small = rendered_bytes.max(body.len()) <= SMALL_PAGE_BYTES && response.codings().is_empty();
+        let needs_thread = self.reader.builds_trees() && !is_small;
+        let turn = if needs_thread { Some(lanes::enter(&self.lanes.selectors).await) } else { None };
         let mut share = self.lanes.reserve(QUICK_OUTCOME_BYTES).await;
         let outcome = match turn {
             None => self.read_now(reading, &mut Lane::Quick)?,

@@ -2,35 +2,23 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use scraper::Selector;
-
+use super::tree::Selector;
 use crate::Error;
 
 pub(super) struct Css {
     pub selector: Selector,
     /// Its setting, as it would be typed.
     pub flag: String,
-    /// Whether it may take what follows an element to tell if that matches.
-    pub may_look_ahead: bool,
     has_matched: AtomicBool,
 }
 
 impl Css {
     /// `css` is the selector in the `value` of `setting`.
     pub fn new(setting: &'static str, value: &str, css: &str) -> Result<Self, Error> {
-        let selector = Selector::parse(css).map_err(|_| {
+        let selector = Selector::parse(css).ok_or_else(|| {
             Error::setting(setting, format!("`{css}` is not a CSS selector; write one such as `main .next`"))
         })?;
-        let lowercase = css.to_ascii_lowercase();
-        let may_look_ahead = [":last-", ":nth-last-", ":only-", ":has", ":empty", "\\", "/*"]
-            .iter()
-            .any(|sign| lowercase.contains(sign));
-        Ok(Self {
-            selector,
-            may_look_ahead,
-            flag: format!("--{setting} '{value}'"),
-            has_matched: AtomicBool::new(false),
-        })
+        Ok(Self { selector, flag: format!("--{setting} '{value}'"), has_matched: AtomicBool::new(false) })
     }
 
     pub fn has_matched(&self) -> bool {

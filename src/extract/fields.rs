@@ -1,11 +1,10 @@
 //! The user's own fields: `--extract`.
 
-use scraper::{ElementRef, Selector};
 use serde_json::{Map, Value};
 
 use super::css_selector::Css;
 use super::text;
-use super::tree_builder::OpenNodes;
+use super::tree::Element;
 use crate::Error;
 use crate::normalize::Resolver;
 
@@ -36,17 +35,6 @@ pub(super) struct FieldReading<'a> {
 
 fn is_name(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "-_:".contains(letter))
-}
-
-/// `Html::select` goes in the order of creation, which misplaced markup makes differ from the tree's.
-/// `ElementRef::select` goes in the tree's order, but leaves out the element itself.
-fn matches_in<'a>(element: ElementRef<'a>, selector: &Selector) -> impl Iterator<Item = ElementRef<'a>> {
-    let itself = selector.matches_with_scope(&element, Some(element)).then_some(element);
-    itself.into_iter().chain(element.select(selector))
-}
-
-fn attribute_of<'a>(element: ElementRef<'a>, wanted: &str) -> Option<&'a str> {
-    element.value().attrs().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value)
 }
 
 /// The fields that `specs` ask for. None may have a name among `taken`.
@@ -113,24 +101,9 @@ impl Field {
             .chain(self.columns.iter().filter(|_| self.css.has_matched()).map(|column| &column.css))
     }
 
-    /// Whether a start of a page can settle its value.
-    pub fn takes_first_match(&self) -> bool {
-        !self.lists_all && !self.css.may_look_ahead
-    }
-
-    /// Whether the start of a page, with this `root`, has its value for good.
-    pub fn is_settled_in(&self, root: ElementRef, open: &OpenNodes) -> bool {
-        let mut matches = matches_in(root, &self.css.selector);
-        let first = match &self.attribute {
-            Some(wanted) => matches.find(|&element| attribute_of(element, wanted).is_some()),
-            None => matches.next().filter(|&element| open.is_whole(element)),
-        };
-        first.is_some_and(|element| open.is_in_its_place(element))
-    }
-
-    pub fn value_in(&self, scope: ElementRef, reading: &mut FieldReading) -> Value {
+    pub fn value_in(&self, scope: Element, reading: &mut FieldReading) -> Value {
         let mut list = Vec::new();
-        for element in matches_in(scope, &self.css.selector) {
+        for element in self.css.selector.matches_in(scope) {
             let Some(value) = self.value_of(element, reading) else { continue };
             self.css.note_match();
             // In JSON, each text also has two quotes and a comma.
@@ -148,13 +121,13 @@ impl Field {
     }
 
     /// The columns of a matching element, or else its chosen attribute, or else its text.
-    fn value_of(&self, element: ElementRef, reading: &mut FieldReading) -> Option<Value> {
+    fn value_of(&self, element: Element, reading: &mut FieldReading) -> Option<Value> {
         if !self.columns.is_empty() {
             let cells = self.columns.iter().map(|column| (column.name.clone(), column.value_in(element, reading)));
             return Some(Map::from_iter(cells).into());
         }
         let Some(wanted) = &self.attribute else { return Some(text::rendered(element).into()) };
-        let value_of = |wanted: &str| attribute_of(element, wanted);
+        let value_of = |wanted: &str| element.attribute_in_any_namespace(wanted);
         let value = value_of(wanted)?;
         let names_url = |property: &str| property.ends_with("url") || property.ends_with("image");
         let is_url = URL_ATTRIBUTES.contains(&wanted.as_str())

@@ -22,7 +22,7 @@ impl Traits {
     /// Numbers are left out, since they count the page's own items.
     fn add(&mut self, sort: u8, text: &[u8]) {
         let letters = text.iter().copied().filter(|byte| !byte.is_ascii_digit());
-        self.0.insert(Fingerprint::of(&Vec::from_iter(letters.chain([sort]))).bits() as u64);
+        self.0.insert(Fingerprint::of(&Vec::from_iter(letters.chain([sort]))).short());
     }
 
     fn add_script(&mut self, tag: &Tag, code: &[u8]) {
@@ -63,7 +63,7 @@ impl Kind {
                 traits.add_element(&tag);
             }
         }
-        Self(traits.0.into_iter().fold(Fingerprint::of(host.as_bytes()).bits() as u64, u64::wrapping_add))
+        Self(traits.0.into_iter().fold(Fingerprint::of(host.as_bytes()).short(), u64::wrapping_add))
     }
 }
 

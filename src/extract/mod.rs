@@ -22,7 +22,6 @@ mod tags;
 mod tests;
 mod text;
 mod tree;
-mod tree_builder;
 mod values;
 mod visible;
 mod words;
@@ -38,8 +37,10 @@ pub(crate) use main_text::main_text;
 pub(crate) use markup::{Markup, Wanted};
 pub(crate) use selectors::Selectors;
 #[cfg(any(test, fuzzing))]
-pub(crate) use selectors::{assert_start_gives_same_fields, reference_links};
-pub(crate) use tree::Tree;
+pub(crate) use selectors::reference_links;
+#[cfg(any(test, fuzzing))]
+pub(crate) use tree::reference::{assert_same_matches, assert_same_tree};
+pub(crate) use tree::{Element, Tree};
 pub(crate) use values::{RobotsDirectives, refresh_target};
 pub(crate) use visible::Visible;
 pub(crate) use words::Words;

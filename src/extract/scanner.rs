@@ -200,16 +200,17 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Whether `name` is in the space-separated list `names`.
-fn is_among(name: &[u8], names: &str) -> bool {
-    names.as_bytes().split(|&byte| byte == b' ').any(|known| known == name)
-}
-
 /// Whether this start tag is one of HTML's that close any open SVG or MathML (HTML Standard, 13.2.6.5).
-fn leaves_foreign_content(tag: &Tag, name: &[u8]) -> bool {
-    const NAMES: &str = "b big blockquote body br center code dd div dl dt em embed h1 h2 h3 h4 h5 h6 head hr i img li \
-        listing menu meta nobr ol p pre ruby s small span strong strike sub sup table tt u ul var";
-    is_among(name, NAMES) || (name == b"font" && ["color", "face", "size"].iter().any(|name| tag.get(name).is_some()))
+pub(super) fn leaves_foreign_content(tag: &Tag, name: &[u8]) -> bool {
+    #[rustfmt::skip]
+    let always_leaves = matches!(
+        name,
+        b"b" | b"big" | b"blockquote" | b"body" | b"br" | b"center" | b"code" | b"dd" | b"div" | b"dl" | b"dt" | b"em"
+            | b"embed" | b"h1" | b"h2" | b"h3" | b"h4" | b"h5" | b"h6" | b"head" | b"hr" | b"i" | b"img" | b"li"
+            | b"listing" | b"menu" | b"meta" | b"nobr" | b"ol" | b"p" | b"pre" | b"ruby" | b"s" | b"small" | b"span"
+            | b"strong" | b"strike" | b"sub" | b"sup" | b"table" | b"tt" | b"u" | b"ul" | b"var"
+    );
+    always_leaves || (name == b"font" && ["color", "face", "size"].iter().any(|name| tag.get(name).is_some()))
 }
 
 /// The HTML elements outside are not tracked, so an end tag with one of these names is taken to
@@ -217,7 +218,7 @@ fn leaves_foreign_content(tag: &Tag, name: &[u8]) -> bool {
 fn may_hold_an_svg(name: &[u8]) -> bool {
     const NAMES: &str = "a article aside b br button dd div dt em figure footer h1 h2 h3 h4 h5 h6 header i label li main \
         nav ol p section span strong summary table td template th tr ul";
-    is_among(name, NAMES)
+    NAMES.split(' ').any(|known| known.as_bytes() == name)
 }
 
 #[rustfmt::skip]

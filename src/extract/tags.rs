@@ -183,9 +183,8 @@ impl<'a> Tags<'a> {
         Some(Token::Comment)
     }
 
-    /// Takes all that is left, as `plaintext` does.
-    pub fn rest(&mut self) -> &'a [u8] {
-        self.take_text(None)
+    pub fn skip_bytes(&mut self, bytes: usize) {
+        self.at += bytes;
     }
 
     /// Skips some or all of the tags before the next comment, or start tag whose first two letters are `wanted`.

@@ -1,11 +1,6 @@
 //! An element's text as a browser shows it without style sheets (HTML Standard, 15.3), on one line.
 
-use ego_tree::iter::Edge;
-use html5ever::local_name;
-use scraper::node::Element;
-use scraper::{ElementRef, Node};
-
-use super::tree::{attribute, known_attribute, streamed_id};
+use super::tree::{Element, Step, streamed_id};
 use super::values::collapse;
 
 /// Whether a `style` attribute gives a `display` that starts with one of `values`.
@@ -53,46 +48,34 @@ pub(super) fn is_folded(attribute: &[u8], value: &[u8]) -> bool {
     }
 }
 
-fn has_display(element: &Element, values: &[&str]) -> bool {
-    known_attribute(element, local_name!("style")).is_some_and(|style| declares_display(style, values))
+fn has_display(element: Element, values: &[&str]) -> bool {
+    element.attribute("style").is_some_and(|style| declares_display(style, values))
 }
 
-pub(super) fn is_hidden(element: &Element) -> bool {
-    let is_closed_dialog = element.name() == "dialog" && attribute(element, "open").is_none();
+pub(super) fn is_hidden(element: Element) -> bool {
+    let is_closed_dialog = element.name() == "dialog" && element.attribute("open").is_none();
     is_never_shown(element.name().as_bytes())
         || is_closed_dialog
-        || known_attribute(element, local_name!("hidden")).is_some()
+        || element.attribute("hidden").is_some()
         || has_display(element, &["none"])
 }
 
-pub(super) fn is_boundary(element: &Element) -> bool {
+pub(super) fn is_boundary(element: Element) -> bool {
     is_block(element.name().as_bytes()) || has_display(element, &["block", "flex", "grid", "list-item", "table"])
 }
 
 /// The visible text of `root`. A `root` that is itself hidden still gives its text, since the user has asked for it.
-pub(super) fn rendered(root: ElementRef) -> String {
-    if matches!(root.value().name(), "script" | "style") {
-        return root.text().collect::<String>().trim().to_owned();
+pub(super) fn rendered(root: Element) -> String {
+    if matches!(root.name(), "script" | "style") {
+        return root.texts().collect::<String>().trim().to_owned();
     }
     let mut text = String::new();
-    // The hidden element that the traversal is inside.
-    let mut hidden_by = None;
-    for edge in root.traverse() {
-        let (Edge::Open(node) | Edge::Close(node)) = edge;
-        if hidden_by.is_some() {
-            if matches!(edge, Edge::Close(_)) && hidden_by == Some(node.id()) {
-                hidden_by = None;
-            }
-            continue;
-        }
-        if node.id() == root.id() {
-            continue;
-        }
-        let is_start = matches!(edge, Edge::Open(_));
-        match node.value() {
-            Node::Text(words) if is_start => text.push_str(words),
-            Node::Element(element) if is_start && is_hidden(element) => hidden_by = Some(node.id()),
-            Node::Element(element) if is_boundary(element) => text.push(' '),
+    let mut walk = root.walk();
+    while let Some(step) = walk.next() {
+        match step {
+            Step::Text(words) => text.push_str(words),
+            Step::Enter(element) if is_hidden(element) => walk.skip_element(),
+            Step::Enter(element) | Step::Leave(element) if is_boundary(element) => text.push(' '),
             _ => {}
         }
     }

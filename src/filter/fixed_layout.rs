@@ -137,7 +137,7 @@ impl FixedLayout {
         let sections = self.sections;
         (0..sections).map(move |section| {
             // SplitMix64, with the fingerprint's lower half as its seed.
-            let hash = (key.bits() as u64).wrapping_add(section.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+            let hash = key.short().wrapping_add(section.wrapping_mul(0x9e37_79b9_7f4a_7c15));
             let hash = (hash ^ hash >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
             let hash = (hash ^ hash >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
             let hash = hash ^ hash >> 31;

@@ -31,7 +31,7 @@ pub(super) fn first_folder(path: &str) -> Option<&str> {
 }
 
 pub(super) fn hash(text: &str) -> u64 {
-    Fingerprint::of(text.as_bytes()).bits() as u64
+    Fingerprint::of(text.as_bytes()).short()
 }
 
 impl SplitKey {

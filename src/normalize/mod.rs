@@ -52,4 +52,9 @@ impl Fingerprint {
     pub fn bits(self) -> u128 {
         u128::from_le_bytes(self.0)
     }
+
+    /// Its lower half, for where a rare collision does no harm.
+    pub fn short(self) -> u64 {
+        self.bits() as u64
+    }
 }

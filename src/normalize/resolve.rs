@@ -124,6 +124,19 @@ impl Resolver {
         options.encoding_override(Some(&move |query| encode_query(encoding, query))).parse(href)
     }
 
+    /// As [`Self::join`], and quicker for a plain link.
+    #[cfg(any(test, feature = "text"))]
+    pub fn whole(&self, href: &str) -> Option<String> {
+        let fragment = href.find('#').map_or("", |hash| &href[hash..]);
+        // Of what stays in a query, a fragment escapes only the backtick.
+        let is_plain_fragment = fragment.get(1..).is_none_or(|name| stays_in_query(name) && !name.contains('`'));
+        let mut url = String::with_capacity(self.base.as_str().len() + href.len());
+        if is_plain_fragment && self.push_plain(href, &mut url) {
+            return Some(url + fragment);
+        }
+        self.join(href).ok().map(String::from)
+    }
+
     /// Appends the URL without parsing it, or returns false if `href` needs the parser.
     fn push_plain(&self, href: &str, out: &mut String) -> bool {
         let Some(mut folder) = self.folder else { return false };

@@ -103,6 +103,7 @@ fn assert_resolves_as_the_parser_does(base: &str, href: &str) {
     let parsed = resolver.join(href).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let parsed = parsed.as_ref().map(|url| &url[..Position::AfterQuery]);
     assert_eq!(resolver.resolve(href).ok().as_deref(), parsed, "{href:?} against {base}");
+    assert_eq!(resolver.whole(href), resolver.join(href).ok().map(String::from), "{href:?} against {base}");
 }
 
 #[test]
@@ -115,11 +116,12 @@ fn plain_links_resolve_as_the_parser_resolves_them() {
 }
 
 #[test]
-fn every_byte_of_a_query_resolves_as_the_parser_resolves_it() {
+fn every_byte_of_a_query_or_a_fragment_resolves_as_the_parser_resolves_it() {
     for letter in '\0'..='\u{ff}' {
         for path in ["", "a", "/a", "../", "https://b.test/"] {
             for query in [format!("{letter}"), format!("x={letter}y")] {
                 assert_resolves_as_the_parser_does("http://a.test/x/y?old", &format!("{path}?{query}"));
+                assert_resolves_as_the_parser_does("http://a.test/x/y?old", &format!("{path}#{query}"));
             }
         }
     }

@@ -40,13 +40,13 @@ pub(crate) struct Version {
 }
 
 fn hash(text: &str) -> u64 {
-    Fingerprint::of(text.as_bytes()).bits() as u64
+    Fingerprint::of(text.as_bytes()).short()
 }
 
 /// A redirect may add a session or a tracking parameter. The crawl's own key rules are not used, since they can change.
 fn hash_of_target(url: &str) -> u64 {
     static KEYS: LazyLock<KeyRules> = LazyLock::new(KeyRules::default);
-    KEYS.fingerprint_text(url).map_or_else(|| hash(url), |key| key.bits() as u64)
+    KEYS.fingerprint_text(url).map_or_else(|| hash(url), |key| key.short())
 }
 
 fn from_hexadecimal(digits: &str) -> Option<u64> {
@@ -55,7 +55,7 @@ fn from_hexadecimal(digits: &str) -> Option<u64> {
 
 impl TextHash {
     pub fn new(text: Fingerprint, selector: Option<&str>, hashing: Hashing) -> Self {
-        Self { selector: Self::tag(selector, hashing), text: text.bits() as u64 }
+        Self { selector: Self::tag(selector, hashing), text: text.short() }
     }
 
     pub(super) fn parse(digits: &str, selector: Option<&str>, hashing: Hashing) -> Option<Self> {

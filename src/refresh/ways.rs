@@ -21,7 +21,7 @@ pub(crate) struct Ways {
 }
 
 pub(crate) fn short_key(url: &str, rules: &KeyRules) -> ShortKey {
-    (rules.fingerprint(url).bits() as u64).to_le_bytes()
+    rules.fingerprint(url).short().to_le_bytes()
 }
 
 impl Ways {

@@ -84,7 +84,7 @@ fn locate(name: &OsStr) -> Option<PathBuf> {
 /// A profile cannot lie in the state folder, which the browser's user may be unable to enter.
 fn profile_prefix(state: &Path) -> String {
     let state = std::path::absolute(state).unwrap_or_default();
-    format!("crawler-browser-{:016x}-", Fingerprint::of(state.as_os_str().as_encoded_bytes()).bits() as u64)
+    format!("crawler-browser-{:016x}-", Fingerprint::of(state.as_os_str().as_encoded_bytes()).short())
 }
 
 /// Removes the profiles that earlier runs in `state` have left. The caller holds that folder's lock.

@@ -75,7 +75,7 @@ impl Tally {
 }
 
 fn path_hash(url: Parts) -> u64 {
-    Fingerprint::of([url.host, url.path()].concat().as_bytes()).bits() as u64
+    Fingerprint::of([url.host, url.path()].concat().as_bytes()).short()
 }
 
 impl Trials {

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::frontier::sink::Record;
 use crate::frontier::{Batch, Core, Entry, Finished, QueueId, Time};
 use crate::learn::{Findings, Learner, Memory, Verdict};
+use crate::normalize::Fingerprint;
 use crate::output::{Attachments, Outputs, REDIRECTS_TO, Series};
 use crate::policy::Role;
 use crate::stats::{Counter, Counters, Counts, Finding, Via};
@@ -115,7 +116,7 @@ impl Recorder {
             Some(target) if entry.ticket.class.role == Role::Seed => format!("{REDIRECTS_TO}{target}"),
             _ => String::new(),
         };
-        let digest = outcome.content.filter(|_| !is_unchanged).map(|hash| hash.bits() as u64);
+        let digest = outcome.content.filter(|_| !is_unchanged).map(Fingerprint::short);
         let no_links = Batch::new(outcome.links.via);
         let links = std::mem::replace(&mut outcome.links, no_links);
         self.waiting.push(Finished { entry, links, digest, problem, is_unchanged });

@@ -1,14 +1,12 @@
 //! What an element is, by its tag, its role, and the words of its classes and its id.
 
 use foldhash::{HashMap, HashSet};
-use html5ever::local_name;
-use scraper::ElementRef;
-use scraper::node::Element;
 
 use crate::extract::text::{is_folded, is_hidden, is_never_shown};
-use crate::extract::tree::{attribute, classes};
+use crate::extract::tree::Element;
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// If an element has several, the last here counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
     Other,
     /// Comments and reviews. They are an extra below an article or a product, and the content of a forum.
@@ -23,82 +21,63 @@ pub(super) enum Kind {
 }
 
 /// Whether no reader sees it. `unfolded` has the ids that buttons unfold.
-pub(super) fn is_unseen(element: ElementRef, unfolded: &HashSet<&str>) -> bool {
-    let value = element.value();
+pub(super) fn is_unseen(element: Element, unfolded: &HashSet<&str>) -> bool {
     let is_own_text = |texts: &[&str]| {
-        let mut words = element.text().map(str::trim).filter(|text| !text.is_empty()).take(2);
+        let mut words = element.texts().map(str::trim).filter(|text| !text.is_empty()).take(2);
         words.next().is_some_and(|word| texts.contains(&word)) && words.next().is_none()
     };
-    match value.name() {
+    match element.name() {
         name if is_never_shown(name.as_bytes()) => true,
         "svg" | "select" | "input" | "textarea" | "canvas" | "object" => true,
         // A page may hide all of itself until its script has run.
         "body" | "main" => false,
         // The link to a heading's own place.
-        "a" if attribute(value, "href").is_some_and(|href| href.contains('#'))
+        "a" if element.attribute("href").is_some_and(|href| href.contains('#'))
             && is_own_text(&["¶", "§", "#", "🔗"]) =>
         {
             true
         }
         _ => {
-            let is_unfolded = || attribute(value, "id").is_some_and(|id| unfolded.contains(id));
-            let follows_folded = || {
-                element
-                    .prev_siblings()
-                    .find_map(ElementRef::wrap)
-                    .is_some_and(|before| !is_hidden(before.value()) && says_folded(before.value()))
-            };
-            is_hidden(value) && !is_unfolded() && !says_folded(value) && !follows_folded()
+            let is_unfolded = || element.attribute("id").is_some_and(|id| unfolded.contains(id));
+            let follows_folded =
+                || element.previous_element().is_some_and(|before| !is_hidden(before) && says_folded(before));
+            is_hidden(element) && !is_unfolded() && !says_folded(element) && !follows_folded()
         }
     }
 }
 
 /// Whether it is, or belongs to, something that a click unfolds.
-pub(super) fn says_folded(element: &Element) -> bool {
-    element.attrs().any(|(name, value)| is_folded(name.as_bytes(), value.as_bytes()))
+pub(super) fn says_folded(element: Element) -> bool {
+    let says_so =
+        |name: &str| element.attribute(name).is_some_and(|value| is_folded(name.as_bytes(), value.as_bytes()));
+    ["hidden", "id", "role", "class"].into_iter().any(says_so)
 }
 
 /// `known` has the kinds of the classes so far, most of which a page has many times.
-pub(super) fn kind_of<'a>(element: &'a Element, known: &mut HashMap<&'a str, Kind>) -> Kind {
+pub(super) fn kind_of<'a>(element: Element<'a>, known: &mut HashMap<&'a str, Kind>) -> Kind {
     let name = element.name();
-    let mut kind = match name {
+    match name {
         "main" => return Kind::Main,
         "aside" if is_note(element) => return Kind::Other,
         "nav" | "aside" | "footer" | "dialog" => return Kind::Clutter,
         "html" | "body" => return Kind::Other,
-        _ => Kind::Other,
-    };
-    for (attribute, value) in &element.attrs {
-        let said = match attribute.local {
-            local_name!("role") => kind_of_role(value),
-            local_name!("class") => {
-                let kinds = value
-                    .split_ascii_whitespace()
-                    .map(|class| *known.entry(class).or_insert_with(|| kind_of_name(class)));
-                kinds.fold(Kind::Other, stronger)
-            }
-            // The id of a section or a heading is made from its title, which can be about anything.
-            local_name!("id")
-                if matches!(name, "div" | "ul" | "form" | "header" | "table")
-                    && !classes(element).any(|class| class.starts_with("sect")) =>
-            {
-                kind_of_name(value)
-            }
-            _ => Kind::Other,
-        };
-        kind = stronger(kind, said);
+        _ => {}
     }
-    kind
+    let by_role = element.attribute("role").map(kind_of_role);
+    let by_classes = element.classes().map(|class| *known.entry(class).or_insert_with(|| kind_of_name(class)));
+    // The id of a section or a heading is made from its title, which can be about anything.
+    let has_telling_id = || {
+        matches!(name, "div" | "ul" | "form" | "header" | "table")
+            && !element.classes().any(|class| class.starts_with("sect"))
+    };
+    let by_id = element.attribute("id").filter(|_| has_telling_id()).map(kind_of_name);
+    by_classes.chain(by_role).chain(by_id).max().unwrap_or(Kind::Other)
 }
 
 /// Manuals put their notes and footnotes in an `aside`.
-fn is_note(aside: &Element) -> bool {
+fn is_note(aside: Element) -> bool {
     let names = ["note", "tip", "warning", "caution", "callout", "admonition", "topic", "starlight-aside"];
-    classes(aside).chain(attribute(aside, "role")).any(|class| names.iter().any(|name| class.contains(name)))
-}
-
-fn stronger(one: Kind, other: Kind) -> Kind {
-    if other > one { other } else { one }
+    aside.classes().chain(aside.attribute("role")).any(|class| names.iter().any(|name| class.contains(name)))
 }
 
 fn kind_of_role(role: &str) -> Kind {

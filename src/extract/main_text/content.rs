@@ -3,13 +3,11 @@
 //! It starts from the page's `main`, or from all of it, and drops what is plainly something else. Only a page that says it
 //! is an article is narrowed to its prose.
 
-use ego_tree::NodeId;
 use foldhash::HashSet;
-use scraper::{ElementRef, Html};
 
 use super::clutter::{Kind, says_folded};
 use super::outline::{Amount, Outline, Part};
-use crate::extract::tree::{attribute, classes};
+use crate::extract::tree::{Element, ElementId};
 
 /// With more than this share of the text, a part is no clutter, whatever it is called.
 const MOST_CLUTTER_SHARE: f64 = 0.7;
@@ -28,9 +26,9 @@ const MOST_CONTROL_LETTERS: u32 = 20;
 const MOST_NOTICE_LETTERS: u32 = 200;
 
 pub(super) struct Content<'a> {
-    pub parts: Vec<ElementRef<'a>>,
+    pub parts: Vec<Element<'a>>,
     /// The elements within them that are not content.
-    pub left_out: HashSet<NodeId>,
+    pub left_out: HashSet<ElementId>,
 }
 
 /// What a page says that it is, for search engines. If it says several, the one that is first here counts.
@@ -54,11 +52,11 @@ fn share(part: u32, whole: u32) -> f64 {
 }
 
 impl<'a> Content<'a> {
-    pub fn of_chosen(page: &'a Html, chosen: &[ElementRef<'a>]) -> Self {
+    pub fn of_chosen(page: Element<'a>, chosen: &[Element<'a>]) -> Self {
         Self { parts: chosen.to_vec(), left_out: Outline::of(page).unseen }
     }
 
-    pub fn of(page: &'a Html) -> Self {
+    pub fn of(page: Element<'a>) -> Self {
         let mut outline = Outline::of(page);
         let genre = Genre::of(page);
         let landmarks = Landmarks::of(&outline);
@@ -87,16 +85,15 @@ impl<'a> Content<'a> {
 }
 
 impl Genre {
-    fn of(page: &Html) -> Self {
-        let elements = page.tree.nodes().filter_map(ElementRef::wrap);
-        elements.map(Self::said_by).min().unwrap_or(Self::Unknown)
+    fn of(page: Element) -> Self {
+        page.elements().map(Self::said_by).min().unwrap_or(Self::Unknown)
     }
 
     /// Open Graph and JSON-LD say it.
-    fn said_by(element: ElementRef) -> Self {
-        let value = |name| attribute(element.value(), name);
-        let mentions = |types: &[&str]| element.text().any(|json| types.iter().any(|name| json.contains(name)));
-        match element.value().name() {
+    fn said_by(element: Element) -> Self {
+        let value = |name| element.attribute(name);
+        let mentions = |types: &[&str]| element.texts().any(|json| types.iter().any(|name| json.contains(name)));
+        match element.name() {
             "meta" if value("property") == Some("og:type") => match value("content") {
                 Some("article") => Self::Article,
                 Some("product") => Self::Product,
@@ -164,20 +161,20 @@ fn is_control(part: &Part, parent: &Part) -> bool {
     let Amount { letters, in_prose, .. } = part.amount;
     match part.name() {
         "button" => {
-            let button = part.element.value();
+            let button = part.element;
             let is_title =
                 matches!(parent.name(), "h2" | "h3" | "h4" | "h5" | "h6" | "dt" | "th") || says_folded(button);
             // One that cannot be pressed tells a state, such as "Sold out".
-            letters < MOST_CONTROL_LETTERS && !is_title && attribute(button, "disabled").is_none()
+            letters < MOST_CONTROL_LETTERS && !is_title && button.attribute("disabled").is_none()
         }
         // A shop often has the price in the form for ordering.
         "form" => {
             letters < MOST_NOTICE_LETTERS
                 && in_prose == 0
-                && !part.element.text().any(|text| text.contains(char::is_numeric))
+                && !part.element.texts().any(|text| text.contains(char::is_numeric))
         }
         "noscript" => {
-            letters < MOST_NOTICE_LETTERS && part.element.text().any(|text| text.to_lowercase().contains("script"))
+            letters < MOST_NOTICE_LETTERS && part.element.texts().any(|text| text.to_lowercase().contains("script"))
         }
         _ => false,
     }
@@ -201,8 +198,7 @@ fn body_of_article(outline: &Outline, mut root: usize) -> usize {
     while let Some(child) = outline.children(root).find(has_most) {
         let inner = &outline.parts[child];
         let is_more_of_it = |sibling: &Part| {
-            let is_alike =
-                sibling.name() == inner.name() && classes(sibling.element.value()).eq(classes(inner.element.value()));
+            let is_alike = sibling.name() == inner.name() && sibling.element.classes().eq(inner.element.classes());
             sibling.amount.in_prose > 0 && (is_alike || matches!(sibling.name(), "p" | "ul" | "ol" | "dl" | "table"))
         };
         let is_container = matches!(inner.name(), "body" | "div" | "section" | "article" | "main" | "form")

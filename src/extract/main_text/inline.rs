@@ -1,5 +1,6 @@
 //! The words of one paragraph, heading or cell, as Markdown that a CommonMark parser reads back as it was.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 /// They nest in this order, the first outermost.
@@ -12,7 +13,7 @@ pub(super) enum Style {
     Subscript,
 }
 
-const USUAL_RUN_BYTES: usize = 64;
+const USUAL_MARK_BYTES: usize = 32;
 const STYLES: [Style; 5] = [Style::Struck, Style::Bold, Style::Italic, Style::Superscript, Style::Subscript];
 
 /// What the elements around some words make of them.
@@ -25,8 +26,8 @@ pub(super) struct Look {
 }
 
 enum Content {
-    /// With single spaces.
-    Words(String),
+    /// Their place in [`Inline::words`].
+    Words(Range<usize>),
     Image {
         description: String,
         url: String,
@@ -43,6 +44,8 @@ struct Run {
 #[derive(Default)]
 pub(super) struct Inline {
     runs: Vec<Run>,
+    /// Those of all runs, with single spaces.
+    words: String,
     /// What comes before the next words, if any do.
     gap: Option<Gap>,
 }
@@ -101,7 +104,7 @@ impl Inline {
             }
             for part in word.split(is_invisible).filter(|part| !part.is_empty()) {
                 self.close_gap(look);
-                self.words_with(look).push_str(part);
+                self.add_words(part, look);
             }
         }
     }
@@ -118,89 +121,111 @@ impl Inline {
     }
 
     fn close_gap(&mut self, next: &Look) {
-        let (Some(gap), Some(last)) = (self.gap.take(), self.runs.last_mut()) else { return };
-        match (gap, &mut last.content) {
-            (Gap::Space, Content::Words(words)) if last.look == *next => words.push(' '),
-            (Gap::Space, _) => {
-                let look = last.look.shared_with(next);
-                self.words_with(&look).push(' ');
-            }
-            (Gap::LineBreak, _) => {
+        let (Some(gap), Some(last)) = (self.gap.take(), self.runs.last()) else { return };
+        match gap {
+            Gap::Space if last.look == *next => self.add_words(" ", next),
+            Gap::Space => self.add_words(" ", &last.look.shared_with(next)),
+            Gap::LineBreak => {
                 let look = Look { is_code: false, ..last.look.shared_with(next) };
                 self.runs.push(Run { content: Content::LineBreak, look });
             }
         }
     }
 
-    fn words_with(&mut self, look: &Look) -> &mut String {
-        if !self.runs.last().is_some_and(|last| matches!(last.content, Content::Words(_)) && last.look == *look) {
-            self.runs.push(Run { content: Content::Words(String::with_capacity(USUAL_RUN_BYTES)), look: look.clone() });
-        }
+    fn add_words(&mut self, words: &str, look: &Look) {
+        let start = self.words.len();
+        self.words.push_str(words);
         match self.runs.last_mut() {
-            Some(Run { content: Content::Words(words), .. }) => words,
-            _ => unreachable!("the last run has just been made one of words"),
+            Some(Run { content: Content::Words(place), look: last }) if last == look => place.end = self.words.len(),
+            _ => self.runs.push(Run { content: Content::Words(start..self.words.len()), look: look.clone() }),
         }
     }
 
     /// Empties it. Each line break is a line feed in the result, whose lines may still look like the start of a block.
     pub fn take_markdown(&mut self) -> String {
-        let mut markdown = String::with_capacity(self.runs.len() * USUAL_RUN_BYTES);
+        let mut markdown = String::with_capacity(self.words.len() + self.runs.len() * USUAL_MARK_BYTES);
         for group in self.runs.chunk_by(|one, other| one.look.link == other.look.link) {
             let Some(url) = &group[0].look.link else {
-                push_styled(&mut markdown, group, &STYLES, None);
+                self.push_styled(&mut markdown, group, &STYLES, None);
                 continue;
             };
             if markdown.ends_with('!') {
                 markdown.insert(markdown.len() - 1, '\\');
             }
             markdown.push('[');
-            push_styled(&mut markdown, group, &STYLES, None);
+            self.push_styled(&mut markdown, group, &STYLES, None);
             markdown.push(']');
             push_destination(&mut markdown, url);
         }
-        self.runs.clear();
-        self.gap = None;
+        self.clear();
         markdown
     }
-}
 
-/// The first letter that `runs` give, if that is not a mark. `styles` are those that are still to be marked.
-fn first_letter(runs: &[Run], styles: &[Style]) -> Option<char> {
-    let Run { content, look } = runs.first()?;
-    match content {
-        Content::Words(words) if !look.is_code && styles.iter().all(|&style| !look.styles[style as usize]) => {
-            words.chars().next()
-        }
-        _ => Some('<'),
+    pub fn clear(&mut self) {
+        self.runs.clear();
+        self.words.clear();
+        self.gap = None;
     }
-}
 
-/// Writes `runs` with the marks of `styles`. `next` is the letter that will follow them, unless that is a mark.
-fn push_styled(markdown: &mut String, runs: &[Run], styles: &[Style], next: Option<char>) {
-    let Some((&style, inner_styles)) = styles.split_first() else {
-        return runs.iter().for_each(|run| push_run(markdown, run));
-    };
-    let mut rest = runs;
-    for group in runs.chunk_by(|one, other| one.look.styles[style as usize] == other.look.styles[style as usize]) {
-        rest = &rest[group.len()..];
-        let next = first_letter(rest, styles).or(next);
-        if !group[0].look.styles[style as usize] {
-            push_styled(markdown, group, inner_styles, next);
-            continue;
+    /// The first letter that `runs` give, if that is not a mark. `styles` are those that are still to be marked.
+    fn first_letter(&self, runs: &[Run], styles: &[Style]) -> Option<char> {
+        let Run { content, look } = runs.first()?;
+        match content {
+            Content::Words(place) if !look.is_code && styles.iter().all(|&style| !look.styles[style as usize]) => {
+                self.words[place.clone()].chars().next()
+            }
+            _ => Some('<'),
         }
-        let mut inner = String::new();
-        push_styled(&mut inner, group, inner_styles, None);
-        let (stars, tag) = match style {
-            Style::Struck => ("", "del"),
-            Style::Bold => ("**", "strong"),
-            Style::Italic => ("*", "em"),
-            Style::Superscript => ("", "sup"),
-            Style::Subscript => ("", "sub"),
+    }
+
+    /// Writes `runs` with the marks of `styles`. `next` is the letter that will follow them, unless that is a mark.
+    fn push_styled(&self, markdown: &mut String, runs: &[Run], styles: &[Style], next: Option<char>) {
+        let is_styled = runs.iter().any(|run| run.look.styles.contains(&true));
+        let Some((&style, inner_styles)) = styles.split_first().filter(|_| is_styled) else {
+            return runs.iter().for_each(|run| self.push_run(markdown, run));
         };
-        if !stars.is_empty() && takes_stars(markdown.chars().next_back(), &inner, next) {
-            markdown.extend([stars, &inner, stars]);
-        } else {
-            markdown.extend(["<", tag, ">", &inner, "</", tag, ">"]);
+        let mut rest = runs;
+        for group in runs.chunk_by(|one, other| one.look.styles[style as usize] == other.look.styles[style as usize]) {
+            rest = &rest[group.len()..];
+            let next = self.first_letter(rest, styles).or(next);
+            if !group[0].look.styles[style as usize] {
+                self.push_styled(markdown, group, inner_styles, next);
+                continue;
+            }
+            let mut inner = String::new();
+            self.push_styled(&mut inner, group, inner_styles, None);
+            let (stars, tag) = match style {
+                Style::Struck => ("", "del"),
+                Style::Bold => ("**", "strong"),
+                Style::Italic => ("*", "em"),
+                Style::Superscript => ("", "sup"),
+                Style::Subscript => ("", "sub"),
+            };
+            if !stars.is_empty() && takes_stars(markdown.chars().next_back(), &inner, next) {
+                markdown.extend([stars, &inner, stars]);
+            } else {
+                markdown.extend(["<", tag, ">", &inner, "</", tag, ">"]);
+            }
+        }
+    }
+
+    fn push_run(&self, markdown: &mut String, Run { content, look }: &Run) {
+        match content {
+            Content::Words(place) if look.is_code => {
+                let code = &self.words[place.clone()];
+                let fence = "`".repeat(longest_run_of_backticks(code) + 1);
+                let padding =
+                    if code.contains('`') || (code.starts_with(' ') && code.ends_with(' ')) { " " } else { "" };
+                markdown.extend([&fence, padding, code, padding, &fence]);
+            }
+            Content::Words(place) => push_escaped(markdown, &self.words[place.clone()]),
+            Content::Image { description, url } => {
+                markdown.push_str("![");
+                push_escaped(markdown, description);
+                markdown.push(']');
+                push_destination(markdown, url);
+            }
+            Content::LineBreak => markdown.push('\n'),
         }
     }
 }
@@ -214,24 +239,6 @@ fn takes_stars(before: Option<char>, inner: &str, after: Option<char>) -> bool {
     let closes = is_gap(after) || inner.ends_with(char::is_alphanumeric);
     // Stars that meet, or lie within others, can pair up in another way.
     opens && closes && before != Some('*') && !inner.contains('*')
-}
-
-fn push_run(markdown: &mut String, Run { content, look }: &Run) {
-    match content {
-        Content::Words(code) if look.is_code => {
-            let fence = "`".repeat(longest_run_of_backticks(code) + 1);
-            let padding = if code.contains('`') || (code.starts_with(' ') && code.ends_with(' ')) { " " } else { "" };
-            markdown.extend([&fence, padding, code, padding, &fence]);
-        }
-        Content::Words(words) => push_escaped(markdown, words),
-        Content::Image { description, url } => {
-            markdown.push_str("![");
-            push_escaped(markdown, description);
-            markdown.push(']');
-            push_destination(markdown, url);
-        }
-        Content::LineBreak => markdown.push('\n'),
-    }
 }
 
 pub(super) fn longest_run_of_backticks(code: &str) -> usize {
@@ -266,6 +273,10 @@ fn push_escaped(markdown: &mut String, text: &str) {
 }
 
 fn push_destination(markdown: &mut String, url: &str) {
+    let needs_care = |byte: u8| matches!(byte, b'(' | b')' | b' ' | b'\\' | b'|' | b'`' | b'<' | b'>' | b'*' | b'&');
+    if !url.bytes().any(needs_care) {
+        return markdown.extend(["(", url, ")"]);
+    }
     let has_one_pair = url.matches(['(', ')']).eq(["(", ")"]);
     markdown.push('(');
     for (place, letter) in url.char_indices() {

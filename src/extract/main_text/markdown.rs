@@ -1,15 +1,13 @@
 //! From elements to Markdown.
 
-use ego_tree::NodeId;
 use foldhash::HashSet;
-use scraper::{ElementRef, Node};
 
 use super::blocks::Blocks;
 use super::code::{is_line_numbers, language_of, text_of_code};
 use super::inline::{Inline, Look, Style};
 use super::table::{Grid, cells_of, holds_data, rows_of};
 use crate::extract::text::{is_boundary, rendered};
-use crate::extract::tree::attribute;
+use crate::extract::tree::{Child, Element, ElementId};
 use crate::extract::values::srcset_urls;
 
 /// Writing stops after about this much. Links can make a text far longer than its page.
@@ -31,7 +29,7 @@ enum Place {
 }
 
 pub(super) struct Writer<'a> {
-    left_out: &'a HashSet<NodeId>,
+    left_out: &'a HashSet<ElementId>,
     /// `None` if links and images are left out.
     whole_url: Option<WholeUrl<'a>>,
     blocks: Blocks,
@@ -42,17 +40,17 @@ pub(super) struct Writer<'a> {
     added_bytes: usize,
 }
 
-fn is_in_quote(element: ElementRef) -> bool {
-    element.ancestors().take(2).filter_map(ElementRef::wrap).any(|outer| outer.value().name() == "blockquote")
+fn is_in_quote(element: Element) -> bool {
+    element.ancestors().take(2).any(|outer| outer.name() == "blockquote")
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(left_out: &'a HashSet<NodeId>, whole_url: Option<WholeUrl<'a>>) -> Self {
+    pub fn new(left_out: &'a HashSet<ElementId>, whole_url: Option<WholeUrl<'a>>) -> Self {
         let (blocks, inline) = Default::default();
         Self { left_out, whole_url, blocks, inline, place: Place::Paragraph, depth: 0, added_bytes: 0 }
     }
 
-    pub fn add_part(&mut self, element: ElementRef) {
+    pub fn add_part(&mut self, element: Element) {
         self.add_element(element, &Look::default());
         self.end_block();
     }
@@ -67,27 +65,27 @@ impl<'a> Writer<'a> {
 
     fn end_block(&mut self) {
         match self.place {
-            Place::Paragraph if self.inline.is_empty() => self.inline = Inline::default(),
+            Place::Paragraph if self.inline.is_empty() => self.inline.clear(),
             Place::Paragraph => self.blocks.add_paragraph(&self.inline.take_markdown()),
             Place::Heading => self.inline.add_space(),
             Place::Cell => self.inline.add_line_break(),
         }
     }
 
-    fn is_wanted(&self, element: &ElementRef) -> bool {
+    fn is_wanted(&self, element: Element) -> bool {
         !self.left_out.contains(&element.id()) && !self.is_full()
     }
 
-    fn add_children(&mut self, element: ElementRef, look: &Look) {
+    fn add_children(&mut self, element: Element, look: &Look) {
         if self.depth >= MAX_DEPTH {
             return self.add_text(&rendered(element), look);
         }
         self.depth += 1;
         for child in element.children() {
-            if let Node::Text(text) = child.value() {
-                self.add_text(text, look);
-            } else if let Some(child) = ElementRef::wrap(child).filter(|child| self.is_wanted(child)) {
-                self.add_element(child, look);
+            match child {
+                Child::Text(text) => self.add_text(text, look),
+                Child::Element(child) if self.is_wanted(child) => self.add_element(child, look),
+                Child::Element(_) | Child::Comment => {}
             }
         }
         self.depth -= 1;
@@ -99,8 +97,8 @@ impl<'a> Writer<'a> {
         self.inline.add_text(text, look);
     }
 
-    fn add_element(&mut self, element: ElementRef, look: &Look) {
-        let name = element.value().name();
+    fn add_element(&mut self, element: Element, look: &Look) {
+        let name = element.name();
         let holds_blocks = self.place == Place::Paragraph;
         match name {
             "a" => self.add_link(element, look),
@@ -126,7 +124,7 @@ impl<'a> Writer<'a> {
                 self.inline.add_space();
             }
             "td" | "div" | "pre" | "span" if is_line_numbers(element) => {}
-            _ if !is_boundary(element.value()) => self.add_children(element, look),
+            _ if !is_boundary(element) => self.add_children(element, look),
             _ => {
                 self.end_block();
                 if holds_blocks {
@@ -139,8 +137,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn add_block(&mut self, element: ElementRef, look: &Look) {
-        match element.value().name() {
+    fn add_block(&mut self, element: Element, look: &Look) {
+        match element.name() {
             name @ ("h1" | "h2" | "h3" | "h4" | "h5" | "h6") => {
                 let words = self.words_of(element, Place::Heading, look);
                 if !words.is_empty() {
@@ -167,24 +165,24 @@ impl<'a> Writer<'a> {
     }
 
     /// The Markdown of a heading or a cell.
-    fn words_of(&mut self, element: ElementRef, place: Place, look: &Look) -> String {
+    fn words_of(&mut self, element: Element, place: Place, look: &Look) -> String {
         self.place = place;
         self.add_children(element, look);
         self.place = Place::Paragraph;
         self.inline.take_markdown()
     }
 
-    fn add_list(&mut self, list: ElementRef, look: &Look) {
-        let number_in = |element: ElementRef, name| attribute(element.value(), name)?.trim().parse::<u32>().ok();
-        let mut number = (list.value().name() == "ol").then(|| number_in(list, "start").unwrap_or(1));
+    fn add_list(&mut self, list: Element, look: &Look) {
+        let number_in = |element: Element, name| element.attribute(name)?.trim().parse::<u32>().ok();
+        let mut number = (list.name() == "ol").then(|| number_in(list, "start").unwrap_or(1));
         let mut follows_item = false;
         self.depth += 1;
         for child in list.children() {
-            if let Node::Text(text) = child.value() {
+            if let Child::Text(text) = child {
                 self.add_text(text, look);
             }
-            let Some(child) = ElementRef::wrap(child).filter(|child| self.is_wanted(child)) else { continue };
-            if child.value().name() != "li" {
+            let Some(child) = child.element().filter(|&child| self.is_wanted(child)) else { continue };
+            if child.name() != "li" {
                 self.add_element(child, look);
                 follows_item = false;
                 continue;
@@ -203,18 +201,18 @@ impl<'a> Writer<'a> {
         self.depth -= 1;
     }
 
-    fn add_table(&mut self, table: ElementRef, look: &Look) {
-        for caption in table.child_elements().filter(|child| child.value().name() == "caption") {
+    fn add_table(&mut self, table: Element, look: &Look) {
+        for caption in table.child_elements().filter(|child| child.name() == "caption") {
             self.add_element(caption, look);
         }
         let mut grid = Grid::default();
         for row in rows_of(table) {
-            if !self.is_wanted(&row) {
+            if !self.is_wanted(row) {
                 continue;
             }
             let mut cells = Vec::new();
             for cell in cells_of(row) {
-                let text = if self.is_wanted(&cell) { self.words_of(cell, Place::Cell, look) } else { String::new() };
+                let text = if self.is_wanted(cell) { self.words_of(cell, Place::Cell, look) } else { String::new() };
                 cells.push((cell, text));
             }
             self.added_bytes += grid.add_row(cells);
@@ -222,8 +220,8 @@ impl<'a> Writer<'a> {
         self.blocks.add_lines(grid.into_lines().iter().map(String::as_str));
     }
 
-    fn add_link(&mut self, element: ElementRef, look: &Look) {
-        let href = attribute(element.value(), "href");
+    fn add_link(&mut self, element: Element, look: &Look) {
+        let href = element.attribute("href");
         // A heading often links to itself.
         let href = href.filter(|href| !href.starts_with('#') || (href.len() > 1 && self.place != Place::Heading));
         match self.whole_url.zip(href).and_then(|(whole_url, href)| whole_url(href)) {
@@ -235,8 +233,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn add_image(&mut self, image: ElementRef, look: &Look) {
-        let value = |name| attribute(image.value(), name).filter(|value| !value.trim().is_empty());
+    fn add_image(&mut self, image: Element, look: &Look) {
+        let value = |name| image.attribute(name).filter(|value| !value.trim().is_empty());
         let is_pixel = ["width", "height"].into_iter().any(|size| matches!(value(size), Some("0" | "1" | "2")));
         let Some(whole_url) = self.whole_url.filter(|_| !is_pixel) else { return };
         // An image that is loaded late has a placeholder as its `src`.
@@ -249,11 +247,11 @@ impl<'a> Writer<'a> {
     }
 
     /// MathML's words alone would run together, so a formula is given in TeX where the page has that.
-    fn add_formula(&mut self, math: ElementRef, look: &Look) {
-        let annotation = math.descendent_elements().find(|inner| inner.value().name() == "annotation");
-        match attribute(math.value(), "alttext").or_else(|| annotation?.text().next()) {
+    fn add_formula(&mut self, math: Element, look: &Look) {
+        let annotation = math.elements().find(|inner| inner.name() == "annotation");
+        match math.attribute("alttext").or_else(|| annotation?.texts().next()) {
             Some(tex) => self.add_text(tex, &Look { is_code: true, ..look.clone() }),
-            None => math.text().for_each(|text| self.add_text(&format!(" {text} "), look)),
+            None => math.texts().for_each(|text| self.add_text(&format!(" {text} "), look)),
         }
     }
 }

@@ -14,10 +14,9 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use scraper::{ElementRef, Html};
-
 use self::content::Content;
 use self::markdown::{MAX_BYTES, WholeUrl, Writer};
+use crate::extract::tree::Element;
 use crate::normalize::{MAX_URL_BYTES, Resolver};
 
 pub(crate) struct MainText {
@@ -28,13 +27,13 @@ pub(crate) struct MainText {
 }
 
 /// The parts that the user has `chosen` are taken whole. Without a `resolver`, it has no images and no targets of links.
-pub(crate) fn main_text(page: &Html, chosen: &[ElementRef], resolver: Option<&Resolver>) -> MainText {
+pub(crate) fn main_text(page: Element, chosen: &[Element], resolver: Option<&Resolver>) -> MainText {
     let Content { parts, left_out } =
         if chosen.is_empty() { Content::of(page) } else { Content::of_chosen(page, chosen) };
     let whole_url = |href: &str| {
         // A `data:` URL can be long, and is not worth parsing.
-        let url = resolver?.join(Some(href).filter(|href| href.len() <= MAX_URL_BYTES)?).ok()?;
-        matches!(url.scheme(), "http" | "https" | "mailto").then(|| url.into())
+        let url = resolver?.whole(Some(href).filter(|href| href.len() <= MAX_URL_BYTES)?)?;
+        ["http:", "https:", "mailto:"].iter().any(|scheme| url.starts_with(scheme)).then_some(url)
     };
     let mut writer = Writer::new(&left_out, resolver.map(|_| &whole_url as WholeUrl));
     for part in parts {

@@ -1,14 +1,10 @@
 //! The elements of a page in their order, each with what it holds. Choosing the content needs no more than this.
 
-use ego_tree::NodeId;
-use ego_tree::iter::Edge;
 use foldhash::{HashMap, HashSet};
-use html5ever::local_name;
-use scraper::{ElementRef, Html, Node};
 
 use super::clutter::{Kind, is_unseen, kind_of};
 use crate::extract::text::is_block;
-use crate::extract::tree::known_attribute;
+use crate::extract::tree::{Element, ElementId, Step};
 
 /// A block with this many letters outside links is taken for prose.
 const PROSE_LETTERS: u32 = 80;
@@ -23,7 +19,7 @@ pub(super) struct Amount {
 }
 
 pub(super) struct Part<'a> {
-    pub element: ElementRef<'a>,
+    pub element: Element<'a>,
     pub kind: Kind,
     /// The root is its own parent.
     pub parent: usize,
@@ -39,7 +35,7 @@ pub(super) struct Part<'a> {
 pub(super) struct Outline<'a> {
     pub parts: Vec<Part<'a>>,
     /// The elements that no reader sees, which are no parts.
-    pub unseen: HashSet<NodeId>,
+    pub unseen: HashSet<ElementId>,
 }
 
 impl Amount {
@@ -55,61 +51,55 @@ impl Amount {
     }
 }
 
-impl Part<'_> {
+impl<'a> Part<'a> {
+    fn new(element: Element<'a>, kind: Kind, parent: usize) -> Self {
+        Self { element, kind, parent, end: 0, own: Amount::default(), amount: Amount::default(), is_dropped: false }
+    }
+
     pub fn name(&self) -> &str {
-        self.element.value().name()
+        self.element.name()
     }
 }
 
 impl<'a> Outline<'a> {
-    pub fn of(page: &'a Html) -> Self {
-        let mut outline = Self { parts: Vec::with_capacity(page.tree.nodes().len() / 2), unseen: HashSet::default() };
-        // The parts that the traversal is in, and the ids that buttons so far have said they unfold.
-        let mut open: Vec<usize> = Vec::new();
+    pub fn of(page: Element<'a>) -> Self {
+        let mut parts = Vec::with_capacity(page.elements().count());
+        parts.push(Part::new(page, Kind::Other, 0));
+        let mut unseen = HashSet::default();
+        // The ids that buttons so far have said they unfold.
         let mut unfolded = HashSet::default();
         let mut kinds_of_classes = HashMap::default();
+        let mut current = 0;
         let mut open_links = 0;
-        let mut skipped = None;
-        for edge in page.root_element().traverse() {
-            let (Edge::Open(node) | Edge::Close(node)) = edge;
-            if skipped.is_some() {
-                skipped = skipped.filter(|&id| id != node.id());
-                continue;
-            }
-            let is_link = |element: ElementRef| {
-                element.value().name() == "a" && known_attribute(element.value(), local_name!("href")).is_some()
-            };
-            match (edge, ElementRef::wrap(node), node.value()) {
-                (Edge::Open(_), Some(element), _) if !open.is_empty() && is_unseen(element, &unfolded) => {
-                    outline.unseen.insert(node.id());
-                    skipped = Some(node.id());
+        let is_link = |element: Element| element.name() == "a" && element.attribute("href").is_some();
+        let mut walk = page.walk();
+        while let Some(step) = walk.next() {
+            match step {
+                Step::Enter(element) if is_unseen(element, &unfolded) => {
+                    unseen.insert(element.id());
+                    walk.skip_element();
                 }
-                (Edge::Open(_), Some(element), _) => {
-                    unfolded.extend(known_attribute(element.value(), local_name!("aria-controls")));
+                Step::Enter(element) => {
+                    unfolded.extend(element.attribute("aria-controls"));
                     open_links += u32::from(is_link(element));
-                    let own = Amount::default();
-                    let parent = open.last().copied().unwrap_or(0);
-                    open.push(outline.parts.len());
-                    let kind = kind_of(element.value(), &mut kinds_of_classes);
-                    outline.parts.push(Part { element, kind, parent, end: 0, own, amount: own, is_dropped: false });
+                    parts.push(Part::new(element, kind_of(element, &mut kinds_of_classes), current));
+                    current = parts.len() - 1;
                 }
-                (Edge::Close(_), Some(element), _) => {
+                Step::Leave(element) => {
                     open_links -= u32::from(is_link(element));
-                    let end = outline.parts.len();
-                    outline.parts[open.pop().unwrap_or(0)].end = end;
+                    parts[current].end = parts.len();
+                    current = parts[current].parent;
                 }
-                (Edge::Open(_), None, Node::Text(text)) => {
+                Step::Text(text) => {
                     let letters = text.bytes().map(|byte| u32::from(byte > b' ')).sum();
                     let in_links = if open_links > 0 { letters } else { 0 };
-                    outline.parts[open.last().copied().unwrap_or(0)].own.add(Amount {
-                        letters,
-                        in_links,
-                        ..Amount::default()
-                    });
+                    parts[current].own.add(Amount { letters, in_links, ..Amount::default() });
                 }
-                _ => {}
+                Step::Comment => {}
             }
         }
+        parts[0].end = parts.len();
+        let mut outline = Self { parts, unseen };
         outline.measure();
         outline
     }

@@ -1,8 +1,6 @@
 //! Tables of data, as GitHub's Markdown writes them. That has no merged cells, so each cell goes to its first column.
 
-use scraper::ElementRef;
-
-use crate::extract::tree::attribute;
+use crate::extract::tree::Element;
 
 const MAX_COLUMNS: usize = 100;
 /// A cell that spans rows is repeated in each, unless it is longer than this.
@@ -10,33 +8,31 @@ const MAX_REPEATED_BYTES: usize = 300;
 /// In a table without headings, a longer cell is a part of the page's layout.
 const MAX_DATA_BYTES: usize = 1000;
 
-fn children_named<'a>(parent: ElementRef<'a>, names: &[&str]) -> impl Iterator<Item = ElementRef<'a>> {
-    parent.child_elements().filter(|child| names.contains(&child.value().name()))
+fn children_named<'a>(parent: Element<'a>, names: &[&str]) -> impl Iterator<Item = Element<'a>> {
+    parent.child_elements().filter(|child| names.contains(&child.name()))
 }
 
-pub(super) fn rows_of(table: ElementRef<'_>) -> impl Iterator<Item = ElementRef<'_>> {
+pub(super) fn rows_of(table: Element<'_>) -> impl Iterator<Item = Element<'_>> {
     children_named(table, &["thead", "tbody", "tfoot"]).flat_map(|part| children_named(part, &["tr"]))
 }
 
-pub(super) fn cells_of(row: ElementRef<'_>) -> impl Iterator<Item = ElementRef<'_>> {
+pub(super) fn cells_of(row: Element<'_>) -> impl Iterator<Item = Element<'_>> {
     children_named(row, &["td", "th"])
 }
 
-fn is_heading(cell: ElementRef) -> bool {
-    let part = cell.parent().and_then(|row| row.parent()).and_then(ElementRef::wrap);
-    cell.value().name() == "th" || part.is_some_and(|part| part.value().name() == "thead")
+fn is_heading(cell: Element) -> bool {
+    let part = cell.parent().and_then(|row| row.parent());
+    cell.name() == "th" || part.is_some_and(|part| part.name() == "thead")
 }
 
 /// Otherwise it lays out the page, or has what no cell of Markdown can hold.
-pub(super) fn holds_data(table: ElementRef) -> bool {
-    let mut inner = table.descendent_elements().skip(1);
-    if attribute(table.value(), "role") == Some("presentation")
-        || inner.any(|it| matches!(it.value().name(), "table" | "pre" | "h1"))
-    {
+pub(super) fn holds_data(table: Element) -> bool {
+    let mut inner = table.elements().skip(1);
+    if table.attribute("role") == Some("presentation") || inner.any(|it| matches!(it.name(), "table" | "pre" | "h1")) {
         return false;
     }
     let cells = || rows_of(table).flat_map(cells_of);
-    let is_short = |cell: ElementRef| cell.text().map(|text| text.trim().len()).sum::<usize>() <= MAX_DATA_BYTES;
+    let is_short = |cell: Element| cell.texts().map(|text| text.trim().len()).sum::<usize>() <= MAX_DATA_BYTES;
     let has_columns = rows_of(table).any(|row| cells_of(row).nth(1).is_some());
     has_columns && (cells().any(is_heading) || (rows_of(table).nth(1).is_some() && cells().all(is_short)))
 }
@@ -52,7 +48,7 @@ pub(super) struct Grid {
 
 impl Grid {
     /// Each cell comes with its Markdown. Tells how many bytes that has added.
-    pub fn add_row(&mut self, cells: Vec<(ElementRef, String)>) -> usize {
+    pub fn add_row(&mut self, cells: Vec<(Element, String)>) -> usize {
         if self.lines.is_empty() {
             self.has_heading = cells.iter().all(|(cell, text)| is_heading(*cell) || text.is_empty());
         }
@@ -61,8 +57,7 @@ impl Grid {
             while self.from_above.get(row.len()).is_some_and(|&(_, rows)| rows > 0) {
                 row.push(self.take_from_above(row.len()));
             }
-            let span =
-                |name| attribute(cell.value(), name).and_then(|span| span.trim().parse::<usize>().ok()).unwrap_or(1);
+            let span = |name| cell.attribute(name).and_then(|span| span.trim().parse::<usize>().ok()).unwrap_or(1);
             // A span of 0 rows reaches to the end.
             let more_rows = span("rowspan").wrapping_sub(1);
             let mut text = text.replace('|', "\\|").replace('\n', "<br>");

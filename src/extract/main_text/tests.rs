@@ -14,8 +14,8 @@ const IS_ARTICLE: &str = "<meta property=og:type content=article>";
 fn convert(html: &str, has_links: bool, is_whole: bool) -> MainText {
     let tree = Tree::parse(html, false);
     let resolver = Resolver::new("http://a.test/shop/".parse().unwrap(), UTF_8);
-    let chosen = Vec::from_iter(is_whole.then(|| tree.html.root_element()));
-    main_text(&tree.html, &chosen, has_links.then_some(&resolver))
+    let chosen = Vec::from_iter(is_whole.then(|| tree.root()));
+    main_text(tree.root(), &chosen, has_links.then_some(&resolver))
 }
 
 fn markdown(html: &str) -> String {
@@ -124,7 +124,7 @@ fn a_commonmark_parser_gives_the_same_text_back() {
     for _ in 0..std::env::var("CRAWLER_TEST_SEEDS").map_or(3, |seeds| seeds.parse().unwrap()) * 5000 {
         let html: String = (0..rng.usize(..16)).map(|_| pick(&mut rng, &pieces)).collect();
         let markdown = convert(&html, true, true).markdown.unwrap_or_default();
-        let words = rendered(Tree::parse(&html, false).html.root_element()).replace(char::is_whitespace, "");
+        let words = rendered(Tree::parse(&html, false).root()).replace(char::is_whitespace, "");
         assert_eq!(read_back(&markdown), words, "{html}\n{markdown}");
     }
 }

@@ -132,7 +132,7 @@ impl Load {
 pub(crate) fn push_key(blob: &mut Vec<u8>, key: Fingerprint) {
     let bytes = key.bits().to_le_bytes();
     blob.extend(bytes);
-    blob.extend((Fingerprint::of(&bytes).bits() as u64).to_le_bytes());
+    blob.extend(Fingerprint::of(&bytes).short().to_le_bytes());
 }
 
 impl<T: Versioned> About<T> {

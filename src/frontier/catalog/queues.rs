@@ -115,7 +115,7 @@ impl QueueCounts {
 }
 
 fn hash_of(key: &str) -> u64 {
-    Fingerprint::of(key.as_bytes()).bits() as u64
+    Fingerprint::of(key.as_bytes()).short()
 }
 
 impl Queues {

@@ -32,7 +32,7 @@ impl Answer {
             is_shell,
             is_cut: page.truncated,
             title: Words::default().with_text(page.title.as_deref().unwrap_or_default()),
-            body: page.content_hash.as_ref().map(|digits| Fingerprint::of(digits.as_bytes()).bits() as u64),
+            body: page.content_hash.as_ref().map(|digits| Fingerprint::of(digits.as_bytes()).short()),
         }
     }
 

@@ -61,7 +61,7 @@ pub(super) struct Targets<'a> {
 }
 
 fn hash(url: &str) -> u64 {
-    Fingerprint::of(url.as_bytes()).bits() as u64
+    Fingerprint::of(url.as_bytes()).short()
 }
 
 pub(super) fn notes_of(record: &StoredRecord, state: &Path) -> Result<CheckNotes> {
@@ -104,7 +104,7 @@ impl<'a> Targets<'a> {
 
     fn add(&mut self, url: &str, target: Target) {
         self.by_url.insert(hash(url), self.all.len());
-        self.by_key.insert(self.keys.fingerprint(url).bits() as u64, self.all.len());
+        self.by_key.insert(self.keys.fingerprint(url).short(), self.all.len());
         self.all.push(target);
     }
 
@@ -166,7 +166,7 @@ impl<'a> Targets<'a> {
     }
 
     fn place_of(&self, url: &str) -> Option<usize> {
-        self.by_url.get(&hash(url)).or_else(|| self.by_key.get(&(self.keys.fingerprint(url).bits() as u64))).copied()
+        self.by_url.get(&hash(url)).or_else(|| self.by_key.get(&self.keys.fingerprint(url).short())).copied()
     }
 
     pub fn follow<'b>(&'b self, url: &'b str) -> Way<'b> {
