@@ -136,11 +136,14 @@ fn allow_huge_pages() {
     let _ = rustix::thread::disable_transparent_huge_pages(false);
 }
 
-/// Has the allocator return freed memory within 10 ms, and not after seconds. That takes a sixth off a small crawl's
-/// peak. A user's `MIMALLOC_PURGE_DELAY` still decides.
+/// Has the allocator return freed memory soon, and a large block at once. Otherwise the trees and bodies of a few large
+/// pages would double a crawl's peak. A user's `MIMALLOC_PURGE_DELAY` still decides.
 fn return_memory_promptly() {
+    const DELAY_MILLISECONDS: std::ffi::c_long = 10;
+    const LARGE_BLOCK_KIB: std::ffi::c_long = 1024;
     if std::env::var_os("MIMALLOC_PURGE_DELAY").is_none() {
-        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 10);
+        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, DELAY_MILLISECONDS);
+        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, LARGE_BLOCK_KIB);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Receiving bodies. A body never waits for memory: when the budget is spent, it goes to a temporary file.
+//! Receiving bodies. A body never waits for memory: if it is large, or the budget is spent, it goes to a temporary file.
 
 use std::sync::Arc;
 
@@ -17,6 +17,8 @@ use crate::storage::spool::{Spool, SpoolFile};
 const BUDGET_BYTES: usize = 32 << 20;
 /// The memory that each body may take without drawing on the budget.
 const ALLOWANCE_BYTES: usize = 32 << 10;
+/// A larger body may have to wait long for its turn to be read, and does so in a file.
+const MAX_BYTES_IN_MEMORY: usize = 1 << 20;
 
 pub(super) struct Budget {
     bytes: Arc<Semaphore>,
@@ -103,7 +105,8 @@ impl Body {
     /// Appends `chunk`. `expected` is the length that the response announced, which sizes the buffer.
     fn push(&mut self, chunk: Bytes, expected: usize, budget: &Budget) -> Result<()> {
         let length = self.len() + chunk.len();
-        if !matches!(self.storage, BodyStorage::Spooled(_)) && !budget.cover(&mut self.share, length) {
+        let is_large = length.max(expected) > MAX_BYTES_IN_MEMORY;
+        if !matches!(self.storage, BodyStorage::Spooled(_)) && (is_large || !budget.cover(&mut self.share, length)) {
             let mut file = budget.spool.create()?;
             self.freeze();
             file.append(&self.load()?.bytes)?;
@@ -148,7 +151,7 @@ pub(super) async fn receive(
 ) -> Result<Body> {
     let mut body = Body::default();
     let announced = response.content_length().unwrap_or(0);
-    let expected = announced.min(limit.min(BUDGET_BYTES) as u64) as usize;
+    let expected = announced.min(limit as u64) as usize;
     loop {
         let mut chunk = match timeout_at(deadline, response.chunk()).await {
             Ok(Ok(Some(chunk))) => chunk,
@@ -191,15 +194,23 @@ mod tests {
     fn a_body_that_finds_the_budget_spent_goes_to_a_file_whole_and_frees_its_share() {
         let folder = tempfile::tempdir().unwrap();
         let budget = Budget::new(Spool::new(folder.path()));
-        let mut large = Body::default();
         let mut late = Body::default();
-        large.push(vec![0; BUDGET_BYTES - (1 << 20)].into(), 0, &budget).unwrap();
+        let _others = budget.bytes.try_acquire_many((BUDGET_BYTES - (200 << 10)) as u32).unwrap();
         let free = budget.bytes.available_permits();
-        let chunks = [1, 2, 3, 4].map(|byte| vec![byte; 400 << 10]);
+        let chunks = [1, 2, 3, 4].map(|byte| vec![byte; 100 << 10]);
         for chunk in &chunks {
             late.push(chunk.clone().into(), 0, &budget).unwrap();
         }
         assert!(matches!(late.storage, BodyStorage::Spooled(_)) && late.load().unwrap().bytes == chunks.concat());
         assert_eq!(budget.bytes.available_permits(), free);
+    }
+
+    #[test]
+    fn a_body_that_is_announced_as_large_takes_nothing_of_the_budget() {
+        let folder = tempfile::tempdir().unwrap();
+        let budget = Budget::new(Spool::new(folder.path()));
+        let mut body = Body::default();
+        body.push(vec![1; 100 << 10].into(), MAX_BYTES_IN_MEMORY + 1, &budget).unwrap();
+        assert_eq!((body.load().unwrap().bytes.len(), budget.bytes.available_permits()), (100 << 10, BUDGET_BYTES));
     }
 }

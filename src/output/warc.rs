@@ -91,11 +91,13 @@ fn write_member(out: &mut Vec<u8>, head: &str, block: &[&[u8]]) {
 /// Appends a record to `out`, and returns its id. Each of `fields` is a whole header line.
 fn record(out: &mut Vec<u8>, kind: &str, date: SystemTime, fields: &[String], block: &[&[u8]]) -> String {
     let id = format!("<{}>", uuid::Uuid::new_v4().urn());
+    // A response has the digest of its payload, which is nearly all of its block.
+    let block_digest =
+        if kind == "response" { String::new() } else { format!("WARC-Block-Digest: {}\r\n", digest(block)) };
     let head = format!(
-        "WARC/1.1\r\nWARC-Type: {kind}\r\nWARC-Record-ID: {id}\r\nWARC-Date: {}\r\n{}\r\nWARC-Block-Digest: {}\r\nContent-Length: {}\r\n\r\n",
+        "WARC/1.1\r\nWARC-Type: {kind}\r\nWARC-Record-ID: {id}\r\nWARC-Date: {}\r\n{}\r\n{block_digest}Content-Length: {}\r\n\r\n",
         humantime::format_rfc3339_millis(date),
         fields.join("\r\n"),
-        digest(block),
         block.iter().map(|part| part.len()).sum::<usize>(),
     );
     write_member(out, &head, block);
