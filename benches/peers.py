@@ -3,6 +3,7 @@
 
 Usage:
   peers.py BINARY site [FOLDER]   crawl a folder of HTML behind nginx, beside wget2 (default: the Rust documentation)
+  peers.py BINARY text FOLDER     get its text, beside Scrapy with trafilatura (pip install scrapy trafilatura)
   peers.py BINARY check [FOLDER]  check its links, beside a plain crawl, and beside lychee on the files that it reaches
   peers.py BINARY list FILE       deduplicate a list of URLs, beside sort -u
   peers.py BINARY learn URL       crawl a site that you run, with and without --learn skip
@@ -22,6 +23,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 ROUNDS = 5
+WHAT_IS_KEPT = ["", "--extract heading=h1", "--warc", "--text"]
 ON_ONE_CORE = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
 NGINX_CONFIG = """
 daemon off;
@@ -55,10 +57,11 @@ class Cost:
     seconds: float
     cpu_seconds: float
     mebibytes: float
+    pages: int
 
 
-def measure(command, inside=None, exit_codes=(0,)):
-    """Runs `command` in an empty folder."""
+def measure(command, inside=None, exit_codes=(0,), records=None):
+    """Runs `command` in an empty folder. `records` is the file in which it writes a line for each page."""
     with tempfile.TemporaryDirectory(dir=inside) as folder:
         started = time.monotonic()
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -66,7 +69,9 @@ def measure(command, inside=None, exit_codes=(0,)):
         _, status, usage = os.wait4(process.pid, 0)
         if os.waitstatus_to_exitcode(status) not in exit_codes:
             sys.exit(f"`{' '.join(command)}` has failed")
-        return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+        seconds = time.monotonic() - started
+        pages = Path(folder, records).read_bytes().count(b"\n") if records else 0
+        return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, pages)
 
 
 def compare(label, pairs, figure):
@@ -76,7 +81,7 @@ def compare(label, pairs, figure):
     ratios = sorted(our / their for our, their in zip(ours, theirs))
     print(
         f"{label}, {figure.replace('_', ' ')}: {statistics.median(ours):.1f} against {statistics.median(theirs):.1f}; "
-        f"ratio {statistics.median(ratios):.2f}, from {ratios[0]:.2f} to {ratios[-1]:.2f}"
+        f"ratio {statistics.median(ratios):.3g}, from {ratios[0]:.3g} to {ratios[-1]:.3g}"
     )
 
 
@@ -109,9 +114,22 @@ def plain_crawl(binary, url):
 def site(binary, folder=None):
     with served(folder or rust_docs()) as url:
         theirs = [*ON_ONE_CORE, *WGET2, url]
-        pairs = [(measure(plain_crawl(binary, url)), measure(theirs, inside="/dev/shm")) for _ in range(ROUNDS)]
-    compare("crawler beside wget2", pairs, "cpu_seconds")
-    compare("crawler beside wget2", pairs, "mebibytes")
+        for flags in WHAT_IS_KEPT:
+            ours = plain_crawl(binary, url) + flags.split()
+            pairs = [(measure(ours), measure(theirs, inside="/dev/shm")) for _ in range(ROUNDS)]
+            label = " ".join(["crawler", *flags.split(), "beside wget2"])
+            compare(label, pairs, "cpu_seconds")
+            compare(label, pairs, "mebibytes")
+
+
+def text(binary, folder):
+    spider = str(Path(__file__).resolve().with_name("text_spider.py"))
+    with served(folder) as url:
+        ours = [*plain_crawl(binary, url), "--text"]
+        theirs = [*ON_ONE_CORE, "scrapy", "runspider", spider, "-a", f"url={url}", "-o", "pages.jsonl", "--nolog"]
+        pairs = [(measure(ours, records="crawl/pages.jsonl"), measure(theirs, records="pages.jsonl")) for _ in range(3)]
+    for figure in ("pages", "cpu_seconds", "mebibytes"):
+        compare("crawler --text beside Scrapy with trafilatura", pairs, figure)
 
 
 def files_of_pages(binary, url, folder):
@@ -167,6 +185,8 @@ def learn(binary, url):
 match sys.argv[1:]:
     case [binary, "site", *folder] if len(folder) <= 1:
         site(os.path.abspath(binary), *folder)
+    case [binary, "text", folder]:
+        text(os.path.abspath(binary), folder)
     case [binary, "check", *folder] if len(folder) <= 1:
         check(os.path.abspath(binary), *folder)
     case [binary, "list", file]:
