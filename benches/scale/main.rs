@@ -1,6 +1,6 @@
 //! The crawler at scale, against a generated web. It needs Linux.
 //!
-//! `cargo bench --bench scale -- https|polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers|known|growth`
+//! `cargo bench --bench scale -- https|polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|restart|long-pages|due|hosts|exact|redis|workers|known|growth`
 
 mod awkward;
 mod due;
@@ -8,6 +8,7 @@ mod named;
 mod process;
 mod refresh;
 mod shared;
+mod waits;
 mod web;
 
 use std::thread::sleep;
@@ -177,6 +178,8 @@ fn main() {
             let [small, large] = [pending(10_000_000, 10_000), pending(100_000_000, 100_000)];
             println!("a URL costs {:.2} times as much CPU at 100 million as at 10 million", large / small);
         }
+        ["restart"] => waits::restart(),
+        ["long-pages"] => waits::long_pages(),
         ["known"] => refresh::known(10_000_000),
         ["known", pages] => refresh::known(pages.parse().unwrap()),
         ["growth"] => refresh::growth(),
@@ -190,7 +193,7 @@ fn main() {
         ["workers"] => shared::workers(),
         _ => {
             println!(
-                "usage: cargo bench --bench scale -- https|polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|due|hosts|exact|redis|workers|known|growth"
+                "usage: cargo bench --bench scale -- https|polite|stalling|few-files|awkward|awkward-all|awkward-redis|10m|100m|restart|long-pages|due|hosts|exact|redis|workers|known|growth"
             )
         }
     }

@@ -136,14 +136,15 @@ fn allow_huge_pages() {
     let _ = rustix::thread::disable_transparent_huge_pages(false);
 }
 
-/// Has the allocator return freed memory soon, and a large block at once. Otherwise the trees and bodies of a few large
-/// pages would double a crawl's peak. A user's `MIMALLOC_PURGE_DELAY` still decides.
-fn return_memory_promptly() {
+/// Has the allocator return freed memory soon, and a large block at once. Otherwise a few large pages would double a
+/// crawl's peak. A user's `MIMALLOC_PURGE_DELAY` still decides.
+fn return_memory_promptly(builds_trees: bool) {
     const DELAY_MILLISECONDS: std::ffi::c_long = 10;
-    const LARGE_BLOCK_KIB: std::ffi::c_long = 1024;
+    // Memory that was returned costs page faults when it is used again, which matters less beside the work on a tree.
+    let large_block_kib = if builds_trees { 512 } else { 1024 };
     if std::env::var_os("MIMALLOC_PURGE_DELAY").is_none() {
         mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, DELAY_MILLISECONDS);
-        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, LARGE_BLOCK_KIB);
+        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, large_block_kib);
     }
 }
 

@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashMapExt};
 use super::lanes::{Lane, Unread};
 use super::outcome::Outcome;
 use crate::frontier::{Batch, Link, LinkOptions};
-use crate::normalize::{Parts, Resolver};
+use crate::normalize::{Parts, Resolver, find_byte};
 use crate::output::{Series, graph};
 use crate::policy::{Action, OutsideHost, Policy, Role, SeedCount, Skip};
 use crate::stats::{Counter, Via};
@@ -101,8 +101,7 @@ impl<'a> Links<'a> {
     /// Returns the link's place in the portion.
     pub fn add(&mut self, href: &'a str, role: Role) -> Result<usize, Skip> {
         // The `#` itself stays, because spaces before it count and spaces at the end do not.
-        let anchor =
-            memchr::memchr(b'#', href.as_bytes()).filter(|&hash| !self.sieve.resolver.may_keep(&href[hash + 1..]));
+        let anchor = find_byte(href, b'#').filter(|&hash| !self.sieve.resolver.may_keep(&href[hash + 1..]));
         let href = anchor.map_or(href, |hash| &href[..=hash]);
         let fate = match self.known.entry((href, role == Role::Asset)) {
             Entry::Occupied(known) => known.get().inspect(|&place| self.batch.links[place].occurrences += 1),

@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use super::scanner::{Element, LowercaseName, Scanner};
-use super::search::find;
 use super::tags::Tag;
 use super::values::{self, RobotsDirectives};
 use super::{LinkKind, MAX_LINKS, Source, assets, css};
+use crate::normalize::find_either;
 
 /// What to look for, besides links to pages.
 #[derive(Clone, Copy, Default)]
@@ -125,6 +125,7 @@ impl<'a> Markup<'a> {
         }
     }
 
+    #[inline]
     fn push(&mut self, url: Option<Cow<'a, str>>, kind: LinkKind) {
         let Some(url) = url else { return };
         if self.links.len() < MAX_LINKS {
@@ -149,7 +150,7 @@ fn attribute<'a>(source: &Source, tag: &Tag<'a>, name: &str) -> Option<Cow<'a, s
 /// An attribute's value as text, with its entities decoded and any NUL replaced.
 #[inline(always)]
 fn text<'a>(source: &Source, raw: &'a [u8]) -> Cow<'a, str> {
-    if find(raw, 0, b'&', 0).is_some() {
+    if find_either(raw, b'&', 0).is_some() {
         return htmlize::unescape_attribute(source.decode(raw).replace('\0', "\u{fffd}"));
     }
     source.decode(raw)

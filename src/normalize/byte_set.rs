@@ -1,4 +1,4 @@
-//! Whether a text has only certain bytes. A URL's parts are short, so even their ends are tested 16 bytes at a time.
+//! Which bytes a text has. A URL's parts are short, so even their ends are tested 16 bytes at a time.
 
 use std::ops::RangeInclusive;
 
@@ -41,6 +41,41 @@ impl<const RANGES: usize> ByteSet<RANGES> {
         };
         let (blocks, _) = text.as_bytes().as_chunks();
         blocks.iter().map(is_in_set).fold(is_in_set(last_block), |all, more| all & more).all()
+    }
+}
+
+/// The first place in `text` that holds `one` or `other`. On a URL this is quicker than a call of `memchr`.
+#[inline(always)]
+pub(crate) fn find_either(text: &[u8], one: u8, other: u8) -> Option<usize> {
+    let Some(last_block) = text.last_chunk() else {
+        return text.iter().position(|&byte| byte == one || byte == other);
+    };
+    let find_in = |block: &[u8; 16]| {
+        let bytes = u8x16::from_array(*block);
+        let found = (bytes.simd_eq(u8x16::splat(one)) | bytes.simd_eq(u8x16::splat(other))).to_bitmask();
+        (found != 0).then(|| found.trailing_zeros() as usize)
+    };
+    for (number, block) in text.as_chunks().0.iter().enumerate() {
+        if let Some(place) = find_in(block) {
+            return Some(16 * number + place);
+        }
+    }
+    find_in(last_block).map(|place| text.len() - 16 + place)
+}
+
+#[inline(always)]
+pub(crate) fn find_byte(text: &str, byte: u8) -> Option<usize> {
+    find_either(text.as_bytes(), byte, byte)
+}
+
+#[test]
+fn the_first_of_two_bytes_is_found_at_any_place_in_a_text_of_any_length() {
+    for length in 0..50 {
+        assert_eq!(find_byte(&"a".repeat(length), b'#'), None);
+        for place in 0..=length {
+            let text = format!("{}#{}", "a".repeat(place), "?".repeat(length - place));
+            assert_eq!(find_either(text.as_bytes(), b'?', b'#'), Some(place), "{text}");
+        }
     }
 }
 

@@ -23,6 +23,7 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use anchor::Anchors;
+pub(crate) use byte_set::{find_byte, find_either};
 pub(crate) use escapes::{push_uniform, uniform};
 pub(crate) use history::KeyHistory;
 #[cfg(feature = "cli")]

@@ -1,6 +1,6 @@
 //! Slices of an http(s) URL that is already in WHATWG form, found without parsing it again.
 
-use memchr::{memchr, memchr2};
+use super::byte_set::{find_byte, find_either};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Parts<'a> {
@@ -16,8 +16,8 @@ impl<'a> Parts<'a> {
     pub fn of(url: &'a str) -> Self {
         let secure = url.starts_with("https");
         let rest = url.get("http://".len() + usize::from(secure)..).unwrap_or_default();
-        let (authority, target) = rest.split_at(memchr(b'/', rest.as_bytes()).unwrap_or(rest.len()));
-        let host = memchr(b'@', authority.as_bytes()).map_or(authority, |at| &authority[at + 1..]);
+        let (authority, target) = rest.split_at(find_byte(rest, b'/').unwrap_or(rest.len()));
+        let host = find_byte(authority, b'@').map_or(authority, |at| &authority[at + 1..]);
         Self { secure, host, target }
     }
 
@@ -46,7 +46,7 @@ impl<'a> Parts<'a> {
     }
 
     pub fn path(&self) -> &'a str {
-        memchr2(b'?', b'#', self.target.as_bytes()).map_or(self.target, |at| &self.target[..at])
+        find_either(self.target.as_bytes(), b'?', b'#').map_or(self.target, |at| &self.target[..at])
     }
 
     pub fn query(&self) -> Option<&'a str> {
@@ -55,7 +55,7 @@ impl<'a> Parts<'a> {
 
     /// The path and the query, as a request line has them.
     pub fn request_target(&self) -> &'a str {
-        memchr(b'#', self.target.as_bytes()).map_or(self.target, |at| &self.target[..at])
+        find_byte(self.target, b'#').map_or(self.target, |at| &self.target[..at])
     }
 
     /// What follows the `#`.

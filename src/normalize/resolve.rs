@@ -9,7 +9,7 @@ use encoding_rs::{EncoderResult, Encoding, UTF_8};
 use url::{Position, Url};
 use wide::u8x16;
 
-use super::byte_set::ByteSet;
+use super::byte_set::{ByteSet, find_byte};
 use super::escapes::is_plain;
 use super::route::Routes;
 
@@ -127,7 +127,7 @@ impl Resolver {
     /// As [`Self::join`], and quicker for a plain link.
     #[cfg(any(test, feature = "text"))]
     pub fn whole(&self, href: &str) -> Option<String> {
-        let fragment = href.find('#').map_or("", |hash| &href[hash..]);
+        let fragment = find_byte(href, b'#').map_or("", |hash| &href[hash..]);
         // Of what stays in a query, a fragment escapes only the backtick.
         let is_plain_fragment = fragment.get(1..).is_none_or(|name| stays_in_query(name) && !name.contains('`'));
         let mut url = String::with_capacity(self.base.as_str().len() + href.len());
@@ -141,7 +141,7 @@ impl Resolver {
     fn push_plain(&self, href: &str, out: &mut String) -> bool {
         let Some(mut folder) = self.folder else { return false };
         let base = self.base.as_str();
-        let href = memchr::memchr(b'#', href.as_bytes()).map_or(href, |hash| &href[..hash]);
+        let href = find_byte(href, b'#').map_or(href, |hash| &href[..hash]);
         let (href, query) = split_query(href);
         if !query.is_empty() && (href.is_empty() || !stays_in_query(query)) {
             return false;
@@ -169,7 +169,7 @@ impl Resolver {
             }
             prefix = &base[..=folder.last_slash];
         }
-        let may_have_dot_segment = path.starts_with('.') || path.contains("/.");
+        let may_have_dot_segment = path.starts_with('.') || has_stray_dot(path);
         if may_have_dot_segment || !is_plain(path) {
             return false;
         }
@@ -185,7 +185,7 @@ fn is_web(url: &Url) -> bool {
 /// Splits `text` before its first `?`. The second part is empty if there is none.
 #[inline]
 fn split_query(text: &str) -> (&str, &str) {
-    text.split_at(memchr::memchr(b'?', text.as_bytes()).unwrap_or(text.len()))
+    text.split_at(find_byte(text, b'?').unwrap_or(text.len()))
 }
 
 /// Whether a dot follows a dot or a slash in `text`, as in an empty label or a dot segment.
@@ -230,7 +230,7 @@ fn stays_in_query(query: &str) -> bool {
 /// What follows `http(s)://name/`, if the name is one that parsing leaves as it is.
 fn after_plain_origin(href: &str) -> Option<&str> {
     let rest = href.strip_prefix("https://").or_else(|| href.strip_prefix("http://"))?;
-    let (name, rest) = rest.split_at(memchr::memchr(b'/', rest.as_bytes())?);
+    let (name, rest) = rest.split_at(find_byte(rest, b'/')?);
     const IN_NAME: ByteSet<3> = ByteSet::new([b'-'..=b'.', b'0'..=b'9', b'a'..=b'z']);
     const NO_HYPHEN: ByteSet<3> = ByteSet::new([b'.'..=b'.', b'0'..=b'9', b'a'..=b'z']);
     // A name in Punycode must be validated, and one that ends in a number may be an IPv4 address.

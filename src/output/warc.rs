@@ -73,18 +73,41 @@ fn digest(parts: &[&[u8]]) -> String {
     format!("sha1:{}", data_encoding::BASE32.encode(&hash.finalize()))
 }
 
+/// A [`Packer`] keeps its buffers for the next record, unless they are larger than this.
+const KEPT_BUFFER_BYTES: usize = 512 << 10;
+
+struct Packer {
+    compressor: Compressor,
+    /// libdeflate takes its input in one piece, and needs room for the worst case.
+    record: Vec<u8>,
+    member: Vec<u8>,
+}
+
 thread_local! {
-    // On pages, libdeflate's first level packs about as well as zlib's third, in far less time.
-    static COMPRESSOR: RefCell<Compressor> = RefCell::new(Compressor::new(CompressionLvl::new(1).expect("it is a level")));
+    static PACKER: RefCell<Packer> = RefCell::new(Packer {
+        // On pages, libdeflate's first level packs about as well as zlib's third, in far less time.
+        compressor: Compressor::new(CompressionLvl::new(1).expect("it is a level")),
+        record: Vec::new(),
+        member: Vec::new(),
+    });
 }
 
 /// Appends a record's head and block to `out`, as one gzip member.
 fn write_member(out: &mut Vec<u8>, head: &str, block: &[&[u8]]) {
-    let record = [&[head.as_bytes()], block, &[b"\r\n\r\n"]].concat().concat();
-    COMPRESSOR.with_borrow_mut(|compressor| {
-        let mut member = vec![0; compressor.gzip_compress_bound(record.len())];
-        let length = compressor.gzip_compress(&record, &mut member).expect("it has room for the worst case");
+    PACKER.with_borrow_mut(|Packer { compressor, record, member }| {
+        let parts = [&[head.as_bytes()], block, &[b"\r\n\r\n"]].concat();
+        record.clear();
+        record.reserve(parts.iter().map(|part| part.len()).sum());
+        parts.iter().for_each(|part| record.extend_from_slice(part));
+        let room = compressor.gzip_compress_bound(record.len());
+        if member.len() < room {
+            *member = vec![0; room.max(KEPT_BUFFER_BYTES)];
+        }
+        let length = compressor.gzip_compress(record, member).expect("it has room for the worst case");
         out.extend_from_slice(&member[..length]);
+        if room > KEPT_BUFFER_BYTES {
+            (*record, *member) = Default::default();
+        }
     });
 }
 

@@ -94,7 +94,7 @@ impl Reader {
             None => Source::new(&body, content_type, received.content == Content::Xhtml),
         };
         let mut html = self.scan(outcome, received, rendition, &source);
-        let text = self.builds_trees().then(|| source.text());
+        let text = self.builds_trees.then(|| source.text());
         let tree = text.as_ref().map(|text| Tree::parse(text, lane.is_quick()));
         let chosen = match &tree {
             Some(tree) => self.select(outcome, &mut html, tree, lane)?,
@@ -160,7 +160,7 @@ impl Reader {
         outcome.page.canonical = markup.canonical.as_ref().and_then(|href| resolver.resolve(href).ok()).map(clipped);
         outcome.page.noindex |= markup.robots.noindex;
         outcome.left_out.is_html = true;
-        outcome.left_out.may_have_assets = !self.assets && may_name_assets(source);
+        outcome.left_out.may_have_assets = !self.assets && (markup.has_script || may_name_assets(source));
         Html { received, rendition, source, markup, resolver, is_in_scope }
     }
 

@@ -8,8 +8,8 @@ use std::borrow::Cow;
 use super::groups::Group;
 use super::{Kind, Limits, MAX_ATTRIBUTES, TOO_MANY_NODES, Tree};
 use crate::extract::scanner::leaves_foreign_content;
-use crate::extract::search::find;
 use crate::extract::tags::{Tag, Tags, Token};
+use crate::normalize::find_either;
 
 /// Many tags are looked for among all open elements.
 const MAX_DEPTH: usize = 256;
@@ -97,7 +97,7 @@ fn with_line_feeds(text: &str) -> Cow<'_, str> {
 
 #[inline]
 fn decoded<'a>(text: &'a str, unescape: impl Fn(Cow<'a, str>) -> Cow<'a, str>) -> Cow<'a, str> {
-    if find(text.as_bytes(), 0, b'&', b'\r').is_some() { unescape(with_line_feeds(text)) } else { text.into() }
+    if find_either(text.as_bytes(), b'&', b'\r').is_some() { unescape(with_line_feeds(text)) } else { text.into() }
 }
 
 /// The stack of open elements.
