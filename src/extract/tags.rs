@@ -23,6 +23,9 @@ fn until(html: &[u8], at: usize, stops: impl Fn(u8) -> bool) -> usize {
 #[inline(always)]
 fn simple_tag_end(html: &[u8], mut at: usize) -> Option<usize> {
     loop {
+        if html.get(at) == Some(&b'>') {
+            return Some(at);
+        }
         let stop = find(html, at, b'>', b'=')?;
         if html[stop] == b'>' {
             return Some(stop);

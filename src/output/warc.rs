@@ -78,6 +78,8 @@ const KEPT_BUFFER_BYTES: usize = 512 << 10;
 
 struct Packer {
     compressor: Compressor,
+    /// It copies a record into gzip's frame. A request is too short to gain what its code tables would cost in time.
+    storer: Compressor,
     /// libdeflate takes its input in one piece, and needs room for the worst case.
     record: Vec<u8>,
     member: Vec<u8>,
@@ -87,14 +89,16 @@ thread_local! {
     static PACKER: RefCell<Packer> = RefCell::new(Packer {
         // On pages, libdeflate's first level packs about as well as zlib's third, in far less time.
         compressor: Compressor::new(CompressionLvl::new(1).expect("it is a level")),
+        storer: Compressor::new(CompressionLvl::new(0).expect("it is a level")),
         record: Vec::new(),
         member: Vec::new(),
     });
 }
 
 /// Appends a record's head and block to `out`, as one gzip member.
-fn write_member(out: &mut Vec<u8>, head: &str, block: &[&[u8]]) {
-    PACKER.with_borrow_mut(|Packer { compressor, record, member }| {
+fn write_member(out: &mut Vec<u8>, head: &str, block: &[&[u8]], is_request: bool) {
+    PACKER.with_borrow_mut(|Packer { compressor, storer, record, member }| {
+        let compressor = if is_request { storer } else { compressor };
         let parts = [&[head.as_bytes()], block, &[b"\r\n\r\n"]].concat();
         record.clear();
         record.reserve(parts.iter().map(|part| part.len()).sum());
@@ -123,7 +127,7 @@ fn record(out: &mut Vec<u8>, kind: &str, date: SystemTime, fields: &[String], bl
         fields.join("\r\n"),
         block.iter().map(|part| part.len()).sum::<usize>(),
     );
-    write_member(out, &head, block);
+    write_member(out, &head, block, kind == "request");
     id
 }
 
@@ -253,9 +257,11 @@ pub(super) fn info(name: &str) -> Vec<u8> {
 }
 
 #[test]
-fn a_member_is_compressed_and_reads_back() {
-    let (body, mut out, mut read) = ("<p>Some words</p>".repeat(1000), Vec::new(), String::new());
-    write_member(&mut out, "head", &[body.as_bytes()]);
-    GzDecoder::new(&out[..]).read_to_string(&mut read).unwrap();
-    assert!(out.len() < body.len() / 20 && read == format!("head{body}\r\n\r\n"));
+fn members_of_any_size_read_back_and_pages_are_compressed() {
+    for (repeats, is_request) in [(100_000, false), (1000, false), (10, true), (100_000, true)] {
+        let (body, mut out, mut read) = ("<p>Some words</p>".repeat(repeats), Vec::new(), String::new());
+        write_member(&mut out, "head", &[body.as_bytes()], is_request);
+        GzDecoder::new(&out[..]).read_to_string(&mut read).unwrap();
+        assert!(read == format!("head{body}\r\n\r\n") && (out.len() < body.len() / 20) != is_request);
+    }
 }
