@@ -139,15 +139,16 @@ fn allow_huge_pages() {
 
 /// Has the allocator return freed memory soon, and a large block at once. Otherwise a few large pages would double a
 /// crawl's peak. Returning more costs time in page faults. A user's `MIMALLOC_PURGE_DELAY` still decides.
-fn return_memory_promptly() {
+fn return_memory_promptly(builds_trees: bool) {
     const DELAY_MILLISECONDS: c_long = 10;
     /// It looks for memory to return only after so many of its slower allocations.
     const ALLOCATIONS_BETWEEN_LOOKS: c_long = 2500;
-    const LARGE_BLOCK_KIB: c_long = 2048;
+    // Trees leave more memory unused, and beside their work the page faults matter less.
+    let large_block_kib = if builds_trees { 512 } else { 2048 };
     if std::env::var_os("MIMALLOC_PURGE_DELAY").is_none() {
         mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, DELAY_MILLISECONDS);
         mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, ALLOCATIONS_BETWEEN_LOOKS);
-        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, LARGE_BLOCK_KIB);
+        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, large_block_kib);
     }
 }
 

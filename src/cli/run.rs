@@ -120,7 +120,7 @@ impl Run {
         if settings.filter_kind == Some(FilterKind::Fixed) {
             super::allow_huge_pages();
         }
-        super::return_memory_promptly();
+        super::return_memory_promptly(settings.builds_trees());
         raise_open_file_limit();
         let runtime = build_runtime().or_cannot("start threads for", &settings.state)?;
         let live_server = runtime.block_on(start_live_server(listen.as_deref(), &location))?;

@@ -93,7 +93,7 @@ impl ServeArgs {
 pub(super) fn run(args: &ServeArgs) -> Result<ExitCode, Failure> {
     let settings = args.settings();
     let location = Location::of(&settings)?;
-    super::return_memory_promptly();
+    super::return_memory_promptly(false);
     raise_open_file_limit();
     let runtime = build_runtime().or_cannot("start threads for", &settings.state)?;
     let listener = runtime.block_on(bind(&args.api, "api", DEFAULT_API))?;

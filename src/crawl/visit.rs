@@ -220,7 +220,7 @@ impl Visitor {
         }
         let Received { body, response, .. } = &*reading.received;
         let is_small = rendered_bytes.max(body.len()) <= SMALL_PAGE_BYTES && response.codings().is_empty();
-        let needs_thread = self.reader.builds_trees() && !is_small;
+        let needs_thread = self.reader.builds_trees && !is_small;
         let turn = if needs_thread { Some(lanes::enter(&self.lanes.selectors).await) } else { None };
         let mut share = self.lanes.reserve(QUICK_OUTCOME_BYTES).await;
         let outcome = match turn {

@@ -252,6 +252,11 @@ impl Settings {
         self.hosts.values().filter_map(|table| table.render).chain([self.render]).any(|mode| mode != Render::Off)
     }
 
+    /// Whether each page needs its tree, which takes several times as long as finding its links.
+    pub(crate) fn builds_trees(&self) -> bool {
+        self.keeps_text() || self.content.is_some() || self.link_selector.is_some() || !self.extract.is_empty()
+    }
+
     /// Checks the ranges. The filter, patterns, selectors, headers and host tables are checked where they are built.
     pub(crate) fn check_ranges(&self) -> Result<()> {
         require(!self.state.as_os_str().is_empty(), "state", "name a folder")?;

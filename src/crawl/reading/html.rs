@@ -94,7 +94,7 @@ impl Reader {
             None => Source::new(&body, content_type, received.content == Content::Xhtml),
         };
         let mut html = self.scan(outcome, received, rendition, &source);
-        let text = self.builds_trees().then(|| source.text());
+        let text = self.builds_trees.then(|| source.text());
         let tree = text.as_ref().map(|text| Tree::parse(text, lane.is_quick()));
         let chosen = match &tree {
             Some(tree) => self.select(outcome, &mut html, tree, lane)?,

@@ -75,6 +75,7 @@ impl Rendition {
 
 pub(super) struct Reader {
     selectors: Option<Selectors>,
+    pub builds_trees: bool,
     /// Our name in robots.txt and in directives.
     pub token: String,
     pub max_body: usize,
@@ -153,6 +154,7 @@ impl Reader {
         let intake = Intake::of(settings);
         Ok(Self {
             selectors: Selectors::new(settings, &own_fields)?,
+            builds_trees: settings.builds_trees(),
             token: product_token(&settings.user_agent).to_owned(),
             max_body: settings.max_body as usize,
             assets: settings.assets,
@@ -170,11 +172,6 @@ impl Reader {
             claims_last_for: Some(settings.refresh_max).filter(|_| settings.refresh == Refresh::Auto),
             sitemaps_out_of_reach: AtomicU64::new(0),
         })
-    }
-
-    /// Whether reading a page takes long enough to need a thread of its own.
-    pub fn builds_trees(&self) -> bool {
-        self.selectors.is_some() || self.intake.text
     }
 
     /// The settings whose selectors have matched nothing so far, as they would be typed.
