@@ -1,7 +1,7 @@
 //! Tree construction (HTML Standard, 13.2.6) for the pages whose nodes stay where they are written.
 //!
 //! It follows the standard where that implies or ignores a tag. Where the standard would move a node, or open a
-//! formatting element again, it gives up. So the stack of open elements is all the state that it needs.
+//! formatting element again, it gives up. So it needs no list of formatting elements, and no insertion mode.
 
 use std::borrow::Cow;
 
@@ -33,6 +33,8 @@ struct Builder<'a> {
     tags: Tags<'a>,
     /// The outermost comes first.
     open: Vec<Open<'a>>,
+    /// Without it the page may be in quirks mode.
+    has_standard_doctype: bool,
     has_head: bool,
     has_body: bool,
     /// Nothing but white space and comments has followed `</body>`.
@@ -48,6 +50,7 @@ pub(super) fn build(page: &str, limits: Limits) -> Result<Tree<'_>, Irregular> {
         tree: Tree::new(page, limits),
         tags: Tags::new(page.as_bytes()),
         open: Vec::with_capacity(32),
+        has_standard_doctype: starts_with_ignoring_case(page.trim_ascii_start(), "<!doctype html>"),
         has_head: false,
         has_body: false,
         is_after_body: false,
@@ -61,7 +64,6 @@ pub(super) fn build(page: &str, limits: Limits) -> Result<Tree<'_>, Irregular> {
         }
     }
     if !builder.has_body {
-        builder.close_all_from(2);
         builder.imply_body();
     }
     Ok(builder.tree.finish())
@@ -357,7 +359,7 @@ impl<'a> Builder<'a> {
             Formatting => give_up_if(self.open.iter().filter(|it| it.group == group && it.name == name).count() >= 3)?,
             Table if self.open_paragraph().is_some() => {
                 // In quirks mode, a table stays in its paragraph.
-                give_up_if(!starts_with_ignoring_case(self.tree.page.trim_ascii_start(), "<!doctype html>"))?;
+                give_up_if(!self.has_standard_doctype)?;
                 self.close(self.open_paragraph())?;
             }
             Rule | Input | Select if self.in_scope(Select).is_some() => return Err(Irregular),
